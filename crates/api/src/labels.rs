@@ -1,0 +1,134 @@
+//! The label, annotation and finalizer keys that Joiner reads and writes.
+
+use std::collections::BTreeMap;
+
+use smol_str::SmolStr;
+
+pub type Labels = BTreeMap<SmolStr, SmolStr>;
+
+pub const NODE_POOL: &str = "karpenter.sh/nodepool";
+pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
+pub const REGISTERED: &str = "karpenter.sh/registered";
+pub const INITIALIZED: &str = "karpenter.sh/initialized";
+pub const DO_NOT_SYNC_TAINTS: &str = "karpenter.sh/do-not-sync-taints";
+pub const NODE_CLASS: &str = "karpenter.k8s.aws/ec2nodeclass";
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const ARCH: &str = "kubernetes.io/arch";
+pub const OS: &str = "kubernetes.io/os";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const ZONE_ID: &str = "topology.k8s.aws/zone-id";
+pub const REGION: &str = "topology.kubernetes.io/region";
+pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+pub const WINDOWS_BUILD: &str = "node.kubernetes.io/windows-build";
+pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+pub const RESERVATION_ID: &str = "karpenter.k8s.aws/capacity-reservation-id";
+pub const RESERVATION_TYPE: &str = "karpenter.k8s.aws/capacity-reservation-type";
+pub const RESERVATION_INTERRUPTIBLE: &str = "karpenter.k8s.aws/capacity-reservation-interruptible";
+pub const PLACEMENT_GROUP_ID: &str = "karpenter.k8s.aws/placement-group-id";
+pub const PLACEMENT_GROUP_PARTITION: &str = "karpenter.k8s.aws/placement-group-partition";
+pub const TENANCY: &str = "karpenter.k8s.aws/instance-tenancy";
+pub const SIZE: &str = "karpenter.k8s.aws/instance-size";
+
+/// Followed by one of [`INSTANCE_FACTS`].
+pub const INSTANCE_PREFIX: &str = "karpenter.k8s.aws/instance-";
+pub const INSTANCE_FACTS: [&str; 22] = [
+    "hypervisor",
+    "encryption-in-transit-supported",
+    "category",
+    "capability-flex",
+    "family",
+    "generation",
+    "size",
+    "local-nvme",
+    "cpu",
+    "cpu-manufacturer",
+    "cpu-sustained-clock-speed-mhz",
+    "memory",
+    "ebs-bandwidth",
+    "network-bandwidth",
+    "tenancy",
+    "gpu-name",
+    "gpu-manufacturer",
+    "gpu-count",
+    "gpu-memory",
+    "accelerator-name",
+    "accelerator-manufacturer",
+    "accelerator-count",
+];
+
+/// The well-known keys that do not start with [`INSTANCE_PREFIX`].
+pub const WELL_KNOWN: [&str; 14] = [
+    NODE_POOL,
+    CAPACITY_TYPE,
+    ZONE,
+    ZONE_ID,
+    REGION,
+    INSTANCE_TYPE,
+    WINDOWS_BUILD,
+    ARCH,
+    OS,
+    RESERVATION_ID,
+    RESERVATION_TYPE,
+    RESERVATION_INTERRUPTIBLE,
+    PLACEMENT_GROUP_ID,
+    PLACEMENT_GROUP_PARTITION,
+];
+
+pub const TERMINATION_FINALIZER: &str = "karpenter.sh/termination";
+pub const NODE_CLASS_FINALIZER: &str = "karpenter.k8s.aws/termination";
+
+pub mod annotations {
+    pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+    pub const POD_DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+    pub const POOL_HASH: &str = "karpenter.sh/nodepool-hash";
+    pub const POOL_HASH_VERSION: &str = "karpenter.sh/nodepool-hash-version";
+    pub const CLASS_HASH: &str = "karpenter.k8s.aws/ec2nodeclass-hash";
+    pub const CLASS_HASH_VERSION: &str = "karpenter.k8s.aws/ec2nodeclass-hash-version";
+    pub const TERMINATION_TIMESTAMP: &str = "karpenter.sh/nodeclaim-termination-timestamp";
+    pub const MIN_VALUES_RELAXED: &str = "karpenter.sh/nodeclaim-min-values-relaxed";
+    pub const PRICE_OVERLAY_APPLIED: &str = "karpenter.sh/price-overlay-applied";
+    pub const CAPACITY_OVERLAY_APPLIED: &str = "karpenter.sh/capacity-overlay-applied";
+    pub const INSTANCE_PROFILE: &str = "karpenter.k8s.aws/instance-profile-name";
+    pub const TAGGED: &str = "karpenter.k8s.aws/tagged";
+    pub const CLUSTER_NAME_TAGGED: &str = "compatibility.karpenter.k8s.aws/cluster-name-tagged";
+
+    /// On a claim: the pod classes it was planned for, so that nobody plans them twice.
+    pub const POD_CLASSES: &str = "joiner.sh/pod-classes";
+    /// On a claim: the claims it replaces, which admission credits against the pool's limits.
+    pub const REPLACES: &str = "joiner.sh/replaces";
+    /// On a claim: the pool that planned it and that pool's epoch, as `pool/epoch`.
+    pub const PLANNED_BY: &str = "joiner.sh/planned-by";
+    /// On a claim: its share of one fleet request, written before the request is sent.
+    pub const LAUNCH: &str = "joiner.sh/launch";
+    /// On a claim: the disruption command that is removing it, or that it is a replacement for.
+    pub const COMMAND: &str = "joiner.sh/command";
+}
+
+/// Whether the cloud or the pool's name, rather than the user, gives this label its value.
+pub fn is_well_known(key: &str) -> bool {
+    WELL_KNOWN.contains(&key) || key.strip_prefix(INSTANCE_PREFIX).is_some_and(|fact| INSTANCE_FACTS.contains(&fact))
+}
+
+/// Whether the key lies in one of Karpenter's domains without being well known.
+pub fn is_reserved(key: &str) -> bool {
+    let Some((prefix, _)) = key.split_once('/') else { return false };
+    let within = |domain| prefix.strip_suffix(domain).is_some_and(|rest: &str| rest.is_empty() || rest.ends_with('.'));
+    (within("karpenter.sh") || within("karpenter.k8s.aws")) && !is_well_known(key)
+}
+
+/// The stable spelling of a key that has an older or a driver-specific one.
+pub fn normalize(key: &str) -> &str {
+    match key {
+        "failure-domain.beta.kubernetes.io/zone" | "topology.ebs.csi.aws.com/zone" => ZONE,
+        "failure-domain.beta.kubernetes.io/region" => REGION,
+        "beta.kubernetes.io/arch" => ARCH,
+        "beta.kubernetes.io/os" => OS,
+        "beta.kubernetes.io/instance-type" => INSTANCE_TYPE,
+        stable => stable,
+    }
+}
+
+/// Copies labels out of an API object.
+pub fn compact<'a>(pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> Labels {
+    pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect()
+}
