@@ -1,0 +1,26 @@
+//! What a cloud finds for a node class. The actors turn it into the class's status.
+
+use joiner_api::ec2_node_class::{Ami, SecurityGroup, Subnet};
+
+use crate::CloudError;
+
+/// Each lookup stands alone: one that fails leaves its part of the status as it was. Lists are in status order.
+#[derive(Debug, Clone)]
+pub struct ClassFindings {
+    pub subnets: Result<Vec<Subnet>, LookupError>,
+    pub security_groups: Result<Vec<SecurityGroup>, LookupError>,
+    pub amis: Result<Vec<Ami>, LookupError>,
+    pub instance_profile: Result<String, LookupError>,
+    /// Whether nodes could be launched from the spec, given that the lookups above find something.
+    pub validation: Result<(), LookupError>,
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum LookupError {
+    /// The class is at fault: its condition turns False with this reason.
+    #[error("{message}")]
+    Invalid { reason: &'static str, message: String },
+    /// No verdict. Try again.
+    #[error(transparent)]
+    Unavailable(#[from] CloudError),
+}

@@ -1,0 +1,191 @@
+//! What the actors need from a cloud. The cloud cannot be fenced, so every call is safe to repeat.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Labels, Shortage, Taint};
+use smol_str::SmolStr;
+
+use crate::class::ClassFindings;
+
+#[async_trait]
+pub trait Cloud: Send + Sync + 'static {
+    /// Reloads instance types and prices. A failure keeps what was loaded before.
+    async fn refresh_catalog(&self) -> Result<(), CloudError>;
+
+    /// Every type, by name, as the class's spec and status shape it. Reads only what `refresh_catalog` loaded.
+    fn instance_types(&self, class: &EC2NodeClass) -> Vec<InstanceType>;
+
+    /// Looks up what the class selects, and makes its instance profile if it needs one.
+    async fn resolve_class(&self, class: &EC2NodeClass) -> ClassFindings;
+
+    /// Deletes the launch templates and instance profiles of a class that is going away.
+    async fn release_class(&self, class: &EC2NodeClass) -> Result<(), CloudError>;
+
+    /// Deletes idle launch templates, and the cluster's older instance profiles that are not named here.
+    async fn sweep(&self, profiles_in_use: &[String]) -> Result<(), CloudError>;
+
+    /// Launches up to `count` identical instances. Repeating a launch id launches nothing more, even when the rest
+    /// of the request has changed, and answers with the instances of the first call.
+    async fn launch(&self, request: &LaunchRequest) -> Result<Launched, LaunchError>;
+
+    /// The instances tagged with a launch id, in any state, by id. A new instance may be missing for a while.
+    async fn find_launched(&self, launch_id: &str) -> Result<Vec<Instance>, CloudError>;
+
+    /// The cluster's instances that are not terminated.
+    async fn list(&self) -> Result<Vec<Instance>, CloudError>;
+
+    /// `None` once it is terminated, and perhaps also just after its launch. Concurrent calls share a request.
+    async fn get(&self, instance_id: &str) -> Result<Option<Instance>, CloudError>;
+
+    /// Asks for termination and says how far it has got. Concurrent calls share a request.
+    async fn terminate(&self, instance_id: &str) -> Result<Termination, CloudError>;
+
+    /// Tags an instance with the names of its Node and its claim.
+    async fn name_instance(&self, instance_id: &str, node: &str, claim: &str) -> Result<(), CloudError>;
+
+    /// Waits for the next messages of the interruption queue. `None` when there is no queue.
+    async fn receive_notices(&self) -> Result<Option<Vec<QueueMessage>>, CloudError>;
+
+    /// Deletes messages that have been acted on.
+    async fn acknowledge(&self, receipts: &[String]) -> Result<(), CloudError>;
+
+    /// Instances, of any cluster, with a failed status check or a scheduled event.
+    async fn health(&self) -> Result<Vec<HealthReport>, CloudError>;
+
+    /// Tells how many replicas share the account's request limits.
+    fn share_limits(&self, replicas: u32);
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{action} failed: {code}: {message}")]
+pub struct CloudError {
+    pub action: &'static str,
+    /// AWS's own code, verbatim.
+    pub code: String,
+    pub message: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct LaunchRequest {
+    /// At most 64 ASCII characters. Sent as the client token and as a tag.
+    pub id: SmolStr,
+    pub count: u32,
+    pub pool: SmolStr,
+    pub class: Arc<EC2NodeClass>,
+    /// The claim's labels before launch.
+    pub labels: Labels,
+    /// The claim's taints, then its startup taints.
+    pub taints: Vec<Taint>,
+    pub capacity_type: CapacityType,
+    pub dedicated: bool,
+    /// Already filtered, and cut to 60 types; cheapest first.
+    pub options: Vec<LaunchOption>,
+    /// An overlay changed the prices, so the cloud must follow them rather than its own.
+    pub overlaid: bool,
+    pub min_values_relaxed: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct LaunchOption {
+    pub instance_type: Arc<InstanceType>,
+    pub zone: SmolStr,
+    pub price: f64,
+}
+
+/// A definite answer, which may hold fewer instances than were asked for.
+#[derive(Debug, Clone, Default)]
+pub struct Launched {
+    /// Sorted by id.
+    pub instances: Vec<Instance>,
+    pub shortages: Vec<Shortage>,
+    /// Why instances are missing. `None` when all were launched.
+    pub refusal: Option<Refusal>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Refusal {
+    /// Nothing that was asked for is on offer. The text quotes the cloud's codes.
+    NoCapacity(String),
+    /// `reason` is fit for the `Launched` condition.
+    Failed { reason: &'static str, message: String },
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum LaunchError {
+    /// This call launched nothing. It says nothing about an earlier call with the same id.
+    #[error("{error}")]
+    Rejected { reason: &'static str, error: CloudError },
+    /// Instances may exist. Only the same id may be tried again.
+    #[error("{error}")]
+    Unacknowledged { reason: &'static str, error: CloudError },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Instance {
+    pub id: SmolStr,
+    pub instance_type: SmolStr,
+    pub zone: SmolStr,
+    pub capacity_type: CapacityType,
+    pub image_id: SmolStr,
+    pub subnet_id: SmolStr,
+    pub security_group_ids: Vec<SmolStr>,
+    pub state: InstanceState,
+    pub launched_at: Timestamp,
+    pub launch_id: Option<SmolStr>,
+    pub tags: BTreeMap<String, String>,
+}
+
+impl Instance {
+    pub fn provider_id(&self) -> String {
+        format!("aws:///{}/{}", self.zone, self.id)
+    }
+}
+
+/// The instance id within a Node's or a claim's provider id.
+pub fn instance_id(provider_id: &str) -> Option<&str> {
+    provider_id.strip_prefix("aws:///")?.split_once('/').map(|(_zone, id)| id)
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum InstanceState {
+    /// Pending or running.
+    Running,
+    /// Stopping or stopped.
+    Stopped,
+    ShuttingDown,
+    Terminated,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Termination {
+    Underway,
+    /// The cloud reports the instance as terminated.
+    Done,
+    /// The cloud does not know the id: long gone, or too new to be visible.
+    NotFound,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct QueueMessage {
+    pub receipt: String,
+    /// EventBridge JSON, or anything else that was put on the queue. [`crate::notice`] reads it.
+    pub body: String,
+    pub sent_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct HealthReport {
+    pub instance_id: SmolStr,
+    pub problem: HealthProblem,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HealthProblem {
+    InstanceCheck { failing_since: Timestamp },
+    SystemCheck { failing_since: Timestamp },
+    /// A reboot, stop or retirement that is neither completed nor cancelled.
+    ScheduledEvent,
+}

@@ -1,0 +1,74 @@
+//! What each pool can buy, and at what price.
+
+mod market;
+mod overlay;
+mod shelf;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use joiner_api::{Offering, Shortage};
+pub(crate) use market::retain;
+pub use market::{Market, Offer};
+pub use overlay::OverlayFault;
+pub use shelf::Shelf;
+use smol_str::SmolStr;
+
+use crate::Snapshot;
+
+#[derive(Debug, Clone, Default)]
+pub struct Catalog {
+    /// By pool. Pools of one class that the same overlays reach share a market.
+    markets: BTreeMap<SmolStr, Arc<Market>>,
+    /// By overlay: the generation that was judged, and why it is not applied.
+    pub overlay_verdicts: BTreeMap<SmolStr, (i64, Result<(), OverlayFault>)>,
+    pub shortages: Shortages,
+    /// Pools whose nodes have lately failed to launch or join. They are tried after all the others.
+    pub failing_pools: BTreeSet<SmolStr>,
+}
+
+impl Catalog {
+    /// `shelves` holds the instance types of each node class. A pool whose class has none gets no market.
+    pub fn new(cluster: &Snapshot, shelves: &BTreeMap<SmolStr, Arc<Shelf>>, apply_overlays: bool) -> Self {
+        let overlays = cluster.overlays.values().filter(|_| apply_overlays);
+        let stocked = cluster.pools.values().filter_map(|pool| Some((&**pool, shelves.get(pool.node_class())?)));
+        let (markets, overlay_verdicts) = overlay::apply(overlays, stocked);
+        Self { markets, overlay_verdicts, ..Self::default() }
+    }
+
+    pub fn market(&self, pool: &str) -> Option<&Arc<Market>> {
+        self.markets.get(pool)
+    }
+
+    /// What a launched claim costs an hour, after overlays.
+    pub fn price_of(&self, claim: &crate::model::Claim) -> Option<f64> {
+        self.market(&claim.pool)?.offer_for(&claim.labels).map(|offer| offer.price)
+    }
+}
+
+/// The shortages in force, by the instance type that they name.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Shortages {
+    of_type: BTreeMap<SmolStr, Vec<Shortage>>,
+    of_all_types: Vec<Shortage>,
+}
+
+impl Shortages {
+    pub fn cover(&self, node_class: &str, instance_type: &str, offering: &Offering) -> bool {
+        let mut relevant = self.of_type.get(instance_type).into_iter().flatten().chain(&self.of_all_types);
+        relevant.any(|shortage| shortage.covers(node_class, instance_type, offering))
+    }
+}
+
+impl FromIterator<Shortage> for Shortages {
+    fn from_iter<I: IntoIterator<Item = Shortage>>(shortages: I) -> Self {
+        let mut all = Self::default();
+        for shortage in shortages {
+            match shortage.instance_type.clone() {
+                Some(name) => all.of_type.entry(name).or_default().push(shortage),
+                None => all.of_all_types.push(shortage),
+            }
+        }
+        all
+    }
+}

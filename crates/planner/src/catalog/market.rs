@@ -1,0 +1,130 @@
+//! A shelf as one pool sees it: overlays applied, and every offering ranked by price.
+//!
+//! Sets of offerings are bitsets over that ranking, so the cheapest member of any set is its first bit.
+
+use std::sync::Arc;
+
+use fixedbitset::FixedBitSet;
+use joiner_api::{InstanceType, Labels, Offering, Requirement, labels};
+use smol_str::SmolStr;
+
+use super::Shelf;
+
+#[derive(Debug)]
+pub struct Market {
+    pub(super) shelf: Arc<Shelf>,
+    /// The shelf's own types, but for those to which an overlay adds capacity.
+    pub(super) types: Vec<Arc<InstanceType>>,
+    offers: Vec<Offer>,
+    /// From a row of the shelf to its rank.
+    ranks: Vec<u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Offer {
+    /// Dollars an hour, after overlays.
+    pub price: f64,
+    /// An index into [`Market::types`].
+    pub kind: u32,
+    pub(crate) row: u32,
+    pub available: bool,
+    pub price_overlaid: bool,
+}
+
+impl Market {
+    /// The offers of a shelf at list price, in its order of rows.
+    pub(super) fn list_offers(shelf: &Shelf) -> Vec<Offer> {
+        let offerings = shelf.types.iter().zip(0..).flat_map(|(t, kind)| t.offerings.iter().map(move |o| (kind, o)));
+        let offer = |((kind, offering), row): ((u32, &Offering), u32)| Offer {
+            price: offering.price,
+            kind,
+            row,
+            available: offering.available,
+            price_overlaid: false,
+        };
+        offerings.zip(0..).map(offer).collect()
+    }
+
+    pub(super) fn new(shelf: Arc<Shelf>, types: Vec<Arc<InstanceType>>, mut offers: Vec<Offer>) -> Self {
+        offers.sort_by(|a, b| a.price.total_cmp(&b.price));
+        let mut ranks = vec![0; offers.len()];
+        for (offer, rank) in offers.iter().zip(0..) {
+            ranks[offer.row as usize] = rank;
+        }
+        Self { shelf, types, offers, ranks }
+    }
+
+    pub fn types(&self) -> &[Arc<InstanceType>] {
+        &self.types
+    }
+
+    /// Cheapest first.
+    pub fn offers(&self) -> &[Offer] {
+        &self.offers
+    }
+
+    pub fn instance_type(&self, offer: &Offer) -> &Arc<InstanceType> {
+        &self.types[offer.kind as usize]
+    }
+
+    pub fn offering(&self, offer: &Offer) -> &Offering {
+        let within = offer.row - self.shelf.first_row[offer.kind as usize];
+        &self.instance_type(offer).offerings[within as usize]
+    }
+
+    pub fn find_type(&self, name: &str) -> Option<usize> {
+        self.types.binary_search_by(|kind| kind.name.as_str().cmp(name)).ok()
+    }
+
+    pub fn offers_of(&self, kind: usize) -> impl Iterator<Item = &Offer> {
+        let first = self.shelf.first_row[kind] as usize;
+        self.ranks[first..][..self.types[kind].offerings.len()].iter().map(|&rank| &self.offers[rank as usize])
+    }
+
+    /// The offer, available or not, through which a node with these labels was bought.
+    pub fn offer_for(&self, node: &Labels) -> Option<&Offer> {
+        let kind = self.find_type(node.get(labels::INSTANCE_TYPE)?)?;
+        let keys = [labels::ZONE, labels::CAPACITY_TYPE, labels::RESERVATION_ID];
+        self.offers_of(kind)
+            .find(|offer| keys.iter().all(|&key| self.offering(offer).label(key) == node.get(key).map(SmolStr::as_str)))
+    }
+
+    pub fn is_capacity_overlaid(&self, kind: usize) -> bool {
+        !Arc::ptr_eq(&self.types[kind], &self.shelf.types[kind])
+    }
+
+    pub(crate) fn shelf(&self) -> &Shelf {
+        &self.shelf
+    }
+
+    /// Whether the cloud, rather than the pool, decides this label.
+    pub(crate) fn decides(&self, key: &str) -> bool {
+        let from_pool = key == labels::NODE_POOL || key == labels::TENANCY;
+        self.shelf.column(key).is_some() || (labels::is_well_known(key) && !from_pool)
+    }
+
+    /// Drops the offers whose label fails the requirement.
+    pub(crate) fn narrow(&self, offers: &mut FixedBitSet, key: &str, requirement: &Requirement) {
+        match self.shelf.column(key) {
+            Some(column) => {
+                let passes = column.verdicts(requirement);
+                retain(offers, |rank| passes[usize::from(column.rows[self.offers[rank].row as usize])]);
+            }
+            None if requirement.allows(None) => {}
+            None => offers.clear(),
+        }
+    }
+}
+
+pub(crate) fn retain(set: &mut FixedBitSet, mut keep: impl FnMut(usize) -> bool) {
+    for (index, block) in set.as_mut_slice().iter_mut().enumerate() {
+        let mut rest = *block;
+        while rest != 0 {
+            let bit = rest.trailing_zeros() as usize;
+            rest &= rest - 1;
+            if !keep(index * usize::BITS as usize + bit) {
+                *block &= !(1 << bit);
+            }
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! The instance types of one node class, with their labels interned into columns.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use joiner_api::{InstanceType, Offering, Requirement};
+use rustc_hash::FxHashMap;
+use smol_str::SmolStr;
+
+#[derive(Debug)]
+pub struct Shelf {
+    /// In order of name.
+    pub(super) types: Vec<Arc<InstanceType>>,
+    /// Where each type's offerings start in a column.
+    pub(super) first_row: Vec<u32>,
+    columns: BTreeMap<SmolStr, Column>,
+}
+
+/// One label's value for every offering.
+#[derive(Debug)]
+pub(crate) struct Column {
+    /// The distinct values. `None` is "no such label".
+    pub values: Vec<Option<SmolStr>>,
+    pub rows: Vec<u16>,
+}
+
+impl Shelf {
+    pub fn new(mut types: Vec<InstanceType>) -> Self {
+        types.sort_by(|a, b| a.name.cmp(&b.name));
+        let of_types = types.iter().flat_map(|kind| kind.labels.keys().map(SmolStr::as_str));
+        let keys: BTreeSet<&str> = of_types.chain(Offering::KEYS).collect();
+        let columns = keys.into_iter().map(|key| (key.into(), Column::new(key, &types))).collect();
+        let sizes = types.iter().map(|kind| kind.offerings.len() as u32);
+        let first_row = sizes.scan(0, |next, size| Some(std::mem::replace(next, *next + size))).collect();
+        Self { types: types.into_iter().map(Arc::new).collect(), first_row, columns }
+    }
+
+    pub fn types(&self) -> &[Arc<InstanceType>] {
+        &self.types
+    }
+
+    pub(crate) fn column(&self, key: &str) -> Option<&Column> {
+        self.columns.get(key)
+    }
+}
+
+impl Column {
+    fn new(key: &str, types: &[InstanceType]) -> Self {
+        let (mut values, mut rows, mut known) = (Vec::new(), Vec::new(), FxHashMap::default());
+        for kind in types {
+            let of_type = kind.labels.get(key).map(SmolStr::as_str);
+            for offering in &kind.offerings {
+                let value = offering.label(key).or(of_type);
+                rows.push(*known.entry(value).or_insert_with(|| {
+                    values.push(value.map(SmolStr::from));
+                    values.len() as u16 - 1
+                }));
+            }
+        }
+        Self { values, rows }
+    }
+
+    /// Whether each distinct value passes.
+    pub fn verdicts(&self, requirement: &Requirement) -> Vec<bool> {
+        self.values.iter().map(|value| requirement.allows(value.as_deref())).collect()
+    }
+}

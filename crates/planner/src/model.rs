@@ -1,0 +1,25 @@
+//! The compact cluster state: API objects are read once, at the edge, into what decisions need.
+
+mod claim;
+mod command;
+mod node;
+mod pdb;
+mod pod;
+mod pod_class;
+mod pool;
+mod requests;
+mod selector;
+mod snapshot;
+mod storage;
+pub mod wire;
+
+pub use claim::{Claim, Seats};
+pub use command::{Command, Move, Phase};
+pub use node::{Node, NodeCondition};
+pub use pdb::Pdb;
+pub use pod::{DaemonSet, Key, Pod, Protection};
+pub use pod_class::{ClassId, HostPort, Owner, PodClass, PodTerm, Preferred, Spread};
+pub use pool::Pool;
+pub use selector::Selector;
+pub use snapshot::{Snapshot, Tenants};
+pub use storage::{Attachment, Storage, StorageClass, Volume, VolumeClaim, VolumeNeeds, attach_limits};

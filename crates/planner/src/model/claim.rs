@@ -1,0 +1,116 @@
+//! A NodeClaim, with the parts that decisions read already parsed.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use joiner_api::labels::{self, annotations};
+use joiner_api::quantity::BadQuantity;
+use joiner_api::{Labels, NodeClaim, Requirements, Resources, conditions};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use smol_str::SmolStr;
+
+use super::{ClassId, Command};
+
+/// How many pods of each class a claim was planned for. Stored as a JSON object.
+pub type Seats = BTreeMap<ClassId, u32>;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Claim {
+    pub name: SmolStr,
+    /// Empty for a claim made without a pool.
+    pub pool: SmolStr,
+    /// Empty until launched.
+    pub provider_id: SmolStr,
+    pub labels: Labels,
+    /// Empty once launched: the list of types is long, and the labels then say it all.
+    pub requirements: Requirements,
+    pub requests: Resources,
+    pub capacity: Resources,
+    pub allocatable: Resources,
+    pub seats: Seats,
+    /// The claims that this one replaces. Stored as a comma list.
+    pub replaces: Vec<SmolStr>,
+    pub command: Option<Command>,
+    /// Without `spec.requirements`, so it must be written with patches only.
+    pub object: NodeClaim,
+}
+
+impl Claim {
+    pub fn new(mut object: NodeClaim) -> Result<Self, BadQuantity> {
+        object.metadata.managed_fields = None;
+        let requirements = std::mem::take(&mut object.spec.requirements);
+        let status = object.status.as_ref();
+        let provider_id: SmolStr = status.and_then(|status| status.provider_id.as_deref()).unwrap_or_default().into();
+        let labels = labels::compact(object.metadata.labels.iter().flatten());
+        let annotation = |key| object.metadata.annotations.as_ref()?.get(key).map(String::as_str);
+        Ok(Self {
+            name: object.metadata.name.as_deref().unwrap_or_default().into(),
+            pool: labels.get(labels::NODE_POOL).cloned().unwrap_or_default(),
+            requirements: Requirements::from_specs(requirements.iter().filter(|_| provider_id.is_empty())),
+            provider_id,
+            labels,
+            requests: Resources::parse(&object.spec.resources.requests)?,
+            capacity: Resources::parse(status.iter().flat_map(|status| &status.capacity))?,
+            allocatable: Resources::parse(status.iter().flat_map(|status| &status.allocatable))?,
+            // Both records are advice. One that a person has damaged reads as absent.
+            seats: annotation(annotations::POD_CLASSES).and_then(|s| serde_json::from_str(s).ok()).unwrap_or_default(),
+            command: annotation(annotations::COMMAND).and_then(|text| serde_json::from_str(text).ok()),
+            replaces: annotation(annotations::REPLACES).iter().flat_map(|s| s.split(',')).map(Into::into).collect(),
+            object,
+        })
+    }
+
+    pub fn uid(&self) -> &str {
+        self.object.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    pub fn resource_version(&self) -> &str {
+        self.object.metadata.resource_version.as_deref().unwrap_or_default()
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(SmolStr::as_str)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.object.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    pub fn node_class(&self) -> &str {
+        &self.object.spec.node_class_ref.name
+    }
+
+    pub fn conditions(&self) -> &[Condition] {
+        self.object.status.as_ref().map_or(&[], |status| &status.conditions)
+    }
+
+    pub fn is(&self, condition: &str) -> bool {
+        conditions::is_true(self.conditions(), condition)
+    }
+
+    /// When the condition turned True, if it is.
+    pub fn true_since(&self, condition: &str) -> Option<Timestamp> {
+        let found = conditions::get(self.conditions(), condition).filter(|found| found.status == "True");
+        found.map(|found| found.last_transition_time.0)
+    }
+
+    pub fn created(&self) -> Timestamp {
+        self.object.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default()
+    }
+
+    pub fn deletion(&self) -> Option<Timestamp> {
+        self.object.metadata.deletion_timestamp.as_ref().map(|time| time.0)
+    }
+
+    pub fn is_launched(&self) -> bool {
+        !self.provider_id.is_empty()
+    }
+
+    pub fn is_initialized(&self) -> bool {
+        self.is(conditions::INITIALIZED)
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.deletion().is_some() || self.is(conditions::INSTANCE_TERMINATING)
+    }
+}

@@ -1,0 +1,42 @@
+//! The record of a voluntary disruption, stored as JSON on each claim that it removes so that it outlives a restart.
+
+use jiff::Timestamp;
+use joiner_api::node_pool::DisruptionReason;
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+use super::ClassId;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Command {
+    /// Also its rank: of two commands that conflict, the greater id backs off.
+    pub id: SmolStr,
+    /// The pool whose actors run it.
+    pub pool: SmolStr,
+    pub reason: DisruptionReason,
+    pub phase: Phase,
+    pub started: Timestamp,
+    /// How many claims carry this record when it is whole.
+    pub candidates: usize,
+    /// The names that its replacement claims have, or are about to have.
+    pub replacements: Vec<SmolStr>,
+    /// Where the pods of this claim's node are to go.
+    pub moves: Vec<Move>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    /// Marked, but not yet checked against what happened meanwhile. Nothing is launched for its pods.
+    Tentative,
+    /// Checked. The node is deleted once every replacement is initialized.
+    Committed,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Move {
+    pub class: ClassId,
+    pub count: u32,
+    /// A claim's name, or a Node's if it has no claim.
+    pub to: SmolStr,
+}

@@ -1,0 +1,77 @@
+//! A Node, managed or not.
+
+use jiff::Timestamp;
+use joiner_api::labels::{self, annotations};
+use joiner_api::quantity::BadQuantity;
+use joiner_api::{Labels, Resources, Taint, taints};
+use smol_str::SmolStr;
+
+use super::wire;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Node {
+    pub name: SmolStr,
+    pub uid: SmolStr,
+    pub resource_version: SmolStr,
+    /// Empty until the cloud controller sets it.
+    pub provider_id: SmolStr,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub capacity: Resources,
+    pub allocatable: Resources,
+    pub conditions: Vec<NodeCondition>,
+    pub finalizers: Vec<SmolStr>,
+    pub created: Timestamp,
+    pub deletion: Option<Timestamp>,
+    pub do_not_disrupt: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NodeCondition {
+    pub kind: SmolStr,
+    pub status: SmolStr,
+    pub since: Timestamp,
+}
+
+impl Node {
+    pub fn new(node: wire::Node) -> Result<Self, BadQuantity> {
+        let wire::Node { metadata, spec, status } = node;
+        let created = metadata.creation_timestamp.unwrap_or_default();
+        let read = |condition: wire::Condition| NodeCondition {
+            kind: condition.kind,
+            status: condition.status,
+            since: condition.last_transition_time.unwrap_or(created),
+        };
+        Ok(Self {
+            do_not_disrupt: metadata.annotations.get(annotations::DO_NOT_DISRUPT).is_some_and(|value| value == "true"),
+            name: metadata.name,
+            uid: metadata.uid,
+            resource_version: metadata.resource_version,
+            provider_id: spec.provider_id,
+            labels: metadata.labels,
+            taints: spec.taints,
+            capacity: Resources::parse(&status.capacity)?,
+            allocatable: Resources::parse(&status.allocatable)?,
+            conditions: status.conditions.into_iter().map(read).collect(),
+            finalizers: metadata.finalizers,
+            created,
+            deletion: metadata.deletion_timestamp,
+        })
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&NodeCondition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.condition("Ready").is_some_and(|condition| condition.status == "True")
+    }
+
+    pub fn pool(&self) -> Option<&SmolStr> {
+        self.labels.get(labels::NODE_POOL)
+    }
+
+    pub fn is_tainted_disrupted(&self) -> bool {
+        self.taints.iter().any(|taint| taint.key == taints::DISRUPTED)
+    }
+}

@@ -1,0 +1,167 @@
+//! What tells one pod from the others of its class.
+
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use joiner_api::labels::annotations;
+use joiner_api::quantity::BadQuantity;
+use joiner_api::{Taint, duration};
+use serde::Serialize;
+use smol_str::{SmolStr, format_smolstr};
+
+use super::{PodClass, wire};
+
+/// Names a namespaced object.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Key {
+    pub namespace: SmolStr,
+    pub name: SmolStr,
+}
+
+impl Key {
+    pub fn new(namespace: impl Into<SmolStr>, name: impl Into<SmolStr>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// What the `karpenter.sh/do-not-disrupt` annotation says.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Protection {
+    None,
+    /// Counts as none.
+    Invalid,
+    Until(Timestamp),
+    Always,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Pod {
+    pub key: Key,
+    pub uid: SmolStr,
+    pub class: Arc<PodClass>,
+    pub node: Option<SmolStr>,
+    /// Where the scheduler is holding room for it.
+    pub nominated_node: Option<SmolStr>,
+    pub phase: SmolStr,
+    /// The scheduler has tried, and found no node.
+    pub unschedulable: bool,
+    /// `None` until the pod has a `Ready` condition.
+    pub ready: Option<bool>,
+    pub created: Timestamp,
+    pub bound_at: Option<Timestamp>,
+    /// The deletion timestamp, which is when its grace period ends.
+    pub deletion: Option<Timestamp>,
+    pub grace_period_seconds: i64,
+    pub protection: Protection,
+    pub deletion_cost: i32,
+    /// The PersistentVolumeClaims that it mounts.
+    pub volume_claims: Box<[SmolStr]>,
+}
+
+impl Pod {
+    pub fn new(pod: wire::Pod) -> Result<Self, BadQuantity> {
+        let class = Arc::new(PodClass::new(&pod)?);
+        let wire::Pod { metadata, spec, status } = pod;
+        let scheduled = status.condition("PodScheduled");
+        let claim_of = |volume: &wire::PodVolume| match &volume.persistent_volume_claim {
+            Some(reference) => Some(reference.claim_name.clone()),
+            None => volume.ephemeral.map(|_| format_smolstr!("{}-{}", metadata.name, volume.name)),
+        };
+        let annotation = |key| metadata.annotations.get(key).map(String::as_str);
+        Ok(Self {
+            class,
+            volume_claims: spec.volumes.iter().filter_map(claim_of).collect(),
+            protection: Protection::new(annotation(annotations::DO_NOT_DISRUPT), status.start_time),
+            deletion_cost: annotation(annotations::POD_DELETION_COST).and_then(|cost| cost.parse().ok()).unwrap_or(0),
+            unschedulable: scheduled.is_some_and(|condition| condition.reason == "Unschedulable"),
+            bound_at: scheduled.filter(|condition| condition.status == "True").and_then(|c| c.last_transition_time),
+            ready: status.condition("Ready").map(|condition| condition.status == "True"),
+            key: Key::new(metadata.namespace, metadata.name),
+            uid: metadata.uid,
+            node: Some(spec.node_name).filter(|name| !name.is_empty()),
+            nominated_node: Some(status.nominated_node_name).filter(|name| !name.is_empty()),
+            phase: status.phase,
+            created: metadata.creation_timestamp.unwrap_or_default(),
+            deletion: metadata.deletion_timestamp,
+            grace_period_seconds: spec.termination_grace_period_seconds.unwrap_or(30),
+        })
+    }
+
+    pub fn is_terminal(&self) -> bool {
+        self.phase == "Succeeded" || self.phase == "Failed"
+    }
+
+    /// Neither finished nor on its way out.
+    pub fn is_active(&self) -> bool {
+        !self.is_terminal() && self.deletion.is_none()
+    }
+
+    /// Whether it waits for a node that does not exist yet.
+    pub fn is_pending(&self) -> bool {
+        let waiting = self.unschedulable && self.node.is_none() && self.nominated_node.is_none();
+        waiting && self.is_active() && !self.class.is_tied_to_node()
+    }
+
+    /// Whether it needs another place when its node goes. A StatefulSet makes the next pod only after this one is gone.
+    pub fn is_reschedulable(&self) -> bool {
+        let returns = self.deletion.is_some() && self.class.is_owned_by("StatefulSet");
+        !self.class.is_tied_to_node() && (self.is_active() || returns)
+    }
+
+    pub fn is_protected(&self, now: Timestamp) -> bool {
+        match self.protection {
+            Protection::None | Protection::Invalid => false,
+            Protection::Until(end) => now < end,
+            Protection::Always => true,
+        }
+    }
+
+    /// Whether a drain evicts it, or waits for it. A pod that tolerates the taint would only come straight back.
+    pub fn is_drained(&self, now: Timestamp) -> bool {
+        let stuck = self.deletion.is_some_and(|due| now.duration_since(due) > SignedDuration::from_mins(1));
+        let stays = self.class.is_owned_by("Node") || Taint::disrupted().is_tolerated_by(&self.class.tolerations);
+        !(self.is_terminal() || stuck || stays)
+    }
+
+    /// How much an eviction hurts. An ordinary pod costs 1.
+    pub fn eviction_cost(&self) -> f64 {
+        let cost = 1.0 + f64::from(self.deletion_cost) / 2f64.powi(27) + f64::from(self.class.priority) / 2f64.powi(25);
+        cost.clamp(-10.0, 10.0)
+    }
+}
+
+impl Protection {
+    fn new(annotation: Option<&str>, started: Option<Timestamp>) -> Self {
+        let Some(text) = annotation else { return Self::None };
+        match duration::parse_go(text) {
+            Ok(span) if span.is_positive() => {
+                started.and_then(|started| started.checked_add(span).ok()).map_or(Self::Always, Self::Until)
+            }
+            _ if text == "true" => Self::Always,
+            _ => Self::Invalid,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct DaemonSet {
+    pub key: Key,
+    pub template: Arc<PodClass>,
+}
+
+impl DaemonSet {
+    pub fn new(set: wire::DaemonSet) -> Result<Self, BadQuantity> {
+        let (metadata, mut pod) = (set.metadata, set.spec.template);
+        pod.metadata.namespace = metadata.namespace.clone();
+        let owner = wire::OwnerReference { kind: "DaemonSet".into(), name: metadata.name.clone(), ..Default::default() };
+        pod.metadata.owner_references = vec![owner];
+        Ok(Self { key: Key::new(metadata.namespace, metadata.name), template: Arc::new(PodClass::new(&pod)?) })
+    }
+}

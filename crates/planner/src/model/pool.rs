@@ -1,0 +1,57 @@
+//! A NodePool, with the parts that decisions read already parsed.
+
+use joiner_api::quantity::BadQuantity;
+use joiner_api::{Labels, NodePool, Requirements, Resources, conditions, hash, labels};
+use smol_str::SmolStr;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Pool {
+    pub name: SmolStr,
+    /// The template's labels, and those that name the pool and its class.
+    pub labels: Labels,
+    /// The template's requirements together with [`Pool::labels`].
+    pub requirements: Requirements,
+    pub limits: Resources,
+    pub weight: i32,
+    /// The hash of the template as it stands, whatever the annotation says.
+    pub hash: String,
+    pub object: NodePool,
+}
+
+impl Pool {
+    pub fn new(mut object: NodePool) -> Result<Self, BadQuantity> {
+        object.metadata.managed_fields = None;
+        let name: SmolStr = object.metadata.name.as_deref().unwrap_or_default().into();
+        let template = &object.spec.template;
+        let mut labels = labels::compact(&template.metadata.labels);
+        labels.insert(labels::NODE_POOL.into(), name.clone());
+        labels.insert(labels::NODE_CLASS.into(), template.spec.node_class_ref.name.as_str().into());
+        let mut requirements = Requirements::from_specs(&template.spec.requirements);
+        requirements.add_all(&Requirements::from_labels(&labels));
+        Ok(Self {
+            name,
+            labels,
+            requirements,
+            limits: Resources::parse(&object.spec.limits)?,
+            weight: object.spec.weight.unwrap_or(0),
+            hash: hash::pool_hash(&object.spec),
+            object,
+        })
+    }
+
+    pub fn node_class(&self) -> &str {
+        &self.object.spec.template.spec.node_class_ref.name
+    }
+
+    pub fn is_static(&self) -> bool {
+        self.object.spec.replicas.is_some()
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.object.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.object.status.as_ref().is_some_and(|status| conditions::is_true(&status.conditions, conditions::READY))
+    }
+}
