@@ -137,7 +137,8 @@ impl Requirement {
 
     /// Entries whose intersection is this requirement. It must be satisfiable.
     fn to_specs(&self, key: &str) -> Vec<RequirementSpec> {
-        let spec = |operator, values| RequirementSpec { key: key.into(), operator, values, min_values: self.min_values };
+        let spec =
+            |operator, values| RequirementSpec { key: key.into(), operator, values, min_values: self.min_values };
         let texts = |values: &BTreeSet<SmolStr>| values.iter().map(ToString::to_string).collect();
         let (excluded, bounds) = match &self.values {
             Values::Only(listed) if listed.is_empty() => return vec![spec(Operator::DoesNotExist, vec![])],

@@ -99,7 +99,8 @@ impl<Name: Into<SmolStr>> FromIterator<(Name, i64)> for Resources {
 
 impl fmt::Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let pairs: Vec<_> = self.iter().map(|(name, amount)| format!("{name}={}", format_amount(name, amount))).collect();
+        let pairs: Vec<_> =
+            self.iter().map(|(name, amount)| format!("{name}={}", format_amount(name, amount))).collect();
         f.write_str(&pairs.join(", "))
     }
 }

@@ -184,8 +184,12 @@ pub struct HealthReport {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum HealthProblem {
-    InstanceCheck { failing_since: Timestamp },
-    SystemCheck { failing_since: Timestamp },
+    InstanceCheck {
+        failing_since: Timestamp,
+    },
+    SystemCheck {
+        failing_since: Timestamp,
+    },
     /// A reboot, stop or retirement that is neither completed nor cancelled.
     ScheduledEvent,
 }

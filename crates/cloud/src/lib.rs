@@ -1,0 +1,15 @@
+//! The [`Cloud`] that Joiner launches into, EC2's instance types, and a simulated cloud.
+
+mod class;
+mod cloud;
+mod facts;
+pub mod notice;
+mod rates;
+mod shape;
+
+pub use class::{ClassFindings, LookupError};
+pub use cloud::*;
+pub use facts::{Architecture, TypeFacts};
+pub use notice::Notice;
+pub use rates::estimate_price;
+pub use shape::{TypeSettings, ZonePrices, image_for, instance_type};

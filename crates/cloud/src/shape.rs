@@ -1,0 +1,103 @@
+//! Turns what EC2 says about a type into the [`InstanceType`] that one node class would launch.
+
+mod capacity;
+mod labels;
+mod overhead;
+
+use joiner_api::ec2_node_class::{Ami, AmiFamily, InterfaceType, Switch};
+use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Labels, Offering, Requirements};
+use smol_str::SmolStr;
+
+use crate::facts::{Architecture, TypeFacts};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct TypeSettings {
+    pub region: SmolStr,
+    /// The share of memory that the hypervisor and the kernel keep: `VM_MEMORY_OVERHEAD_PERCENT`, a fraction.
+    pub vm_memory_overhead: f64,
+    /// Network interfaces that hold no pod addresses: `RESERVED_ENIS`.
+    pub reserved_enis: u32,
+}
+
+impl Default for TypeSettings {
+    fn default() -> Self {
+        Self { region: "us-east-1".into(), vm_memory_overhead: 0.075, reserved_enis: 0 }
+    }
+}
+
+/// A zone that offers a type, and what the type costs there in dollars an hour. `None` when that is unknown.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ZonePrices {
+    pub zone: SmolStr,
+    pub on_demand: Option<f64>,
+    pub spot: Option<f64>,
+}
+
+/// Offerings are available where the class has a subnet, provided that it has an image for the type and asks
+/// nothing that the type cannot do.
+pub fn instance_type(
+    facts: &TypeFacts,
+    zones: &[ZonePrices],
+    class: &EC2NodeClass,
+    settings: &TypeSettings,
+) -> InstanceType {
+    let family = class.spec.family();
+    let labels = labels::of(facts, family, &settings.region);
+    let capacity = capacity::of(facts, &class.spec, settings);
+    let allocatable = overhead::allocatable(facts, &class.spec, &capacity);
+    let subnets = class.status.as_ref().map_or(&[][..], |status| &status.subnets);
+    let launchable = fits(facts, class) && image_for(class, &labels).is_some();
+    let mut offerings = Vec::with_capacity(2 * zones.len());
+    for prices in zones {
+        let subnet = subnets.iter().find(|subnet| subnet.zone == prices.zone);
+        let sales = [
+            (CapacityType::Spot, facts.spot, prices.spot),
+            (CapacityType::OnDemand, facts.on_demand, prices.on_demand),
+        ];
+        for (capacity_type, _, price) in sales.into_iter().filter(|&(_, sold, _)| sold) {
+            let price = price.filter(|price| price.is_finite() && *price > 0.0);
+            let reachable = launchable && subnet.is_some();
+            offerings.push(Offering {
+                zone: prices.zone.clone(),
+                zone_id: subnet.map(|subnet| subnet.zone_id.as_str().into()).unwrap_or_default(),
+                capacity_type,
+                price: price.unwrap_or(0.0),
+                available: reachable && price.is_some(),
+                lacks_only_price: reachable && price.is_none(),
+                reservation: None,
+            });
+        }
+    }
+    InstanceType { name: facts.name.clone(), labels, capacity, allocatable, offerings }
+}
+
+/// The image that a type with these labels boots: the first in the class's status whose requirements it meets.
+pub fn image_for<'a>(class: &'a EC2NodeClass, labels: &Labels) -> Option<&'a Ami> {
+    class.status.as_ref()?.amis.iter().find(|ami| Requirements::from_specs(&ami.requirements).matches(labels))
+}
+
+fn fits(facts: &TypeFacts, class: &EC2NodeClass) -> bool {
+    let spec = &class.spec;
+    let boots = match spec.family() {
+        // Its processor predates the instructions that AL2023 is built for.
+        AmiFamily::AL2023 => facts.family() != "a1",
+        family => !is_windows(family) || facts.architecture == Architecture::Amd64,
+    };
+    let nested = spec.cpu_options.as_ref().is_some_and(|cpu| cpu.nested_virtualization == Some(Switch::Enabled));
+    let interfaces = &spec.network_interfaces;
+    let efa_only = interfaces.iter().filter(|interface| interface.interface_type == InterfaceType::EfaOnly).count();
+    let attachable = interfaces.iter().all(|interface| {
+        facts.ena
+            && i64::from(interface.network_card_index) < i64::from(facts.network_cards)
+            && i64::from(interface.device_index) < i64::from(facts.interfaces)
+    });
+    boots
+        && (spec.connection_tracking.is_none() || facts.hypervisor.as_deref() == Some("nitro"))
+        && (!nested || facts.nested_virtualization)
+        && attachable
+        && efa_only <= facts.efa_interfaces as usize
+}
+
+fn is_windows(family: AmiFamily) -> bool {
+    labels::windows_build(family).is_some()
+}
