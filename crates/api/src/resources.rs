@@ -22,6 +22,9 @@ pub const NEURON_CORE: &str = "aws.amazon.com/neuroncore";
 pub const EFA: &str = "vpc.amazonaws.com/efa";
 pub const POD_ENI: &str = "vpc.amazonaws.com/pod-eni";
 
+/// Resources as a manifest spells them.
+pub type Quantities = BTreeMap<String, Quantity>;
+
 /// An absent resource reads as zero. Arithmetic saturates.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
 pub struct Resources(BTreeMap<SmolStr, i64>);
@@ -31,7 +34,7 @@ impl Resources {
         list.into_iter().map(|(name, amount)| Ok((name, parse_amount(name, &amount.0)?))).collect()
     }
 
-    pub fn to_quantities(&self) -> BTreeMap<String, Quantity> {
+    pub fn to_quantities(&self) -> Quantities {
         self.iter().map(|(name, amount)| (name.to_string(), Quantity(format_amount(name, amount)))).collect()
     }
 

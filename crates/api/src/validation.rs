@@ -1,0 +1,139 @@
+//! The checks that the CRDs cannot make. An object that fails them gets `ValidationSucceeded=False`.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::node_overlay::NodeOverlaySpec;
+use crate::node_pool::{NodePoolSpec, TemplateSpec};
+use crate::{CapacityType, Operator, RequirementSpec, labels, resources, schema};
+
+/// Every fault of one object, each led by its field.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{}", .0.join("; "))]
+pub struct Invalid(pub Vec<String>);
+
+/// The cloud reports these itself, so an overlay may not.
+const BUILT_IN_RESOURCES: [&str; 9] = [
+    resources::CPU,
+    resources::MEMORY,
+    resources::EPHEMERAL_STORAGE,
+    resources::PODS,
+    resources::POD_ENI,
+    resources::EFA,
+    resources::NEURON,
+    resources::NEURON_CORE,
+    resources::HABANA_GAUDI,
+];
+
+pub fn validate_pool(pool: &NodePoolSpec) -> Result<(), Invalid> {
+    let mut faults = Faults::default();
+    for (key, value) in &pool.template.metadata.labels {
+        faults.note("spec.template.metadata.labels", check_pool_key(key).and_then(|()| check_value(value)));
+    }
+    for (index, requirement) in pool.template.spec.requirements.iter().enumerate() {
+        let verdict = check_pool_key(&requirement.key).and_then(|()| check_values(requirement));
+        faults.note(&format!("spec.template.spec.requirements[{index}]"), verdict);
+    }
+    check_taints(&pool.template.spec, &mut faults);
+    faults.verdict()
+}
+
+pub fn validate_overlay(overlay: &NodeOverlaySpec) -> Result<(), Invalid> {
+    let mut faults = Faults::default();
+    for (index, requirement) in overlay.requirements.iter().enumerate() {
+        let verdict = check_key(&requirement.key).and_then(|()| check_values(requirement));
+        faults.note(&format!("spec.requirements[{index}]"), verdict);
+    }
+    for name in overlay.capacity.keys().filter(|name| BUILT_IN_RESOURCES.contains(&name.as_str())) {
+        faults.note("spec.capacity", Err(format!("resource {name:?} is restricted")));
+    }
+    faults.verdict()
+}
+
+/// Whether the text is a valid label key.
+pub fn is_qualified_name(key: &str) -> bool {
+    static SHAPE: LazyLock<Regex> = LazyLock::new(|| Regex::new(schema::LABEL_KEY).expect("a constant pattern"));
+    let (prefix, name) = key.split_once('/').unwrap_or(("", key));
+    prefix.len() <= 253 && name.len() <= 63 && SHAPE.is_match(key)
+}
+
+pub fn is_label_value(value: &str) -> bool {
+    value.is_empty() || (!value.contains('/') && is_qualified_name(value))
+}
+
+#[derive(Default)]
+struct Faults(Vec<String>);
+
+impl Faults {
+    fn note(&mut self, field: &str, verdict: Result<(), String>) {
+        self.0.extend(verdict.err().map(|fault| format!("{field}: {fault}")));
+    }
+
+    fn verdict(self) -> Result<(), Invalid> {
+        if self.0.is_empty() { Ok(()) } else { Err(Invalid(self.0)) }
+    }
+}
+
+fn check_taints(spec: &TemplateSpec, faults: &mut Faults) {
+    let mut seen = BTreeSet::new();
+    for (field, taints) in [("taints", &spec.taints), ("startupTaints", &spec.startup_taints)] {
+        for (index, taint) in taints.iter().enumerate() {
+            let verdict = if !is_qualified_name(&taint.key) {
+                Err(format!("{:?} is not a valid taint key", taint.key))
+            } else if !taint.value.is_empty() && !is_qualified_name(&taint.value) {
+                Err(format!("{:?} is not a valid taint value", taint.value))
+            } else if !seen.insert((&taint.key, taint.effect)) {
+                Err(format!("duplicate taint key and effect {}:{:?}", taint.key, taint.effect))
+            } else {
+                Ok(())
+            };
+            faults.note(&format!("spec.template.spec.{field}[{index}]"), verdict);
+        }
+    }
+}
+
+fn check_pool_key(key: &str) -> Result<(), String> {
+    if key == labels::NODE_POOL { Err(format!("label {key:?} is restricted")) } else { check_key(key) }
+}
+
+fn check_key(key: &str) -> Result<(), String> {
+    if !is_qualified_name(key) {
+        Err(format!("{key:?} is not a valid label key"))
+    } else if key == labels::HOSTNAME || labels::is_reserved(key) {
+        Err(format!("label {key:?} is restricted; use a well-known label or a domain of your own"))
+    } else {
+        Ok(())
+    }
+}
+
+fn check_value(value: &str) -> Result<(), String> {
+    if is_label_value(value) { Ok(()) } else { Err(format!("{value:?} is not a valid label value")) }
+}
+
+fn check_values(requirement: &RequirementSpec) -> Result<(), String> {
+    let RequirementSpec { key, operator, values, min_values } = requirement;
+    values.iter().try_for_each(|value| check_value(value))?;
+    match operator {
+        Operator::In => check_choices(key, values, min_values.unwrap_or(1) as usize),
+        Operator::Gt | Operator::Lt | Operator::Gte | Operator::Lte => match values.as_slice() {
+            [bound] if bound.parse::<i64>().is_ok() => Ok(()),
+            _ => Err(format!("{key} {operator:?} needs exactly one integer, 0 or more")),
+        },
+        Operator::NotIn | Operator::Exists | Operator::DoesNotExist => Ok(()),
+    }
+}
+
+fn check_choices(key: &str, values: &[String], needed: usize) -> Result<(), String> {
+    let known: &[&str] = match key {
+        labels::CAPACITY_TYPE => &CapacityType::ALL.map(CapacityType::as_str),
+        labels::TENANCY => &["default", "dedicated"],
+        _ if values.len() < needed => return Err(format!("{key} In needs at least {needed} value(s)")),
+        _ => return Ok(()),
+    };
+    if known.iter().filter(|known| values.iter().any(|value| value == *known)).count() < needed {
+        return Err(format!("{key} In {values:?} needs at least {needed} of {}", known.join(", ")));
+    }
+    Ok(())
+}
