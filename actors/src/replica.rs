@@ -1,0 +1,194 @@
+//! What all the actors of one replica share.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use joiner_api::Shortage;
+use joiner_cloud::Cloud;
+use joiner_planner::catalog::Shelf;
+use joiner_planner::model::{Key, PodClass};
+use joiner_planner::{Catalog, Snapshot};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{Rng, SeedableRng};
+use smol_str::SmolStr;
+
+use crate::api::{Api, ApiError, Resource, Target};
+use crate::board::Board;
+use crate::catalog::{Fact, Stock};
+use crate::changes::{Hub, Subscription, Topic};
+use crate::cluster::Store;
+use crate::events::{Event, Recorder};
+use crate::router::Routes;
+use crate::shards::Ledger;
+use crate::start::{Parts, Threads};
+use crate::{Epoch, Settings};
+
+/// Tells the wall time. Intervals are measured with `tokio::time`.
+pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
+
+const SHORTAGE_LASTS: Duration = Duration::from_mins(3);
+
+/// A cheap handle.
+#[derive(Clone)]
+pub struct Replica(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    settings: Settings,
+    clock: Clock,
+    random: Mutex<Xoshiro256PlusPlus>,
+    cloud: Arc<dyn Cloud>,
+    threads: Threads,
+    pub api: Api,
+    pub hub: Arc<Hub>,
+    pub store: Store,
+    pub stock: Stock,
+    pub routes: Routes,
+    pub ledger: Ledger,
+    pub recorder: Recorder,
+    pub board: Board,
+}
+
+impl Replica {
+    pub(crate) fn new(parts: Parts) -> Self {
+        let Parts { settings, client, cloud, clock, seed, threads } = parts;
+        let hub = Arc::<Hub>::default();
+        Self(Arc::new(Shared {
+            api: Api::new(client, &settings),
+            store: Store::new(hub.clone(), &settings),
+            stock: Stock::new(hub.clone()),
+            routes: Routes::default(),
+            ledger: Ledger::default(),
+            recorder: Recorder::default(),
+            board: Board::default(),
+            random: Mutex::new(Xoshiro256PlusPlus::seed_from_u64(seed)),
+            hub,
+            settings,
+            clock,
+            cloud,
+            threads,
+        }))
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    pub fn cloud(&self) -> &Arc<dyn Cloud> {
+        &self.0.cloud
+    }
+
+    pub fn now(&self) -> Timestamp {
+        (self.0.clock)()
+    }
+
+    pub fn random(&self) -> u64 {
+        lock(&self.0.random).next_u64()
+    }
+
+    /// Random characters of the alphabet that Kubernetes uses for generated names.
+    pub fn random_name(&self, length: usize) -> String {
+        const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+        (0..length).map(|_| char::from(ALPHABET[(self.random() % ALPHABET.len() as u64) as usize])).collect()
+    }
+
+    /// Up to a fifth longer, so that pools that start together drift apart.
+    pub fn jitter(&self, wait: Duration) -> Duration {
+        wait + wait / 5000 * (self.random() % 1000) as u32
+    }
+
+    /// The cluster as last seen, with this replica's own writes. Costs a lock and a reference count.
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.0.store.snapshot()
+    }
+
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.0.stock.catalog()
+    }
+
+    /// A node class's instance types before overlays, for a claim whose pool has no market.
+    pub fn shelf(&self, node_class: &str) -> Option<Arc<Shelf>> {
+        self.0.stock.shelf(node_class)
+    }
+
+    /// Whether everything has been listed, and no watch is broken now.
+    pub fn is_synced(&self) -> bool {
+        self.0.store.is_synced()
+    }
+
+    /// Objects that exist but do not parse. The snapshot lacks them, or holds an older version.
+    pub fn unreadable(&self, resource: Resource) -> Vec<Key> {
+        self.0.store.unreadable(resource)
+    }
+
+    /// The first item comes at once, and says that everything changed.
+    pub fn subscribe(&self, topics: impl IntoIterator<Item = Topic>) -> Subscription {
+        self.0.hub.subscribe(topics)
+    }
+
+    /// Waits until the watch has delivered this version, and so every earlier write to objects of its resource.
+    pub async fn watch_passed(&self, written: &Target) {
+        self.0.store.passed(written.resource, written.version.unwrap_or(0)).await;
+    }
+
+    /// Reads an object from the API server into the snapshot, and answers with its current version.
+    pub async fn refresh(&self, target: Target) -> Result<Target, ApiError> {
+        self.read(target).await
+    }
+
+    /// Reads a pool's claims, or all claims, from the API server into the snapshot.
+    pub async fn refresh_claims(&self, pool: Option<&str>) -> Result<(), ApiError> {
+        crate::cluster::refresh_claims(self, pool).await
+    }
+
+    /// The pool whose owner plans this class. Cached until the pools or the catalog change.
+    pub fn route(&self, class: &PodClass) -> Option<SmolStr> {
+        self.0.routes.of(self, class)
+    }
+
+    /// The newest epoch of the pool that this replica has heard of.
+    pub fn epoch(&self, pool: &str) -> Option<Epoch> {
+        self.0.ledger.epoch(pool)
+    }
+
+    /// The pool's epoch, read from the API server. `None` when the pool has no Lease.
+    pub async fn fresh_epoch(&self, pool: &str) -> Result<Option<Epoch>, ApiError> {
+        crate::shards::fresh_epoch(self, pool).await
+    }
+
+    /// Runs a long computation off the arbiter.
+    pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let Threads::Parallel(pool) = &self.0.threads else { return work() };
+        let (sender, receiver) = tokio::sync::oneshot::channel();
+        pool.spawn_fifo(move || {
+            if !sender.is_closed() {
+                let _ = sender.send(work());
+            }
+        });
+        receiver.await.expect("a panic on the planning pool ends the process")
+    }
+
+    /// Queues an event, unless it repeats a recent one. Never waits and never fails.
+    pub fn record(&self, event: Event) {
+        self.0.recorder.record(event, self.now());
+    }
+
+    /// In force in [`Replica::catalog`] at once, and for three minutes on every replica.
+    pub fn report_shortages(&self, shortages: impl IntoIterator<Item = Shortage>) {
+        self.0.stock.report(shortages.into_iter().map(Fact::Shortage), SHORTAGE_LASTS);
+    }
+
+    /// Makes every replica try the pool last, for a while.
+    pub fn report_failing_pool(&self, pool: &str, lasts: Duration) {
+        self.0.stock.report([Fact::FailingPool(pool.into())], lasts);
+    }
+
+    pub fn report_working_pool(&self, pool: &str) {
+        self.0.stock.withdraw(&Fact::FailingPool(pool.into()));
+    }
+}
+
+/// A panic ends the process, so a poisoned lock is only ever met by a test that has already failed.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

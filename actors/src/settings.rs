@@ -1,0 +1,70 @@
+//! What the command line tells the actors.
+
+use std::time::Duration;
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub cluster_name: String,
+    /// The pod's name. A replica that starts under a name takes over from whoever had it before.
+    pub replica_name: String,
+    /// Where the Leases are kept.
+    pub namespace: String,
+    /// Off: this replica owns everything, and reads and writes no Lease.
+    pub leader_election: bool,
+    pub duties_lease: String,
+    pub batch_idle: Duration,
+    pub batch_max: Duration,
+    pub ignore_preferences: bool,
+    pub relax_min_values: bool,
+    pub ignore_dra_requests: bool,
+    /// Writes a second, for each kind of object.
+    pub kube_qps: u32,
+    pub kube_burst: u32,
+    /// Whether to export a series for each node, pod and claim.
+    pub state_metrics: bool,
+    pub gates: Gates,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Gates {
+    pub reserved_capacity: bool,
+    pub spot_to_spot: bool,
+    pub node_repair: bool,
+    pub node_overlay: bool,
+    pub static_capacity: bool,
+    pub placement_hints: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            cluster_name: "joiner".into(),
+            replica_name: "joiner".into(),
+            namespace: "kube-system".into(),
+            leader_election: true,
+            duties_lease: "karpenter-leader-election".into(),
+            batch_idle: Duration::from_secs(1),
+            batch_max: Duration::from_secs(10),
+            ignore_preferences: false,
+            relax_min_values: false,
+            ignore_dra_requests: true,
+            kube_qps: 200,
+            kube_burst: 300,
+            state_metrics: true,
+            gates: Gates::default(),
+        }
+    }
+}
+
+impl Default for Gates {
+    fn default() -> Self {
+        Self {
+            reserved_capacity: true,
+            spot_to_spot: false,
+            node_repair: false,
+            node_overlay: false,
+            static_capacity: false,
+            placement_hints: true,
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Starts a whole replica.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{Arbiter, ArbiterHandle};
+use joiner_cloud::Cloud;
+use kube::Client;
+
+use crate::{Clock, Replica, Settings, Tenure};
+use crate::{catalog, cluster, duties, events, interruption, lifecycle, metrics, provisioner, router, shards};
+
+/// How long a departing replica tries to hand its pools over. After that the others take them as from a dead one.
+const HANDOVER_DEADLINE: Duration = Duration::from_secs(8);
+
+/// All that a replica takes from the outside world.
+pub struct Parts {
+    pub settings: Settings,
+    /// Must not retry on its own.
+    pub client: Client,
+    pub cloud: Arc<dyn Cloud>,
+    pub clock: Clock,
+    /// Different for each replica and each restart.
+    pub seed: u64,
+    pub threads: Threads,
+}
+
+#[derive(Clone)]
+pub enum Threads {
+    /// Everything runs on the caller's thread, as a simulation needs.
+    Single,
+    /// Leases and watches each get an arbiter, and planning gets this pool.
+    Parallel(Arc<rayon::ThreadPool>),
+}
+
+impl Threads {
+    pub fn parallel(planners: usize) -> Result<Self, rayon::ThreadPoolBuildError> {
+        let builder = rayon::ThreadPoolBuilder::new().num_threads(planners);
+        builder.thread_name(|index| format!("planner-{index}")).build().map(|pool| Self::Parallel(Arc::new(pool)))
+    }
+
+    fn place(&self) -> Place {
+        Place(matches!(self, Self::Parallel(_)).then(|| Arbiter::new().handle()))
+    }
+
+    fn here(&self) -> Place {
+        Place(matches!(self, Self::Parallel(_)).then(Arbiter::current))
+    }
+}
+
+/// The arbiter on which some actors run. `None` is the only thread there is.
+#[derive(Clone)]
+pub(crate) struct Place(Option<ArbiterHandle>);
+
+impl Place {
+    pub fn run(&self, start: impl FnOnce() + Send + 'static) {
+        match &self.0 {
+            Some(arbiter) => drop(arbiter.spawn_fn(start)),
+            None => start(),
+        }
+    }
+}
+
+/// A running replica. Dropping it stops every actor at once and releases nothing, like a crash.
+pub struct Running {
+    life: Tenure,
+}
+
+/// Call it inside an actix `System`.
+pub fn start(parts: Parts) -> Running {
+    let threads = parts.threads.clone();
+    let replica = Replica::new(parts);
+    let life = Tenure::new(&replica, "".into(), 0);
+    let (watching, leasing, workplace) = (life.clone(), life.clone(), threads.here());
+    threads.place().run(move || cluster::start(watching.replica(), &watching));
+    threads.place().run(move || shards::start(leasing.replica(), &leasing, workplace));
+    events::start(&replica, &life);
+    catalog::start(&replica, &life);
+    router::start(&replica, &life);
+    metrics::start(&replica, &life);
+    Running { life }
+}
+
+impl Running {
+    pub fn replica(&self) -> &Replica {
+        self.life.replica()
+    }
+
+    /// Finishes the writes under way, hands the pools and the duties to the other replicas, and stops.
+    pub async fn shut_down(self) {
+        if tokio::time::timeout(HANDOVER_DEADLINE, self.replica().0.ledger.leave()).await.is_err() {
+            tracing::error!("stopping before the handover is complete");
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.replica().0.ledger.forbid();
+        self.life.end();
+    }
+}
+
+/// What a tenure is for.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Role {
+    Member,
+    Duties,
+    Pool,
+}
+
+impl Role {
+    pub fn start_actors(self, tenure: &Tenure) {
+        let replica = tenure.replica();
+        match self {
+            Self::Member => interruption::start(replica, tenure),
+            Self::Duties => duties::start(replica, tenure),
+            Self::Pool => {
+                lifecycle::start(replica, tenure);
+                // Claims made without a pool are launched and terminated, but never planned or disrupted.
+                if !tenure.pool().is_empty() {
+                    provisioner::start(replica, tenure);
+                    crate::disruption::start(replica, tenure);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! The right to act for one pool, or for the cluster, from one handover to the next.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use actix::{Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, WrapFuture};
+use futures::future;
+use joiner_planner::model::Pod;
+use smol_str::SmolStr;
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
+
+use crate::{ApiError, Replica, Series};
+
+/// How many times a pool has changed hands.
+pub type Epoch = u32;
+
+/// Below the replica's own limit, so that a busy pool leaves room for the others.
+const WRITES_AT_ONCE: u32 = 24;
+
+/// A cheap handle. All writes go through one: see the methods in [`crate::api`].
+#[derive(Clone)]
+pub struct Tenure(Arc<State>);
+
+struct State {
+    replica: Replica,
+    id: u64,
+    pool: SmolStr,
+    epoch: Epoch,
+    closed: AtomicBool,
+    ended: AtomicBool,
+    ending: Notify,
+    writes: Semaphore,
+}
+
+impl Tenure {
+    pub(crate) fn new(replica: &Replica, pool: SmolStr, epoch: Epoch) -> Self {
+        Self(Arc::new(State {
+            replica: replica.clone(),
+            id: replica.0.board.open(),
+            pool,
+            epoch,
+            closed: AtomicBool::new(false),
+            ended: AtomicBool::new(false),
+            ending: Notify::new(),
+            writes: Semaphore::new(WRITES_AT_ONCE as usize),
+        }))
+    }
+
+    pub fn replica(&self) -> &Replica {
+        &self.0.replica
+    }
+
+    /// Empty for the tenure of claims that have no pool, of the duties, and of the replica itself.
+    pub fn pool(&self) -> &SmolStr {
+        &self.0.pool
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.0.epoch
+    }
+
+    /// Whether it may act this instant. Ask before each call that changes the cloud; writes ask for themselves.
+    /// A refusal may pass, so retry later: if the tenure is over, its actors are stopped anyway.
+    pub fn is_valid(&self) -> bool {
+        !self.0.closed.load(Ordering::SeqCst) && self.0.replica.0.ledger.may_act()
+    }
+
+    /// Starts an actor on the current arbiter. It stops with the tenure, and drops all that it gave to `ctx.spawn`.
+    pub fn start<A: Actor<Context = Context<A>>>(&self, actor: A) -> Addr<A> {
+        let tenure = self.clone();
+        A::create(|ctx| {
+            let ended = async move { tenure.ended().await };
+            ctx.spawn(ended.into_actor(&actor).map(|(), _, ctx| ctx.terminate()));
+            actor
+        })
+    }
+
+    /// Runs a task on the current arbiter until it finishes or the tenure ends.
+    pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
+        let tenure = self.clone();
+        actix::spawn(async move {
+            future::select(pin!(tenure.ended()), pin!(task)).await;
+        });
+    }
+
+    /// Replaces this tenure's series of a gauge. They go with the tenure, and equal labels are summed over pools.
+    pub fn post(&self, gauge: &'static str, series: impl IntoIterator<Item = Series>) {
+        self.0.replica.0.board.post(self.0.id, gauge, series.into_iter().collect());
+    }
+
+    /// Tells Metrics that a plan considered these pods, and whether it found them a place.
+    pub fn judged<'a>(&self, pods: impl IntoIterator<Item = &'a Arc<Pod>>, placed: bool) {
+        self.0.replica.0.board.judged(pods, placed, self.0.replica.now());
+    }
+
+    pub async fn ended(&self) {
+        let ending = self.0.ending.notified();
+        if !self.0.ended.load(Ordering::SeqCst) {
+            ending.await;
+        }
+    }
+
+    pub(crate) async fn turn_to_write(&self) -> Result<SemaphorePermit<'_>, ApiError> {
+        self.0.writes.acquire().await.map_err(|_| ApiError::Deposed)
+    }
+
+    /// Refuses new writes, waits for those under way, and ends.
+    pub(crate) async fn wind_down(&self) {
+        self.0.closed.store(true, Ordering::SeqCst);
+        let _all = self.0.writes.acquire_many(WRITES_AT_ONCE).await;
+        self.end();
+    }
+
+    pub(crate) fn end(&self) {
+        self.0.closed.store(true, Ordering::SeqCst);
+        self.0.ended.store(true, Ordering::SeqCst);
+        self.0.ending.notify_waiters();
+        self.0.replica.0.board.close(self.0.id);
+    }
+}
