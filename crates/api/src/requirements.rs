@@ -173,7 +173,7 @@ impl fmt::Display for Requirement {
         }
         let describe = |spec: RequirementSpec| match spec.values.len() {
             0 => format!("{:?}", spec.operator),
-            ..=SHOWN => format!("{:?} [{}]", spec.operator, spec.values.join(", ")),
+            1..=SHOWN => format!("{:?} [{}]", spec.operator, spec.values.join(", ")),
             count => format!("{:?} [{} and {} more]", spec.operator, spec.values[..SHOWN].join(", "), count - SHOWN),
         };
         f.write_str(&self.to_specs("").into_iter().map(describe).collect::<Vec<_>>().join(" and "))
