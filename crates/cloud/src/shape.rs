@@ -4,8 +4,8 @@ mod capacity;
 mod labels;
 mod overhead;
 
-use joiner_api::ec2_node_class::{Ami, AmiFamily, InterfaceType, Switch};
-use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Labels, Offering, Requirements};
+use joiner_api::ec2_node_class::{AmiFamily, NetworkInterface};
+use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Offering};
 use smol_str::SmolStr;
 
 use crate::facts::{Architecture, TypeFacts};
@@ -41,12 +41,12 @@ pub fn instance_type(
     class: &EC2NodeClass,
     settings: &TypeSettings,
 ) -> InstanceType {
-    let family = class.spec.family();
+    let family = class.spec.effective_family();
     let labels = labels::of(facts, family, &settings.region);
     let capacity = capacity::of(facts, &class.spec, settings);
     let allocatable = overhead::allocatable(facts, &class.spec, &capacity);
     let subnets = class.status.as_ref().map_or(&[][..], |status| &status.subnets);
-    let launchable = fits(facts, class) && image_for(class, &labels).is_some();
+    let launchable = fits(facts, class) && class.image_for(&labels).is_some();
     let mut offerings = Vec::with_capacity(2 * zones.len());
     for prices in zones {
         let subnet = subnets.iter().find(|subnet| subnet.zone == prices.zone);
@@ -71,21 +71,16 @@ pub fn instance_type(
     InstanceType { name: facts.name.clone(), labels, capacity, allocatable, offerings }
 }
 
-/// The image that a type with these labels boots: the first in the class's status whose requirements it meets.
-pub fn image_for<'a>(class: &'a EC2NodeClass, labels: &Labels) -> Option<&'a Ami> {
-    class.status.as_ref()?.amis.iter().find(|ami| Requirements::from_specs(&ami.requirements).matches(labels))
-}
-
 fn fits(facts: &TypeFacts, class: &EC2NodeClass) -> bool {
     let spec = &class.spec;
-    let boots = match spec.family() {
+    let boots = match spec.effective_family() {
         // Its processor predates the instructions that AL2023 is built for.
         AmiFamily::AL2023 => facts.family() != "a1",
-        family => !is_windows(family) || facts.architecture == Architecture::Amd64,
+        family => !family.is_windows() || facts.architecture == Architecture::Amd64,
     };
-    let nested = spec.cpu_options.as_ref().is_some_and(|cpu| cpu.nested_virtualization == Some(Switch::Enabled));
+    let nested = spec.cpu_options.as_ref().is_some_and(|cpu| cpu.nested_virtualization.as_deref() == Some("enabled"));
     let interfaces = &spec.network_interfaces;
-    let efa_only = interfaces.iter().filter(|interface| interface.interface_type == InterfaceType::EfaOnly).count();
+    let efa_only = interfaces.iter().filter(|interface| is_efa_only(interface)).count();
     let attachable = interfaces.iter().all(|interface| {
         facts.ena
             && i64::from(interface.network_card_index) < i64::from(facts.network_cards)
@@ -98,6 +93,6 @@ fn fits(facts: &TypeFacts, class: &EC2NodeClass) -> bool {
         && efa_only <= facts.efa_interfaces as usize
 }
 
-fn is_windows(family: AmiFamily) -> bool {
-    labels::windows_build(family).is_some()
+fn is_efa_only(interface: &NetworkInterface) -> bool {
+    interface.interface_type == "efa-only"
 }

@@ -1,10 +1,10 @@
 //! Predicts the capacity that a type's kubelet and device plugins will report.
 
-use joiner_api::ec2_node_class::{AmiFamily, BlockDeviceMapping, EC2NodeClassSpec, InstanceStorePolicy, InterfaceType};
+use joiner_api::ec2_node_class::{AmiFamily, BlockDeviceMapping, EC2NodeClassSpec, InstanceStorePolicy};
 use joiner_api::quantity;
 use joiner_api::resources::{self, Resources};
 
-use super::{TypeSettings, is_windows};
+use super::{TypeSettings, is_efa_only};
 use crate::facts::{Architecture, TypeFacts};
 
 pub const MIB: i64 = 1 << 20;
@@ -31,17 +31,15 @@ fn memory(facts: &TypeFacts, overhead: f64) -> i64 {
 }
 
 fn pods(facts: &TypeFacts, spec: &EC2NodeClassSpec, reserved_enis: u32) -> i64 {
-    let (family, kubelet) = (spec.family(), spec.kubelet.as_ref());
-    let efa_only = spec
-        .network_interfaces
-        .iter()
-        .filter(|interface| interface.network_card_index == 0 && interface.interface_type == InterfaceType::EfaOnly);
-    let pods = match kubelet.and_then(|kubelet| kubelet.max_pods) {
+    let (family, kubelet) = (spec.effective_family(), &spec.kubelet);
+    let efa_only =
+        spec.network_interfaces.iter().filter(|interface| interface.network_card_index == 0 && is_efa_only(interface));
+    let pods = match kubelet.max_pods {
         Some(max) => i64::from(max),
-        None if is_windows(family) => WINDOWS_PODS,
+        None if family.is_windows() => WINDOWS_PODS,
         None => addressable_pods(facts, i64::from(reserved_enis) + efa_only.count() as i64),
     };
-    match kubelet.and_then(|kubelet| kubelet.pods_per_core) {
+    match kubelet.pods_per_core {
         Some(per_core) if per_core > 0 && family != AmiFamily::Bottlerocket => {
             pods.min(i64::from(per_core) * i64::from(facts.vcpus))
         }
@@ -58,19 +56,19 @@ pub fn addressable_pods(facts: &TypeFacts, unusable_interfaces: i64) -> i64 {
 }
 
 fn storage(facts: &TypeFacts, spec: &EC2NodeClassSpec) -> i64 {
-    if let (Some(InstanceStorePolicy::RAID0), Some(gb)) = (spec.instance_store_policy, facts.local_storage_gb) {
+    if let (Some(InstanceStorePolicy::Raid0), Some(gb)) = (spec.instance_store_policy, facts.local_storage_gb) {
         return i64::from(gb) * 1_000_000_000;
     }
     let mappings = &spec.block_device_mappings;
     let size = |mapping: &BlockDeviceMapping| quantity::parse_whole(mapping.ebs.as_ref()?.volume_size.as_ref()?).ok();
     let named = |device| mappings.iter().find(|mapping| mapping.device_name.as_deref() == Some(device));
-    let (pod_device, default_gib) = match spec.family() {
+    let (pod_device, default_gib) = match spec.effective_family() {
         AmiFamily::AL2 | AmiFamily::AL2023 => (named("/dev/xvda"), 20),
         AmiFamily::Bottlerocket => (named("/dev/xvdb"), 20),
         AmiFamily::Windows2019 | AmiFamily::Windows2022 | AmiFamily::Windows2025 => (named("/dev/sda1"), 50),
         AmiFamily::Custom => (mappings.last(), 20),
     };
-    let root = mappings.iter().find(|mapping| mapping.root_volume == Some(true));
+    let root = mappings.iter().find(|mapping| mapping.root_volume);
     root.and_then(size).or_else(|| pod_device.and_then(size)).unwrap_or(default_gib * GIB)
 }
 
@@ -79,9 +77,10 @@ fn extended(facts: &TypeFacts, spec: &EC2NodeClassSpec) -> Resources {
     let neurons = if facts.neuron_cores > 0 { facts.accelerator_count } else { 0 };
     let efa = match spec.network_interfaces.as_slice() {
         [] => facts.efa_interfaces,
-        listed => listed.iter().filter(|interface| interface.interface_type == InterfaceType::EfaOnly).count() as u32,
+        listed => listed.iter().filter(|interface| is_efa_only(interface)).count() as u32,
     };
-    let windows_addresses = if is_windows(spec.family()) { facts.ipv4_per_interface.saturating_sub(1) } else { 0 };
+    let windows_addresses =
+        if spec.effective_family().is_windows() { facts.ipv4_per_interface.saturating_sub(1) } else { 0 };
     [
         (resources::NVIDIA_GPU, gpus("NVIDIA")),
         (resources::AMD_GPU, gpus("AMD")),

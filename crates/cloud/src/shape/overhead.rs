@@ -5,7 +5,6 @@ use joiner_api::quantity;
 use joiner_api::resources::{self, Resources};
 
 use super::capacity::{GIB, MIB, addressable_pods};
-use super::is_windows;
 use crate::facts::TypeFacts;
 
 /// For each band of millicores: where it starts and ends, and how many in 10,000 the images reserve.
@@ -13,9 +12,9 @@ const CPU_BANDS: [(i64, i64, i64); 4] = [(0, 1000, 600), (1000, 2000, 100), (200
 
 /// The CRD refuses values that do not parse. Should one get through, the default stands.
 pub fn allocatable(facts: &TypeFacts, spec: &EC2NodeClassSpec, capacity: &Resources) -> Resources {
-    let (family, kubelet) = (spec.family(), spec.kubelet.as_ref());
+    let (family, kubelet) = (spec.effective_family(), &spec.kubelet);
     // The Amazon Linux images size the reservation by the interfaces, whatever the kubelet's limit on pods.
-    let pods = match family == AmiFamily::Bottlerocket || is_windows(family) {
+    let pods = match family == AmiFamily::Bottlerocket || family.is_windows() {
         true => capacity.get(resources::PODS),
         false => addressable_pods(facts, 0),
     };
@@ -28,10 +27,10 @@ pub fn allocatable(facts: &TypeFacts, spec: &EC2NodeClassSpec, capacity: &Resour
     for (name, default_reserved, eviction) in defaults {
         let total = capacity.get(name);
         let amount = |text: Option<&String>| resources::parse_amount(name, text?).ok();
-        let kube = amount(kubelet.and_then(|kubelet| kubelet.kube_reserved.get(name))).unwrap_or(default_reserved);
-        let system = amount(kubelet.and_then(|kubelet| kubelet.system_reserved.get(name))).unwrap_or(0);
+        let kube = amount(kubelet.kube_reserved.get(name)).unwrap_or(default_reserved);
+        let system = amount(kubelet.system_reserved.get(name)).unwrap_or(0);
         let evicted = eviction.and_then(|(signal, default)| {
-            let stated = kubelet.and_then(|kubelet| kubelet.eviction_hard.get(signal));
+            let stated = kubelet.eviction_hard.get(signal);
             stated.and_then(|text| threshold(text, total)).or_else(|| threshold(default, total))
         });
         let held = kube.saturating_add(system).saturating_add(evicted.unwrap_or(0));
