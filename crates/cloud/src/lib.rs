@@ -6,6 +6,7 @@ mod facts;
 pub mod notice;
 mod rates;
 mod shape;
+pub mod simulated;
 
 pub use class::{ClassFindings, LookupError};
 pub use cloud::*;

@@ -1,0 +1,157 @@
+//! A cloud that costs nothing. [`SimulatedCloud`] is the account, which needs no cluster; [`start`] adds the kubelets
+//! that turn its instances into Nodes. With equal seeds, clocks and calls, two accounts behave alike.
+
+mod account;
+mod calls;
+mod catalog;
+mod kubelet;
+mod machine;
+mod queue;
+mod steering;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use tokio::sync::Notify;
+
+pub use self::catalog::{ZONES, bundled_types};
+pub use self::kubelet::{StartError, start};
+pub use self::steering::{BadSteering, Mishap, SoldOut};
+use self::{account::Account, catalog::Catalog};
+use crate::{CloudError, Instance, TypeFacts, TypeSettings};
+
+/// On a simulated Node: its list price in dollars an hour.
+pub const PRICE_ANNOTATION: &str = "joiner.sh/simulated-price";
+/// On a simulated Node: the [`Mishap`] that the user wants it to have.
+pub const SIMULATE_ANNOTATION: &str = "joiner.sh/simulate";
+/// In the controller's namespace. Its keys are `sold-out` and `image`.
+pub const CONFIG_MAP: &str = "joiner-simulated-cloud";
+
+pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Options {
+    pub types: Vec<TypeFacts>,
+    pub settings: TypeSettings,
+    pub seed: u64,
+    pub clock: Clock,
+    /// From the launch until the kubelet registers.
+    pub boot_time: Duration,
+    /// How long an instance stays in `shutting-down`.
+    pub shutdown_time: Duration,
+}
+
+impl Options {
+    /// Every bundled type, on the wall clock, with instance ids that differ from run to run.
+    pub fn live(settings: TypeSettings) -> Self {
+        Self {
+            types: bundled_types(),
+            settings,
+            seed: rand::random(),
+            clock: Arc::new(Timestamp::now),
+            boot_time: Duration::from_secs(2),
+            shutdown_time: Duration::from_secs(1),
+        }
+    }
+}
+
+/// The way from one caller to the account, where faults are injected. Waiting in either method delays the call.
+#[async_trait]
+pub trait Link: Send + Sync + 'static {
+    /// An error refuses the call before it has any effect, as throttling does.
+    async fn request(&self, action: &'static str) -> Result<(), CloudError>;
+
+    /// An error loses the reply of a call that has had its effect.
+    async fn reply(&self, action: &'static str) -> Result<(), CloudError>;
+}
+
+/// Clones share one account.
+#[derive(Clone)]
+pub struct SimulatedCloud {
+    shared: Arc<Shared>,
+    link: Option<Arc<dyn Link>>,
+}
+
+struct Shared {
+    catalog: Catalog,
+    clock: Clock,
+    account: Mutex<Account>,
+    notice_sent: Notify,
+}
+
+impl SimulatedCloud {
+    pub fn new(options: Options) -> Self {
+        let account = Mutex::new(Account::new(options.seed, options.boot_time, options.shutdown_time));
+        let catalog = Catalog::new(options.types, options.settings);
+        Self {
+            shared: Arc::new(Shared { catalog, clock: options.clock, account, notice_sent: Notify::new() }),
+            link: None,
+        }
+    }
+
+    /// The same account, reached through `link`.
+    pub fn through(&self, link: Arc<dyn Link>) -> Self {
+        Self { shared: self.shared.clone(), link: Some(link) }
+    }
+
+    /// Instances launched from now on stay unknown to every call but their own launch for this long.
+    pub fn set_consistency_lag(&self, lag: Duration) {
+        self.account().consistency_lag = lag;
+    }
+
+    /// Replaces the list of what cannot be launched.
+    pub fn set_sold_out(&self, sold_out: Vec<SoldOut>) {
+        self.account().sold_out = sold_out;
+    }
+
+    /// Names the release that node classes find, unless they pin one. `None` goes back to the first.
+    pub fn set_image_release(&self, release: Option<&str>) {
+        self.account().image_release = release.map(Into::into);
+    }
+
+    /// Does nothing to an instance that is not running.
+    pub fn inflict(&self, instance_id: &str, mishap: Mishap) {
+        self.account().inflict(instance_id, mishap, self.now());
+        self.shared.notice_sent.notify_waiters();
+    }
+
+    /// Puts any text on the interruption queue.
+    pub fn send_notice(&self, body: String) {
+        self.account().queue.send(body, self.now());
+        self.shared.notice_sent.notify_waiters();
+    }
+
+    /// The truth, with no lag: every instance, by id, until an hour after its end.
+    pub fn instances(&self) -> Vec<Instance> {
+        self.account().instances(self.now()).collect()
+    }
+
+    pub fn is_running(&self, instance_id: &str) -> bool {
+        self.account().is_running(instance_id, self.now())
+    }
+
+    /// The Nodes of the instances that have booted since the last call. Each is named after its instance.
+    pub fn take_booted(&self) -> Vec<Node> {
+        self.account().take_booted(self.now())
+    }
+
+    /// Takes in the instance behind a Node that another process registered. Other Nodes are ignored.
+    pub fn adopt(&self, node: &Node) {
+        self.account().adopt(node);
+    }
+
+    fn now(&self) -> Timestamp {
+        (self.shared.clock)()
+    }
+
+    fn account(&self) -> MutexGuard<'_, Account> {
+        lock(&self.shared.account)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,138 @@
+//! The [`Cloud`] calls of the simulated account. Each one passes through the caller's [`Link`](super::Link).
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use joiner_api::{EC2NodeClass, InstanceType};
+
+use super::SimulatedCloud;
+use super::account::Account;
+use crate::{
+    ClassFindings, Cloud, CloudError, HealthReport, Instance, InstanceState, LaunchError, LaunchRequest, Launched,
+    LookupError, QueueMessage, Termination,
+};
+
+const LONG_POLL: Duration = Duration::from_secs(20);
+
+impl SimulatedCloud {
+    async fn request(&self, action: &'static str) -> Result<(), CloudError> {
+        let Some(link) = &self.link else { return Ok(()) };
+        link.request(action).await
+    }
+
+    async fn reply(&self, action: &'static str) -> Result<(), CloudError> {
+        let Some(link) = &self.link else { return Ok(()) };
+        link.reply(action).await
+    }
+
+    async fn call<T>(
+        &self,
+        action: &'static str,
+        act: impl FnOnce(&mut Account, Timestamp) -> T,
+    ) -> Result<T, CloudError> {
+        self.request(action).await?;
+        let answer = act(&mut self.account(), self.now());
+        self.reply(action).await?;
+        Ok(answer)
+    }
+
+    async fn wait_for_notices(&self) -> Vec<QueueMessage> {
+        loop {
+            // Made before looking, so that a notice sent in between still wakes it.
+            let sent = self.shared.notice_sent.notified();
+            let messages = self.account().queue.receive(self.now());
+            if !messages.is_empty() {
+                return messages;
+            }
+            sent.await;
+        }
+    }
+}
+
+#[async_trait]
+impl Cloud for SimulatedCloud {
+    async fn refresh_catalog(&self) -> Result<(), CloudError> {
+        self.call("DescribeInstanceTypes", |_, _| ()).await
+    }
+
+    fn instance_types(&self, class: &EC2NodeClass) -> Vec<InstanceType> {
+        self.shared.catalog.instance_types(class)
+    }
+
+    async fn resolve_class(&self, class: &EC2NodeClass) -> ClassFindings {
+        let release = self.call("DescribeImages", |account, _| account.image_release.clone()).await;
+        let found = self.shared.catalog.findings(class, release.as_ref().ok().and_then(Option::as_deref));
+        match release {
+            Ok(_) => found,
+            Err(error) => ClassFindings { amis: Err(LookupError::Unavailable(error)), ..found },
+        }
+    }
+
+    /// The account keeps no launch templates or instance profiles.
+    async fn release_class(&self, _: &EC2NodeClass) -> Result<(), CloudError> {
+        self.call("DescribeLaunchTemplates", |_, _| ()).await
+    }
+
+    async fn sweep(&self, _: &[String]) -> Result<(), CloudError> {
+        self.call("DescribeLaunchTemplates", |_, _| ()).await
+    }
+
+    async fn launch(&self, request: &LaunchRequest) -> Result<Launched, LaunchError> {
+        let refused = |error| LaunchError::Rejected { reason: "RequestLimitExceeded", error };
+        self.request("CreateFleet").await.map_err(refused)?;
+        let launched = self.account().launch(request, &self.shared.catalog, self.now());
+        self.reply("CreateFleet")
+            .await
+            .map_err(|error| LaunchError::Unacknowledged { reason: "LaunchFailed", error })?;
+        Ok(launched)
+    }
+
+    async fn find_launched(&self, launch_id: &str) -> Result<Vec<Instance>, CloudError> {
+        let tagged = |instance: &Instance| instance.launch_id.as_deref() == Some(launch_id);
+        self.call("DescribeInstances", |account, now| account.visible(now).filter(tagged).collect()).await
+    }
+
+    async fn list(&self) -> Result<Vec<Instance>, CloudError> {
+        self.call("DescribeInstances", |account, now| account.visible(now).filter(exists).collect()).await
+    }
+
+    async fn get(&self, instance_id: &str) -> Result<Option<Instance>, CloudError> {
+        self.call("DescribeInstances", |account, now| account.get(instance_id, now).filter(exists)).await
+    }
+
+    async fn terminate(&self, instance_id: &str) -> Result<Termination, CloudError> {
+        self.call("TerminateInstances", |account, now| account.terminate(instance_id, now)).await
+    }
+
+    async fn name_instance(&self, instance_id: &str, node: &str, claim: &str) -> Result<(), CloudError> {
+        let (action, tags) = ("CreateTags", [("Name", node), ("karpenter.sh/nodeclaim", claim)]);
+        if self.call(action, |account, now| account.tag(instance_id, tags, now)).await? {
+            return Ok(());
+        }
+        let message = format!("The instance ID '{instance_id}' does not exist");
+        Err(CloudError { action, code: "InvalidInstanceID.NotFound".into(), message })
+    }
+
+    async fn receive_notices(&self) -> Result<Option<Vec<QueueMessage>>, CloudError> {
+        self.request("ReceiveMessage").await?;
+        let messages = tokio::time::timeout(LONG_POLL, self.wait_for_notices()).await.unwrap_or_default();
+        self.reply("ReceiveMessage").await?;
+        Ok(Some(messages))
+    }
+
+    async fn acknowledge(&self, receipts: &[String]) -> Result<(), CloudError> {
+        self.call("DeleteMessage", |account, _| receipts.iter().for_each(|receipt| account.queue.delete(receipt))).await
+    }
+
+    async fn health(&self) -> Result<Vec<HealthReport>, CloudError> {
+        self.call("DescribeInstanceStatus", |account, now| account.health(now)).await
+    }
+
+    /// The account has no request limits of its own.
+    fn share_limits(&self, _: u32) {}
+}
+
+fn exists(instance: &Instance) -> bool {
+    instance.state != InstanceState::Terminated
+}

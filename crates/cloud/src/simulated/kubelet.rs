@@ -1,0 +1,132 @@
+//! Stands in for the kubelets of the simulated instances, and takes the user's orders from the cluster.
+//!
+//! It never deletes a Node, and it does nothing for an instance that has stopped: what follows is up to the
+//! controller and to Kubernetes, as on EC2.
+
+mod nodes;
+mod pods;
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt};
+use joiner_api::NodeClaim;
+use k8s_openapi::api::core::v1::{ConfigMap, Node};
+use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::{Api, Client, Resource, ResourceExt};
+use kube_runtime::{WatchStreamExt, watcher};
+use serde::de::DeserializeOwned;
+use tracing::{info, warn};
+
+use super::{CONFIG_MAP, SimulatedCloud, machine};
+
+/// How often each loop looks for work.
+const TICK: Duration = Duration::from_millis(200);
+const RETRY: Duration = Duration::from_secs(1);
+/// Writes in flight for each loop.
+const CONCURRENCY: usize = 32;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(
+        "{kind} {name} is a real EC2 instance ({provider_id}): \
+         the simulated cloud would take it for lost and remove it, so use a cluster that has none"
+    )]
+    RealInstance { kind: &'static str, name: String, provider_id: String },
+    #[error("the simulated cloud cannot read the cluster's {what}")]
+    Unreadable { what: &'static str, source: Box<kube::Error> },
+}
+
+/// Rebuilds the account from the cluster, and returns the kubelets' work, which never ends. Call it before the
+/// controller starts, or the controller finds no instance behind the Nodes of an earlier run.
+pub async fn start(
+    cloud: &SimulatedCloud,
+    client: Client,
+    namespace: &str,
+) -> Result<impl Future<Output = ()> + Send + use<>, StartError> {
+    let unreadable = |what| move |source| StartError::Unreadable { what, source: Box::new(source) };
+    let all = ListParams::default();
+    for node in Api::<Node>::all(client.clone()).list(&all).await.map_err(unreadable("Nodes"))? {
+        refuse_real("Node", &node, node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref()))?;
+        cloud.adopt(&node);
+    }
+    let claims = Api::<DynamicObject>::all_with(client.clone(), &ApiResource::erase::<NodeClaim>(&()));
+    for claim in claims.list(&all).await.map_err(unreadable("NodeClaims"))? {
+        refuse_real("NodeClaim", &claim, claim.data["status"]["providerID"].as_str())?;
+    }
+    let maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
+    obey(cloud, maps.get_opt(CONFIG_MAP).await.map_err(unreadable("ConfigMaps"))?.as_ref());
+    let cloud = cloud.clone();
+    Ok(async move {
+        tokio::join!(nodes::run(&cloud, &client), pods::run(&cloud, &client), follow_orders(&cloud, maps));
+    })
+}
+
+fn refuse_real(kind: &'static str, object: &impl ResourceExt, provider_id: Option<&str>) -> Result<(), StartError> {
+    let simulated = |id: &str| crate::instance_id(id).is_some_and(|id| id.starts_with(machine::ID_PREFIX));
+    match provider_id.filter(|id| id.starts_with("aws://") && !simulated(id)) {
+        Some(real) => Err(StartError::RealInstance { kind, name: object.name_any(), provider_id: real.into() }),
+        None => Ok(()),
+    }
+}
+
+async fn follow_orders(cloud: &SimulatedCloud, maps: Api<ConfigMap>) {
+    let mut events = std::pin::pin!(watch(maps, &format!("metadata.name={CONFIG_MAP}")));
+    let mut listed = None;
+    while let Some(event) = events.next().await {
+        match event {
+            watcher::Event::Init => listed = None,
+            watcher::Event::InitApply(map) => listed = Some(map),
+            watcher::Event::InitDone => obey(cloud, listed.as_ref()),
+            watcher::Event::Apply(map) => obey(cloud, Some(&map)),
+            watcher::Event::Delete(_) => obey(cloud, None),
+        }
+    }
+}
+
+fn obey(cloud: &SimulatedCloud, map: Option<&ConfigMap>) {
+    let (mut sold_out, mut release) = (Vec::new(), None);
+    for (key, value) in map.iter().flat_map(|map| map.data.iter().flatten()) {
+        match key.as_str() {
+            "image" => release = Some(value.trim()).filter(|release| !release.is_empty()),
+            "sold-out" => {
+                for entry in value.split(|c: char| c == ',' || c.is_whitespace()).filter(|entry| !entry.is_empty()) {
+                    match entry.parse() {
+                        Ok(offerings) => sold_out.push(offerings),
+                        Err(error) => warn!(config_map = CONFIG_MAP, %error, "Ignored a sold-out entry"),
+                    }
+                }
+            }
+            _ => warn!(config_map = CONFIG_MAP, key, "Ignored a key that is neither sold-out nor image"),
+        }
+    }
+    if map.is_some() {
+        info!(sold_out = sold_out.len(), image = release, "Steered the simulated cloud");
+    }
+    cloud.set_sold_out(sold_out);
+    cloud.set_image_release(release);
+}
+
+/// A watch that logs its failures and carries on.
+fn watch<K>(api: Api<K>, fields: &str) -> impl Stream<Item = watcher::Event<K>> + Send + use<K>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let config = watcher::Config::default();
+    let config = if fields.is_empty() { config } else { config.fields(fields) };
+    watcher(api, config).default_backoff().filter_map(|event| {
+        std::future::ready(event.inspect_err(|error| warn!(%error, "A watch of the simulated cloud failed")).ok())
+    })
+}
+
+/// Whether a write needs no retry: it worked, or its object has changed or gone and the watch will tell.
+fn settled<T>(outcome: kube::Result<T>, object: &str) -> bool {
+    match outcome {
+        Ok(_) => true,
+        Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => true,
+        Err(error) => {
+            warn!(object, %error, "A simulated kubelet could not write");
+            false
+        }
+    }
+}
