@@ -1,1 +1,14 @@
+//! Every decision that Joiner makes, as pure functions of a [`Snapshot`], a [`Catalog`] and the time.
+//!
+//! Nothing here has a client, a runtime, a clock or entropy, so the controller, the tests and the command line get the
+//! same answers and the same reasons.
 
+pub mod catalog;
+pub mod check;
+pub mod disruption;
+pub mod lifecycle;
+pub mod model;
+pub mod sharding;
+
+pub use catalog::Catalog;
+pub use model::Snapshot;

@@ -32,6 +32,12 @@ pub struct Offer {
 }
 
 impl Market {
+    /// A market that no overlay reaches.
+    pub fn at_list_price(types: Vec<InstanceType>) -> Self {
+        let shelf = Arc::new(Shelf::new(types));
+        Self::new(shelf.clone(), shelf.types.clone(), Self::list_offers(&shelf))
+    }
+
     /// The offers of a shelf at list price, in its order of rows.
     pub(super) fn list_offers(shelf: &Shelf) -> Vec<Offer> {
         let offerings = shelf.types.iter().zip(0..).flat_map(|(t, kind)| t.offerings.iter().map(move |o| (kind, o)));

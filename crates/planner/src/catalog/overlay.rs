@@ -95,7 +95,8 @@ pub(super) fn apply<'a>(
 
     for (index, overlay) in valid.iter().enumerate() {
         let targets: Vec<_> = drafts.iter().map(|draft| draft.targets(index, overlay)).collect();
-        let conflict = drafts.iter().zip(&targets).find_map(|(draft, targets)| draft.conflict(targets, overlay, &valid));
+        let conflict =
+            drafts.iter().zip(&targets).find_map(|(draft, targets)| draft.conflict(targets, overlay, &valid));
         if let Some(conflict) = conflict {
             verdicts.entry(overlay.name.clone()).and_modify(|(_, verdict)| *verdict = Err(conflict));
             continue;

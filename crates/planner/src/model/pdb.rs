@@ -22,7 +22,7 @@ impl Pdb {
         let is = |amount: &Option<IntOrString>, text: &str| *amount == Some(IntOrString::String(text.into()));
         // The Eviction API refuses while the status lags the spec.
         let status = budget.status.filter(|status| status.observed_generation >= metadata.generation);
-        let allowed: Option<i32> = status.and_then(|status| status.disruptions_allowed.into());
+        let allowed: Option<i32> = status.and_then(|status| status.disruptions_allowed);
         Self {
             key: Key::new(metadata.namespace.unwrap_or_default(), metadata.name.unwrap_or_default()),
             selector: Selector::new(spec.selector.as_ref()),

@@ -160,7 +160,8 @@ impl DaemonSet {
     pub fn new(set: wire::DaemonSet) -> Result<Self, BadQuantity> {
         let (metadata, mut pod) = (set.metadata, set.spec.template);
         pod.metadata.namespace = metadata.namespace.clone();
-        let owner = wire::OwnerReference { kind: "DaemonSet".into(), name: metadata.name.clone(), ..Default::default() };
+        let owner =
+            wire::OwnerReference { kind: "DaemonSet".into(), name: metadata.name.clone(), ..Default::default() };
         pod.metadata.owner_references = vec![owner];
         Ok(Self { key: Key::new(metadata.namespace, metadata.name), template: Arc::new(PodClass::new(&pod)?) })
     }

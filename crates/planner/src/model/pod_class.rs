@@ -57,6 +57,8 @@ pub struct PodClass {
     /// Of class `system-cluster-critical` or `system-node-critical`.
     pub critical: bool,
     pub uses_device_claims: bool,
+    /// Its node affinity names nodes through `matchFields`, which `node_terms` leaves out.
+    pub names_nodes: bool,
     /// Why no new node could ever be made to match the pod's node affinity.
     pub unsupported: Option<String>,
 }
@@ -121,7 +123,8 @@ impl PodClass {
             term.add_all(&selector);
             term
         };
-        let node_terms = if required.is_empty() { vec![selector.clone()] } else { required.iter().map(joined).collect() };
+        let node_terms =
+            if required.is_empty() { vec![selector.clone()] } else { required.iter().map(joined).collect() };
         let wishes = node_affinity.and_then(|node| node.preferred_during_scheduling_ignored_during_execution.as_ref());
         let mut wishes: Vec<_> = wishes.into_iter().flatten().collect();
         wishes.sort_by_key(|wish| std::cmp::Reverse(wish.weight));
@@ -139,6 +142,7 @@ impl PodClass {
             terms
         };
 
+        let names_nodes = required.iter().any(|term| term.match_fields.iter().flatten().next().is_some());
         let mut class = Self {
             id: ClassId::default(),
             namespace: metadata.namespace.clone(),
@@ -150,7 +154,8 @@ impl PodClass {
             }),
             requests: requests::requests(pod)?,
             limits: requests::limits(spec)?,
-            unsupported: unsupported(required, &node_terms),
+            names_nodes,
+            unsupported: unsupported(names_nodes, &node_terms),
             node_terms,
             preferred_node_terms: wishes.iter().map(|wish| node_term(&wish.preference)).collect(),
             tolerations: spec.tolerations.clone(),
@@ -209,8 +214,8 @@ pub(super) fn node_term(term: &NodeSelectorTerm) -> Requirements {
     all
 }
 
-fn unsupported(required: &[NodeSelectorTerm], node_terms: &[Requirements]) -> Option<String> {
-    if required.iter().any(|term| term.match_fields.iter().flatten().next().is_some()) {
+fn unsupported(names_nodes: bool, node_terms: &[Requirements]) -> Option<String> {
+    if names_nodes {
         return Some("its node affinity uses matchFields".into());
     }
     node_terms.iter().flat_map(Requirements::iter).find_map(|(key, requirement)| {

@@ -128,7 +128,10 @@ impl VolumeClaim {
         Self {
             volume: named(spec.volume_name),
             class: named(spec.storage_class_name),
-            bind_completed: claim.metadata.annotations.is_some_and(|a| a.contains_key("pv.kubernetes.io/bind-completed")),
+            bind_completed: claim
+                .metadata
+                .annotations
+                .is_some_and(|a| a.contains_key("pv.kubernetes.io/bind-completed")),
             lost_or_deleting: lost || claim.metadata.deletion_timestamp.is_some(),
         }
     }
