@@ -1,1 +1,2 @@
-
+mod crds;
+mod demo;
