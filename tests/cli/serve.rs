@@ -1,0 +1,41 @@
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use joiner::serve;
+
+use crate::parse;
+
+const ANY_PORTS: &str = "--bind-address 127.0.0.1 --metrics-port 0 --health-probe-port 0";
+
+fn get(address: SocketAddr, path: &str) -> String {
+    let (mut stream, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+    stream.read_to_string(&mut reply).unwrap();
+    reply
+}
+
+#[test]
+fn process_is_healthy_before_it_is_ready() {
+    static READY: AtomicBool = AtomicBool::new(false);
+    let probes = serve::start(&parse(ANY_PORTS), || READY.load(Ordering::SeqCst), String::new).unwrap().probes;
+    assert!(get(probes, "/healthz").starts_with("HTTP/1.0 200"));
+    assert!(get(probes, "/readyz").starts_with("HTTP/1.0 503"));
+    READY.store(true, Ordering::SeqCst);
+    assert!(get(probes, "/readyz").starts_with("HTTP/1.0 200"));
+}
+
+#[test]
+fn metrics_come_in_the_format_that_prometheus_reads() {
+    let addresses = serve::start(&parse(ANY_PORTS), || true, || "up 1\n".into()).unwrap();
+    let reply = get(addresses.metrics, "/metrics");
+    assert!(reply.contains("text/plain; version=0.0.4") && reply.ends_with("\r\n\r\nup 1\n"), "{reply}");
+}
+
+#[test]
+fn port_in_use_is_named_with_its_setting() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let settings = parse(&format!("{ANY_PORTS} --metrics-port {}", taken.local_addr().unwrap().port()));
+    let error = serve::start(&settings, || true, String::new).unwrap_err().to_string();
+    assert!(error.contains("METRICS_PORT"), "{error}");
+}
