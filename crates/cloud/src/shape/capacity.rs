@@ -105,7 +105,7 @@ fn pod_enis(facts: &TypeFacts) -> u32 {
         || matches!(lineage.category, "t" | "hpc" | "u" | "trn")
         || lineage.generation > 8
         || (mainstream && facts.network_cards > 1)
-        || (facts.hypervisor.is_none() && lineage.generation < 4);
+        || (facts.hypervisor.is_none() && (lineage.generation < 4 || lineage.options.contains(['n', 'b'])));
     let (mainstream_least, least) = match facts.vcpus {
         _ if in_doubt => (0, 0),
         0..=1 => (3, 3),

@@ -79,13 +79,15 @@ impl Cloud for SimulatedCloud {
     }
 
     async fn launch(&self, request: &LaunchRequest) -> Result<Launched, LaunchError> {
-        let refused = |error| LaunchError::Rejected { reason: "RequestLimitExceeded", error };
-        self.request("CreateFleet").await.map_err(refused)?;
-        let launched = self.account().launch(request, &self.shared.catalog, self.now());
-        self.reply("CreateFleet")
-            .await
-            .map_err(|error| LaunchError::Unacknowledged { reason: "LaunchFailed", error })?;
-        Ok(launched)
+        let (cloud, request) = (self.clone(), request.clone());
+        sent(async move {
+            let refused = |error| LaunchError::Rejected { reason: "RequestLimitExceeded", error };
+            cloud.request("CreateFleet").await.map_err(refused)?;
+            let launched = cloud.account().launch(&request, &cloud.shared.catalog, cloud.now());
+            let lost = |error| LaunchError::Unacknowledged { reason: "LaunchFailed", error };
+            cloud.reply("CreateFleet").await.map(|()| launched).map_err(lost)
+        })
+        .await
     }
 
     async fn find_launched(&self, launch_id: &str) -> Result<Vec<Instance>, CloudError> {
@@ -102,7 +104,8 @@ impl Cloud for SimulatedCloud {
     }
 
     async fn terminate(&self, instance_id: &str) -> Result<Termination, CloudError> {
-        self.call("TerminateInstances", |account, now| account.terminate(instance_id, now)).await
+        let (cloud, id) = (self.clone(), instance_id.to_owned());
+        sent(async move { cloud.call("TerminateInstances", |account, now| account.terminate(&id, now)).await }).await
     }
 
     async fn name_instance(&self, instance_id: &str, node: &str, claim: &str) -> Result<(), CloudError> {
@@ -131,6 +134,16 @@ impl Cloud for SimulatedCloud {
 
     /// The account has no request limits of its own.
     fn share_limits(&self, _: u32) {}
+}
+
+/// A call that has been sent takes effect even if its caller stops waiting.
+async fn sent<T: Send + 'static>(call: impl Future<Output = T> + Send + 'static) -> T {
+    match tokio::spawn(call).await {
+        Ok(answer) => answer,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down.
+        Err(_) => std::future::pending().await,
+    }
 }
 
 fn exists(instance: &Instance) -> bool {
