@@ -1,7 +1,7 @@
 """Writes instance-types.csv from the description of EC2's instance types that moto ships.
 
-    pip download --no-deps moto==5.2.5
-    python3 generate.py moto-5.2.5-py3-none-any.whl > instance-types.csv
+pip download --no-deps moto==5.2.5
+python3 generate.py moto-5.2.5-py3-none-any.whl > instance-types.csv
 """
 
 import csv

@@ -81,6 +81,8 @@ pub struct LaunchRequest {
     pub taints: Vec<Taint>,
     pub capacity_type: CapacityType,
     pub dedicated: bool,
+    /// The claim requests EFA, so the type's EFA interfaces are attached.
+    pub efa: bool,
     /// Already filtered, and cut to 60 types; cheapest first.
     pub options: Vec<LaunchOption>,
     /// An overlay changed the prices, so the cloud must follow them rather than its own.

@@ -13,4 +13,4 @@ pub use cloud::*;
 pub use facts::{Architecture, TypeFacts};
 pub use notice::Notice;
 pub use rates::estimate_price;
-pub use shape::{TypeSettings, ZonePrices, instance_type};
+pub use shape::{TypeSettings, ZonePrices, instance_type, windows_build};

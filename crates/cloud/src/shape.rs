@@ -8,6 +8,7 @@ use joiner_api::ec2_node_class::{AmiFamily, NetworkInterface};
 use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Offering};
 use smol_str::SmolStr;
 
+pub use self::labels::windows_build;
 use crate::facts::{Architecture, TypeFacts};
 
 #[derive(Debug, Clone, PartialEq)]

@@ -25,7 +25,8 @@ pub fn of(facts: &TypeFacts, family: AmiFamily, region: &SmolStr) -> Labels {
     all
 }
 
-fn windows_build(family: AmiFamily) -> Option<&'static str> {
+/// The value of `node.kubernetes.io/windows-build` on the family's nodes.
+pub fn windows_build(family: AmiFamily) -> Option<&'static str> {
     match family {
         AmiFamily::Windows2019 => Some("10.0.17763"),
         AmiFamily::Windows2022 => Some("10.0.20348"),

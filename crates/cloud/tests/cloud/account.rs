@@ -37,6 +37,7 @@ pub fn request(id: &str, count: u32) -> LaunchRequest {
         taints: vec![Taint::new("team", "a", Effect::NoSchedule), Taint::unregistered()],
         capacity_type: CapacityType::OnDemand,
         dedicated: false,
+        efa: false,
         options: vec![option("c6g.medium"), option("m6g.medium")],
         overlaid: false,
         min_values_relaxed: false,
