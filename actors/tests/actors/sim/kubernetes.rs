@@ -1,0 +1,158 @@
+//! The rest of Kubernetes, in small: kubelets, the scheduler, and the controllers that Joiner relies on.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use joiner_api::resources::parse_amount;
+use joiner_cloud::simulated::SimulatedCloud;
+use serde_json::{Value, json};
+
+use super::object::{Object, items, merge, string};
+use super::store::{Address, Store};
+
+const NODE_GRACE: SignedDuration = SignedDuration::from_secs(40);
+const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
+
+#[derive(Default)]
+pub struct Kubernetes {
+    /// When each dead instance's Node was first missed.
+    silent_since: BTreeMap<String, Timestamp>,
+}
+
+impl Kubernetes {
+    pub fn step(&mut self, store: &mut Store, cloud: &SimulatedCloud) {
+        for node in cloud.take_booted() {
+            store.create("nodes", json!(node)).expect("instance ids are unique");
+        }
+        self.miss_dead_nodes(store, cloud);
+        collect_garbage(store);
+        run_pods(store, cloud);
+        keep_replicas(store);
+        schedule(store);
+        update_budgets(store);
+    }
+
+    fn miss_dead_nodes(&mut self, store: &mut Store, cloud: &SimulatedCloud) {
+        let now = store.now();
+        for node in store.list("nodes").iter().filter(|node| !cloud.is_running(node.name()) && node.is("Ready")) {
+            if now < *self.silent_since.entry(node.name().into()).or_insert(now) + NODE_GRACE {
+                continue;
+            }
+            let mut taints = items(&node["spec"]["taints"]).to_vec();
+            taints.push(json!({"key": UNREACHABLE, "effect": "NoSchedule"}));
+            write(store, "nodes", node, json!({"spec": {"taints": taints}}));
+            set_ready(store, "nodes", node, "Unknown", json!({}));
+            for pod in store.list("pods").iter().filter(|pod| pod.node_name() == node.name()) {
+                set_ready(store, "pods", pod, "False", json!({}));
+            }
+        }
+    }
+}
+
+pub fn write(store: &mut Store, plural: &str, object: &Object, patch: Value) {
+    store.patch(&Address::of(plural, object), &patch, patch.get("status").is_some()).expect("it was just listed");
+}
+
+pub fn delete(store: &mut Store, plural: &str, object: &Object, grace_seconds: Option<i64>) {
+    let options = json!({"gracePeriodSeconds": grace_seconds});
+    store.delete(&Address::of(plural, object), &options).expect("it was just listed");
+}
+
+fn set_ready(store: &mut Store, plural: &str, object: &Object, ready: &str, mut status: Value) {
+    status["conditions"] = json!([{"type": "Ready", "status": ready, "lastTransitionTime": store.stamp(0)}]);
+    write(store, plural, object, json!({"status": status}));
+}
+
+fn collect_garbage(store: &mut Store) {
+    let owners = ["nodepools", "nodeclaims"].into_iter().flat_map(|plural| store.all(plural));
+    let owners: BTreeSet<_> = owners.map(|owner| owner.uid().to_owned()).collect();
+    for plural in ["nodeclaims", "nodes"] {
+        for object in store.list(plural) {
+            let references = items(&object["metadata"]["ownerReferences"]);
+            if !references.is_empty() && !references.iter().any(|owner| owners.contains(string(&owner["uid"]))) {
+                delete(store, plural, &object, None);
+            }
+        }
+    }
+}
+
+fn run_pods(store: &mut Store, cloud: &SimulatedCloud) {
+    for pod in store.list("pods").iter().filter(|pod| !pod.node_name().is_empty()) {
+        let has_kubelet = cloud.is_running(pod.node_name());
+        let has_node = store.get(&Address::new("nodes", "", pod.node_name())).is_ok();
+        if !has_node || (has_kubelet && pod.deletion().is_some_and(|deadline| deadline <= store.now())) {
+            delete(store, "pods", pod, Some(0));
+        } else if has_kubelet && pod["status"]["phase"] == "Pending" {
+            let status = json!({"phase": "Running", "startTime": store.stamp(0)});
+            set_ready(store, "pods", pod, "True", status);
+        }
+    }
+}
+
+fn live_pods(store: &Store, selector: &Object) -> Vec<Arc<Object>> {
+    store.all("pods").filter(|pod| !pod.is_deleting() && selector.selects(pod)).cloned().collect()
+}
+
+fn keep_replicas(store: &mut Store) {
+    for set in store.list("replicasets") {
+        let (pods, wanted) = (live_pods(store, &set), set["spec"]["replicas"].as_u64().unwrap_or(0) as usize);
+        for pod in pods.iter().skip(wanted) {
+            delete(store, "pods", pod, None);
+        }
+        for _ in pods.len()..wanted {
+            let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": set.name(), "uid": set.uid(), "controller": true});
+            let mut pod = set["spec"]["template"].clone();
+            merge(&mut pod["metadata"], &json!({"ownerReferences": [owner]}));
+            store.create("pods", pod).expect("its name is generated");
+        }
+    }
+}
+
+/// Honours nominations, and otherwise takes the emptiest node, as kube-scheduler does. No pod tolerates a taint.
+fn schedule(store: &mut Store) {
+    for pod in store.list("pods").iter().filter(|pod| pod.node_name().is_empty()) {
+        let ranked = store.all("nodes").filter_map(|node| {
+            let nominated = pod["status"]["nominatedNodeName"] == node.name();
+            Some((nominated, cpu_left_with(store, node, pod)?, node.name().to_owned()))
+        });
+        if let Some((.., node)) = ranked.max() {
+            write(store, "pods", pod, json!({"spec": {"nodeName": node}}));
+            write(store, "pods", pod, json!({"status": {"conditions": null, "nominatedNodeName": null}}));
+        } else if pod["status"]["conditions"].is_null() {
+            let refusal = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "lastTransitionTime": store.stamp(0)});
+            write(store, "pods", pod, json!({"status": {"conditions": [refusal]}}));
+        }
+    }
+}
+
+/// `None` when the pod does not fit. Pods ask for CPU alone, and the only anti-affinity is to their own app.
+pub fn cpu_left_with(store: &Store, node: &Object, pod: &Object) -> Option<i64> {
+    if node.taints().next().is_some() || !node.has_labels(&pod["spec"]["nodeSelector"]) {
+        return None;
+    }
+    let neighbours: Vec<&Object> =
+        store.all("pods").filter(|other| other.node_name() == node.name()).map(|other| &**other).collect();
+    let repelled =
+        !pod["spec"]["affinity"].is_null() && neighbours.iter().any(|other| other.label("app") == pod.label("app"));
+    let request = |pod: &&Object| amount(&pod["spec"]["containers"][0]["resources"]["requests"], "cpu");
+    let room = &node["status"]["allocatable"];
+    let left = amount(room, "cpu") - neighbours.iter().chain([&pod]).map(request).sum::<i64>();
+    (!repelled && left >= 0 && (neighbours.len() as i64) < amount(room, "pods")).then_some(left)
+}
+
+pub fn amount(resources: &Value, name: &str) -> i64 {
+    resources[name].as_str().map_or(0, |text| parse_amount(name, text).expect("a quantity"))
+}
+
+fn update_budgets(store: &mut Store) {
+    for budget in store.list("poddisruptionbudgets") {
+        let pods = live_pods(store, &budget);
+        let unready = pods.iter().filter(|pod| !pod.is("Ready")).count() as i64;
+        let allowed = (budget["spec"]["maxUnavailable"].as_i64().unwrap_or(0) - unready).max(0);
+        if budget["status"]["disruptionsAllowed"] != allowed {
+            let status = json!({"disruptionsAllowed": allowed, "observedGeneration": budget.generation()});
+            write(store, "poddisruptionbudgets", &budget, json!({"status": status}));
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! The rules that must hold after every write, and the state that must be reached once the faults stop.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use http::Method;
+use joiner_api::labels::{self, annotations};
+use joiner_api::taints;
+use joiner_cloud::InstanceState;
+use joiner_cloud::simulated::SimulatedCloud;
+use serde_json::Value;
+
+use super::kubernetes::amount;
+use super::object::{Object, string};
+use super::server::Call;
+use super::store::{Address, Change, Store};
+use super::trace::Trace;
+
+#[derive(Clone)]
+pub struct Referee(Arc<Mutex<Notes>>);
+
+pub struct Notes {
+    /// The first rule that was broken.
+    pub verdict: Option<String>,
+    /// Instances that had a mishap, so that no budget or protection applies to them.
+    pub stricken: BTreeSet<String>,
+    /// For each launch id, the claims that have carried each ordinal.
+    tickets: BTreeMap<String, BTreeMap<u64, BTreeSet<String>>>,
+    /// The claim that each instance went to.
+    owners: BTreeMap<String, String>,
+    /// Instances that Joiner chose to remove.
+    chosen: BTreeSet<String>,
+    ended: BTreeSet<String>,
+    trace: Trace,
+}
+
+type Ruling = Result<(), String>;
+
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        match $condition {
+            true => {}
+            false => return Err(format!($($message)+)),
+        }
+    };
+}
+
+impl Referee {
+    pub fn new(trace: &Trace) -> Self {
+        Self(Arc::new(Mutex::new(Notes {
+            verdict: None,
+            stricken: BTreeSet::new(),
+            tickets: BTreeMap::new(),
+            owners: BTreeMap::new(),
+            chosen: BTreeSet::new(),
+            ended: BTreeSet::new(),
+            trace: trace.clone(),
+        })))
+    }
+
+    pub fn notes(&self) -> MutexGuard<'_, Notes> {
+        self.0.lock().unwrap()
+    }
+}
+
+impl Notes {
+    pub fn rule(&mut self, ruling: Ruling) {
+        if let (Err(broken), None) = (ruling, &self.verdict) {
+            self.trace.note("BROKEN", &broken);
+            self.verdict = Some(broken);
+        }
+    }
+
+    /// Judges one change that a replica made.
+    pub fn judge_write(&mut self, store: &Store, call: &Call, change: &Change) {
+        let ruling = match change.plural.as_str() {
+            "nodeclaims" => self.judge_claim(store, call, change),
+            "pods" => self.judge_pod(call, &change.after),
+            _ => Ok(()),
+        };
+        self.rule(ruling);
+    }
+
+    fn judge_pod(&self, call: &Call, pod: &Object) -> Ruling {
+        let (name, node) = (pod.name(), pod.node_name());
+        if !self.stricken.contains(node) {
+            require!(call.method != Method::DELETE, "pod {name} was deleted rather than evicted, past any PDB");
+            require!(call.subresource != "eviction" || !is_protected(pod), "do-not-disrupt pod {name} was evicted");
+        }
+        Ok(())
+    }
+
+    fn judge_claim(&mut self, store: &Store, call: &Call, change: &Change) -> Ruling {
+        let (claim, before) = (&*change.after, change.before.as_deref());
+        let (name, ticket) = (claim.name(), record(claim, annotations::LAUNCH));
+        if let Some(ordinal) = ticket["ordinal"].as_u64() {
+            let holders = self.tickets.entry(string(&ticket["id"]).into()).or_default().entry(ordinal).or_default();
+            holders.insert(name.into());
+        }
+        let had = before.and_then(Object::instance_id);
+        require!(had.is_none() || had == claim.instance_id(), "claim {name} changed its instance from {had:?}");
+        if let (None, Some(instance)) = (had, claim.instance_id()) {
+            let owner = self.owners.entry(instance.into()).or_insert_with(|| name.into());
+            require!(owner == name, "instance {instance} went to both {owner} and {name}");
+            within_limit(store, claim)?;
+        }
+        let instance = claim.instance_id().unwrap_or_default();
+        if call.method == Method::DELETE && claim.is("Initialized") && !self.must_go(store, claim) {
+            require!(claim.annotation(annotations::COMMAND).is_some(), "claim {name} was deleted with no command");
+            let protected = store.all("pods").find(|pod| pod.node_name() == instance && is_protected(pod));
+            require!(protected.is_none(), "claim {name} was disrupted although its node has a do-not-disrupt pod");
+            self.chosen.insert(instance.into());
+            self.within_budget(store, claim)?;
+        }
+        Ok(())
+    }
+
+    /// Whether something other than Joiner's own choice has doomed the claim.
+    fn must_go(&self, store: &Store, claim: &Object) -> bool {
+        let instance = claim.instance_id().unwrap_or_default();
+        let node = store.get(&Address::new("nodes", "", instance));
+        self.stricken.contains(instance)
+            || node.map_or(true, |node| node.is_deleting())
+            || pool_of(store, claim).is_none()
+    }
+
+    fn within_budget(&self, store: &Store, claim: &Object) -> Ruling {
+        let Some(pool) = pool_of(store, claim) else { return Ok(()) };
+        let budget: usize = string(&pool["spec"]["disruption"]["budgets"][0]["nodes"]).parse().expect("a count");
+        let chosen = |claim: &Object| claim.instance_id().is_some_and(|instance| self.chosen.contains(instance));
+        let leaving = claims_in(store, &pool).filter(|claim| chosen(claim) && !claim.is("InstanceTerminating"));
+        let leaving: Vec<_> = leaving.map(|claim| claim.name()).collect();
+        require!(leaving.len() <= budget, "pool {} has a budget of {budget}, but {leaving:?} are leaving", pool.name());
+        Ok(())
+    }
+
+    pub fn judge_instances(&mut self, store: &Store, cloud: &SimulatedCloud) -> Ruling {
+        let mut dealt = BTreeMap::new();
+        let mut ordinals = BTreeMap::new();
+        for instance in cloud.instances() {
+            let (id, launch) = (instance.id.to_string(), instance.launch_id.unwrap_or_default());
+            let ordinal = *ordinals.entry(launch.clone()).and_modify(|ordinal| *ordinal += 1).or_insert(0);
+            let claims = self.tickets.get(launch.as_str()).and_then(|tickets| tickets.get(&ordinal));
+            require!(claims.is_some(), "instance {id} of launch {launch:?} was bought for no claim");
+            for claim in claims.into_iter().flatten() {
+                let other = dealt.insert(claim, id.clone());
+                require!(other.is_none(), "claim {claim} got two instances, {id} and {other:?}");
+            }
+            if instance.state != InstanceState::Running && self.ended.insert(id.clone()) && !self.stricken.contains(&id)
+            {
+                let victim =
+                    store.all("pods").find(|pod| pod.node_name() == id && !pod.is_deleting()).map(|pod| pod.name());
+                require!(victim.is_none(), "instance {id} was terminated under {victim:?} without a drain");
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Says what keeps the cluster from being at rest.
+pub fn at_rest(store: &Store, cloud: &SimulatedCloud) -> Ruling {
+    for pod in store.all("pods") {
+        let runs = pod.is("Ready") && !pod.is_deleting() && cloud.is_running(pod.node_name());
+        require!(runs, "pod {} is not running", pod.name());
+    }
+    let mut claimed = BTreeSet::new();
+    for claim in store.all("nodeclaims") {
+        let name = claim.name();
+        require!(!claim.is_deleting(), "claim {name} is held by its finalizer");
+        require!(claim.is("Initialized"), "claim {name} is not initialized");
+        require!(!claim.is("Drifted"), "claim {name} is drifted");
+        require!(claim.annotation(annotations::COMMAND).is_none(), "claim {name} is part of a command");
+        require!(!claim.is("DisruptionReason"), "claim {name} is marked for disruption");
+        require!(claim.instance_id().is_some_and(|id| cloud.is_running(id)), "claim {name} has lost its instance");
+        claimed.extend(claim.instance_id());
+    }
+    for node in store.all("nodes") {
+        let name = node.name();
+        require!(!node.is_deleting(), "node {name} is held by its finalizer");
+        require!(claimed.contains(name), "node {name} has no claim");
+        require!(
+            !node.taints().any(|key| [taints::DISRUPTED, taints::UNREGISTERED].contains(&key)),
+            "node {name} is tainted"
+        );
+        require!(store.all("pods").any(|pod| pod.node_name() == name), "node {name} is empty");
+    }
+    for instance in cloud.instances().iter().filter(|instance| instance.state == InstanceState::Running) {
+        require!(claimed.contains(instance.id.as_str()), "instance {} has leaked", instance.id);
+    }
+    Ok(())
+}
+
+/// A replacement counts in place of the claims that it replaces.
+fn within_limit(store: &Store, claim: &Object) -> Ruling {
+    let Some(pool) = pool_of(store, claim).filter(|pool| !pool["spec"]["limits"].is_null()) else { return Ok(()) };
+    let replaced: BTreeSet<_> = store
+        .all("nodeclaims")
+        .filter_map(|claim| claim.annotation(annotations::REPLACES))
+        .flat_map(|list| list.split(','))
+        .collect();
+    let counted = claims_in(store, &pool).filter(|claim| !claim.is_deleting() && !replaced.contains(claim.name()));
+    let used: i64 = counted.map(|claim| amount(&claim["status"]["capacity"], "cpu")).sum();
+    let limit = amount(&pool["spec"]["limits"], "cpu");
+    require!(
+        claim.is_deleting() || used <= limit,
+        "pool {} has {used}m of CPU, over its limit of {limit}m",
+        pool.name()
+    );
+    Ok(())
+}
+
+fn pool_of(store: &Store, claim: &Object) -> Option<Arc<Object>> {
+    store.get(&Address::new("nodepools", "", claim.label(labels::NODE_POOL)?)).ok()
+}
+
+fn claims_in<'a>(store: &'a Store, pool: &'a Object) -> impl Iterator<Item = &'a Arc<Object>> {
+    store.all("nodeclaims").filter(|claim| claim.label(labels::NODE_POOL) == Some(pool.name()))
+}
+
+fn is_protected(pod: &Object) -> bool {
+    pod.annotation(annotations::DO_NOT_DISRUPT).is_some() && !pod.is_deleting()
+}
+
+fn record(claim: &Object, annotation: &str) -> Value {
+    claim.annotation(annotation).map_or(Value::Null, |text| serde_json::from_str(text).expect("Joiner writes JSON"))
+}

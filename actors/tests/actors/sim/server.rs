@@ -1,0 +1,208 @@
+//! An API server in memory, behind a real `kube::Client`.
+//!
+//! A request is served on a task of its own, so it takes effect even when its sender has given up or died.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use bytes::Bytes;
+use futures::stream::{self, BoxStream, StreamExt};
+use http::{Method, Request, Response};
+use http_body::Frame;
+use http_body_util::StreamBody;
+use itertools::Itertools;
+use serde_json::{Value, json};
+use tokio::time::sleep_until;
+use tower::BoxError;
+
+use super::object::Object;
+use super::store::{Address, Failure, Outcome, Store, fail};
+use super::watch::watch;
+use super::wire::Wire;
+
+/// Far below what clients ask for, so that small clusters are listed in pages too.
+const PAGE: usize = 16;
+
+type Body = StreamBody<BoxStream<'static, Result<Frame<Bytes>, Infallible>>>;
+
+/// A client's request.
+pub struct Call {
+    pub sender: Arc<Wire>,
+    pub method: Method,
+    pub address: Address,
+    pub subresource: String,
+    pub query: BTreeMap<String, String>,
+    pub body: Value,
+}
+
+/// Sees every write that a client sends, with the store locked.
+pub trait Witness: Send {
+    fn before(&mut self, store: &mut Store, call: &Call);
+    fn after(&mut self, store: &mut Store, call: &Call);
+}
+
+#[derive(Clone)]
+pub struct ApiServer(Arc<Shared>);
+
+struct Shared {
+    store: Mutex<Store>,
+    witness: Mutex<Option<Box<dyn Witness>>>,
+    /// By continue token: the version of a list, and the objects that are yet to be sent.
+    lists: Mutex<Vec<(u64, Vec<Arc<Object>>)>>,
+}
+
+impl ApiServer {
+    pub fn new() -> Self {
+        Self(Arc::new(Shared { store: Mutex::new(Store::new()), witness: Mutex::default(), lists: Mutex::default() }))
+    }
+
+    pub fn store(&self) -> MutexGuard<'_, Store> {
+        self.0.store.lock().unwrap()
+    }
+
+    pub fn set_witness(&self, witness: impl Witness + 'static) {
+        *self.0.witness.lock().unwrap() = Some(Box::new(witness));
+    }
+
+    pub fn client(&self, wire: &Arc<Wire>) -> kube::Client {
+        let (server, wire) = (self.clone(), wire.clone());
+        let service = tower::service_fn(move |request| {
+            let served = tokio::spawn(server.clone().serve(wire.clone(), request));
+            async move { served.await? }
+        });
+        kube::Client::new(service, "default")
+    }
+
+    async fn serve(self, wire: Arc<Wire>, request: Request<kube::client::Body>) -> Result<Response<Body>, BoxError> {
+        let call = Call::read(wire.clone(), request).await?;
+        let label = format!("{} {}/{}", call.method, call.address.plural, call.subresource);
+        wire.carry(&label, false).await;
+        let cut_off = wire.faults().cut_off.end();
+        if let Some(end) = cut_off {
+            sleep_until(end).await;
+            return Err("connection reset".into());
+        }
+        if call.query.contains_key("watch") {
+            return Ok(respond(200, watch(self, &call)));
+        }
+        let outcome = if call.method == Method::GET { self.read(&call) } else { self.write(&call) };
+        wire.carry(&label, true).await;
+        if wire.flakes(6) {
+            wire.trace.note("fault", format_args!("{} loses the reply to {label} {}", wire.name, call.address.name));
+            return Err("connection reset".into());
+        }
+        let (code, text) = match outcome {
+            Ok(text) => (if call.method == Method::POST { 201 } else { 200 }, text),
+            Err(failure) => (failure.code, status(&failure).to_string()),
+        };
+        Ok(respond(code, stream::iter([text]).boxed()))
+    }
+
+    fn read(&self, call: &Call) -> Outcome<String> {
+        let store = self.store();
+        if !call.address.name.is_empty() {
+            return store.get(&call.address).map(|object| object.text().into());
+        }
+        let mut lists = self.0.lists.lock().unwrap();
+        let (version, mut objects) = match call.number("continue") {
+            Some(token) => lists[token as usize].clone(),
+            None => (store.version, store.all(&call.address.plural).filter(call.filter()).cloned().collect()),
+        };
+        if version < store.compacted {
+            return fail(410, "Expired", "the continue token is too old");
+        }
+        let mut metadata = json!({"resourceVersion": version.to_string()});
+        if let Some(limit) = call.number("limit").map(|limit| PAGE.min(limit as usize)).filter(|&n| n < objects.len()) {
+            metadata["continue"] = lists.len().to_string().into();
+            lists.push((version, objects.split_off(limit)));
+        }
+        let items = objects.iter().map(|object| object.text()).join(",");
+        Ok(format!(r#"{{"apiVersion":"v1","kind":"List","metadata":{metadata},"items":[{items}]}}"#))
+    }
+
+    fn write(&self, call: &Call) -> Outcome<String> {
+        if call.sender.flakes(8) {
+            return fail(503, "ServiceUnavailable", "injected");
+        }
+        if call.method != Method::POST && call.sender.flakes(8) {
+            return fail(409, "Conflict", "injected");
+        }
+        let (mut store, mut witness) = (self.store(), self.0.witness.lock().unwrap());
+        witness.iter_mut().for_each(|witness| witness.before(&mut store, call));
+        let outcome = call.apply(&mut store);
+        witness.iter_mut().for_each(|witness| witness.after(&mut store, call));
+        if let Err(Failure { code, message, .. }) = &outcome {
+            let Call { method, address: Address { plural, name, .. }, sender, .. } = call;
+            sender.trace.note(&sender.name, format_args!("{method} {plural}/{name} fails with {code}: {message}"));
+        }
+        outcome
+    }
+}
+
+impl Call {
+    async fn read(sender: Arc<Wire>, request: Request<kube::client::Body>) -> Result<Self, BoxError> {
+        let (head, body) = request.into_parts();
+        let body = body.collect_bytes().await?;
+        let body = if body.is_empty() { Value::Null } else { serde_json::from_slice(&body)? };
+        let segments: Vec<_> = head.uri.path().split('/').skip(1).collect();
+        let (namespace, rest) = match &segments[if segments[0] == "api" { 2 } else { 3 }..] {
+            ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (*namespace, rest),
+            rest => ("", rest),
+        };
+        let part = |index| rest.get(index).copied().unwrap_or_default();
+        let query = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
+        let address = Address::new(part(0), namespace, part(1));
+        Ok(Self { sender, method: head.method, address, subresource: part(2).into(), query, body })
+    }
+
+    pub fn number(&self, parameter: &str) -> Option<u64> {
+        self.query.get(parameter)?.parse().ok()
+    }
+
+    /// Which objects a list or a watch is about.
+    pub fn filter(&self) -> impl Fn(&&Arc<Object>) -> bool + Send + use<> {
+        let namespace = self.address.namespace.clone();
+        let labels = self.query.get("labelSelector").cloned().unwrap_or_default();
+        let field = self.query.get("fieldSelector").map(|selector| {
+            let (path, value) = selector.split_once('=').expect("a selector of one field");
+            (format!("/{}", path.replace('.', "/")), value.to_owned())
+        });
+        move |object| {
+            (namespace.is_empty() || namespace == object.namespace())
+                && object.matches(&labels)
+                && field.as_ref().is_none_or(|(path, value)| object.pointer(path).is_some_and(|found| found == value))
+        }
+    }
+
+    fn apply(&self, store: &mut Store) -> Outcome<String> {
+        let (address, is_status) = (&self.address, self.subresource == "status");
+        let object = match self.method {
+            Method::POST if self.subresource == "eviction" => {
+                store.evict(address, &self.body["deleteOptions"])?;
+                return Ok(json!({"apiVersion": "v1", "kind": "Status", "status": "Success", "code": 201}).to_string());
+            }
+            Method::POST => {
+                let mut value = self.body.clone();
+                value["status"] = Value::Null;
+                value["metadata"]["namespace"] =
+                    (!address.namespace.is_empty()).then(|| address.namespace.as_str()).into();
+                store.create(&address.plural, value)
+            }
+            Method::PUT => store.replace(address, self.body.clone(), is_status),
+            Method::PATCH => store.patch(address, &self.body, is_status),
+            Method::DELETE => store.delete(address, &self.body),
+            _ => fail(405, "MethodNotAllowed", self.method.as_str()),
+        };
+        object.map(|object| object.text().into())
+    }
+}
+
+pub fn status(Failure { code, reason, message }: &Failure) -> Value {
+    json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": message})
+}
+
+fn respond(code: u16, chunks: BoxStream<'static, String>) -> Response<Body> {
+    let frames = chunks.map(|chunk| Ok(Frame::data(chunk.into()))).boxed();
+    Response::builder().status(code).body(StreamBody::new(frames)).expect("a valid status")
+}

@@ -1,0 +1,173 @@
+//! One cluster, its cloud and its replicas, stepped through a storm and the calm after it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use joiner_actors::Settings;
+use joiner_cloud::TypeSettings;
+use joiner_cloud::simulated::{Options, SimulatedCloud};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{Rng, RngExt, SeedableRng};
+use tokio::time::{Instant, sleep};
+
+use super::kubernetes::Kubernetes;
+use super::manifests::TYPES;
+use super::process::Process;
+use super::referee::{Referee, at_rest};
+use super::server::ApiServer;
+use super::trace::Trace;
+use super::wire::Wire;
+use super::witness::{Scribe, narrate};
+
+const STEP: Duration = Duration::from_secs(1);
+const STORM: Duration = Duration::from_secs(150);
+/// Longer than any fault lasts, so that the last late write has landed.
+const REST: Duration = Duration::from_secs(45);
+/// Longer than the launch, registration and command timeouts, which may have to run one after another.
+const RECOVERY: Duration = Duration::from_mins(30);
+
+/// One of the Deployment's pods.
+pub struct Seat {
+    pub process: Option<Process>,
+    /// When an empty seat is filled.
+    pub restart_at: Instant,
+    name: String,
+}
+
+pub struct World {
+    pub random: Xoshiro256PlusPlus,
+    pub server: ApiServer,
+    pub cloud: SimulatedCloud,
+    pub seats: Vec<Seat>,
+    pub referee: Referee,
+    pub trace: Trace,
+    pub ambush: Arc<AtomicBool>,
+    kubernetes: Kubernetes,
+    starts: u32,
+}
+
+impl World {
+    pub fn new(seed: u64, trace: &Trace) -> Self {
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
+        let (server, started) = (ApiServer::new(), Instant::now());
+        let cloud = SimulatedCloud::new(Options {
+            types: TYPES.clone(),
+            settings: TypeSettings::default(),
+            seed: random.next_u64(),
+            clock: Arc::new(move || super::EPOCH + started.elapsed()),
+            boot_time: Duration::from_secs(random.random_range(1..8)),
+            shutdown_time: Duration::from_secs(2),
+        });
+        let (referee, ambush) = (Referee::new(trace), Arc::<AtomicBool>::default());
+        server.set_witness(Scribe { referee: referee.clone(), trace: trace.clone(), ambush: ambush.clone() });
+        let seat = |letter| Seat { process: None, restart_at: started, name: String::from(letter) };
+        let seats = ('a'..).take(random.random_range(2..=3)).map(seat).collect();
+        Self {
+            random,
+            server,
+            cloud,
+            seats,
+            referee,
+            trace: trace.clone(),
+            ambush,
+            kubernetes: Kubernetes::default(),
+            starts: 0,
+        }
+    }
+
+    /// The error is the rule that was broken.
+    pub async fn play(&mut self) -> Result<(), String> {
+        self.furnish();
+        let calm_at = Instant::now() + STORM;
+        while Instant::now() < calm_at {
+            if self.random.random_ratio(1, 8) {
+                self.change_something();
+            }
+            if self.random.random_ratio(1, 8) {
+                self.break_something();
+            }
+            self.step().await?;
+        }
+        self.calm();
+        let mut resting_since = Instant::now();
+        while resting_since.elapsed() < REST {
+            self.step().await?;
+            let settled = at_rest(&self.server.store(), &self.cloud);
+            if let Err(unrest) = settled.and_then(|()| self.all_pools_owned()) {
+                if calm_at.elapsed() > RECOVERY {
+                    return Err(format!("{RECOVERY:?} after the faults stopped, {unrest}"));
+                }
+                resting_since = Instant::now();
+            }
+        }
+        Ok(())
+    }
+
+    async fn step(&mut self) -> Result<(), String> {
+        self.restart_replicas();
+        {
+            let mut store = self.server.store();
+            let mut notes = self.referee.notes();
+            let ruling = notes.judge_instances(&store, &self.cloud).and_then(|()| self.owners().map(drop));
+            notes.rule(ruling);
+            notes.verdict.clone().map_or(Ok(()), Err)?;
+            self.kubernetes.step(&mut store, &self.cloud);
+            narrate(&mut store, &self.trace);
+        }
+        sleep(STEP).await;
+        Ok(())
+    }
+
+    /// Who would act for each pool this instant. A frozen replica counts: it may wake at any time.
+    fn owners(&self) -> Result<BTreeMap<String, &str>, String> {
+        let mut owners = BTreeMap::new();
+        for process in self.seats.iter().filter_map(|seat| seat.process.as_ref()) {
+            for (pool, _) in process.replica.owned_pools() {
+                if let Some(other) = owners.insert(pool.to_string(), process.wire.name.as_str()) {
+                    return Err(format!("{other} and {} both act for pool {pool:?}", process.wire.name));
+                }
+            }
+        }
+        Ok(owners)
+    }
+
+    fn all_pools_owned(&self) -> Result<(), String> {
+        let owners = self.owners()?;
+        let pools = self.server.store().list("nodepools");
+        pools
+            .iter()
+            .find(|pool| !owners.contains_key(pool.name()))
+            .map_or(Ok(()), |pool| Err(format!("pool {} has no owner", pool.name())))
+    }
+
+    fn restart_replicas(&mut self) {
+        for index in 0..self.seats.len() {
+            let is_over = |process: &mut Process| process.has_exited() || process.wire.faults().doomed;
+            if let Some(process) = self.seats[index].process.take_if(is_over) {
+                self.trace.note("fault", format_args!("{} is gone", process.wire.name));
+                self.seats[index].restart_at = Instant::now() + Duration::from_secs(self.random.random_range(0..20));
+            }
+            if self.seats[index].process.is_none() && self.seats[index].restart_at <= Instant::now() {
+                self.seats[index].process = Some(self.start_replica(index));
+            }
+        }
+    }
+
+    fn start_replica(&mut self, index: usize) -> Process {
+        self.starts += 1;
+        let seat = &mut self.seats[index];
+        // Either the container restarts in its pod, or a new pod takes the seat.
+        if self.random.random_ratio(1, 2) {
+            seat.name = format!("{}{}", &seat.name[..1], self.starts);
+        }
+        let most = [0, 0, 5, 90][self.random.random_range(0..4)];
+        let skew = SignedDuration::from_secs(self.random.random_range(-most..=most));
+        let wire = Wire::new(&format!("{}#{}", seat.name, self.starts), self.random.next_u64(), &self.trace);
+        self.trace.note("fault", format_args!("{} starts, its clock {skew:#} ahead", wire.name));
+        let settings = Settings { replica_name: seat.name.clone(), state_metrics: false, ..Settings::default() };
+        Process::start(&self.server, &self.cloud, wire, settings, skew, self.random.next_u64())
+    }
+}
