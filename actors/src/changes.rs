@@ -41,6 +41,8 @@ pub enum Kind {
     Constraints,
     /// The view fell out of sync, or caught up. No keys.
     Sync,
+    /// Any of Joiner's Leases. No keys.
+    Leases,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

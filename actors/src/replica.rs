@@ -116,6 +116,11 @@ impl Replica {
         self.0.store.is_synced()
     }
 
+    /// Whether it is in sync and has a catalog.
+    pub fn is_ready(&self) -> bool {
+        self.is_synced() && self.0.stock.revision() > 0
+    }
+
     /// Objects that exist but do not parse. The snapshot lacks them, or holds an older version.
     pub fn unreadable(&self, resource: Resource) -> Vec<Key> {
         self.0.store.unreadable(resource)

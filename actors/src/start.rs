@@ -88,7 +88,7 @@ impl Running {
 
     /// Finishes the writes under way, hands the pools and the duties to the other replicas, and stops.
     pub async fn shut_down(self) {
-        if tokio::time::timeout(HANDOVER_DEADLINE, self.replica().0.ledger.leave()).await.is_err() {
+        if tokio::time::timeout(HANDOVER_DEADLINE, self.replica().0.ledger.leave(self.replica())).await.is_err() {
             tracing::error!("stopping before the handover is complete");
         }
     }

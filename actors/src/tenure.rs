@@ -3,6 +3,7 @@
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use actix::{Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, WrapFuture};
 use futures::future;
@@ -17,6 +18,8 @@ pub type Epoch = u32;
 
 /// Below the replica's own limit, so that a busy pool leaves room for the others.
 const WRITES_AT_ONCE: u32 = 24;
+/// A write that takes longer is left to its preconditions.
+const LAST_WRITES_TAKE: Duration = Duration::from_secs(5);
 
 /// A cheap handle. All writes go through one: see the methods in [`crate::api`].
 #[derive(Clone)]
@@ -105,15 +108,25 @@ impl Tenure {
         self.0.writes.acquire().await.map_err(|_| ApiError::Deposed)
     }
 
-    /// Refuses new writes, waits for those under way, and ends.
-    pub(crate) async fn wind_down(&self) {
+    pub(crate) fn close(&self) {
         self.0.closed.store(true, Ordering::SeqCst);
-        let _all = self.0.writes.acquire_many(WRITES_AT_ONCE).await;
-        self.end();
+    }
+
+    /// Refuses new writes, waits for those under way, and ends. It also ends if the wait is dropped.
+    pub(crate) async fn wind_down(&self) {
+        struct Ending<'a>(&'a Tenure);
+        impl Drop for Ending<'_> {
+            fn drop(&mut self) {
+                self.0.end();
+            }
+        }
+        let _ending = Ending(self);
+        self.close();
+        let _all = tokio::time::timeout(LAST_WRITES_TAKE, self.0.writes.acquire_many(WRITES_AT_ONCE)).await;
     }
 
     pub(crate) fn end(&self) {
-        self.0.closed.store(true, Ordering::SeqCst);
+        self.close();
         self.0.ended.store(true, Ordering::SeqCst);
         self.0.ending.notify_waiters();
         self.0.replica.0.board.close(self.0.id);

@@ -1,0 +1,154 @@
+//! The current catalog, and the passing facts that replicas tell each other.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::future;
+use itertools::Itertools;
+use joiner_api::Shortage;
+use joiner_planner::Catalog;
+use joiner_planner::catalog::Shelf;
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
+
+use crate::changes::Hub;
+use crate::replica::lock;
+use crate::{Kind, Replica};
+
+/// Keeps the annotation far below the API server's limit of 256 KiB.
+const MOST_PUBLISHED: usize = 500;
+const LONGEST_LIFE: Duration = Duration::from_hours(1);
+const OWN: SmolStr = SmolStr::new_static("");
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Fact {
+    Shortage(Shortage),
+    FailingPool(SmolStr),
+}
+
+pub(crate) struct Stock {
+    hub: Arc<Hub>,
+    state: Mutex<State>,
+    facts_changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    catalog: Arc<Catalog>,
+    shelves: BTreeMap<SmolStr, Arc<Shelf>>,
+    /// How many catalogs have been installed.
+    revision: u64,
+    /// When each fact expires, by the replica that reported it.
+    facts: BTreeMap<(SmolStr, Fact), Instant>,
+    in_force: BTreeSet<Fact>,
+    has_news: bool,
+}
+
+impl Stock {
+    pub fn new(hub: Arc<Hub>) -> Self {
+        Self { hub, state: Mutex::default(), facts_changed: Notify::new() }
+    }
+
+    pub fn catalog(&self) -> Arc<Catalog> {
+        lock(&self.state).catalog.clone()
+    }
+
+    pub fn shelf(&self, node_class: &str) -> Option<Arc<Shelf>> {
+        lock(&self.state).shelves.get(node_class).cloned()
+    }
+
+    pub fn shelves(&self) -> BTreeMap<SmolStr, Arc<Shelf>> {
+        lock(&self.state).shelves.clone()
+    }
+
+    /// Zero until the first catalog is there.
+    pub fn revision(&self) -> u64 {
+        lock(&self.state).revision
+    }
+
+    pub(super) fn install(&self, mut catalog: Catalog, shelves: BTreeMap<SmolStr, Arc<Shelf>>) {
+        let mut state = lock(&self.state);
+        apply(&state.in_force, &mut catalog);
+        (state.catalog, state.shelves) = (Arc::new(catalog), shelves);
+        state.revision += 1;
+        self.hub.publish(Kind::Catalog);
+    }
+
+    pub fn report(&self, facts: impl IntoIterator<Item = Fact>, lasts: Duration) {
+        let until = Instant::now() + lasts.min(LONGEST_LIFE);
+        self.change(|state| {
+            for fact in facts {
+                state.has_news |= state.facts.insert((OWN, fact), until).is_none();
+            }
+        });
+    }
+
+    pub fn withdraw(&self, fact: &Fact) {
+        if lock(&self.state).in_force.contains(fact) {
+            self.change(|state| {
+                state.has_news |= state.facts.contains_key(&(OWN, fact.clone()));
+                state.facts.retain(|(_, known), _| known != fact);
+            });
+        }
+    }
+
+    /// Whether [`Stock::publish`] has something to say that it has not said.
+    pub fn has_news(&self) -> bool {
+        lock(&self.state).has_news
+    }
+
+    /// This replica's own facts, each with the seconds that it has left, so that no two clocks are compared.
+    pub fn publish(&self) -> Option<String> {
+        let (mut state, now) = (lock(&self.state), Instant::now());
+        state.has_news = false;
+        let own = state.facts.iter().filter(|((origin, _), _)| *origin == OWN);
+        let freshest = own.k_largest_by_key(MOST_PUBLISHED, |(_, until)| **until);
+        let facts = freshest.map(|((_, fact), until)| (fact, (*until - now).as_secs())).collect_vec();
+        serde_json::to_string(&facts).ok().filter(|_| !facts.is_empty())
+    }
+
+    /// Replaces what another replica has published. Text that does not parse says nothing.
+    pub fn hear(&self, origin: &SmolStr, published: Option<&str>) {
+        let facts: Vec<(Fact, u64)> = published.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let until = |seconds| Instant::now() + Duration::from_secs(seconds).min(LONGEST_LIFE);
+        self.change(|state| {
+            state.facts.retain(|(from, _), _| from != origin);
+            state.facts.extend(facts.into_iter().map(|(fact, seconds)| ((origin.clone(), fact), until(seconds))));
+        });
+    }
+
+    fn change(&self, edit: impl FnOnce(&mut State)) {
+        let (state, now) = (&mut *lock(&self.state), Instant::now());
+        edit(state);
+        state.facts.retain(|_, until| now < *until);
+        let in_force = state.facts.keys().map(|(_, fact)| fact.clone()).collect();
+        if in_force != state.in_force {
+            apply(&in_force, Arc::make_mut(&mut state.catalog));
+            state.in_force = in_force;
+            self.hub.publish(Kind::Shortages);
+            self.facts_changed.notify_one();
+        }
+    }
+}
+
+fn apply(facts: &BTreeSet<Fact>, catalog: &mut Catalog) {
+    let (shortages, pools): (Vec<_>, _) = facts.iter().cloned().partition_map(|fact| match fact {
+        Fact::Shortage(shortage) => itertools::Either::Left(shortage),
+        Fact::FailingPool(pool) => itertools::Either::Right(pool),
+    });
+    (catalog.shortages, catalog.failing_pools) = (shortages.into_iter().collect(), pools);
+}
+
+pub(super) async fn expire_facts(replica: Replica) {
+    let stock = &replica.0.stock;
+    loop {
+        let next = lock(&stock.state).facts.values().min().copied().unwrap_or_else(|| Instant::now() + LONGEST_LIFE);
+        future::select(pin!(sleep_until(next)), pin!(stock.facts_changed.notified())).await;
+        stock.change(|_| {});
+    }
+}

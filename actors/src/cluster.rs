@@ -1,0 +1,91 @@
+//! The Cluster actor: watches everything in the snapshot.
+
+mod editor;
+mod entry;
+mod store;
+mod watch;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use itertools::Itertools;
+use tracing::error;
+
+pub(crate) use self::entry::Entry;
+pub(crate) use self::store::Store;
+pub(crate) use self::watch::{Mirror, follow};
+use crate::{ApiError, Object, Replica, Resource, Tenure};
+
+pub(crate) fn start(replica: &Replica, life: &Tenure) {
+    for resource in replica.0.store.awaited() {
+        life.spawn(follow(replica.clone(), resource.path(""), Feed { replica: replica.clone(), resource }));
+    }
+}
+
+/// Feeds one resource into the store.
+struct Feed {
+    replica: Replica,
+    resource: Resource,
+}
+
+impl Mirror for Feed {
+    type Item = Entry;
+    /// The API server sends a bookmark every minute.
+    const SILENCE: Duration = Duration::from_secs(90);
+
+    fn is_optional(&self) -> bool {
+        self.resource == Resource::Overlays
+    }
+
+    fn read(&self, object: &str) -> Option<Entry> {
+        read(self.resource, object)
+    }
+
+    fn replace(&self, entries: Vec<Entry>, version: u64) {
+        self.replica.0.store.replace(self.resource, entries, version);
+    }
+
+    fn apply(&self, entry: Entry, deleted: bool) {
+        self.replica.0.store.apply(entry, deleted);
+    }
+
+    fn reached(&self, version: u64) {
+        self.replica.0.store.advance(self.resource, version);
+    }
+
+    fn set_connected(&self, connected: bool) {
+        self.replica.0.store.set_connected(self.resource, connected);
+    }
+}
+
+fn read(resource: Resource, object: &str) -> Option<Entry> {
+    Entry::read(resource, object).inspect_err(|error| error!(%error, kind = resource.kind(), "skipping an object")).ok()
+}
+
+pub(crate) async fn refresh_claims(replica: &Replica, pool: Option<&str>) -> Result<(), ApiError> {
+    const POOL_LABEL: &str = "karpenter.sh%2Fnodepool";
+    const LONGEST_LABEL: usize = 63;
+    let selector = match pool {
+        None => String::new(),
+        Some("") => format!("?labelSelector=%21{POOL_LABEL}"),
+        Some(pool) if pool.len() > LONGEST_LABEL => return Ok(()),
+        Some(pool) => format!("?labelSelector={POOL_LABEL}%3D{pool}"),
+    };
+    let before = replica.snapshot();
+    let path = Resource::Claims.path("") + &selector;
+    let (entries, _) = watch::list(replica, &path, |object| read(Resource::Claims, object)).await?;
+    let listed: BTreeSet<_> = entries.iter().map(|entry| entry.target.key.name.clone()).collect();
+    entries.into_iter().for_each(|entry| replica.0.store.fold(entry));
+    let known = match pool {
+        Some(pool) => before.claims_in(pool).collect_vec(),
+        None => before.claims().values().collect(),
+    };
+    // Each may be gone, or may only have had its label changed.
+    for claim in known.into_iter().filter(|claim| !listed.contains(&claim.name)) {
+        match replica.refresh(claim.target()).await {
+            Ok(_) | Err(ApiError::NotFound) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,220 @@
+//! Changes the snapshot, and tells those who care when something really changed.
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use joiner_planner::Snapshot;
+use joiner_planner::model::{Claim, Key, Node, Pod, Pool};
+use smol_str::SmolStr;
+
+use super::entry::Content;
+use crate::changes::{Hub, Notice};
+use crate::{Kind, Object, Resource};
+
+pub(super) struct Editor<'a> {
+    pub snapshot: &'a mut Snapshot,
+    pub hub: &'a Hub,
+    /// Counts the changes that can alter which pool a pod is routed to.
+    pub routing_revision: &'a mut u64,
+}
+
+impl Editor<'_> {
+    pub fn put(&mut self, key: &Key, content: Content) {
+        let (cluster, name) = (&mut *self.snapshot, &key.name);
+        let constraints_changed = match content {
+            Content::Pod(pod) => return self.put_pod(*pod),
+            Content::Node(node) => return self.put_node(*node),
+            Content::Claim(claim) => return self.put_claim(*claim),
+            Content::Pool(pool) => return self.put_pool(*pool),
+            Content::NodeClass(class) => {
+                let changed = set(&mut cluster.node_classes, name, class.into());
+                return self.tell_if(changed, Resource::NodeClasses, key);
+            }
+            Content::Overlay(overlay) => {
+                let changed = set(&mut cluster.overlays, name, overlay.into());
+                return self.tell_if(changed, Resource::Overlays, key);
+            }
+            Content::Pdb(pdb) => {
+                let changed = set(&mut cluster.pdbs, key, pdb.into());
+                return self.tell_if(changed, Resource::Pdbs, key);
+            }
+            Content::DaemonSet(daemons) => {
+                let changed = set(&mut cluster.daemon_sets, key, daemons);
+                return self.tell_if(changed, Resource::DaemonSets, key);
+            }
+            Content::Attachment(attachment) => {
+                let node = attachment.node.clone();
+                if set(&mut cluster.storage.attachments, name, attachment) {
+                    self.tell_about_node(Kind::Attachments, &node);
+                }
+                return;
+            }
+            Content::Namespace(labels) => set(&mut cluster.namespaces, name, Arc::new(labels)),
+            Content::VolumeClaim(claim) => set(&mut cluster.storage.claims, key, Arc::new(claim)),
+            Content::Volume(volume) => set(&mut cluster.storage.volumes, name, Arc::new(volume)),
+            Content::StorageClass(class) => set(&mut cluster.storage.classes, name, Arc::new(class)),
+            Content::AttachLimits(limits) => set(&mut cluster.storage.attach_limits, name, limits),
+        };
+        if constraints_changed {
+            self.hub.publish(Kind::Constraints);
+        }
+    }
+
+    pub fn remove(&mut self, resource: Resource, key: &Key) {
+        let (cluster, name) = (&mut *self.snapshot, &key.name);
+        let removed = match resource {
+            Resource::Pods => return cluster.remove_pod(key).iter().for_each(|pod| self.tell_about_pod(pod)),
+            Resource::Claims => return cluster.remove_claim(name).iter().for_each(|claim| self.tell_about_claim(claim)),
+            Resource::Nodes => return cluster.remove_node(name).iter().for_each(|node| self.tell(Kind::Nodes, node)),
+            Resource::Attachments => {
+                let old = cluster.storage.attachments.remove(name);
+                return old.iter().for_each(|old| self.tell_about_node(Kind::Attachments, &old.node));
+            }
+            Resource::Pools => cluster.pools.remove(name).is_some(),
+            Resource::NodeClasses => cluster.node_classes.remove(name).is_some(),
+            Resource::Overlays => cluster.overlays.remove(name).is_some(),
+            Resource::DaemonSets => cluster.daemon_sets.remove(key).is_some(),
+            Resource::Pdbs => cluster.pdbs.remove(key).is_some(),
+            Resource::Namespaces => cluster.namespaces.remove(name).is_some(),
+            Resource::VolumeClaims => cluster.storage.claims.remove(key).is_some(),
+            Resource::Volumes => cluster.storage.volumes.remove(name).is_some(),
+            Resource::StorageClasses => cluster.storage.classes.remove(name).is_some(),
+            Resource::CsiNodes => cluster.storage.attach_limits.remove(name).is_some(),
+        };
+        self.tell_if(removed, resource, key);
+    }
+
+    fn put_pod(&mut self, pod: Pod) {
+        if self.snapshot.pods().get(&pod.key).is_some_and(|old| **old == pod) {
+            return;
+        }
+        self.tell_about_pod(&pod);
+        let node = pod.node.clone();
+        if let Some(old) = self.snapshot.put_pod(pod).filter(|old| old.node != node) {
+            self.tell_about_pod(&old);
+        }
+    }
+
+    fn put_node(&mut self, node: Node) {
+        let old = self.snapshot.nodes().get(&node.name);
+        let is_heartbeat = |old: &Arc<Node>| node == Node { resource_version: node.resource_version.clone(), ..Node::clone(old) };
+        if !old.is_some_and(is_heartbeat) {
+            old.into_iter().for_each(|old| self.tell(Kind::Nodes, old));
+            self.tell(Kind::Nodes, &node);
+        }
+        self.snapshot.put_node(node);
+    }
+
+    fn put_claim(&mut self, claim: Claim) {
+        let old = self.snapshot.claims().get(&claim.name);
+        if old.is_none_or(|old| old.resource_version() != claim.resource_version()) {
+            old.into_iter().filter(|old| old.pool != claim.pool).for_each(|old| self.tell_about_claim(old));
+            self.tell_about_claim(&claim);
+            self.snapshot.put_claim(claim);
+        }
+    }
+
+    fn put_pool(&mut self, pool: Pool) {
+        let name = pool.name.clone();
+        let standing = |pool: &Pool| (pool.target().uid, pool.object.metadata.generation, pool.is_ready(), pool.is_deleting());
+        if self.snapshot.pools.get(&name).is_none_or(|old| standing(old) != standing(&pool)) {
+            *self.routing_revision += 1;
+        }
+        if set(&mut self.snapshot.pools, &name, Arc::new(pool)) {
+            self.publish(Kind::Pools, Some(&name), &name);
+        }
+    }
+
+    fn tell_if(&mut self, changed: bool, resource: Resource, key: &Key) {
+        if !changed {
+            return;
+        }
+        *self.routing_revision += u64::from(matches!(resource, Resource::Pools | Resource::NodeClasses | Resource::DaemonSets));
+        match resource {
+            Resource::Pools => self.publish(Kind::Pools, Some(&key.name), &key.name),
+            Resource::NodeClasses => {
+                self.publish(Kind::NodeClasses, None, &key.name);
+                for pool in self.snapshot.pools.values().filter(|pool| pool.node_class() == key.name) {
+                    self.publish(Kind::NodeClasses, Some(&pool.name), &key.name);
+                }
+            }
+            Resource::Overlays => self.publish(Kind::Overlays, None, &key.name),
+            Resource::Pdbs => self.publish(Kind::Pdbs, None, &key.namespace),
+            _ => self.hub.publish(Kind::Constraints),
+        }
+    }
+
+    fn tell_about_pod(&self, pod: &Pod) {
+        match &pod.node {
+            Some(node) => self.tell_about_node(Kind::Pods, node),
+            None => self.hub.publish(Kind::Unbound),
+        }
+    }
+
+    fn tell_about_node(&self, kind: Kind, name: &SmolStr) {
+        match self.snapshot.nodes().get(name) {
+            Some(node) => self.tell(kind, node),
+            None => self.publish(kind, None, name),
+        }
+    }
+
+    fn tell(&self, kind: Kind, node: &Node) {
+        let claim = self.snapshot.claim_of(node);
+        let pool = claim.map(|claim| &claim.pool).or(node.pool());
+        self.hub.publish(Notice { kind, pool, key: Some(&node.name), claim: claim.map(|claim| &claim.name) });
+    }
+
+    fn tell_about_claim(&self, claim: &Claim) {
+        let name = Some(&claim.name);
+        self.hub.publish(Notice { kind: Kind::Claims, pool: Some(&claim.pool), key: name, claim: name });
+    }
+
+    fn publish(&self, kind: Kind, pool: Option<&SmolStr>, key: &SmolStr) {
+        self.hub.publish(Notice { kind, pool, key: Some(key), claim: None });
+    }
+}
+
+/// Answers whether the value is new.
+fn set<K: Ord + Clone, V: PartialEq + Clone>(map: &mut OrdMap<K, V>, key: &K, value: V) -> bool {
+    let changed = map.get(key) != Some(&value);
+    if changed {
+        map.insert(key.clone(), value);
+    }
+    changed
+}
+
+pub(super) fn keys(cluster: &Snapshot, resource: Resource) -> Vec<Key> {
+    fn named<V>(map: &OrdMap<SmolStr, V>) -> Vec<Key> {
+        map.keys().map(|name| Key::new("", name.clone())).collect()
+    }
+    match resource {
+        Resource::Pools => named(&cluster.pools),
+        Resource::NodeClasses => named(&cluster.node_classes),
+        Resource::Overlays => named(&cluster.overlays),
+        Resource::Claims => named(cluster.claims()),
+        Resource::Nodes => named(cluster.nodes()),
+        Resource::Pods => cluster.pods().keys().cloned().collect(),
+        Resource::DaemonSets => cluster.daemon_sets.keys().cloned().collect(),
+        Resource::Pdbs => cluster.pdbs.keys().cloned().collect(),
+        Resource::Namespaces => named(&cluster.namespaces),
+        Resource::VolumeClaims => cluster.storage.claims.keys().cloned().collect(),
+        Resource::Volumes => named(&cluster.storage.volumes),
+        Resource::StorageClasses => named(&cluster.storage.classes),
+        Resource::CsiNodes => named(&cluster.storage.attach_limits),
+        Resource::Attachments => named(&cluster.storage.attachments),
+    }
+}
+
+/// The uid of the object that the snapshot holds, for the resources that Joiner writes.
+pub(super) fn uid(cluster: &Snapshot, resource: Resource, key: &Key) -> Option<SmolStr> {
+    let target = match resource {
+        Resource::Pools => cluster.pools.get(&key.name)?.target(),
+        Resource::NodeClasses => cluster.node_classes.get(&key.name)?.target(),
+        Resource::Overlays => cluster.overlays.get(&key.name)?.target(),
+        Resource::Claims => cluster.claims().get(&key.name)?.target(),
+        Resource::Nodes => cluster.nodes().get(&key.name)?.target(),
+        Resource::Pods => cluster.pods().get(key)?.target(),
+        _ => return None,
+    };
+    Some(target.uid)
+}

@@ -1,0 +1,193 @@
+//! Paged list and watch of one collection, for as long as the replica lives.
+//!
+//! `kube_runtime::watcher` fails a whole page for one object that does not parse, hides the versions that bookmarks
+//! carry, and draws its backoff from the system's entropy. This hands each object over as text instead.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::{AsyncBufReadExt, StreamExt};
+use http::{Method, Request, header};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tracing::{debug, error};
+
+use crate::{ApiError, Replica};
+
+const PAGE: usize = 500;
+const PAGE_DEADLINE: Duration = Duration::from_secs(60);
+const CONNECT_DEADLINE: Duration = Duration::from_secs(15);
+const WATCH_LASTS: Duration = Duration::from_mins(5);
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LAST_RETRY: Duration = Duration::from_secs(2);
+const RETRY_ABSENT: Duration = Duration::from_secs(30);
+const COMPLAIN_EVERY: u32 = 30;
+
+/// A local copy of a collection.
+pub(crate) trait Mirror {
+    type Item;
+    /// A watch that says nothing for this long is taken for dead.
+    const SILENCE: Duration;
+    /// Whether silence calls for a new list, rather than only a new watch.
+    const EXPECTS_TRAFFIC: bool = false;
+
+    /// Whether a collection that is missing or forbidden counts as empty.
+    fn is_optional(&self) -> bool {
+        false
+    }
+    fn read(&self, object: &str) -> Option<Self::Item>;
+    fn replace(&self, items: Vec<Self::Item>, version: u64);
+    fn apply(&self, item: Self::Item, deleted: bool);
+    fn reached(&self, _version: u64) {}
+    fn set_connected(&self, _connected: bool) {}
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Position {
+    resource_version: String,
+    r#continue: String,
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: Position,
+    #[serde(borrow, default)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Deserialize)]
+struct WatchEvent<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+/// What is read of any object in a watch, a bookmark or a Status.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Envelope {
+    metadata: Position,
+    code: u16,
+    message: String,
+}
+
+pub(crate) async fn follow<M: Mirror>(replica: Replica, path: String, mirror: M) {
+    let (mut version, mut failures) = (None, 0);
+    loop {
+        let began = Instant::now();
+        match list_and_watch(&replica, &path, &mirror, &mut version, &mut failures).await {
+            // Even a server that closes every watch at once is not hammered.
+            Ok(()) => sleep_until(began + FIRST_RETRY).await,
+            Err(error) if mirror.is_optional() && matches!(error.code(), Some(403 | 404)) => {
+                debug!(%error, %path, "treating a collection as empty");
+                mirror.replace(Vec::new(), 0);
+                mirror.set_connected(true);
+                version = None;
+                sleep(RETRY_ABSENT).await;
+            }
+            Err(error) => {
+                mirror.set_connected(false);
+                // 410: the version is too old. 504: it is too new, as after etcd was restored.
+                if matches!(error.code(), Some(404 | 410 | 504)) {
+                    version = None;
+                }
+                // One failure is routine.
+                if failures % COMPLAIN_EVERY == 1 {
+                    let hint = if error == ApiError::NotFound { "is its CRD installed?" } else { "" };
+                    error!(%error, %path, hint, "failed watching the cluster");
+                }
+                sleep(replica.jitter((FIRST_RETRY * (1 << failures.min(8))).min(LAST_RETRY))).await;
+                failures += 1;
+            }
+        }
+    }
+}
+
+async fn list_and_watch<M: Mirror>(
+    replica: &Replica,
+    path: &str,
+    mirror: &M,
+    version: &mut Option<u64>,
+    failures: &mut u32,
+) -> Result<(), ApiError> {
+    let from = match *version {
+        Some(version) => version,
+        None => {
+            let (items, listed) = list(replica, path, |object| mirror.read(object)).await?;
+            mirror.replace(items, listed);
+            *version.insert(listed)
+        }
+    };
+    let seconds = replica.jitter(WATCH_LASTS).as_secs();
+    let query = format!("watch=true&resourceVersion={from}&allowWatchBookmarks=true&timeoutSeconds={seconds}");
+    let request = Request::get(with_query(path, &query)).header(header::ACCEPT_ENCODING, "identity");
+    let opening = replica.0.api.client.request_stream(request.body(Vec::new()).map_err(ApiError::unknown)?);
+    let mut lines = pin!(timeout(CONNECT_DEADLINE, opening).await.map_err(ApiError::unknown)??.lines());
+    mirror.set_connected(true);
+    loop {
+        let line = match timeout(M::SILENCE, lines.next()).await {
+            Ok(Some(line)) => line.map_err(ApiError::unknown)?,
+            Ok(None) => return Ok(()),
+            Err(_silence) => {
+                *version = version.filter(|_| !M::EXPECTS_TRAFFIC);
+                return Ok(());
+            }
+        };
+        if !line.is_empty() {
+            *version = Some(deliver(mirror, &line)?);
+            *failures = 0;
+        }
+    }
+}
+
+fn deliver(mirror: &impl Mirror, line: &str) -> Result<u64, ApiError> {
+    let event: WatchEvent = serde_json::from_str(line).map_err(ApiError::unknown)?;
+    let envelope: Envelope = serde_json::from_str(event.object.get()).map_err(ApiError::unknown)?;
+    if event.r#type == "ERROR" {
+        return Err(ApiError::from_status(envelope.code, envelope.message));
+    }
+    let version = envelope.metadata.version()?;
+    if event.r#type != "BOOKMARK"
+        && let Some(item) = mirror.read(event.object.get())
+    {
+        mirror.apply(item, event.r#type == "DELETED");
+    }
+    mirror.reached(version);
+    Ok(version)
+}
+
+/// A consistent list, and the version that it was taken at.
+pub(super) async fn list<T>(
+    replica: &Replica,
+    path: &str,
+    read: impl Fn(&str) -> Option<T>,
+) -> Result<(Vec<T>, u64), ApiError> {
+    let (mut items, mut query) = (Vec::new(), format!("limit={PAGE}"));
+    loop {
+        let text = replica.0.api.send(Method::GET, &with_query(path, &query), None, PAGE_DEADLINE).await?;
+        let page: Page = serde_json::from_str(&text).map_err(ApiError::unknown)?;
+        items.extend(page.items.into_iter().flatten().filter_map(|object| read(object.get())));
+        if page.metadata.r#continue.is_empty() {
+            return Ok((items, page.metadata.version()?));
+        }
+        query = format!("limit={PAGE}&continue={}", percent_encoded(&page.metadata.r#continue));
+    }
+}
+
+impl Position {
+    /// Kubernetes promises that the versions of one resource are increasing integers.
+    fn version(&self) -> Result<u64, ApiError> {
+        let text = &self.resource_version;
+        text.parse().map_err(|_| ApiError::unknown(format_args!("resourceVersion {text:?} is not a number")))
+    }
+}
+
+fn with_query(path: &str, query: &str) -> String {
+    format!("{path}{}{query}", if path.contains('?') { '&' } else { '?' })
+}
+
+fn percent_encoded(text: &str) -> String {
+    url::form_urlencoded::byte_serialize(text.as_bytes()).collect()
+}

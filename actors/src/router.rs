@@ -1,0 +1,89 @@
+//! Routes waiting pods to pools once for the whole replica, so that a new pod wakes one Provisioner and not all.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use futures::StreamExt;
+use joiner_planner::model::{ClassId, PodClass};
+use joiner_planner::schedule;
+use smol_str::SmolStr;
+use tokio::time::sleep;
+
+use crate::changes::Notice;
+use crate::replica::lock;
+use crate::{Kind, Replica, Tenure};
+
+/// Lets the changes of a burst gather.
+const PAUSE: Duration = Duration::from_millis(50);
+/// Every rollout brings new classes, so the cache is emptied when it gets this big.
+const MOST_CLASSES: usize = 50_000;
+
+#[derive(Default)]
+pub(crate) struct Routes(Mutex<Cache>);
+
+#[derive(Default)]
+struct Cache {
+    /// Of the pools and of the catalog.
+    revisions: (u64, u64),
+    pools: BTreeMap<ClassId, Option<SmolStr>>,
+}
+
+impl Routes {
+    pub fn of(&self, replica: &Replica, class: &PodClass) -> Option<SmolStr> {
+        let revisions = (replica.0.store.routing_revision(), replica.0.stock.revision());
+        {
+            let mut cache = lock(&self.0);
+            if cache.revisions != revisions || cache.pools.len() > MOST_CLASSES {
+                *cache = Cache { revisions, pools: BTreeMap::new() };
+            }
+            if let Some(known) = cache.pools.get(&class.id) {
+                return known.clone();
+            }
+        }
+        let pool = schedule::route(&replica.snapshot(), &replica.catalog(), class);
+        let mut cache = lock(&self.0);
+        if cache.revisions == revisions {
+            cache.pools.insert(class.id, pool.clone());
+        }
+        pool
+    }
+}
+
+/// The uids and classes of waiting pods, by pool. Those that no pool can plan are under the empty name.
+type Queues = BTreeMap<SmolStr, Vec<(SmolStr, ClassId)>>;
+
+pub(crate) fn start(replica: &Replica, life: &Tenure) {
+    life.spawn(announce_waiting(replica.clone()));
+}
+
+async fn announce_waiting(replica: Replica) {
+    const ROUTING: [Kind; 5] = [Kind::Unbound, Kind::Pools, Kind::NodeClasses, Kind::Catalog, Kind::Constraints];
+    let topics = ROUTING.into_iter().chain([Kind::Claims, Kind::Nodes, Kind::Pods]).map(Kind::any);
+    let (mut subscription, mut before) = (replica.subscribe(topics), Queues::new());
+    while let Some(changes) = subscription.next().await {
+        let cluster = replica.snapshot();
+        let node_leaves = |name| cluster.nodes().get(name).is_none_or(|node| node.deletion.is_some());
+        let claim_leaves = |name| cluster.claims().get(name).is_none_or(|claim| claim.is_deleting());
+        let leaving = changes.claims.iter().any(claim_leaves) || changes.keys(Kind::Nodes).any(node_leaves);
+        if leaving || ROUTING.into_iter().any(|kind| changes.has(kind)) {
+            let handle = replica.clone();
+            let after = replica.compute(move || queues(&handle)).await;
+            let pools: BTreeSet<_> = before.keys().chain(after.keys()).collect();
+            for pool in pools.into_iter().filter(|pool| before.get(*pool) != after.get(*pool)) {
+                replica.0.hub.publish(Notice { kind: Kind::Waiting, pool: Some(pool), key: Some(pool), claim: None });
+            }
+            before = after;
+        }
+        sleep(PAUSE).await;
+    }
+}
+
+fn queues(replica: &Replica) -> Queues {
+    let (mut queues, mut routes) = (Queues::new(), BTreeMap::new());
+    for pod in schedule::waiting_pods(&replica.snapshot(), replica.now()) {
+        let pool = routes.entry(pod.class.id).or_insert_with(|| replica.route(&pod.class).unwrap_or_default());
+        queues.entry(pool.clone()).or_default().push((pod.uid.clone(), pod.class.id));
+    }
+    queues
+}

@@ -1,0 +1,150 @@
+//! Joining, renewing and resigning, and revoking the members that have fallen silent.
+
+use std::time::Duration;
+
+use actix::Context;
+use tokio::time::Instant;
+use tracing::{error, info};
+
+use super::lease::{Identity, MEMBER_LASTS, Subject};
+use super::ledger::Permit;
+use super::{RENEW_EVERY, Shards, requests};
+
+/// Counted from when a renewal was sent. The rest of the Lease's time is the margin for writes still on their way.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(7);
+/// How soon after a renewal another may be sent to carry news of a shortage.
+const NEWS_EVERY: Duration = Duration::from_millis(250);
+/// A replica whose view has been broken this long leaves its pools to the others.
+const UNSYNCED_AT_MOST: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(super) struct Membership {
+    term: Option<Term>,
+    /// Whether this process has been a member before.
+    is_veteran: bool,
+    /// The identities that it has tried since it was last a member, that one included.
+    own: Vec<Identity>,
+    unsynced_since: Option<Instant>,
+    replicas: usize,
+}
+
+struct Term {
+    me: Identity,
+    joined: Instant,
+    /// When the last renewal that succeeded was sent.
+    renewed: Instant,
+    resigning: bool,
+}
+
+impl Membership {
+    pub fn is_resigning(&self) -> bool {
+        self.term.as_ref().is_some_and(|term| term.resigning)
+    }
+
+    /// How long a Lease has been seen unchanged. Time out of touch does not count: the holder may have been cut off too.
+    pub fn silence(&self, since: Instant) -> Duration {
+        self.term.as_ref().map_or(Duration::ZERO, |term| since.max(term.joined).elapsed())
+    }
+}
+
+impl Shards {
+    /// Answers with this replica's identity while it is a member.
+    pub(super) fn keep_membership(&mut self, ctx: &mut Context<Self>) -> Option<Identity> {
+        let (replica, subject) = (self.replica.clone(), self.own_member_lease());
+        let unsynced = &mut self.membership.unsynced_since;
+        *unsynced = (!replica.is_synced()).then(|| unsynced.unwrap_or_else(Instant::now));
+        let must_go = replica.0.ledger.book().leaving || unsynced.is_some_and(|at| at.elapsed() > UNSYNCED_AT_MOST);
+        let lease = self.seen(&subject).map(|seen| seen.lease);
+        let Some(term) = &mut self.membership.term else {
+            self.join(ctx);
+            return None;
+        };
+        term.resigning |= must_go;
+        let (me, age) = (term.me.clone(), term.renewed.elapsed());
+        if age >= GIVE_UP_AFTER || lease.as_ref().is_none_or(|lease| lease.holder != me) {
+            if term.resigning {
+                info!(identity = %me, "left the replicas");
+            } else {
+                error!(identity = %me, "lost the member lease, stopping all work until it is regained");
+                metrics::counter!("joiner_membership_lapses_total").increment(1);
+            }
+            self.membership.term = None;
+            replica.0.ledger.book().set_permit(Permit::None);
+            self.tenures.end_unless(|_, _| false);
+            self.step_soon(ctx);
+            return None;
+        }
+        if age >= RENEW_EVERY || (age >= NEWS_EVERY && replica.0.stock.has_news()) {
+            let (sent, renewing) = (Instant::now(), me.clone());
+            self.request_then(subject.clone(), requests::grant(replica, subject, lease, me.clone()), ctx, move |this, ()| {
+                let term = this.membership.term.as_mut();
+                if let Some(term) = term.filter(|term| term.me == renewing && term.renewed.elapsed() < GIVE_UP_AFTER) {
+                    term.renewed = sent;
+                    this.replica.0.ledger.book().set_permit(Permit::Until(sent + GIVE_UP_AFTER));
+                }
+            });
+        }
+        Some(me)
+    }
+
+    /// Writing over the member Lease of its own name revokes this replica's dead self.
+    fn join(&mut self, ctx: &mut Context<Self>) {
+        let (replica, subject) = (self.replica.clone(), self.own_member_lease());
+        if self.busy.contains(&subject) {
+            return;
+        }
+        if replica.0.ledger.book().leaving || !replica.is_ready() {
+            return self.finish_if_leaving();
+        }
+        let seen = self.seen(&subject);
+        // A younger process has the same name. Taking the Lease back would start a fight that neither could win.
+        let is_displaced = seen.as_ref().is_some_and(|seen| {
+            let is_live = seen.since.elapsed() < MEMBER_LASTS;
+            self.membership.is_veteran && is_live && !self.membership.own.contains(&seen.lease.holder)
+        });
+        if is_displaced {
+            return;
+        }
+        let (me, sent) = (Identity::new(&replica), Instant::now());
+        self.membership.own.push(me.clone());
+        replica.0.ledger.book().me = me.clone();
+        let joining = requests::grant(replica, subject.clone(), seen.map(|seen| seen.lease), me.clone());
+        self.request_then(subject, joining, ctx, move |this, ()| {
+            info!(identity = %me, "joined the replicas");
+            this.replica.0.ledger.book().set_permit(Permit::Until(sent + GIVE_UP_AFTER));
+            (this.membership.is_veteran, this.membership.own) = (true, vec![me.clone()]);
+            this.membership.term = Some(Term { me, joined: sent, renewed: sent, resigning: false });
+        });
+    }
+
+    /// Deleting the member Lease frees all of this replica's pools in one write.
+    pub(super) fn resign(&mut self, me: &Identity, ctx: &mut Context<Self>) {
+        let subject = self.own_member_lease();
+        if self.wind_down_all(ctx)
+            && self.give_up_duties(me, ctx)
+            && let Some(seen) = self.seen(&subject)
+        {
+            self.request(subject, requests::delete(self.replica.clone(), seen.lease), ctx);
+        }
+    }
+
+    pub(super) fn revoke_silent_members(&mut self, me: &Identity, ctx: &mut Context<Self>) {
+        let members: Vec<_> = self.replica.0.ledger.book().members().map(|(_, seen)| seen.clone()).collect();
+        if std::mem::replace(&mut self.membership.replicas, members.len()) != members.len() {
+            self.replica.cloud().share_limits(members.len() as u32);
+        }
+        for seen in members {
+            if seen.lease.holder != *me && self.membership.silence(seen.since) >= MEMBER_LASTS {
+                let (subject, holder) = (seen.lease.subject.clone(), seen.lease.holder.clone());
+                self.request_then(subject, requests::delete(self.replica.clone(), seen.lease), ctx, move |this, ()| {
+                    info!(identity = %holder, "revoked a silent replica");
+                    this.revoked.insert(holder);
+                });
+            }
+        }
+    }
+
+    fn own_member_lease(&self) -> Subject {
+        Subject::Member(self.replica.settings().replica_name.as_str().into())
+    }
+}
