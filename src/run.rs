@@ -1,8 +1,149 @@
 //! Wires the actors to a cloud, and runs them until the process is told to stop.
 
-use crate::settings::Settings;
+#[cfg(feature = "aws")]
+mod aws;
+mod exporter;
+
+use std::cell::RefCell;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::Context;
+use clap::ValueEnum;
+use jiff::Timestamp;
+use joiner_actors::{Gates, Parts, Replica, Threads};
+use joiner_cloud::simulated::{self, SimulatedCloud};
+use joiner_cloud::{Cloud, TypeSettings};
+use kube::{Client, Config};
+use tokio::runtime::Handle;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{error, info};
+
+use self::exporter::Exporter;
+use crate::settings::{CloudKind, LogLevel, MinValuesPolicy, PreferencePolicy, Settings};
+use crate::{logs, serve};
 
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    crate::serve::start(&settings, || false, String::new)?;
-    Ok(tokio::signal::ctrl_c().await?)
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut stop = async || {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    let background = start_background()?;
+    let exporter = Exporter::install(&background)?;
+    let started = Arc::new(OnceLock::<Replica>::new());
+    let (probed, scraped) = (started.clone(), started.clone());
+    serve::start(
+        &settings,
+        move || probed.get().is_some_and(Replica::is_ready),
+        move || exporter.render(scraped.get()),
+    )?;
+
+    let parts = tokio::select! {
+        parts = background.spawn(assemble(settings.clone())) => parts??,
+        () = stop() => return Ok(()),
+    };
+    info!(version = env!("CARGO_PKG_VERSION"), replica = parts.settings.replica_name, "starting");
+    let running = joiner_actors::start(parts);
+    let replica = started.get_or_init(|| running.replica().clone());
+    actix::spawn(follow_log_level(replica.clone(), settings.log_level));
+    stop().await;
+    info!("handing over before stopping");
+    running.shut_down().await;
+    Ok(())
+}
+
+/// Runs the clients' own tasks, so that a busy arbiter holds up no request of another.
+fn start_background() -> std::io::Result<Handle> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new().name("clients".into()).spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(handle)
+}
+
+async fn assemble(settings: Settings) -> anyhow::Result<Parts> {
+    let mut config = Config::infer().await.context("cannot find the cluster: set KUBECONFIG, or run in a pod")?;
+    // Its retries would stall an eviction that a budget refuses, and send a fenced write long after the check.
+    config.default_retry = false;
+    let connect = || Client::try_from(config.clone()).context("cannot use the cluster's credentials");
+    let namespace = settings.leader_election_namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+    let cloud: Arc<dyn Cloud> = match settings.cloud {
+        CloudKind::Simulated => Arc::new(simulate(&settings, connect()?, &namespace).await?),
+        #[cfg(feature = "aws")]
+        CloudKind::Aws => Arc::new(aws::connect(&settings, &config, connect()?).await?),
+        #[cfg(not(feature = "aws"))]
+        CloudKind::Aws => anyhow::bail!("this build has no AWS support"),
+    };
+    Ok(Parts {
+        settings: for_actors(&settings, namespace)?,
+        client: connect()?,
+        cloud,
+        clock: Arc::new(Timestamp::now),
+        // The standard library keys each hasher from the system's entropy.
+        seed: RandomState::new().hash_one(std::process::id()),
+        // With a single thread, one pool's long search would hold up another's pending pods.
+        threads: Threads::parallel(settings.cpus().max(2), connect()?)?,
+    })
+}
+
+async fn simulate(settings: &Settings, client: Client, namespace: &str) -> anyhow::Result<SimulatedCloud> {
+    let cloud = SimulatedCloud::new(simulated::Options::live(TypeSettings {
+        vm_memory_overhead: settings.aws.vm_memory_overhead_percent,
+        reserved_enis: settings.aws.reserved_enis,
+        ..TypeSettings::default()
+    }));
+    tokio::spawn(simulated::start(&cloud, client, namespace).await?);
+    Ok(cloud)
+}
+
+fn for_actors(settings: &Settings, namespace: String) -> anyhow::Result<joiner_actors::Settings> {
+    let host_name = || std::fs::read_to_string("/proc/sys/kernel/hostname").or_else(|_| std::env::var("HOSTNAME"));
+    let replica_name = match &settings.pod_name {
+        Some(name) => name.clone(),
+        None => host_name().context("cannot read the host's name: set --pod-name (POD_NAME)")?.trim().to_owned(),
+    };
+    let gates = &settings.feature_gates;
+    Ok(joiner_actors::Settings {
+        cluster_name: settings.aws.cluster_name.clone(),
+        replica_name,
+        namespace,
+        leader_election: !settings.disable_leader_election,
+        duties_lease: settings.leader_election_name.clone(),
+        batch_idle: settings.batch_idle_duration,
+        batch_max: settings.batch_max_duration,
+        ignore_preferences: settings.preference_policy == PreferencePolicy::Ignore,
+        relax_min_values: settings.min_values_policy == MinValuesPolicy::BestEffort,
+        ignore_dra_requests: settings.ignore_dra_requests,
+        kube_qps: settings.kube_client_qps,
+        kube_burst: settings.kube_client_burst,
+        state_metrics: !settings.disable_cluster_state_observability,
+        gates: Gates {
+            reserved_capacity: gates.reserved_capacity,
+            spot_to_spot: gates.spot_to_spot_consolidation,
+            node_repair: gates.node_repair,
+            node_overlay: gates.node_overlay,
+            static_capacity: gates.static_capacity,
+            placement_hints: gates.placement_hints,
+        },
+    })
+}
+
+async fn follow_log_level(replica: Replica, configured: LogLevel) {
+    const CONFIG_MAP: &str = "karpenter-global-settings";
+    let current = RefCell::new(None::<String>);
+    let apply = |value: Option<&str>| {
+        let value = value.filter(|text| !text.is_empty());
+        if current.replace(value.map(Into::into)).as_deref() == value {
+            return;
+        }
+        let level = value.map_or(Ok(configured), |text| LogLevel::from_str(text.trim(), true));
+        logs::set_level(*level.as_ref().unwrap_or(&configured));
+        match level {
+            Ok(level) => info!(log_level = ?level, "changed the log level"),
+            Err(_) => error!(value, config_map = CONFIG_MAP, "ignoring logLevel: it must be debug, info or error"),
+        }
+    };
+    replica.follow_config_map(CONFIG_MAP, "logLevel", apply).await;
 }

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use joiner_planner::model::{Key, Pod};
 use smol_str::SmolStr;
 
+use crate::metrics::History;
 use crate::replica::lock;
 
 /// One value of a gauge.
@@ -37,6 +38,7 @@ type Gauges = BTreeMap<&'static str, Vec<Series>>;
 pub(crate) struct Board {
     next_tenure: AtomicU64,
     gauges: Mutex<BTreeMap<u64, Gauges>>,
+    pub history: Mutex<History>,
     pub verdicts: Mutex<BTreeMap<Key, Verdict>>,
 }
 

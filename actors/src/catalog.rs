@@ -19,8 +19,8 @@ pub(crate) use self::stock::{Fact, Stock};
 use crate::{Changes, Kind, Object, Replica, Tenure};
 
 const REFRESH_EVERY: Duration = Duration::from_hours(12);
-const FIRST_RETRY: Duration = Duration::from_secs(2);
-const LAST_RETRY: Duration = Duration::from_mins(5);
+const FIRST_RETRY: Duration = Duration::from_secs(30);
+const LAST_RETRY: Duration = Duration::from_mins(15);
 
 pub(crate) fn start(replica: &Replica, life: &Tenure) {
     life.start(Cataloguer { replica: replica.clone(), loads: 0, retry: FIRST_RETRY, built: Some(Built::default()), stale: false });
@@ -67,8 +67,7 @@ impl Cataloguer {
         ctx.spawn(async move { cloud.refresh_catalog().await }.into_actor(self).map(|outcome, this, ctx| {
             let wait = match outcome {
                 Ok(()) => {
-                    (this.loads, this.retry) = (this.loads + 1, FIRST_RETRY);
-                    this.build(ctx);
+                    this.retry = FIRST_RETRY;
                     REFRESH_EVERY
                 }
                 Err(error) => {
@@ -77,6 +76,9 @@ impl Cataloguer {
                     std::mem::replace(&mut this.retry, longer)
                 }
             };
+            // A failure may be partial, such as types without prices.
+            this.loads += 1;
+            this.build(ctx);
             ctx.run_later(this.replica.jitter(wait), Self::refresh);
         }));
     }

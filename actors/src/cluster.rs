@@ -1,12 +1,12 @@
 //! The Cluster actor: watches everything in the snapshot.
 
+mod config_map;
 mod editor;
 mod entry;
 mod store;
 mod watch;
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use itertools::Itertools;
 use tracing::error;
@@ -30,8 +30,6 @@ struct Feed {
 
 impl Mirror for Feed {
     type Item = Entry;
-    /// The API server sends a bookmark every minute.
-    const SILENCE: Duration = Duration::from_secs(90);
 
     fn is_optional(&self) -> bool {
         self.resource == Resource::Overlays
@@ -73,7 +71,7 @@ pub(crate) async fn refresh_claims(replica: &Replica, pool: Option<&str>) -> Res
     };
     let before = replica.snapshot();
     let path = Resource::Claims.path("") + &selector;
-    let (entries, _) = watch::list(replica, &path, |object| read(Resource::Claims, object)).await?;
+    let (entries, _) = watch::list(&replica.0.api, &path, |object| read(Resource::Claims, object)).await?;
     let listed: BTreeSet<_> = entries.iter().map(|entry| entry.target.key.name.clone()).collect();
     entries.into_iter().for_each(|entry| replica.0.store.fold(entry));
     let known = match pool {

@@ -12,6 +12,7 @@ use joiner_planner::{Catalog, Snapshot};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, SeedableRng};
 use smol_str::SmolStr;
+use tokio::time::Instant;
 
 use crate::api::{Api, ApiError, Resource, Target};
 use crate::board::Board;
@@ -19,6 +20,7 @@ use crate::catalog::{Fact, Stock};
 use crate::changes::{Hub, Subscription, Topic};
 use crate::cluster::Store;
 use crate::events::{Event, Recorder};
+use crate::metrics::Metered;
 use crate::router::Routes;
 use crate::shards::Ledger;
 use crate::start::{Parts, Threads};
@@ -40,6 +42,7 @@ pub(crate) struct Shared {
     cloud: Arc<dyn Cloud>,
     threads: Threads,
     pub api: Api,
+    pub lease_api: Api,
     pub hub: Arc<Hub>,
     pub store: Store,
     pub stock: Stock,
@@ -53,7 +56,12 @@ impl Replica {
     pub(crate) fn new(parts: Parts) -> Self {
         let Parts { settings, client, cloud, clock, seed, threads } = parts;
         let hub = Arc::<Hub>::default();
+        let lease_client = match &threads {
+            Threads::Single => client.clone(),
+            Threads::Parallel { lease_client, .. } => lease_client.clone(),
+        };
         Self(Arc::new(Shared {
+            lease_api: Api::new(lease_client, &settings),
             api: Api::new(client, &settings),
             store: Store::new(hub.clone(), &settings),
             stock: Stock::new(hub.clone()),
@@ -65,7 +73,7 @@ impl Replica {
             hub,
             settings,
             clock,
-            cloud,
+            cloud: Arc::new(Metered(cloud)),
             threads,
         }))
     }
@@ -163,11 +171,15 @@ impl Replica {
 
     /// Runs a long computation off the arbiter.
     pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let Threads::Parallel(pool) = &self.0.threads else { return work() };
+        let Threads::Parallel { planning, .. } = &self.0.threads else { return work() };
         let (sender, receiver) = tokio::sync::oneshot::channel();
-        pool.spawn_fifo(move || {
+        let queued = Instant::now();
+        planning.spawn_fifo(move || {
             if !sender.is_closed() {
+                let began = Instant::now();
                 let _ = sender.send(work());
+                metrics::histogram!("joiner_planning_wait_seconds").record(began - queued);
+                metrics::histogram!("joiner_planning_seconds").record(began.elapsed());
             }
         });
         receiver.await.expect("a panic on the planning pool ends the process")

@@ -29,22 +29,24 @@ pub struct Parts {
 pub enum Threads {
     /// Everything runs on the caller's thread, as a simulation needs.
     Single,
-    /// Leases and watches each get an arbiter, and planning gets this pool.
-    Parallel(Arc<rayon::ThreadPool>),
+    /// Leases and watches each get an arbiter. A connection is driven by the thread that opened it, so the Leases
+    /// also need a client that no busy thread uses.
+    Parallel { planning: Arc<rayon::ThreadPool>, lease_client: Client },
 }
 
 impl Threads {
-    pub fn parallel(planners: usize) -> Result<Self, rayon::ThreadPoolBuildError> {
+    pub fn parallel(planners: usize, lease_client: Client) -> Result<Self, rayon::ThreadPoolBuildError> {
         let builder = rayon::ThreadPoolBuilder::new().num_threads(planners);
-        builder.thread_name(|index| format!("planner-{index}")).build().map(|pool| Self::Parallel(Arc::new(pool)))
+        let planning = Arc::new(builder.thread_name(|index| format!("planner-{index}")).build()?);
+        Ok(Self::Parallel { planning, lease_client })
     }
 
     fn place(&self) -> Place {
-        Place(matches!(self, Self::Parallel(_)).then(|| Arbiter::new().handle()))
+        Place(matches!(self, Self::Parallel { .. }).then(|| Arbiter::new().handle()))
     }
 
     fn here(&self) -> Place {
-        Place(matches!(self, Self::Parallel(_)).then(Arbiter::current))
+        Place(matches!(self, Self::Parallel { .. }).then(Arbiter::current))
     }
 }
 
@@ -119,6 +121,7 @@ impl Role {
                 lifecycle::start(replica, tenure);
                 // Claims made without a pool are launched and terminated, but never planned or disrupted.
                 if !tenure.pool().is_empty() {
+                    metrics::open_pool(tenure.pool());
                     provisioner::start(replica, tenure);
                     crate::disruption::start(replica, tenure);
                 }

@@ -13,6 +13,7 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{debug, error};
 
+use crate::api::Api;
 use crate::{ApiError, Replica};
 
 const PAGE: usize = 500;
@@ -27,11 +28,14 @@ const COMPLAIN_EVERY: u32 = 30;
 /// A local copy of a collection.
 pub(crate) trait Mirror {
     type Item;
-    /// A watch that says nothing for this long is taken for dead.
-    const SILENCE: Duration;
+    /// A watch that says nothing for this long is taken for dead. The API server sends a bookmark every minute.
+    const SILENCE: Duration = Duration::from_secs(90);
     /// Whether silence calls for a new list, rather than only a new watch.
     const EXPECTS_TRAFFIC: bool = false;
 
+    fn api(replica: &Replica) -> &Api {
+        &replica.0.api
+    }
     /// Whether a collection that is missing or forbidden counts as empty.
     fn is_optional(&self) -> bool {
         false
@@ -115,7 +119,7 @@ async fn list_and_watch<M: Mirror>(
     let from = match *version {
         Some(version) => version,
         None => {
-            let (items, listed) = list(replica, path, |object| mirror.read(object)).await?;
+            let (items, listed) = list(M::api(replica), path, |object| mirror.read(object)).await?;
             mirror.replace(items, listed);
             *version.insert(listed)
         }
@@ -123,7 +127,7 @@ async fn list_and_watch<M: Mirror>(
     let seconds = replica.jitter(WATCH_LASTS).as_secs();
     let query = format!("watch=true&resourceVersion={from}&allowWatchBookmarks=true&timeoutSeconds={seconds}");
     let request = Request::get(with_query(path, &query)).header(header::ACCEPT_ENCODING, "identity");
-    let opening = replica.0.api.client.request_stream(request.body(Vec::new()).map_err(ApiError::unknown)?);
+    let opening = M::api(replica).client.request_stream(request.body(Vec::new()).map_err(ApiError::unknown)?);
     let mut lines = pin!(timeout(CONNECT_DEADLINE, opening).await.map_err(ApiError::unknown)??.lines());
     mirror.set_connected(true);
     loop {
@@ -160,13 +164,13 @@ fn deliver(mirror: &impl Mirror, line: &str) -> Result<u64, ApiError> {
 
 /// A consistent list, and the version that it was taken at.
 pub(super) async fn list<T>(
-    replica: &Replica,
+    api: &Api,
     path: &str,
     read: impl Fn(&str) -> Option<T>,
 ) -> Result<(Vec<T>, u64), ApiError> {
     let (mut items, mut query) = (Vec::new(), format!("limit={PAGE}"));
     loop {
-        let text = replica.0.api.send(Method::GET, &with_query(path, &query), None, PAGE_DEADLINE).await?;
+        let text = api.send(Method::GET, &with_query(path, &query), None, PAGE_DEADLINE).await?;
         let page: Page = serde_json::from_str(&text).map_err(ApiError::unknown)?;
         items.extend(page.items.into_iter().flatten().filter_map(|object| read(object.get())));
         if page.metadata.r#continue.is_empty() {

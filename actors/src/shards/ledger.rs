@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::lease::{Identity, Lease, Subject};
+use crate::api::Api;
 use crate::cluster::Mirror;
 use crate::replica::lock;
 use crate::{Epoch, Kind, Replica};
@@ -177,6 +178,10 @@ impl Mirror for LeaseFeed {
     /// Two renewals have been missed.
     const SILENCE: Duration = Duration::from_secs(5);
     const EXPECTS_TRAFFIC: bool = true;
+
+    fn api(replica: &Replica) -> &Api {
+        &replica.0.lease_api
+    }
 
     fn read(&self, object: &str) -> Option<Lease> {
         Lease::read(&self.0, object)

@@ -19,7 +19,7 @@ fn path(replica: &Replica, subject: &Subject) -> String {
 
 pub(super) async fn read(replica: &Replica, subject: &Subject) -> Result<Option<Lease>, ApiError> {
     let known = replica.0.ledger.book().leases.get(subject).map_or(0, |seen| seen.lease.version);
-    match replica.0.api.send(Method::GET, &path(replica, subject), None, DEADLINE).await {
+    match replica.0.lease_api.send(Method::GET, &path(replica, subject), None, DEADLINE).await {
         Ok(reply) => fold(replica, &reply, Source::Read).map(Some),
         Err(ApiError::NotFound) => {
             replica.0.ledger.book().strike(replica, subject, known);
@@ -36,7 +36,7 @@ pub(super) async fn grant(replica: Replica, subject: Subject, old: Option<Lease>
         None => (Method::POST, lease::collection(&replica)),
     };
     let (body, sent) = (lease::grant(&replica, &subject, old.as_ref(), &to), Instant::now());
-    match replica.0.api.send(method, &path, Some(&body), DEADLINE).await {
+    match replica.0.lease_api.send(method, &path, Some(&body), DEADLINE).await {
         Ok(reply) => fold(&replica, &reply, Source::OwnWrite { sent }).map(drop),
         Err(error) => catch_up(&replica, &subject, error).await,
     }
@@ -45,7 +45,7 @@ pub(super) async fn grant(replica: Replica, subject: Subject, old: Option<Lease>
 /// Succeeds only if the Lease is still `old`.
 pub(super) async fn delete(replica: Replica, old: Lease) -> Result<(), ApiError> {
     let options = json!({ "preconditions": { "resourceVersion": old.version.to_string() } });
-    match replica.0.api.send(Method::DELETE, &path(&replica, &old.subject), Some(&options), DEADLINE).await {
+    match replica.0.lease_api.send(Method::DELETE, &path(&replica, &old.subject), Some(&options), DEADLINE).await {
         Ok(_) | Err(ApiError::NotFound) => {
             replica.0.ledger.book().strike(&replica, &old.subject, old.version);
             Ok(())

@@ -99,7 +99,7 @@ fn announce(subject: &Subject, epoch: Epoch, change: &'static str) {
         Subject::Member(_) => {}
         Subject::Duties => info!("{change} the duties"),
         Subject::Pool(pool) => {
-            info!(NodePool = %pool, epoch, "{change} nodepool");
+            info!(%pool, epoch, "{change} nodepool");
             metrics::counter!("joiner_nodepool_handovers_total", "change" => change).increment(1);
         }
     }

@@ -1,0 +1,159 @@
+//! The Metrics actor, and the gauges that are rendered from the snapshot at each scrape.
+//!
+//! A gauge is never stored, so its series go with their object. Whatever belongs to a pool is exported by the pool's
+//! owner and all else by the duties holder, so that a sum over replicas counts each thing once.
+
+mod cloud;
+mod conditions;
+mod nodes;
+mod page;
+mod pods;
+mod pools;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use joiner_api::node_pool::DisruptionReason;
+use joiner_planner::Snapshot;
+use joiner_planner::model::{Claim, Node};
+use smol_str::SmolStr;
+use tokio::time::{Instant, sleep};
+
+pub(crate) use self::cloud::Metered;
+use self::page::Page;
+use crate::replica::lock;
+use crate::{Changes, Kind, Replica, Tenure};
+
+/// Lets changes gather. Kubernetes' own timestamps are whole seconds.
+const PAUSE: Duration = Duration::from_millis(500);
+
+/// What the gauges need that the snapshot does not say.
+#[derive(Default)]
+pub(crate) struct History {
+    last_consolidation: Option<Instant>,
+    unsynced_since: Option<Instant>,
+}
+
+/// The cluster at one moment, and which part of it this replica exports.
+struct Scope {
+    cluster: Arc<Snapshot>,
+    pools: BTreeSet<SmolStr>,
+    duties: bool,
+    now: Timestamp,
+}
+
+impl Scope {
+    fn new(replica: &Replica) -> Self {
+        let pools = replica.owned_pools().into_iter().map(|(pool, _)| pool).collect();
+        Self { cluster: replica.snapshot(), pools, duties: replica.holds_duties(), now: replica.now() }
+    }
+
+    fn has_claim(&self, claim: &Claim) -> bool {
+        self.pools.contains(&claim.pool)
+    }
+
+    fn has_node(&self, node: &Node) -> bool {
+        self.cluster.claim_of(node).map_or(self.duties, |claim| self.has_claim(claim))
+    }
+
+    fn age(&self, since: Timestamp) -> f64 {
+        seconds_between(since, self.now)
+    }
+}
+
+fn seconds_between(start: Timestamp, end: Timestamp) -> f64 {
+    end.duration_since(start).as_secs_f64().max(0.0)
+}
+
+pub(crate) fn start(replica: &Replica, life: &Tenure) {
+    life.spawn(observe(replica.clone()));
+}
+
+/// Feeds the counters and histograms that come from comparing one snapshot with the next.
+async fn observe(replica: Replica) {
+    let kinds = [Kind::Pools, Kind::NodeClasses, Kind::Claims, Kind::Nodes, Kind::Pods, Kind::Unbound, Kind::Sync];
+    let mut subscription = replica.subscribe(kinds.map(Kind::any));
+    let (mut before, mut timer) = (replica.snapshot(), pods::Timer::default());
+    while let Some(changes) = subscription.next().await {
+        let scope = Scope::new(&replica);
+        remember(&replica, &before, &scope, &changes);
+        timer.observe(&replica, &scope, &changes);
+        conditions::observe(&replica, &before, &scope, &changes);
+        before = scope.cluster;
+        sleep(PAUSE).await;
+    }
+}
+
+fn remember(replica: &Replica, before: &Snapshot, scope: &Scope, changes: &Changes) {
+    let is_consolidated = |name: &SmolStr| {
+        let (old, new) = (before.claims().get(name), scope.cluster.claims().get(name));
+        let went = old.is_some_and(|old| !old.is_deleting()) && new.is_none_or(|new| new.is_deleting());
+        let command = new.or(old).and_then(|claim| claim.command.as_ref());
+        went && command.is_some_and(|it| it.reason != DisruptionReason::Drifted && !it.replacements.contains(name))
+    };
+    let synced = replica.is_synced();
+    let mut history = lock(&replica.0.board.history);
+    history.unsynced_since = (!synced).then(|| history.unsynced_since.unwrap_or_else(Instant::now));
+    if history.last_consolidation.is_none() || changes.keys(Kind::Claims).any(is_consolidated) {
+        history.last_consolidation = Some(Instant::now());
+    }
+}
+
+/// Starts a pool's counters at zero, so that `increase` sees their first step.
+pub(crate) fn open_pool(pool: &str) {
+    let pool = pool.to_owned();
+    metrics::counter!("karpenter_nodes_created", "nodepool" => pool.clone()).increment(0);
+    metrics::counter!("karpenter_nodes_terminated", "nodepool" => pool.clone(), "reason" => "deleted").increment(0);
+    metrics::counter!("karpenter_consolidation_pods_evicted_total", "nodepool" => pool).increment(0);
+}
+
+/// Counts one pass of an actor under the names that dashboards for controller-runtime read.
+pub(crate) fn reconciled(controller: &'static str, began: Instant, succeeded: bool) {
+    let result = if succeeded { "success" } else { "error" };
+    metrics::counter!("controller_runtime_reconcile_total", "controller" => controller, "result" => result).increment(1);
+    metrics::counter!("controller_runtime_reconcile_errors_total", "controller" => controller).increment(u64::from(!succeeded));
+    metrics::histogram!("controller_runtime_reconcile_time_seconds", "controller" => controller).record(began.elapsed());
+}
+
+impl Replica {
+    /// In Prometheus' text format. Counters and histograms go through the `metrics` crate instead.
+    pub fn render_gauges(&self) -> String {
+        let (scope, mut page) = (Scope::new(self), Page::default());
+        self.render_own(&scope, &mut page);
+        for ((gauge, labels), value) in self.0.board.totals() {
+            page.add(gauge, &page::labels(labels.iter().map(|(key, value)| (*key, value.as_str()))), value);
+        }
+        pools::render_ownership(self, &scope, &mut page);
+        if scope.duties {
+            pools::render_offerings(self, &mut page);
+            pods::render_pending(&scope, &mut page);
+        }
+        conditions::render(&scope, self.settings().state_metrics, &mut page);
+        if self.settings().state_metrics {
+            pools::render(self, &scope, &mut page);
+            nodes::render(&scope, &mut page);
+            pods::render(self, &scope, &mut page);
+        }
+        page.finish()
+    }
+
+    fn render_own(&self, scope: &Scope, page: &mut Page) {
+        let (synced, depth) = (f64::from(self.is_synced()), self.0.hub.depth() as f64);
+        page.add("joiner_replica_synced", "", synced);
+        page.add("joiner_mailbox_depth", "", depth);
+        page.add("workqueue_depth", &page::labels([("name", "joiner"), ("controller", "joiner")]), depth);
+        let lease = page::labels([("name", self.settings().duties_lease.as_str())]);
+        page.add("leader_election_master_status", &lease, f64::from(scope.duties));
+        if scope.duties {
+            let history = lock(&self.0.board.history);
+            let elapsed = |since: Option<Instant>| since.map_or(0.0, |since| since.elapsed().as_secs_f64());
+            page.add("karpenter_cluster_state_synced", "", synced);
+            page.add("karpenter_cluster_state_unsynced_time_seconds", "", elapsed(history.unsynced_since));
+            page.add("karpenter_consolidation_seconds_since_last", "", elapsed(history.last_consolidation));
+            page.add("karpenter_cluster_state_node_count", "", nodes::count(&scope.cluster) as f64);
+        }
+    }
+}

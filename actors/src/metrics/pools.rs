@@ -1,0 +1,81 @@
+//! Pools: who owns them, how big they are, what they cost and what they can buy.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use joiner_api::{Resources, labels, resources};
+
+use super::Scope;
+use super::page::{self, Page};
+use crate::Replica;
+
+pub(super) fn render_ownership(replica: &Replica, scope: &Scope, page: &mut Page) {
+    for (pool, epoch) in replica.owned_pools() {
+        let labels = page::labels([("nodepool", pool.as_str()), ("replica", &replica.settings().replica_name)]);
+        page.add("joiner_nodepool_owner", &labels, 1.0);
+        page.add("joiner_nodepool_epoch", &page::labels([("nodepool", pool.as_str())]), epoch.into());
+    }
+    if scope.duties {
+        let unowned = scope.cluster.pools.keys().filter(|pool| !replica.has_owner(pool));
+        page.add("joiner_nodepools_unowned", "", unowned.count() as f64);
+        page.add("joiner_replicas", "", replica.member_count() as f64);
+        for pool in &replica.catalog().failing_pools {
+            page.add("joiner_nodepool_failing", &page::labels([("nodepool", pool.as_str())]), 1.0);
+        }
+    }
+}
+
+pub(super) fn render(replica: &Replica, scope: &Scope, page: &mut Page) {
+    let catalog = replica.catalog();
+    for pool in scope.pools.iter().filter_map(|name| scope.cluster.pools.get(name)) {
+        let of_pool = page::labels([("nodepool", pool.name.as_str())]);
+        let mut usage: Resources = [resources::CPU, resources::MEMORY, resources::NODES].map(|name| (name, 0)).into_iter().collect();
+        let mut costs = BTreeMap::<&str, f64>::new();
+        for claim in scope.cluster.claims_in(&pool.name).filter(|claim| claim.is_launched()) {
+            *costs.entry(claim.label(labels::CAPACITY_TYPE).unwrap_or_default()).or_default() += catalog.price_of(claim).unwrap_or(0.0);
+            if !claim.is_deleting() {
+                usage.add(&claim.capacity);
+                usage.set(resources::NODES, usage.get(resources::NODES) + 1);
+            }
+        }
+        for (gauge, amounts) in [("karpenter_nodepools_usage", &usage), ("karpenter_nodepools_limit", &pool.limits)] {
+            for (name, amount) in amounts.iter() {
+                let labels = of_pool.clone() + &page::labels([("resource_type", page::resource_type(name).as_str())]);
+                page.add(gauge, &labels, page::amount(name, amount));
+            }
+        }
+        page.add("karpenter_nodepools_cost_total", &of_pool, costs.values().fold(0.0, |sum, cost| sum + cost));
+        for (capacity_type, cost) in costs {
+            page.add("joiner_cost_dollars_per_hour", &(of_pool.clone() + &page::labels([("capacity_type", capacity_type)])), cost);
+        }
+    }
+}
+
+/// An offering counts as available if any node class could launch it.
+pub(super) fn render_offerings(replica: &Replica, page: &mut Page) {
+    let (catalog, shelves) = (replica.catalog(), replica.0.stock.shelves());
+    let (mut types, mut offerings) = (BTreeMap::new(), BTreeMap::new());
+    for (class, shelf) in shelves.iter().unique_by(|(_, shelf)| Arc::as_ptr(shelf)) {
+        for kind in shelf.types() {
+            types.insert(&kind.name, kind);
+            for offering in &kind.offerings {
+                let key = (&kind.name, offering.capacity_type, &offering.zone);
+                let (available, _) = offerings.entry(key).or_insert((false, offering.price));
+                *available |= offering.available && !catalog.shortages.cover(class, &kind.name, offering);
+            }
+        }
+    }
+    for (name, kind) in types {
+        let labels = page::labels([("instance_type", name.as_str())]);
+        let mebibytes = kind.labels.get("karpenter.k8s.aws/instance-memory").and_then(|text| text.parse().ok());
+        let cores = page::amount(resources::CPU, kind.capacity.get(resources::CPU));
+        page.add("karpenter_cloudprovider_instance_type_cpu_cores", &labels, cores);
+        page.add("karpenter_cloudprovider_instance_type_memory_bytes", &labels, mebibytes.unwrap_or(0.0) * 1024.0 * 1024.0);
+    }
+    for ((name, capacity_type, zone), (available, price)) in offerings {
+        let labels = page::labels([("instance_type", name.as_str()), ("capacity_type", capacity_type.as_str()), ("zone", zone)]);
+        page.add("karpenter_cloudprovider_instance_type_offering_available", &labels, available.into());
+        page.add("karpenter_cloudprovider_instance_type_offering_price_estimate", &labels, price);
+    }
+}
