@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use joiner_api::Shortage;
 use joiner_cloud::Cloud;
 use joiner_planner::catalog::Shelf;
-use joiner_planner::model::{Key, PodClass};
+use joiner_planner::model::{Key, Pod, PodClass};
 use joiner_planner::{Catalog, Snapshot};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, SeedableRng};
@@ -157,6 +157,11 @@ impl Replica {
     /// The pool whose owner plans this class. Cached until the pools or the catalog change.
     pub fn route(&self, class: &PodClass) -> Option<SmolStr> {
         self.0.routes.of(self, class)
+    }
+
+    /// The waiting pods routed to a pool, as of the last [`crate::Kind::Waiting`]. The empty name has those of no pool.
+    pub fn waiting(&self, pool: &str) -> Vec<Arc<Pod>> {
+        self.0.routes.waiting(pool)
     }
 
     /// The newest epoch of the pool that this replica has heard of.

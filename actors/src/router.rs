@@ -1,11 +1,11 @@
 //! Routes waiting pods to pools once for the whole replica, so that a new pod wakes one Provisioner and not all.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::StreamExt;
-use joiner_planner::model::{ClassId, PodClass};
+use joiner_planner::model::{ClassId, Pod, PodClass};
 use joiner_planner::schedule;
 use smol_str::SmolStr;
 use tokio::time::sleep;
@@ -20,7 +20,10 @@ const PAUSE: Duration = Duration::from_millis(50);
 const MOST_CLASSES: usize = 50_000;
 
 #[derive(Default)]
-pub(crate) struct Routes(Mutex<Cache>);
+pub(crate) struct Routes {
+    cache: Mutex<Cache>,
+    queues: Mutex<Queues>,
+}
 
 #[derive(Default)]
 struct Cache {
@@ -30,10 +33,14 @@ struct Cache {
 }
 
 impl Routes {
+    pub fn waiting(&self, pool: &str) -> Vec<Arc<Pod>> {
+        lock(&self.queues).get(pool).cloned().unwrap_or_default()
+    }
+
     pub fn of(&self, replica: &Replica, class: &PodClass) -> Option<SmolStr> {
         let revisions = (replica.0.store.routing_revision(), replica.0.stock.revision());
         {
-            let mut cache = lock(&self.0);
+            let mut cache = lock(&self.cache);
             if cache.revisions != revisions || cache.pools.len() > MOST_CLASSES {
                 *cache = Cache { revisions, pools: BTreeMap::new() };
             }
@@ -42,7 +49,7 @@ impl Routes {
             }
         }
         let pool = schedule::route(&replica.snapshot(), &replica.catalog(), class);
-        let mut cache = lock(&self.0);
+        let mut cache = lock(&self.cache);
         if cache.revisions == revisions {
             cache.pools.insert(class.id, pool.clone());
         }
@@ -50,8 +57,8 @@ impl Routes {
     }
 }
 
-/// The uids and classes of waiting pods, by pool. Those that no pool can plan are under the empty name.
-type Queues = BTreeMap<SmolStr, Vec<(SmolStr, ClassId)>>;
+/// Waiting pods, by pool. Those that no pool can plan are under the empty name.
+type Queues = BTreeMap<SmolStr, Vec<Arc<Pod>>>;
 
 pub(crate) fn start(replica: &Replica, life: &Tenure) {
     life.spawn(announce_waiting(replica.clone()));
@@ -60,7 +67,7 @@ pub(crate) fn start(replica: &Replica, life: &Tenure) {
 async fn announce_waiting(replica: Replica) {
     const ROUTING: [Kind; 5] = [Kind::Unbound, Kind::Pools, Kind::NodeClasses, Kind::Catalog, Kind::Constraints];
     let topics = ROUTING.into_iter().chain([Kind::Claims, Kind::Nodes, Kind::Pods]).map(Kind::any);
-    let (mut subscription, mut before) = (replica.subscribe(topics), Queues::new());
+    let mut subscription = replica.subscribe(topics);
     while let Some(changes) = subscription.next().await {
         let cluster = replica.snapshot();
         let node_leaves = |name| cluster.nodes().get(name).is_none_or(|node| node.deletion.is_some());
@@ -69,21 +76,25 @@ async fn announce_waiting(replica: Replica) {
         if leaving || ROUTING.into_iter().any(|kind| changes.has(kind)) {
             let handle = replica.clone();
             let after = replica.compute(move || queues(&handle)).await;
+            let before = std::mem::replace(&mut *lock(&replica.0.routes.queues), after.clone());
             let pools: BTreeSet<_> = before.keys().chain(after.keys()).collect();
-            for pool in pools.into_iter().filter(|pool| before.get(*pool) != after.get(*pool)) {
+            for pool in pools.into_iter().filter(|pool| !demand(&before, pool).eq(demand(&after, pool))) {
                 replica.0.hub.publish(Notice { kind: Kind::Waiting, pool: Some(pool), key: Some(pool), claim: None });
             }
-            before = after;
         }
         sleep(PAUSE).await;
     }
+}
+
+fn demand<'a>(queues: &'a Queues, pool: &str) -> impl Iterator<Item = (&'a SmolStr, ClassId)> {
+    queues.get(pool).into_iter().flatten().map(|pod| (&pod.uid, pod.class.id))
 }
 
 fn queues(replica: &Replica) -> Queues {
     let (mut queues, mut routes) = (Queues::new(), BTreeMap::new());
     for pod in schedule::waiting_pods(&replica.snapshot(), replica.now()) {
         let pool = routes.entry(pod.class.id).or_insert_with(|| replica.route(&pod.class).unwrap_or_default());
-        queues.entry(pool.clone()).or_default().push((pod.uid.clone(), pod.class.id));
+        queues.entry(pool.clone()).or_default().push(pod);
     }
     queues
 }

@@ -116,7 +116,11 @@ impl Role {
         let replica = tenure.replica();
         match self {
             Self::Member => interruption::start(replica, tenure),
-            Self::Duties => duties::start(replica, tenure),
+            Self::Duties => {
+                duties::start(replica, tenure);
+                // Tells the pods that are routed to no pool why they wait.
+                provisioner::start(replica, tenure);
+            }
             Self::Pool => {
                 lifecycle::start(replica, tenure);
                 // Claims made without a pool are launched and terminated, but never planned or disrupted.
