@@ -1,0 +1,201 @@
+//! Whether a class could launch: first what can be told from its spec, then a dry run against EC2.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_sdk_ec2::types::{InstanceNetworkInterfaceSpecification, LaunchTemplateSpecification, ResourceType};
+use joiner_api::ec2_node_class::{EC2NodeClassStatus, Subnet};
+use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Labels, Offering};
+use joiner_cloud::{ClassFindings, CloudError, LaunchOption, LaunchRequest, LookupError};
+use serde_json::json;
+
+use super::invalid;
+use crate::api::{Api, codes};
+use crate::catalog::Catalog;
+use crate::instances::Instances;
+use crate::launch::{Fleet, Templates};
+use crate::memo::Memo;
+use crate::{AwsSettings, hash, tags};
+
+/// EC2 allows 50 tags on a resource, and Joiner puts up to seven on an instance.
+const MOST_OWN_TAGS: usize = 43;
+const USUAL_TYPES: [&str; 2] = ["m5.large", "m6g.large"];
+
+pub(crate) struct Validator {
+    api: Arc<Api>,
+    catalog: Arc<Catalog>,
+    instances: Arc<Instances>,
+    templates: Arc<Templates>,
+    dry_run: bool,
+    /// Classes that differ only in name share a trial, because EC2 allows two RunInstances calls a second.
+    trials: Memo<u64, (), LookupError>,
+}
+
+impl Validator {
+    pub fn new(
+        api: Arc<Api>,
+        catalog: Arc<Catalog>,
+        instances: Arc<Instances>,
+        templates: Arc<Templates>,
+        settings: &AwsSettings,
+    ) -> Self {
+        let failure_kept = |error: &LookupError| match error {
+            LookupError::Invalid { .. } => Some(Duration::from_secs(110)),
+            LookupError::Unavailable(_) => None,
+        };
+        let trials = Memo::new(Duration::from_mins(30)).keeping_failures(failure_kept);
+        Self { api, catalog, instances, templates, dry_run: !settings.disable_dry_run, trials }
+    }
+
+    pub async fn validate(&self, class: &EC2NodeClass, findings: &ClassFindings) -> Result<(), LookupError> {
+        check_tags(class)?;
+        let class = Arc::new(EC2NodeClass { status: Some(resolved(findings)?), ..class.clone() });
+        let request = trial_request(class);
+        self.templates.blueprint(&request, None).await?;
+        if !self.dry_run {
+            return Ok(());
+        }
+        let mut subnets: Vec<_> = findings.subnets.iter().flatten().map(|subnet| &subnet.id).collect();
+        subnets.sort();
+        let (groups, amis) = (findings.security_groups.as_ref().ok(), findings.amis.as_ref().ok());
+        self.trials.get(hash::of(&json!([request.class.spec, subnets, groups, amis])), self.trial(request)).await
+    }
+
+    async fn trial(&self, request: LaunchRequest) -> Result<(), LookupError> {
+        let mut types = self.catalog.instance_types(&request.class);
+        types.retain(|it| it.offerings.iter().any(is_on_demand));
+        let usual = USUAL_TYPES.iter().find_map(|name| types.iter().find(|it| it.name == *name));
+        let plainest = || types.iter().min_by_key(|it| (it.is_exotic(), it.capacity.get("cpu")));
+        let Some(first) = usual.or_else(plainest) else { return Ok(()) };
+        let outcome = self.try_type(&request, first).await;
+        if !matches!(outcome, Err(LookupError::Invalid { .. })) {
+            return outcome;
+        }
+        // A policy may allow only some types. A class that has nodes knows one of them.
+        let is_of_class =
+            |tags: &tags::Tags| tags.get(joiner_api::labels::NODE_CLASS) == request.class.metadata.name.as_ref();
+        let running = self.instances.list().await.unwrap_or_default();
+        let proven = running.iter().find(|instance| is_of_class(&instance.tags));
+        match proven.and_then(|instance| types.iter().find(|it| it.name == instance.instance_type)) {
+            Some(proven) if proven.name != first.name => self.try_type(&request, proven).await,
+            _ => outcome,
+        }
+    }
+
+    async fn try_type(&self, request: &LaunchRequest, instance_type: &InstanceType) -> Result<(), LookupError> {
+        let instance_type = Arc::new(instance_type.clone());
+        let options = instance_type.offerings.iter().filter(|it| is_on_demand(it)).map(|offering| LaunchOption {
+            instance_type: instance_type.clone(),
+            zone: offering.zone.clone(),
+            price: offering.price,
+        });
+        let request = LaunchRequest { options: options.collect(), ..request.clone() };
+        let subnets = request.class.status.as_ref().map(|status| status.subnets.clone()).unwrap_or_default();
+        let fleet = Fleet::plan(&request, &subnets, &self.templates).await?;
+        verdict("CreateLaunchTemplateAuthCheckFailed", self.templates.ensure(&fleet.blueprints()).await)?;
+        let dry_fleet = self.api.call("CreateFleet", fleet.request(self.api.ec2()).dry_run(true).send()).await;
+        if dry_fleet.as_ref().is_err_and(|error| codes::is_missing_template(&error.code)) {
+            self.templates.forget(&fleet.blueprints());
+        }
+        verdict("CreateFleetAuthCheckFailed", dry_fleet)?;
+
+        // A fleet launches with the caller's right to run instances, which its own dry run does not check.
+        let mut outcome = Ok(());
+        for subnet in subnets.iter().filter(|subnet| request.options.iter().any(|option| option.zone == subnet.zone)) {
+            outcome = verdict("RunInstancesAuthCheckFailed", self.dry_run_instance(&request, &fleet, subnet).await);
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
+    }
+
+    async fn dry_run_instance(
+        &self,
+        request: &LaunchRequest,
+        fleet: &Fleet,
+        subnet: &Subnet,
+    ) -> Result<(), CloudError> {
+        let Some(choice) = fleet.choices.first() else { return Ok(()) };
+        let groups =
+            request.class.status.iter().flat_map(|status| &status.security_groups).map(|group| group.id.clone());
+        let interface = InstanceNetworkInterfaceSpecification::builder().device_index(0).subnet_id(&subnet.id);
+        let tagged = [ResourceType::Instance, ResourceType::Volume, ResourceType::NetworkInterface];
+        let run = (self.api.ec2().run_instances().dry_run(true).min_count(1).max_count(1))
+            .launch_template(
+                LaunchTemplateSpecification::builder().launch_template_name(&choice.blueprint.name).build(),
+            )
+            .image_id(&choice.image_id)
+            .instance_type(choice.instance_type.as_str().into())
+            .network_interfaces(interface.set_groups(Some(groups.collect())).build())
+            .set_tag_specifications(Some(tagged.map(|resource| tags::specification(resource, &fleet.tags)).into()));
+        self.api.call("RunInstances", run.send()).await.map(drop)
+    }
+}
+
+fn is_on_demand(offering: &Offering) -> bool {
+    offering.capacity_type == CapacityType::OnDemand && (offering.available || offering.lacks_only_price)
+}
+
+fn check_tags(class: &EC2NodeClass) -> Result<(), LookupError> {
+    let tags = &class.spec.tags;
+    let message = match tags.keys().find(|key| tags::is_reserved(key)) {
+        Some(key) => format!("spec.tags must not set {key:?}"),
+        None if tags.keys().filter(|key| *key != "Name").count() > MOST_OWN_TAGS => {
+            format!("spec.tags has {} tags, and EC2's limit leaves room for {MOST_OWN_TAGS}", tags.len())
+        }
+        None => return Ok(()),
+    };
+    Err(invalid("TagValidationFailed", message))
+}
+
+/// The status that the findings amount to.
+fn resolved(findings: &ClassFindings) -> Result<EC2NodeClassStatus, LookupError> {
+    let ClassFindings { subnets, security_groups, amis, instance_profile, .. } = findings.clone();
+    let errors = [amis.as_ref().err(), subnets.as_ref().err(), security_groups.as_ref().err()];
+    if let Some(error) = errors.into_iter().flatten().find(|error| matches!(error, LookupError::Invalid { .. })) {
+        return Err(invalid("DependenciesNotReady", error.to_string()));
+    }
+    Ok(EC2NodeClassStatus {
+        subnets: subnets?,
+        security_groups: security_groups?,
+        amis: amis?,
+        instance_profile: Some(instance_profile?),
+        ..EC2NodeClassStatus::default()
+    })
+}
+
+/// The IAM policy wants a pool tag, with any value, so the trial belongs to the pool with no name.
+fn trial_request(class: Arc<EC2NodeClass>) -> LaunchRequest {
+    LaunchRequest {
+        id: format!("trial-{:016x}", rand::random::<u64>()).into(),
+        count: 1,
+        pool: "".into(),
+        class,
+        labels: Labels::new(),
+        taints: Vec::new(),
+        capacity_type: CapacityType::OnDemand,
+        dedicated: false,
+        efa: false,
+        options: Vec::new(),
+        overlaid: false,
+        min_values_relaxed: false,
+    }
+}
+
+/// Only a refusal counts against the class. Throttling, or a profile that EC2 cannot see yet, is no verdict.
+fn verdict<T>(reason: &'static str, outcome: Result<T, CloudError>) -> Result<(), LookupError> {
+    let Err(error) = outcome else { return Ok(()) };
+    match error.code.as_str() {
+        "DryRunOperation" => Ok(()),
+        "UnauthorizedOperation" => {
+            // The encoded part is a kilobyte of noise that changes with every call.
+            let said = error.message.split("Encoded authorization failure message").next().unwrap_or_default().trim();
+            Err(invalid(
+                reason,
+                format!("the controller's role may not call ec2:{} for this class: {said}", error.action),
+            ))
+        }
+        _ => Err(error.into()),
+    }
+}

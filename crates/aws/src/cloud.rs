@@ -1,0 +1,156 @@
+//! Connects to AWS, and hands each call of the `Cloud` trait to the part that owns it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use joiner_api::{EC2NodeClass, InstanceType};
+use joiner_cloud::{
+    ClassFindings, Cloud, CloudError, HealthReport, Instance, LaunchError, LaunchRequest, Launched, QueueMessage,
+    Termination,
+};
+
+use crate::api::Api;
+use crate::catalog::Catalog;
+use crate::class::{Images, Network, Profiles, Validator};
+use crate::cluster::Cluster;
+use crate::instances::Instances;
+use crate::launch::{Launcher, Templates};
+use crate::queue::Queue;
+use crate::{AwsSettings, Clients, health};
+
+pub struct AwsCloud {
+    api: Arc<Api>,
+    catalog: Arc<Catalog>,
+    instances: Arc<Instances>,
+    network: Arc<Network>,
+    templates: Arc<Templates>,
+    images: Images,
+    profiles: Profiles,
+    validator: Validator,
+    launcher: Launcher,
+    queue: Option<Queue>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error("no AWS region is configured: set AWS_REGION")]
+    NoRegion,
+    #[error("cannot discover cluster {name}: {error}")]
+    Cluster { name: String, error: CloudError },
+    #[error("cannot load EC2's instance types: {0}")]
+    Catalog(CloudError),
+}
+
+impl AwsCloud {
+    /// Finds the region and credentials as the AWS CLI does, then loads the cluster's details, the types and the
+    /// prices. The runtime that calls this must outlive the cloud.
+    pub async fn connect(settings: AwsSettings) -> Result<Self, ConnectError> {
+        Self::with_clients(settings, Clients::from_environment().await.ok_or(ConnectError::NoRegion)?).await
+    }
+
+    pub async fn with_clients(settings: AwsSettings, clients: Clients) -> Result<Self, ConnectError> {
+        let api = Arc::new(Api::new(clients));
+        let name = || settings.cluster_name.clone();
+        let (cluster, catalog) =
+            tokio::join!(Cluster::discover(api.clone(), &settings), Catalog::load(&api, &settings));
+        let cluster = Arc::new(cluster.map_err(|error| ConnectError::Cluster { name: name(), error })?);
+        let catalog = Arc::new(catalog.map_err(ConnectError::Catalog)?);
+        let instances = Arc::new(Instances::start(api.clone(), name()));
+        let network = Arc::new(Network::new(api.clone(), settings.subnet_refresh_interval));
+        let templates = Arc::new(Templates::new(api.clone(), cluster.clone(), &settings));
+        Ok(Self {
+            images: Images::new(api.clone(), cluster, settings.ami_refresh_interval),
+            profiles: Profiles::new(api.clone(), &settings),
+            validator: Validator::new(api.clone(), catalog.clone(), instances.clone(), templates.clone(), &settings),
+            launcher: Launcher::new(api.clone(), instances.clone(), network.clone(), templates.clone()),
+            queue: settings
+                .interruption_queue
+                .filter(|name| !name.is_empty())
+                .map(|name| Queue::new(api.clone(), name)),
+            api,
+            catalog,
+            instances,
+            network,
+            templates,
+        })
+    }
+}
+
+#[async_trait]
+impl Cloud for AwsCloud {
+    async fn refresh_catalog(&self) -> Result<(), CloudError> {
+        self.catalog.refresh().await
+    }
+
+    fn instance_types(&self, class: &EC2NodeClass) -> Vec<InstanceType> {
+        self.catalog.instance_types(class)
+    }
+
+    async fn resolve_class(&self, class: &EC2NodeClass) -> ClassFindings {
+        let (subnets, security_groups, amis, instance_profile) = tokio::join!(
+            self.network.subnets(&class.spec),
+            self.network.security_groups(&class.spec),
+            self.images.resolve(&class.spec),
+            self.profiles.resolve(class),
+        );
+        let mut findings = ClassFindings { subnets, security_groups, amis, instance_profile, validation: Ok(()) };
+        findings.validation = self.validator.validate(class, &findings).await;
+        findings
+    }
+
+    async fn release_class(&self, class: &EC2NodeClass) -> Result<(), CloudError> {
+        let (templates, profiles) = tokio::join!(self.templates.release(class), self.profiles.release(class));
+        templates.and(profiles)
+    }
+
+    async fn sweep(&self, profiles_in_use: &[String]) -> Result<(), CloudError> {
+        let (templates, profiles) = tokio::join!(self.templates.sweep(), self.profiles.sweep(profiles_in_use));
+        templates.and(profiles)
+    }
+
+    async fn launch(&self, request: &LaunchRequest) -> Result<Launched, LaunchError> {
+        self.launcher.launch(request).await
+    }
+
+    async fn find_launched(&self, launch_id: &str) -> Result<Vec<Instance>, CloudError> {
+        self.instances.launched_by(launch_id).await
+    }
+
+    async fn list(&self) -> Result<Vec<Instance>, CloudError> {
+        self.instances.list().await
+    }
+
+    async fn get(&self, instance_id: &str) -> Result<Option<Instance>, CloudError> {
+        self.instances.get(instance_id).await
+    }
+
+    async fn terminate(&self, instance_id: &str) -> Result<Termination, CloudError> {
+        self.instances.terminate(instance_id).await
+    }
+
+    async fn name_instance(&self, instance_id: &str, node: &str, claim: &str) -> Result<(), CloudError> {
+        self.instances.name(instance_id, node, claim).await
+    }
+
+    async fn receive_notices(&self) -> Result<Option<Vec<QueueMessage>>, CloudError> {
+        match &self.queue {
+            Some(queue) => queue.receive().await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn acknowledge(&self, receipts: &[String]) -> Result<(), CloudError> {
+        match &self.queue {
+            Some(queue) => queue.delete(receipts).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn health(&self) -> Result<Vec<HealthReport>, CloudError> {
+        health::reports(&self.api).await
+    }
+
+    fn share_limits(&self, replicas: u32) {
+        self.api.limits.share(replicas);
+    }
+}

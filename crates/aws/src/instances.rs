@@ -1,0 +1,149 @@
+//! Finding, naming and terminating instances.
+
+mod batcher;
+mod termination;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use aws_sdk_ec2::types::{self as ec2, CapacityReservationPreference, Filter, InstanceStateName};
+use jiff::Timestamp;
+use joiner_api::{CapacityType, labels};
+use joiner_cloud::{CloudError, Instance, InstanceState, Termination};
+use smol_str::SmolStr;
+
+use crate::api::{Api, filter, timestamp};
+use crate::tags::{self, Tags};
+use batcher::Batcher;
+
+const DESCRIBE: &str = "DescribeInstances";
+
+pub(crate) struct Instances {
+    api: Arc<Api>,
+    cluster: String,
+    lookups: Batcher<Option<Instance>>,
+    terminations: Batcher<Termination>,
+}
+
+impl Instances {
+    pub fn start(api: Arc<Api>, cluster: String) -> Self {
+        let shared = api.clone();
+        let lookups = Batcher::spawn("describe_instances", DESCRIBE, move |ids| {
+            let api = shared.clone();
+            async move {
+                let mut found = look_up(&api, &ids).await?;
+                Ok(ids.into_iter().map(|id| (id.clone(), Ok(found.remove(&id)))).collect())
+            }
+        });
+        let shared = (api.clone(), cluster.clone());
+        let terminations = Batcher::spawn("terminate_instances", termination::ACTION, move |ids| {
+            let (api, cluster) = shared.clone();
+            async move { termination::terminate(&api, &cluster, ids).await }
+        });
+        Self { api, cluster, lookups, terminations }
+    }
+
+    pub async fn list(&self) -> Result<Vec<Instance>, CloudError> {
+        let filters = vec![
+            self.in_cluster(),
+            filter("tag-key", [labels::NODE_POOL]),
+            filter("tag-key", [labels::NODE_CLASS]),
+            filter("instance-state-name", ["pending", "running", "stopping", "stopped", "shutting-down"]),
+        ];
+        describe(&self.api, filters).await
+    }
+
+    pub async fn launched_by(&self, launch_id: &str) -> Result<Vec<Instance>, CloudError> {
+        describe(&self.api, vec![self.in_cluster(), filter(format!("tag:{}", tags::LAUNCH_ID), [launch_id])]).await
+    }
+
+    pub async fn get(&self, id: &str) -> Result<Option<Instance>, CloudError> {
+        if !is_instance_id(id) {
+            return Ok(None);
+        }
+        Ok(self.lookups.ask(id).await?.filter(|instance| instance.state != InstanceState::Terminated))
+    }
+
+    pub async fn terminate(&self, id: &str) -> Result<Termination, CloudError> {
+        if is_instance_id(id) { self.terminations.ask(id).await } else { Ok(Termination::NotFound) }
+    }
+
+    /// Adds only the tags that are missing, because a class may set `Name` itself.
+    pub async fn name(&self, id: &str, node: &str, claim: &str) -> Result<(), CloudError> {
+        let Some(instance) = self.get(id).await? else {
+            let message = format!("instance {id} does not exist");
+            return Err(CloudError { action: "CreateTags", code: "InvalidInstanceID.NotFound".into(), message });
+        };
+        let wanted = [("Name", node), (tags::CLAIM, claim), (tags::CLUSTER, self.cluster.as_str())];
+        let missing = wanted.into_iter().filter(|(key, _)| !instance.tags.contains_key(*key));
+        let missing: Tags = missing.map(|(key, value)| (key.into(), value.into())).collect();
+        if !missing.is_empty() {
+            let request = self.api.ec2().create_tags().resources(id).set_tags(Some(tags::to_ec2(&missing)));
+            self.api.call("CreateTags", request.send()).await?;
+        }
+        Ok(())
+    }
+
+    fn in_cluster(&self) -> Filter {
+        filter(format!("tag:{}", tags::CLUSTER), [&self.cluster])
+    }
+}
+
+/// Ids come from Nodes. Anything else would be a wildcard in a filter, or spoil the batch it travels in.
+fn is_instance_id(id: &str) -> bool {
+    id.len() < 64 && id.strip_prefix("i-").is_some_and(|rest| rest.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+}
+
+/// Sends the ids as a filter, where an unknown one matches nothing instead of failing the call.
+async fn look_up(api: &Api, ids: &[SmolStr]) -> Result<HashMap<SmolStr, Instance>, CloudError> {
+    let found = describe(api, vec![filter("instance-id", ids.iter().map(SmolStr::as_str))]).await?;
+    Ok(found.into_iter().map(|instance| (instance.id.clone(), instance)).collect())
+}
+
+/// Sorted by id.
+async fn describe(api: &Api, filters: Vec<Filter>) -> Result<Vec<Instance>, CloudError> {
+    let pages = api.ec2().describe_instances().set_filters(Some(filters)).max_results(1000).into_paginator().send();
+    let instances = api.pages(DESCRIBE, pages, |page| {
+        Some(page.reservations().iter().flat_map(|group| group.instances()).filter_map(instance).collect())
+    });
+    let mut instances: Vec<Instance> = instances.await?;
+    instances.sort_by(|a, b| a.id.cmp(&b.id));
+    instances.dedup_by(|a, b| a.id == b.id);
+    Ok(instances)
+}
+
+fn instance(found: &ec2::Instance) -> Option<Instance> {
+    let tags = tags::from_ec2(found.tags());
+    Some(Instance {
+        id: found.instance_id()?.into(),
+        instance_type: found.instance_type().map(|name| name.as_str()).unwrap_or_default().into(),
+        zone: found.placement().and_then(|placement| placement.availability_zone()).unwrap_or_default().into(),
+        capacity_type: capacity_type(found),
+        image_id: found.image_id().unwrap_or_default().into(),
+        subnet_id: found.subnet_id().unwrap_or_default().into(),
+        security_group_ids: found.security_groups().iter().filter_map(|group| Some(group.group_id()?.into())).collect(),
+        state: match found.state().and_then(|state| state.name()) {
+            Some(InstanceStateName::Terminated) => InstanceState::Terminated,
+            Some(InstanceStateName::ShuttingDown) => InstanceState::ShuttingDown,
+            Some(InstanceStateName::Stopping | InstanceStateName::Stopped) => InstanceState::Stopped,
+            _ => InstanceState::Running,
+        },
+        // An instance of unknown age counts as new, which garbage collection spares.
+        launched_at: found.launch_time().and_then(timestamp).unwrap_or_else(Timestamp::now),
+        launch_id: tags.get(tags::LAUNCH_ID).map(SmolStr::from),
+        tags,
+    })
+}
+
+fn capacity_type(found: &ec2::Instance) -> CapacityType {
+    let preference = found.capacity_reservation_specification().and_then(|it| it.capacity_reservation_preference());
+    if found.spot_instance_request_id().is_some() {
+        CapacityType::Spot
+    } else if found.capacity_reservation_id().is_some()
+        && preference == Some(&CapacityReservationPreference::CapacityReservationsOnly)
+    {
+        CapacityType::Reserved
+    } else {
+        CapacityType::OnDemand
+    }
+}

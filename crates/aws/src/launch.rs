@@ -1,0 +1,208 @@
+//! Launches instances, once for each launch id. An attempt whose outcome is unknown is never reported as a refusal.
+
+mod addresses;
+mod answer;
+mod blueprint;
+mod disks;
+mod fleet;
+mod interfaces;
+mod templates;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_sdk_ec2::config::Config;
+use aws_sdk_ec2::config::retry::RetryConfig;
+use aws_sdk_ec2::error::SdkError;
+use aws_sdk_ec2::operation::create_fleet::{CreateFleetError, CreateFleetOutput};
+use dashmap::DashMap;
+use itertools::Itertools;
+use joiner_cloud::{CloudError, LaunchError, LaunchRequest, Launched, LookupError, Refusal};
+use smol_str::SmolStr;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use crate::api::{self, Api, codes};
+use crate::class::Network;
+use crate::instances::Instances;
+pub(crate) use addresses::Addresses;
+pub(crate) use fleet::Fleet;
+pub(crate) use templates::Templates;
+
+const ACTION: &str = "CreateFleet";
+const ATTEMPTS: u32 = 4;
+/// How long the instances of an earlier call get to show up under their tag.
+const TAGS_SETTLE: Duration = Duration::from_secs(60);
+const UNANSWERED_KEPT: Duration = Duration::from_mins(30);
+/// Address counts only steer the choice of subnet, so a launch does not wait long for them.
+const COUNTS_DEADLINE: Duration = Duration::from_secs(2);
+
+pub(crate) struct Launcher {
+    api: Arc<Api>,
+    instances: Arc<Instances>,
+    network: Arc<Network>,
+    templates: Arc<Templates>,
+    /// By launch id. Sending exactly the same request again makes EC2 repeat its answer.
+    unanswered: DashMap<SmolStr, Unanswered>,
+    /// By pool. Each has one place in the queue for CreateFleet, so a busy pool cannot crowd out the others.
+    turns: DashMap<SmolStr, Arc<Mutex<()>>>,
+}
+
+#[derive(Clone)]
+struct Unanswered {
+    fleet: Arc<Fleet>,
+    since: Instant,
+    /// When EC2 first said that another request had used the id.
+    known_sent: Option<Instant>,
+}
+
+struct Failure {
+    error: CloudError,
+    may_have_launched: bool,
+}
+
+impl Launcher {
+    pub fn new(api: Arc<Api>, instances: Arc<Instances>, network: Arc<Network>, templates: Arc<Templates>) -> Self {
+        Self { api, instances, network, templates, unanswered: DashMap::new(), turns: DashMap::new() }
+    }
+
+    pub async fn launch(&self, request: &LaunchRequest) -> Result<Launched, LaunchError> {
+        self.unanswered.retain(|_, launch| launch.since.elapsed() < UNANSWERED_KEPT);
+        self.turns.retain(|_, turn| Arc::strong_count(turn) > 1);
+        let earlier = self.unanswered.get(&request.id).map(|launch| launch.clone());
+        let outcome = match earlier {
+            Some(Unanswered { known_sent: Some(since), .. }) => self.find_earlier(request, since).await,
+            Some(Unanswered { fleet, .. }) => self.send(request, &fleet, true).await,
+            None => self.send(request, &*self.plan(request).await?, false).await,
+        };
+        if !matches!(outcome, Err(LaunchError::Unacknowledged { .. })) {
+            self.unanswered.remove(&request.id);
+        }
+        outcome
+    }
+
+    async fn plan(&self, request: &LaunchRequest) -> Result<Arc<Fleet>, LaunchError> {
+        let subnets = request.class.status.as_ref().map_or(&[][..], |status| &status.subnets);
+        if !subnets.iter().map(|subnet| &subnet.zone).all_unique() {
+            tokio::time::timeout(COUNTS_DEADLINE, self.network.subnets(&request.class.spec)).await.ok();
+        }
+        let subnets = self.network.addresses.roomiest_first(subnets);
+        let fleet = Arc::new(Fleet::plan(request, &subnets, &self.templates).await.map_err(unprepared)?);
+        let launch = Unanswered { fleet: fleet.clone(), since: Instant::now(), known_sent: None };
+        self.unanswered.insert(request.id.clone(), launch);
+        Ok(fleet)
+    }
+
+    async fn send(&self, request: &LaunchRequest, fleet: &Fleet, is_replay: bool) -> Result<Launched, LaunchError> {
+        let _held = self.network.addresses.hold(fleet);
+        match self.create_fleet(&request.pool, fleet).await {
+            Ok(output) => {
+                if output.errors().iter().filter_map(|error| error.error_code()).any(codes::is_missing_template) {
+                    self.templates.forget(&fleet.blueprints());
+                }
+                Ok(answer::read(&output, fleet, &request.class, &self.network.addresses))
+            }
+            Err(Failure { error, .. }) if error.code == codes::TOKEN_REUSED => {
+                let now = Instant::now();
+                self.unanswered.alter(&request.id, |_, launch| Unanswered { known_sent: Some(now), ..launch });
+                self.find_earlier(request, now).await
+            }
+            Err(Failure { error, may_have_launched }) => {
+                // A throttled replay leaves the first call as much in doubt as it was.
+                let in_doubt = may_have_launched || (is_replay && codes::is_transient(&error.code));
+                Err(if in_doubt { unacknowledged(error) } else { rejected(error) })
+            }
+        }
+    }
+
+    /// Retries here rather than in the SDK, which reports only its last attempt and skips the request limits.
+    async fn create_fleet(&self, pool: &SmolStr, fleet: &Fleet) -> Result<CreateFleetOutput, Failure> {
+        let (mut attempt, mut may_have_launched) = (0, false);
+        loop {
+            if let Err(error) = self.templates.ensure(&fleet.blueprints()).await {
+                return Err(Failure { error, may_have_launched });
+            }
+            let failure = match self.attempt(pool, fleet).await {
+                Ok(output) => return Ok(output),
+                Err(failure) => failure,
+            };
+            attempt += 1;
+            may_have_launched |= failure.may_have_launched;
+            let template_missing = codes::is_missing_template(&failure.error.code);
+            if template_missing {
+                self.templates.forget(&fleet.blueprints());
+            }
+            if attempt == ATTEMPTS || !(template_missing || codes::is_transient(&failure.error.code)) {
+                return Err(Failure { may_have_launched, ..failure });
+            }
+            if !(template_missing && attempt == 1) {
+                tokio::time::sleep(Duration::from_millis(rand::random_range(150..350) << attempt)).await;
+            }
+        }
+    }
+
+    async fn attempt(&self, pool: &SmolStr, fleet: &Fleet) -> Result<CreateFleetOutput, Failure> {
+        let turn = self.turns.entry(pool.clone()).or_default().clone();
+        let place = turn.lock().await;
+        self.api.limits.wait(ACTION).await;
+        drop(place);
+
+        let once = Config::builder().retry_config(RetryConfig::disabled());
+        let started = std::time::Instant::now();
+        let outcome = Box::pin(fleet.request(self.api.ec2()).customize().config_override(once).send()).await;
+        let may_have_launched = outcome.as_ref().is_err_and(|error| !is_refusal(error));
+        let outcome = api::record(ACTION, started, outcome.map_err(|error| api::cloud_error(ACTION, &error)));
+        outcome.map_err(|error| Failure { error, may_have_launched })
+    }
+
+    /// Instances are dealt to claims by position, so a list that may still grow is no answer.
+    async fn find_earlier(&self, request: &LaunchRequest, since: Instant) -> Result<Launched, LaunchError> {
+        let instances = self.instances.launched_by(&request.id).await.map_err(unacknowledged)?;
+        if instances.len() >= request.count as usize {
+            return Ok(Launched { instances, ..Launched::default() });
+        }
+        let message = format!(
+            "launch {} was sent before, and EC2 shows {} of {} instances",
+            request.id,
+            instances.len(),
+            request.count
+        );
+        if since.elapsed() < TAGS_SETTLE {
+            return Err(unacknowledged(CloudError { action: ACTION, code: codes::TOKEN_REUSED.into(), message }));
+        }
+        Ok(Launched {
+            instances,
+            shortages: Vec::new(),
+            refusal: Some(Refusal::Failed { reason: "LaunchFailed", message }),
+        })
+    }
+}
+
+/// Whether the failure proves that the attempt launched nothing.
+fn is_refusal(error: &SdkError<CreateFleetError>) -> bool {
+    match error {
+        SdkError::ConstructionFailure(_) => true,
+        SdkError::ServiceError(failure) => failure.err().meta().code().is_some_and(|code| {
+            let at_fault = failure.raw().status().is_client_error() && code != "RequestTimeout";
+            at_fault || codes::is_throttle(code) || codes::is_shortage(code)
+        }),
+        _ => false,
+    }
+}
+
+fn rejected(error: CloudError) -> LaunchError {
+    LaunchError::Rejected { reason: codes::launch_reason(&error.to_string()), error }
+}
+
+fn unacknowledged(error: CloudError) -> LaunchError {
+    LaunchError::Unacknowledged { reason: codes::launch_reason(&error.to_string()), error }
+}
+
+fn unprepared(error: LookupError) -> LaunchError {
+    match error {
+        LookupError::Invalid { reason, message } => {
+            LaunchError::Rejected { reason, error: CloudError { action: "Launch", code: reason.into(), message } }
+        }
+        LookupError::Unavailable(error) => rejected(error),
+    }
+}

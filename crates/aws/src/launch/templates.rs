@@ -1,0 +1,183 @@
+//! Launch templates, named after their content. Any replica may create or delete one: a launch that finds its
+//! template gone makes it again.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_sdk_ec2::types::{Filter, LaunchTemplate, ResourceType};
+use dashmap::DashMap;
+use futures::future::join_all;
+use jiff::{SignedDuration, Timestamp};
+use joiner_api::ec2_node_class::{AmiFamily, PlacementGroupSelector};
+use joiner_api::{EC2NodeClass, InstanceType, labels, resources};
+use joiner_cloud::{CloudError, LaunchRequest, LookupError};
+use tokio::time::Instant;
+
+use super::blueprint::{Blueprint, Inputs, NAME_PREFIX, Shape};
+use crate::api::{Api, codes, filter, timestamp};
+use crate::class::invalid;
+use crate::cluster::Cluster;
+use crate::memo::{Memo, just_under};
+use crate::user_data::{self, Node};
+use crate::{AwsSettings, tags};
+
+const IDLE: SignedDuration = SignedDuration::from_mins(10);
+
+pub(crate) struct Templates {
+    api: Arc<Api>,
+    cluster: Arc<Cluster>,
+    reserved_enis: u32,
+    reserved_capacity: bool,
+    created: Memo<String, ()>,
+    last_used: DashMap<String, Instant>,
+    /// Group ids, by filter name and value.
+    placement_groups: Memo<(&'static str, String), Option<String>>,
+}
+
+impl Templates {
+    pub fn new(api: Arc<Api>, cluster: Arc<Cluster>, settings: &AwsSettings) -> Self {
+        Self {
+            api,
+            cluster,
+            reserved_enis: settings.reserved_enis,
+            reserved_capacity: settings.reserved_capacity,
+            created: Memo::new(Duration::from_hours(1)),
+            last_used: DashMap::new(),
+            placement_groups: Memo::new(just_under(Duration::from_secs(60))),
+        }
+    }
+
+    pub fn cluster_name(&self) -> &str {
+        &self.cluster.name
+    }
+
+    /// What sets this type's template apart from those of the launch's other types.
+    pub fn shape(&self, request: &LaunchRequest, instance_type: &InstanceType) -> Shape {
+        let spec = &request.class.spec;
+        let amount = |name| instance_type.capacity.get(name);
+        let pods_are_implied = user_data::implies_max_pods(spec) && self.reserved_enis == 0;
+        Shape {
+            max_pods: (!pods_are_implied).then(|| amount(resources::PODS)),
+            efa_interfaces: if request.efa && spec.network_interfaces.is_empty() { amount(resources::EFA) } else { 0 },
+        }
+    }
+
+    /// Without a shape, it serves to check the class.
+    pub async fn blueprint(&self, request: &LaunchRequest, shape: Option<&Shape>) -> Result<Blueprint, LookupError> {
+        let (class, shape) = (&*request.class, shape.cloned().unwrap_or_default());
+        let service_cidr = match class.ami_family() {
+            AmiFamily::AL2023 => Some(self.cluster.service_cidr().await.map_err(no_cidr)?),
+            _ => None,
+        };
+        let placement_group = match &class.spec.placement_group_selector {
+            Some(selector) => Some(self.placement_group(selector).await?),
+            None => None,
+        };
+        let node = Node::new(&self.cluster, service_cidr, request, shape.max_pods);
+        Ok(Blueprint::new(&Inputs {
+            request,
+            user_data: user_data::render(&node).map_err(|error| invalid(error.reason(), error.to_string()))?,
+            tags: tags::of_pool(&self.cluster.name, class, &request.pool),
+            efa_interfaces: shape.efa_interfaces,
+            placement_group,
+            region: &self.api.clients.region,
+            ipv6: self.cluster.is_ipv6(),
+            avoids_reservations: self.reserved_capacity && class.spec.capacity_reservation_selector_terms.is_empty(),
+        }))
+    }
+
+    async fn placement_group(&self, selector: &PlacementGroupSelector) -> Result<String, LookupError> {
+        let (field, value) = match (&selector.id, &selector.name) {
+            (Some(id), _) => ("id", id.clone()),
+            (None, name) => ("name", name.clone().unwrap_or_default()),
+        };
+        let describe = async {
+            let request = self.api.ec2().describe_placement_groups().filters(filter("state", ["available"]));
+            let request = if field == "id" { request.group_ids(&value) } else { request.group_names(&value) };
+            match self.api.call("DescribePlacementGroups", request.send()).await {
+                Err(error) if error.code.starts_with("InvalidPlacementGroup") => Ok(None),
+                answer => Ok(answer?.placement_groups.into_iter().flatten().find_map(|group| group.group_id)),
+            }
+        };
+        let found = self.placement_groups.get((field, value.clone()), describe).await?;
+        found.ok_or_else(|| {
+            invalid("PlacementGroupNotFound", format!("no available placement group has {field} {value:?}"))
+        })
+    }
+
+    pub async fn ensure(&self, blueprints: &[&Blueprint]) -> Result<(), CloudError> {
+        let mut creations = Vec::new();
+        for blueprint in blueprints {
+            self.last_used.insert(blueprint.name.clone(), Instant::now());
+            creations.push(self.created.get(blueprint.name.clone(), self.create(blueprint)));
+        }
+        self.last_used.retain(|_, used| used.elapsed() < IDLE.unsigned_abs());
+        join_all(creations).await.into_iter().collect()
+    }
+
+    async fn create(&self, blueprint: &Blueprint) -> Result<(), CloudError> {
+        let request = (self.api.ec2().create_launch_template().launch_template_name(&blueprint.name))
+            .launch_template_data(blueprint.data.clone())
+            .tag_specifications(tags::specification(ResourceType::LaunchTemplate, &blueprint.tags));
+        let outcome = self.api.call("CreateLaunchTemplate", request.send()).await;
+        codes::unless("InvalidLaunchTemplateName.AlreadyExistsException", outcome).map(drop)
+    }
+
+    pub fn forget(&self, blueprints: &[&Blueprint]) {
+        for blueprint in blueprints {
+            self.created.forget(&blueprint.name);
+        }
+    }
+
+    /// Another replica's use cannot be seen from here, so a template is also spared while it is young.
+    pub async fn sweep(&self) -> Result<(), CloudError> {
+        let is_idle = |template: &LaunchTemplate| {
+            let used = template.launch_template_name().and_then(|name| self.last_used.get(name).map(|used| *used));
+            template
+                .create_time()
+                .and_then(timestamp)
+                .is_some_and(|created| created.duration_until(Timestamp::now()) > IDLE)
+                && used.is_none_or(|used| used.elapsed() > IDLE.unsigned_abs())
+        };
+        self.delete_where(None, is_idle).await
+    }
+
+    pub async fn release(&self, class: &EC2NodeClass) -> Result<(), CloudError> {
+        self.delete_where(Some(filter(format!("tag:{}", labels::NODE_CLASS), [tags::class_name(class)])), |_| true)
+            .await
+    }
+
+    /// Tries them all, and then reports the first failure.
+    async fn delete_where(
+        &self,
+        only: Option<Filter>,
+        doomed: impl Fn(&LaunchTemplate) -> bool,
+    ) -> Result<(), CloudError> {
+        let request = (self.api.ec2().describe_launch_templates().set_filters(only.map(|only| vec![only])))
+            .filters(filter(format!("tag:{}", tags::CLUSTER), [&self.cluster.name]))
+            .filters(filter("launch-template-name", [format!("{NAME_PREFIX}*")]))
+            .max_results(200);
+        let pages = request.into_paginator().send();
+        let mut outcome = Ok(());
+        for template in self.api.pages("DescribeLaunchTemplates", pages, |page| page.launch_templates).await? {
+            if let Some(name) = template.launch_template_name().filter(|_| doomed(&template)) {
+                self.created.forget(&name.into());
+                // By id, so that a template made again since the listing is left alone.
+                let request =
+                    self.api.ec2().delete_launch_template().set_launch_template_id(template.launch_template_id);
+                match self.api.call("DeleteLaunchTemplate", request.send()).await {
+                    Err(error) if !codes::is_missing_template(&error.code) => outcome = outcome.and(Err(error)),
+                    _ => {}
+                }
+            }
+        }
+        outcome
+    }
+}
+
+fn no_cidr(error: CloudError) -> LookupError {
+    if codes::is_transient(&error.code) {
+        return error.into();
+    }
+    invalid("ClusterCIDRResolutionFailed", format!("AL2023 needs the service CIDR from eks:DescribeCluster: {error}"))
+}
