@@ -8,6 +8,8 @@ pub mod check;
 pub mod disruption;
 pub mod lifecycle;
 pub mod model;
+pub mod relocate;
+pub mod schedule;
 pub mod sharding;
 
 pub use catalog::Catalog;

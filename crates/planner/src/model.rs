@@ -22,4 +22,5 @@ pub use pod_class::{ClassId, HostPort, Owner, PodClass, PodTerm, Preferred, Spre
 pub use pool::Pool;
 pub use selector::Selector;
 pub use snapshot::{Snapshot, Tenants};
+pub(crate) use storage::EBS_DRIVER;
 pub use storage::{Attachment, Storage, StorageClass, Volume, VolumeClaim, VolumeNeeds, attach_limits};

@@ -99,10 +99,6 @@ impl Market {
         !Arc::ptr_eq(&self.types[kind], &self.shelf.types[kind])
     }
 
-    pub(crate) fn shelf(&self) -> &Shelf {
-        &self.shelf
-    }
-
     /// Whether the cloud, rather than the pool, decides this label.
     pub(crate) fn decides(&self, key: &str) -> bool {
         let from_pool = key == labels::NODE_POOL || key == labels::TENANCY;

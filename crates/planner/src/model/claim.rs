@@ -110,6 +110,11 @@ impl Claim {
         self.is(conditions::INITIALIZED)
     }
 
+    /// The command that is removing it. A replacement carries its command's record too.
+    pub fn leaving_by(&self) -> Option<&Command> {
+        self.command.as_ref().filter(|command| !command.replacements.contains(&self.name))
+    }
+
     pub fn is_deleting(&self) -> bool {
         self.deletion().is_some() || self.is(conditions::INSTANCE_TERMINATING)
     }

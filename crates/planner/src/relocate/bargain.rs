@@ -1,0 +1,111 @@
+//! Whether removing a set of nodes saves enough, under the rules for spot and for the `Balanced` policy.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use joiner_api::node_pool::ConsolidationPolicy;
+use joiner_api::{CapacityType, labels};
+use smol_str::SmolStr;
+
+use super::simulator::{Candidate, Simulator, eviction_cost};
+use super::{Proposal, Stay};
+use crate::schedule::{Bin, SPOT_TYPES, State, Terms};
+
+/// The share of the removed nodes' price that must be saved, whichever types are launched. It keeps a fleet from
+/// chasing small changes in spot prices, and bounds how often the same pods can be moved.
+const LEAST_SAVING: f64 = 0.03;
+
+const BALANCED_SCORE: f64 = 0.5;
+
+/// Below 1, one move of many pods ranks above several smaller moves that would shift the same pods twice.
+const EVICTION_EXPONENT: f64 = 0.8;
+
+pub(super) struct Bargain {
+    pub proposal: Proposal,
+    pub after: State,
+    /// The saving, weighed against the pods evicted.
+    pub score: f64,
+}
+
+pub(super) struct Appraiser<'s> {
+    simulator: &'s Simulator<'s>,
+    /// The price and the eviction cost of all of a pool's nodes.
+    pool_totals: RefCell<BTreeMap<SmolStr, (f64, f64)>>,
+}
+
+impl<'s> Appraiser<'s> {
+    pub fn new(simulator: &'s Simulator<'s>) -> Self {
+        Self { simulator, pool_totals: RefCell::default() }
+    }
+
+    /// When the rules for spot refuse a replacement, an on-demand one may still be cheaper.
+    pub fn appraise(&self, state: &State, set: &[&Candidate]) -> Result<Bargain, Stay> {
+        self.appraise_as(state, set, None).or_else(|stay| match stay {
+            Stay::SpotToSpotOff | Stay::TooFewSpotTypes { .. } | Stay::TooFewCheaperTypes => {
+                self.appraise_as(state, set, Some(CapacityType::OnDemand)).map_err(|_| stay)
+            }
+            _ => Err(stay),
+        })
+    }
+
+    fn appraise_as(&self, state: &State, set: &[&Candidate], only: Option<CapacityType>) -> Result<Bargain, Stay> {
+        let price: f64 = set.iter().map(|candidate| candidate.price).sum::<Option<_>>().ok_or(Stay::UnknownPrice)?;
+        let mut solver = self.simulator.solve(state, set, only)?;
+        let replacement: f64 = solver.bins.iter().map(|bin| bin.quote.price).sum();
+        let slack = price * (1.0 - LEAST_SAVING) - replacement;
+        if !solver.bins.is_empty() && slack <= 0.0 {
+            return Err(Stay::NothingCheaper { price, replacement });
+        }
+
+        let is_spot = |candidate: &&Candidate| candidate.claim.label(labels::CAPACITY_TYPE) == Some("spot");
+        let to_spot: Vec<bool> =
+            solver.bins.iter().map(|bin| solver.capacity_type(bin) == CapacityType::Spot).collect();
+        let spot_to_spot = set.iter().all(is_spot) && to_spot.contains(&true);
+        if spot_to_spot && !self.simulator.world.inputs.options.spot_to_spot {
+            return Err(Stay::SpotToSpotOff);
+        }
+        // Listing only the cheapest keeps the cloud's pick from being a candidate again at once.
+        let most_types = (spot_to_spot && set.len() == 1).then_some(SPOT_TYPES as usize);
+        let launches = solver.bins.len() as f64;
+        let share = |bin: &Bin| if replacement > 0.0 { bin.quote.price / replacement } else { 1.0 / launches };
+        let terms = |bin: &Bin| Terms { highest_price: Some(bin.quote.price + slack * share(bin)), most_types };
+        let proposal = self.simulator.propose(set, &mut solver, terms)?;
+        let spot_launches = proposal.launches.iter().zip(to_spot).filter(|&(_, spot)| spot);
+        let fewest = spot_launches.map(|(launch, _)| launch.instance_types().count()).min();
+        if let Some(found) = fewest.filter(|&found| most_types.is_some_and(|wanted| found < wanted)) {
+            return Err(Stay::TooFewSpotTypes { found });
+        }
+
+        let saving = proposal.price_before - proposal.price_after;
+        self.check_balance(set, saving / price.max(f64::MIN_POSITIVE))?;
+        let evictions: f64 = set.iter().map(|candidate| candidate.eviction_cost).sum();
+        Ok(Bargain { proposal, after: solver.state, score: saving / evictions.powf(EVICTION_EXPONENT) })
+    }
+
+    /// Each `Balanced` pool's share of its price saved must be at least half the share of its pods evicted.
+    fn check_balance(&self, set: &[&Candidate], share_saved: f64) -> Result<(), Stay> {
+        let inputs = self.simulator.world.inputs;
+        let pools =
+            set.iter().map(|c| &c.claim.pool).sorted().dedup().filter_map(|name| inputs.cluster.pools.get(name));
+        for pool in
+            pools.filter(|pool| pool.object.spec.disruption.consolidation_policy == ConsolidationPolicy::Balanced)
+        {
+            let sum = |(price, cost): (f64, f64), (more, costs): (f64, f64)| (price + more, cost + costs);
+            let (pool_price, pool_cost) =
+                *self.pool_totals.borrow_mut().entry(pool.name.clone()).or_insert_with(|| {
+                    let nodes = inputs.cluster.claims_in(&pool.name).filter(|c| inputs.cluster.node_of(c).is_some());
+                    let each =
+                        nodes.map(|c| (inputs.catalog.price_of(c).unwrap_or(0.0), eviction_cost(inputs.cluster, c)));
+                    each.fold((0.0, 0.0), sum)
+                });
+            let own = set.iter().filter(|candidate| candidate.claim.pool == pool.name);
+            let (price, cost) = own.map(|c| (c.price.unwrap_or(0.0), c.eviction_cost)).fold((0.0, 0.0), sum);
+            let score = if pool_price > 0.0 { (share_saved * price / pool_price) / (cost / pool_cost) } else { 0.0 };
+            if score < BALANCED_SCORE {
+                return Err(Stay::NotWorthTheEvictions { score });
+            }
+        }
+        Ok(())
+    }
+}

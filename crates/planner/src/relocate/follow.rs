@@ -1,0 +1,77 @@
+//! Checks a proposal against a cluster other than the one that it was planned for.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use smol_str::SmolStr;
+
+use super::simulator::{Candidate, Simulator};
+use super::{Destination, Proposal, Stay, Transfer};
+use crate::model::{Claim, Command, Key, Phase};
+use crate::schedule::{Inputs, Launch};
+
+/// Whether the pods that are now on the command's nodes still have a place, and where.
+///
+/// Pending pods and other commands come first, but for tentative commands with a greater id, which give way.
+pub fn recheck(
+    inputs: Inputs,
+    command_id: &str,
+    proposal: &Proposal,
+) -> Result<BTreeMap<SmolStr, Vec<Transfer>>, Stay> {
+    let gives_way = |command: &Command| {
+        command.id == command_id || (command.phase == Phase::Tentative && command.id.as_str() > command_id)
+    };
+    let leaving_by = as_leaving_by(|claim| claim.leaving_by().filter(|command| !gives_way(command)));
+    let simulator = Simulator::with(inputs, proposal.candidates.iter(), &leaving_by, |_| true);
+    let set: Vec<_> = simulator.candidates.iter().collect();
+    Ok(simulator.transfers(&set, &follow(&simulator, &set, proposal, true)?))
+}
+
+/// Gives a closure the lifetimes that inference does not.
+fn as_leaving_by<F: for<'c> Fn(&'c Claim) -> Option<&'c Command>>(closure: F) -> F {
+    closure
+}
+
+/// Sends each pod where the proposal does. With `detour`, one that cannot go there may take any spare room.
+pub(super) fn follow(
+    simulator: &Simulator,
+    set: &[&Candidate],
+    proposal: &Proposal,
+    detour: bool,
+) -> Result<BTreeMap<usize, Destination>, Stay> {
+    let (world, mut state) = (&simulator.world, simulator.base.clone());
+    if set.iter().any(|candidate| state.promised.contains(candidate.slot)) {
+        return Err(Stay::Awaited);
+    }
+    set.iter().for_each(|candidate| state.remove(world, candidate.slot));
+    let settled: Vec<_> = proposal.launches.iter().map(Launch::settled_labels).collect();
+    let mut planned: FxHashMap<&Key, Destination> = FxHashMap::default();
+    planned.extend(proposal.placements.iter().map(|placed| (&placed.pod.key, Destination::Host(placed.host.clone()))));
+    let mut planned_class = FxHashMap::default();
+    for (index, launch) in proposal.launches.iter().enumerate() {
+        planned.extend(launch.pods.iter().map(|pod| (&pod.key, Destination::Launch(index))));
+        planned_class.extend(launch.pods.iter().map(|pod| (&pod.key, pod.class.id)));
+    }
+    let turns: FxHashMap<&Key, usize> = proposal.order.iter().zip(0..).collect();
+    let mut entries: Vec<_> = set.iter().flat_map(|candidate| candidate.entries.clone()).collect();
+    entries.sort_by_key(|&entry| turns.get(&world.entries[entry].pod.key).unwrap_or(&usize::MAX));
+
+    let place = |entry: usize| {
+        let pod = &world.entries[entry].pod;
+        let as_planned = planned.get(&pod.key).filter(|destination| match destination {
+            Destination::Host(name) => world.slot_named(name).is_some_and(|slot| state.try_put(world, entry, slot)),
+            // The launch was sized for the pod as it was.
+            Destination::Launch(index) => {
+                planned_class.get(&pod.key) == Some(&pod.class.id)
+                    && state.try_put_on_new(world, entry, &settled[*index])
+            }
+        });
+        let elsewhere = || {
+            let slot = (0..world.slots.len()).filter(|_| detour).find(|&slot| state.try_put(world, entry, slot))?;
+            Some(Destination::Host(world.slots[slot].name.clone()))
+        };
+        let destination = as_planned.cloned().or_else(elsewhere);
+        Ok((entry, destination.ok_or_else(|| Stay::RoomTaken { pod: pod.key.clone() })?))
+    };
+    entries.into_iter().map(place).collect()
+}

@@ -1,0 +1,154 @@
+//! Takes nodes out of one compiled cluster, as often as a search likes, and places their pods.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use joiner_api::CapacityType;
+
+use super::{Allowance, Destination, Proposal, Stay, Transfer, follow};
+use crate::Snapshot;
+use crate::model::Claim;
+use crate::schedule::{self, Bin, Inputs, Placement, Solver, Spot, State, Terms, World};
+
+pub(super) struct Simulator<'a> {
+    pub world: World<'a>,
+    /// With every waiting pod in its place, and only the slots open that may take displaced pods.
+    pub base: State,
+    pub candidates: Vec<Candidate>,
+}
+
+pub(super) struct Candidate {
+    pub claim: Arc<Claim>,
+    pub slot: usize,
+    /// Its pods, among the world's.
+    pub entries: Range<usize>,
+    pub price: Option<f64>,
+    pub eviction_cost: f64,
+}
+
+impl<'a> Simulator<'a> {
+    /// `welcomes` tells which claims may take displaced pods.
+    pub fn new(
+        inputs: Inputs<'a>,
+        claims: &[Arc<Claim>],
+        allowance: &Allowance,
+        welcomes: impl Fn(&Claim) -> bool,
+    ) -> Self {
+        let allowed = |claim: &&Arc<Claim>| allowance.get(&claim.pool).is_some_and(|&nodes| nodes > 0);
+        Self::with(inputs, claims.iter().filter(allowed), &Claim::leaving_by, welcomes)
+    }
+
+    pub fn with<'c>(
+        inputs: Inputs<'a>,
+        claims: impl Iterator<Item = &'c Arc<Claim>>,
+        leaving_by: &schedule::LeavingBy,
+        welcomes: impl Fn(&Claim) -> bool,
+    ) -> Self {
+        let cluster = inputs.cluster;
+        let (mut movable, mut ranges) = (Vec::new(), Vec::new());
+        for claim in claims.filter_map(|claim| cluster.claims().get(&claim.name)) {
+            let first = movable.len();
+            let node = cluster.node_of(claim).into_iter();
+            movable.extend(node.flat_map(|node| schedule::displaced_pods(cluster, &node.name, inputs.now)).cloned());
+            ranges.push((claim, first..movable.len()));
+        }
+        let (world, mut base, offset) = schedule::settle(inputs, movable, leaving_by);
+
+        let running: BTreeSet<_> = cluster.claims().values().filter_map(|c| Some(&c.leaving_by()?.id)).collect();
+        let is_busy = |claim: &Claim| claim.command.as_ref().is_some_and(|command| running.contains(&command.id));
+        for (index, slot) in world.slots.iter().enumerate() {
+            if slot.claim.is_some_and(|claim| !claim.is_initialized() || is_busy(claim) || !welcomes(claim)) {
+                base.open.remove(index);
+            }
+        }
+        let candidate = |(claim, pods): (&Arc<Claim>, Range<usize>)| {
+            Some(Candidate {
+                claim: claim.clone(),
+                slot: world.slot_named(&claim.name).filter(|&slot| !world.slots[slot].leaving)?,
+                entries: pods.start + offset..pods.end + offset,
+                price: inputs.catalog.price_of(claim),
+                eviction_cost: eviction_cost(cluster, claim),
+            })
+        };
+        let candidates = ranges.into_iter().filter_map(candidate).collect();
+        Self { world, base, candidates }
+    }
+
+    /// Places every pod of the set, on a copy of `state`.
+    pub fn solve(&self, state: &State, set: &[&Candidate], only: Option<CapacityType>) -> Result<Solver<'_>, Stay> {
+        if set.iter().any(|candidate| state.promised.contains(candidate.slot)) {
+            return Err(Stay::Awaited);
+        }
+        let mut solver = Solver::new(&self.world, state.clone());
+        solver.only = only;
+        set.iter().for_each(|candidate| solver.state.remove(&self.world, candidate.slot));
+        match solver.solve(set.iter().flat_map(|candidate| candidate.entries.clone()).collect()).first() {
+            Some(&entry) => {
+                let entry = &self.world.entries[entry];
+                Err(Stay::NoPlace { pod: entry.pod.key.clone(), refusal: solver.explain(entry.job) })
+            }
+            None => Ok(solver),
+        }
+    }
+
+    pub fn propose(
+        &self,
+        set: &[&Candidate],
+        solver: &mut Solver,
+        terms: impl Fn(&Bin) -> Terms,
+    ) -> Result<Proposal, Stay> {
+        let launches: Vec<_> =
+            solver.launches(terms).into_iter().collect::<Option<_>>().ok_or(Stay::TooFewCheaperTypes)?;
+        let mut proposal = Proposal {
+            candidates: set.iter().map(|candidate| candidate.claim.clone()).collect(),
+            price_before: set.iter().filter_map(|candidate| candidate.price).sum(),
+            price_after: launches.iter().map(|launch| launch.price).sum(),
+            launches,
+            ..Proposal::default()
+        };
+        let mut destinations = BTreeMap::new();
+        for (index, bin) in solver.bins.iter().enumerate() {
+            destinations.extend(bin.entries.iter().map(|&entry| (entry, Destination::Launch(index))));
+        }
+        for &(entry, spot) in &solver.placed {
+            let pod = &self.world.entries[entry].pod;
+            proposal.order.push(pod.key.clone());
+            if let Spot::Slot(slot) = spot {
+                let host = self.world.slots[slot].name.clone();
+                destinations.insert(entry, Destination::Host(host.clone()));
+                proposal.placements.push(Placement { pod: pod.clone(), host });
+            }
+        }
+        proposal.transfers = self.transfers(set, &destinations);
+        Ok(proposal)
+    }
+
+    pub fn transfers(
+        &self,
+        set: &[&Candidate],
+        destinations: &BTreeMap<usize, Destination>,
+    ) -> BTreeMap<smol_str::SmolStr, Vec<Transfer>> {
+        let of = |candidate: &Candidate| {
+            let moved = destinations.range(candidate.entries.clone());
+            Transfer::tally(moved.map(|(&entry, to)| (self.world.entries[entry].pod.class.id, to.clone())))
+        };
+        set.iter().map(|candidate| (candidate.claim.name.clone(), of(candidate))).collect()
+    }
+
+    /// A proposal that was planned `after_others` must not depend on them, as they may fail.
+    pub fn holds_alone(&self, set: &[&Candidate], proposal: &Proposal, after_others: bool) -> Result<(), Stay> {
+        if after_others { follow::follow(self, set, proposal, false).map(drop) } else { Ok(()) }
+    }
+
+    pub fn advance(&self, state: &mut State, mut after: State) {
+        after.keep_within(&self.world, state);
+        *state = after;
+    }
+}
+
+/// How much removing the node hurts: 1 for the node, and about 1 for each pod that must move.
+pub(super) fn eviction_cost(cluster: &Snapshot, claim: &Claim) -> f64 {
+    let pods = cluster.node_of(claim).map_or(&[][..], |node| cluster.pods_on(&node.name));
+    1.0 + pods.iter().filter(|pod| pod.is_reschedulable()).map(|pod| pod.eviction_cost().max(0.0)).sum::<f64>()
+}

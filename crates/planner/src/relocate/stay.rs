@@ -1,0 +1,67 @@
+//! Why a node that nothing protects stays all the same.
+
+use std::fmt;
+
+use crate::model::Key;
+use crate::schedule::Refusal;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Stay {
+    /// Pending pods, or pods of another command, are counting on its room.
+    Awaited,
+    NoPlace {
+        pod: Key,
+        refusal: Refusal,
+    },
+    /// The room that a pod was to have has been taken.
+    RoomTaken {
+        pod: Key,
+    },
+    UnknownPrice,
+    /// In dollars an hour.
+    NothingCheaper {
+        price: f64,
+        replacement: f64,
+    },
+    /// No instance type, or too few for `minValues`, is cheaper in every zone that it may launch in.
+    TooFewCheaperTypes,
+    SpotToSpotOff,
+    TooFewSpotTypes {
+        found: usize,
+    },
+    /// Under the `Balanced` policy.
+    NotWorthTheEvictions {
+        score: f64,
+    },
+}
+
+impl fmt::Display for Stay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Awaited => f.write_str("other pods are about to move onto it"),
+            Self::NoPlace { pod, refusal } => write!(f, "pod {pod} would have no place: {refusal}"),
+            Self::RoomTaken { pod } => write!(f, "there is no longer room elsewhere for pod {pod}"),
+            Self::UnknownPrice => f.write_str("its price is unknown"),
+            Self::NothingCheaper { price, replacement } if replacement >= price => {
+                write!(f, "it costs ${price:.4}/h, and there is no cheaper place for its pods")
+            }
+            Self::NothingCheaper { price, replacement } => {
+                write!(f, "replacing it would save too little: ${replacement:.4}/h instead of ${price:.4}/h")
+            }
+            Self::TooFewCheaperTypes => f.write_str("too few instance types are sure to be cheaper"),
+            Self::SpotToSpotOff => {
+                f.write_str("replacing spot with spot needs the SpotToSpotConsolidation feature gate")
+            }
+            Self::TooFewSpotTypes { found } => {
+                let wanted = crate::schedule::SPOT_TYPES;
+                write!(f, "replacing one spot node needs {wanted} cheaper instance types, and there are {found}")
+            }
+            Self::NotWorthTheEvictions { score } => {
+                write!(
+                    f,
+                    "the saving is small for the pods evicted: the Balanced policy scores it {score:.2}, below 0.5"
+                )
+            }
+        }
+    }
+}

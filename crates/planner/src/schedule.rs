@@ -1,0 +1,141 @@
+//! Finds room for waiting pods: on the nodes that exist, or else on the cheapest new ones.
+//!
+//! A [`world::World`] compiles what cannot change during a plan, and a [`state::State`] holds what does, so one world
+//! serves many simulations. [`solve`] goes through the pods in an order in which kube-scheduler could bind them, and
+//! gives each an existing node or a pool and its topology domains. [`pack`] then turns each pool's pods into nodes.
+
+mod amounts;
+mod bin;
+mod census;
+mod demand;
+mod job;
+mod launch;
+mod pack;
+mod pin;
+mod quote;
+mod reach;
+mod refusal;
+mod routing;
+mod seating;
+mod slot;
+mod solve;
+mod state;
+mod supply;
+mod tally;
+mod topology;
+mod waiting;
+mod world;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use smol_str::SmolStr;
+
+pub use self::launch::Launch;
+pub use self::refusal::{PoolRefusal, Refusal};
+pub use self::routing::route;
+pub use self::waiting::waiting_pods;
+pub(crate) use self::{
+    bin::Bin,
+    launch::Terms,
+    quote::SPOT_TYPES,
+    slot::LeavingBy,
+    solve::{Solver, Spot},
+    state::State,
+    waiting::displaced_pods,
+    world::World,
+};
+use crate::model::{Claim, Key, Pod, PodClass};
+use crate::{Catalog, Snapshot};
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Options {
+    pub ignore_preferences: bool,
+    /// A claim may list fewer values than `minValues` asks for, when no more can hold its first pod.
+    pub relax_min_values: bool,
+    pub spot_to_spot: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    pub cluster: &'a Snapshot,
+    pub catalog: &'a Catalog,
+    pub options: Options,
+    pub now: Timestamp,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Plan {
+    pub launches: Vec<Launch>,
+    pub placements: Vec<Placement>,
+    pub unplaced: Vec<Unplaced>,
+    /// The pods of `launches` and `placements`, in an order in which kube-scheduler could bind them.
+    pub order: Vec<Key>,
+}
+
+/// A pod that has room on a node that exists or is on its way.
+#[derive(Debug, Clone)]
+pub struct Placement {
+    pub pod: Arc<Pod>,
+    /// A claim's name, or a Node's if it has no claim.
+    pub host: SmolStr,
+}
+
+#[derive(Debug, Clone)]
+pub struct Unplaced {
+    pub pods: Vec<Arc<Pod>>,
+    pub refusal: Refusal,
+}
+
+/// Plans the waiting pods whose class is `wanted`. Room that was promised to any other pod stays taken.
+pub fn plan(inputs: Inputs, wanted: &dyn Fn(&PodClass) -> bool) -> Plan {
+    let mut pods = waiting_pods(inputs.cluster, inputs.now);
+    let waiting = pods.len();
+    pods.extend(waiting::commanded_pods(inputs.cluster, &Claim::leaving_by));
+    let world = World::new(inputs, pods, &Claim::leaving_by);
+    let is_wanted = |entry: usize| entry < waiting && wanted(&world.entries[entry].pod.class);
+
+    let mut state = State::new(&world);
+    let (seated, standing) = seating::seat(&world, &mut state, 0..world.entries.len());
+    let mut solver = Solver::new(&world, state);
+    let left = solver.solve(standing.into_iter().filter(|&entry| is_wanted(entry)).collect());
+
+    let mut plan = Plan::default();
+    let seated = seated.into_iter().filter(|&(entry, _)| is_wanted(entry));
+    for (entry, spot) in seated.map(|(entry, slot)| (entry, Spot::Slot(slot))).chain(solver.placed.iter().copied()) {
+        let pod = &world.entries[entry].pod;
+        plan.order.push(pod.key.clone());
+        if let Spot::Slot(slot) = spot {
+            plan.placements.push(Placement { pod: pod.clone(), host: world.slots[slot].name.clone() });
+        }
+    }
+    let mut by_job: BTreeMap<usize, Vec<Arc<Pod>>> = BTreeMap::new();
+    for entry in left.into_iter().map(|entry| &world.entries[entry]).filter(|entry| !entry.pod.class.shuns_pools()) {
+        by_job.entry(entry.job).or_default().push(entry.pod.clone());
+    }
+    plan.unplaced = by_job.into_iter().map(|(job, pods)| Unplaced { pods, refusal: solver.explain(job) }).collect();
+    plan.launches = solver.launches(|_| Terms::default()).into_iter().flatten().collect();
+    plan
+}
+
+/// The cluster as it will be once the pods that already wait have taken the room that is theirs.
+///
+/// `movable` pods are compiled too, so that simulations can move them. They are the last entries of the world.
+pub(crate) fn settle<'a>(
+    inputs: Inputs<'a>,
+    movable: impl IntoIterator<Item = Arc<Pod>>,
+    leaving_by: &slot::LeavingBy,
+) -> (World<'a>, State, usize) {
+    let mut pods = waiting_pods(inputs.cluster, inputs.now);
+    pods.extend(waiting::commanded_pods(inputs.cluster, leaving_by));
+    let first_movable = pods.len();
+    pods.extend(movable);
+    let world = World::new(inputs, pods, leaving_by);
+    let mut state = State::new(&world);
+    let (_, standing) = seating::seat(&world, &mut state, 0..first_movable);
+    let mut solver = Solver::new(&world, state);
+    solver.use_spare_room(standing);
+    let state = solver.state;
+    (world, state, first_movable)
+}

@@ -1,0 +1,213 @@
+//! Which sets of pods a plan has to count, and which classes belong to each.
+
+use std::sync::Arc;
+
+use joiner_api::{Labels, Requirements, Taint, Toleration, labels};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use smol_str::SmolStr;
+
+use super::tally::{Counter, Tally};
+use crate::Snapshot;
+use crate::model::{ClassId, HostPort, PodClass, PodTerm, Spread};
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct Definition {
+    pub key: SmolStr,
+    members: Members,
+    /// Only a spread has one.
+    pub filter: Option<NodeFilter>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+enum Members {
+    MatchingAll(Vec<PodTerm>),
+    /// The pods that have this required anti-affinity term.
+    Avoiding(PodTerm),
+    Listening(HostPort),
+}
+
+/// The nodes that give a spread its counts and its domains.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct NodeFilter {
+    /// Any one will do. Never empty.
+    pub terms: Vec<Requirements>,
+    /// Set when taints are honoured.
+    pub tolerations: Option<Vec<Toleration>>,
+}
+
+/// What a pod of one class does to the counts, wherever it lands.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Traits {
+    pub host: Tally,
+    /// Its counters by any other key than the hostname.
+    pub counted_in: SmallVec<[Counter; 2]>,
+    /// The counters of pods whose anti-affinity keeps it out of their domain.
+    pub avoided_by: SmallVec<[Counter; 2]>,
+}
+
+#[derive(Default)]
+pub(crate) struct Census {
+    pub(super) definitions: Vec<Definition>,
+    known: FxHashMap<Definition, Counter>,
+    traits: FxHashMap<ClassId, Traits>,
+}
+
+impl Census {
+    /// `subjects` are the classes that may be placed.
+    pub(super) fn new<'a>(cluster: &Snapshot, subjects: impl Iterator<Item = &'a Arc<PodClass>>) -> Self {
+        let mut census = Self::default();
+        let mut ports_matter = false;
+        for class in subjects {
+            ports_matter |= !class.host_ports.is_empty();
+            let preferred = class.preferred_affinity.iter().chain(&class.preferred_anti_affinity);
+            let spreads = class.spreads.iter().map(|spread| Definition::of_spread(class, spread));
+            let affinity = class.affinity.iter().map(|term| Definition::of_affinity(class, term));
+            for definition in spreads.chain(affinity).chain(preferred.map(|wish| Definition::of_term(&wish.term))) {
+                census.define(definition);
+            }
+        }
+        // Any pod's required anti-affinity may keep a subject away.
+        let mut avoiders: FxHashMap<Counter, Counter> = FxHashMap::default();
+        for class in cluster.pod_classes() {
+            for term in &class.anti_affinity {
+                let targets = census.define(Definition::of_term(term));
+                if term.key != labels::HOSTNAME {
+                    let members = Members::Avoiding(term.clone());
+                    let holders = census.define(Definition { key: term.key.clone(), members, filter: None });
+                    avoiders.insert(targets, holders);
+                    let counted_in = &mut census.traits.entry(class.id).or_default().counted_in;
+                    counted_in.extend(Some(holders).filter(|holders| !counted_in.contains(holders)));
+                }
+            }
+        }
+        census.enrol(cluster, &avoiders);
+        let daemons = cluster.daemon_sets.values().map(|set| &set.template);
+        for class in cluster.pod_classes().chain(daemons).filter(|_| ports_matter) {
+            census.claim_ports(class);
+        }
+        census
+    }
+
+    pub(super) fn counter(&self, definition: &Definition) -> Counter {
+        self.known[definition]
+    }
+
+    pub(super) fn key(&self, counter: Counter) -> &SmolStr {
+        &self.definitions[counter as usize].key
+    }
+
+    pub(super) fn traits(&self, class: ClassId) -> Option<&Traits> {
+        self.traits.get(&class)
+    }
+
+    pub(super) fn counts_nothing(&self) -> bool {
+        self.traits.is_empty()
+    }
+
+    fn define(&mut self, definition: Definition) -> Counter {
+        *self.known.entry(definition).or_insert_with_key(|definition| {
+            self.definitions.push(definition.clone());
+            self.definitions.len() as Counter - 1
+        })
+    }
+
+    /// Selectors are looked up by a label that they require, so the work does not grow with classes times selectors.
+    fn enrol(&mut self, cluster: &Snapshot, avoiders: &FxHashMap<Counter, Counter>) {
+        let mut anchored: FxHashMap<(&str, &str), Vec<Counter>> = FxHashMap::default();
+        let mut unanchored = Vec::new();
+        for (definition, counter) in self.definitions.iter().zip(0..) {
+            let Members::MatchingAll(terms) = &definition.members else { continue };
+            let anchors = terms.iter().flat_map(|term| term.selector.anchors());
+            match anchors.min_by_key(|anchor| anchored.get(anchor).map_or(0, Vec::len)) {
+                Some(anchor) => anchored.entry(anchor).or_default().push(counter),
+                None => unanchored.push(counter),
+            }
+        }
+        for class in cluster.pod_classes().filter(|_| !self.definitions.is_empty()) {
+            let pairs = class.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+            for &counter in pairs.filter_map(|pair| anchored.get(&pair)).flatten().chain(&unanchored) {
+                let definition = &self.definitions[counter as usize];
+                let Members::MatchingAll(terms) = &definition.members else { continue };
+                if !terms.iter().all(|term| selects(cluster, term, class)) {
+                    continue;
+                }
+                let traits = self.traits.entry(class.id).or_default();
+                if definition.key == labels::HOSTNAME {
+                    traits.host.mark(counter);
+                } else {
+                    traits.counted_in.push(counter);
+                    traits.avoided_by.extend(avoiders.get(&counter).copied());
+                }
+            }
+            for term in class.anti_affinity.iter().filter(|term| term.key == labels::HOSTNAME) {
+                let counter = self.known[&Definition::of_term(term)];
+                let host = &mut self.traits.entry(class.id).or_default().host;
+                host.cap(counter, host.count(counter));
+            }
+        }
+    }
+
+    /// Every listener counts toward the port as a whole, but needs only its own address to itself.
+    fn claim_ports(&mut self, class: &PodClass) {
+        for port in &class.host_ports {
+            let mut define = |port| {
+                self.define(Definition {
+                    key: labels::HOSTNAME.into(),
+                    members: Members::Listening(port),
+                    filter: None,
+                })
+            };
+            let (whole, own) = (define(HostPort { address: None, ..port.clone() }), define(port.clone()));
+            let host = &mut self.traits.entry(class.id).or_default().host;
+            host.mark(whole);
+            host.mark(own);
+            host.cap(own, 1);
+        }
+    }
+}
+
+fn selects(cluster: &Snapshot, term: &PodTerm, class: &PodClass) -> bool {
+    let by_labels = |selector: &crate::model::Selector| match cluster.namespaces.get(&class.namespace) {
+        Some(labels) => selector.matches(labels),
+        None => selector.matches(&Labels::new()),
+    };
+    term.selector.matches(&class.labels)
+        && (term.namespaces.contains(&class.namespace) || term.namespace_selector.as_ref().is_some_and(by_labels))
+}
+
+impl Definition {
+    pub fn of_term(term: &PodTerm) -> Self {
+        Self { key: term.key.clone(), members: Members::MatchingAll(vec![term.clone()]), filter: None }
+    }
+
+    /// kube-scheduler counts a pod for required affinity only if it matches every term.
+    pub fn of_affinity(class: &PodClass, term: &PodTerm) -> Self {
+        Self { key: term.key.clone(), members: Members::MatchingAll(class.affinity.clone()), filter: None }
+    }
+
+    pub fn of_spread(class: &PodClass, spread: &Spread) -> Self {
+        let term = PodTerm {
+            key: spread.key.clone(),
+            selector: spread.selector.clone(),
+            namespaces: [class.namespace.clone()].into(),
+            namespace_selector: None,
+        };
+        let filter = (spread.key != labels::HOSTNAME).then(|| NodeFilter {
+            terms: if spread.honors_affinity { class.node_terms.clone() } else { vec![Requirements::default()] },
+            tolerations: spread.honors_taints.then(|| class.tolerations.clone()),
+        });
+        Self { filter, ..Self::of_term(&term) }
+    }
+}
+
+impl NodeFilter {
+    pub fn passes(&self, labels: &Labels, taints: &[Taint]) -> bool {
+        self.terms.iter().any(|term| term.matches(labels)) && self.tolerates(taints)
+    }
+
+    pub fn tolerates(&self, taints: &[Taint]) -> bool {
+        let hard = || taints.iter().filter(|taint| taint.effect != joiner_api::Effect::PreferNoSchedule);
+        self.tolerations.as_ref().is_none_or(|tolerations| hard().all(|taint| taint.is_tolerated_by(tolerations)))
+    }
+}

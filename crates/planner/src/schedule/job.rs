@@ -1,0 +1,179 @@
+//! A class of pods with equal volumes, compiled into the ways it may be placed, best first.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use joiner_api::{Requirements, labels};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::amounts::{Amounts, Axes};
+use super::census::{Census, Definition, Traits};
+use super::demand::{Asks, Demand};
+use super::tally::{Counter, Tally};
+use super::topology::Rule;
+use crate::model::{PodClass, PodTerm, Spread, VolumeNeeds};
+
+pub(crate) struct Job {
+    pub(super) class: Arc<PodClass>,
+    /// Why it is not planned at all. It then has no levels.
+    pub(super) ignored: Option<String>,
+    pub(super) need: Amounts,
+    pub(super) volume_terms: Vec<Requirements>,
+    pub(super) traits: Traits,
+    pub(super) levels: Vec<Level>,
+    /// The first level that has no preferences left.
+    pub(super) bare: usize,
+}
+
+/// One required node term, with some of the preferences.
+pub(super) struct Level {
+    pub demand: Rc<Demand>,
+    pub rules: Rc<Rules>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Rules {
+    pub host: Tally,
+    /// Affinity by hostname, and whether the pod itself matches.
+    pub beside: SmallVec<[(Counter, bool); 1]>,
+    pub domains: SmallVec<[Rule; 2]>,
+}
+
+#[derive(Clone, Copy)]
+enum Wish<'a> {
+    Near(&'a PodTerm),
+    Apart(&'a PodTerm),
+    Node(&'a Requirements),
+    Spread(&'a Spread),
+}
+
+pub(super) struct Compiler<'a> {
+    pub axes: &'a Axes,
+    pub census: &'a Census,
+    pub ignore_preferences: bool,
+    /// Whether any pool or node has a `PreferNoSchedule` taint.
+    pub soft_taints: bool,
+    pub demands: FxHashMap<Asks, Rc<Demand>>,
+}
+
+impl Compiler<'_> {
+    pub fn compile(&mut self, class: &Arc<PodClass>, volumes: Result<VolumeNeeds, String>) -> Job {
+        let (volumes, ignored) = match volumes {
+            Ok(volumes) => (volumes, None),
+            Err(why) => (VolumeNeeds::default(), Some(why)),
+        };
+        let mut job = Job {
+            class: class.clone(),
+            ignored,
+            need: self.axes.need(&class.requests, &volumes.attachments),
+            volume_terms: volumes.terms,
+            traits: self.census.traits(class.id).cloned().unwrap_or_default(),
+            levels: Vec::new(),
+            bare: 0,
+        };
+        if job.ignored.is_some() {
+            return job;
+        }
+        let required = self.required_rules(&job);
+        let wishes = if self.ignore_preferences { Vec::new() } else { wishes(class) };
+        for dropped in 0..=wishes.len() {
+            job.bare = job.levels.len();
+            let mut rules = required.clone();
+            let mut node_wish = None;
+            for wish in &wishes[dropped..] {
+                match *wish {
+                    Wish::Near(term) => self.near(&job, &Definition::of_term(term), &mut rules),
+                    Wish::Apart(term) => self.apart(term, &mut rules),
+                    Wish::Spread(spread) => self.spread(&job, spread, &mut rules),
+                    Wish::Node(term) => node_wish = node_wish.or(Some(term)),
+                }
+            }
+            let rules = Rc::new(rules);
+            self.add_levels(&mut job, &rules, node_wish, false);
+            if dropped == wishes.len() && self.soft_taints {
+                self.add_levels(&mut job, &rules, None, true);
+            }
+        }
+        job
+    }
+
+    fn add_levels(&mut self, job: &mut Job, rules: &Rc<Rules>, wish: Option<&Requirements>, tolerant: bool) {
+        let anywhere = [Requirements::default()];
+        let volume_terms = if job.volume_terms.is_empty() { &anywhere[..] } else { &job.volume_terms };
+        for (term, volume_term) in itertools::iproduct!(&job.class.node_terms, volume_terms) {
+            let mut requirements = term.clone();
+            requirements.add_all(volume_term);
+            wish.into_iter().for_each(|wish| requirements.add_all(wish));
+            let asks = Asks {
+                requirements,
+                tolerations: job.class.tolerations.clone(),
+                tolerates_prefer_no_schedule: tolerant,
+                host_ports: job.class.host_ports.clone(),
+            };
+            let demand = self.demands.entry(asks).or_insert_with_key(|asks| Rc::new(Demand::new(asks.clone())));
+            job.levels.push(Level { demand: demand.clone(), rules: rules.clone() });
+        }
+    }
+
+    fn required_rules(&self, job: &Job) -> Rules {
+        let mut rules = Rules { host: job.traits.host.clone(), ..Rules::default() };
+        for spread in job.class.spreads.iter().filter(|spread| spread.required) {
+            self.spread(job, spread, &mut rules);
+        }
+        for term in &job.class.affinity {
+            self.near(job, &Definition::of_affinity(&job.class, term), &mut rules);
+        }
+        for term in &job.class.anti_affinity {
+            self.apart(term, &mut rules);
+        }
+        rules.domains.extend(job.traits.avoided_by.iter().map(|&counter| Rule::Apart { counter }));
+        rules
+    }
+
+    fn spread(&self, job: &Job, spread: &Spread, rules: &mut Rules) {
+        let counter = self.census.counter(&Definition::of_spread(&job.class, spread));
+        if spread.key == labels::HOSTNAME {
+            return rules.host.cap(counter, spread.max_skew);
+        }
+        let above_least = spread.max_skew - u32::from(job.traits.counted_in.contains(&counter));
+        rules.domains.push(Rule::Spread { counter, above_least, min_domains: spread.min_domains });
+    }
+
+    fn near(&self, job: &Job, definition: &Definition, rules: &mut Rules) {
+        let counter = self.census.counter(definition);
+        if definition.key == labels::HOSTNAME {
+            rules.beside.push((counter, job.traits.host.count(counter) > 0));
+        } else {
+            rules.domains.push(Rule::Near { counter, may_open: job.traits.counted_in.contains(&counter) });
+        }
+    }
+
+    fn apart(&self, term: &PodTerm, rules: &mut Rules) {
+        let counter = self.census.counter(&Definition::of_term(term));
+        if term.key == labels::HOSTNAME {
+            rules.host.cap(counter, rules.host.count(counter));
+        } else {
+            rules.domains.push(Rule::Apart { counter });
+        }
+    }
+}
+
+/// In the order in which they are given up.
+fn wishes(class: &PodClass) -> Vec<Wish<'_>> {
+    let near = class.preferred_affinity.iter().map(|wish| Wish::Near(&wish.term));
+    let apart = class.preferred_anti_affinity.iter().map(|wish| Wish::Apart(&wish.term));
+    let spreads = class.spreads.iter().filter(|spread| !spread.required).map(Wish::Spread);
+    near.chain(apart).chain(class.preferred_node_terms.iter().map(Wish::Node)).chain(spreads).collect()
+}
+
+impl Job {
+    /// Pods that want to be near others are placed after them.
+    pub(super) fn follows(&self) -> bool {
+        !self.class.affinity.is_empty() || !self.class.preferred_affinity.is_empty()
+    }
+
+    pub(super) fn bare_levels(&self) -> &[Level] {
+        &self.levels[self.bare..]
+    }
+}

@@ -1,0 +1,236 @@
+//! A node to buy, and the NodeClaim that asks for it.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use fixedbitset::FixedBitSet;
+use joiner_api::labels::{self, annotations};
+use joiner_api::node_claim::{ClaimResources, NodeClaimSpec};
+use joiner_api::{CapacityType, InstanceType, Labels, NodeClaim, Operator, Requirement, Requirements, Resources, hash};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use smol_str::SmolStr;
+
+use super::amounts::{self, Amounts, fits};
+use super::bin::{Bin, shared_offers};
+use super::quote::{Stock, Values};
+use super::supply::Supply;
+use super::world::World;
+use crate::catalog::{Market, retain};
+use crate::model::{Pod, Pool, Seats};
+
+/// Keeps a claim well within what etcd stores.
+const MOST_TYPES: usize = 600;
+
+#[derive(Clone)]
+pub struct Launch {
+    pub pool: Arc<Pool>,
+    pub pods: Vec<Arc<Pod>>,
+    /// Of the pods, and of the daemons that every listed type runs.
+    pub requests: Resources,
+    /// Dollars an hour, at its cheapest offering.
+    pub price: f64,
+    market: Arc<Market>,
+    /// Cheapest first.
+    types: Vec<u32>,
+    capacity_types: BTreeSet<CapacityType>,
+    /// What its pods add to the pool's requirements.
+    narrowed: Requirements,
+    /// The `minValues` that are lower than the pool's.
+    relaxed: Vec<(SmolStr, u32)>,
+}
+
+/// What a replacement must keep to, so that it is cheaper whichever type the cloud launches.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Terms {
+    /// Also holds the claim to the capacity type that it was priced at.
+    pub highest_price: Option<f64>,
+    pub most_types: Option<usize>,
+}
+
+impl Launch {
+    /// Takes from `stock` what its larger types add to the charge: at most an equal share of what is left.
+    pub(super) fn new(world: &World, bin: &Bin, terms: &Terms, stock: &mut Stock, sharers: usize) -> Option<Self> {
+        let supply = &world.supplies[bin.supply];
+        let (market, shapes) = (supply.market, supply.shapes());
+        let mut narrowed = Requirements::default();
+        bin.reaches.iter().for_each(|reach| narrowed.add_all(&reach.requirements));
+        if let Some(id) = &bin.quote.reservation {
+            narrowed.add(labels::RESERVATION_ID, Requirement::exactly(Some(id)));
+        }
+
+        let share = |(charge, left): (&i64, &i64)| charge + left.max(&0) / sharers as i64;
+        let allowed: Amounts = bin.quote.charge.iter().zip(&stock.headroom).map(share).collect();
+        let (mut types, mut capacity_types, mut price) = (Vec::new(), BTreeSet::new(), None);
+        let mut listed = FixedBitSet::with_capacity(market.types().len());
+        let offers = offers_within(supply, bin, terms)?;
+        for offer in offers.ones().map(|rank| &market.offers()[rank]) {
+            let is_new = !listed.contains(offer.kind as usize);
+            if is_new && fits(&bin.load, shapes.room(offer.kind)) && fits(shapes.charge(offer.kind), &allowed) {
+                listed.insert(offer.kind as usize);
+                types.push(offer.kind);
+                price.get_or_insert(offer.price);
+            }
+        }
+        let relaxed = truncate(supply, bin, &mut types, terms.most_types.unwrap_or(MOST_TYPES))?;
+        listed.clear();
+        listed.extend(types.iter().map(|&kind| kind as usize));
+        for offer in offers.ones().map(|rank| &market.offers()[rank]).filter(|o| listed.contains(o.kind as usize)) {
+            capacity_types.insert(market.offering(offer).capacity_type);
+            if capacity_types.len() == supply.capacity_types().len() {
+                break;
+            }
+        }
+        if !allowed.is_empty() {
+            let mut charge = bin.quote.charge.clone();
+            types.iter().for_each(|&kind| amounts::raise(&mut charge, shapes.charge(kind)));
+            amounts::add(&mut stock.headroom, &bin.quote.charge, 1);
+            amounts::add(&mut stock.headroom, &charge, -1);
+        }
+
+        let pods: Vec<_> = bin.entries.iter().map(|&entry| world.entries[entry].pod.clone()).collect();
+        let mut requests = least_overhead(supply, &types);
+        pods.iter().for_each(|pod| requests.add(&pod.class.requests));
+        let (pool, market) = (supply.pool.clone(), market.clone());
+        Some(Self { pool, pods, requests, price: price?, market, types, capacity_types, narrowed, relaxed })
+    }
+
+    /// Cheapest first.
+    pub fn instance_types(&self) -> impl Iterator<Item = &Arc<InstanceType>> {
+        self.types.iter().map(|&kind| &self.market.types()[kind as usize])
+    }
+
+    /// The labels that its node has whichever offering is launched.
+    pub(crate) fn settled_labels(&self) -> Labels {
+        let requirements = self.requirements();
+        requirements.iter().filter_map(|(key, wanted)| Some((key.clone(), wanted.single()?.clone()))).collect()
+    }
+
+    /// Each custom label gets its value here, and the requirement follows the label.
+    fn requirements(&self) -> Requirements {
+        let mut all = self.pool.requirements.clone();
+        all.add_all(&self.narrowed);
+        for key in [labels::HOSTNAME, labels::REGISTERED, labels::INITIALIZED] {
+            all.remove(key);
+        }
+        let capacity_types = self.capacity_types.iter().map(|kind| kind.as_str());
+        all.add(labels::CAPACITY_TYPE, Requirement::new(Operator::In, capacity_types));
+        all.add(labels::INSTANCE_TYPE, Requirement::new(Operator::In, self.instance_types().map(|t| t.name.clone())));
+        let mut written = Requirements::default();
+        for (key, wanted) in all.iter() {
+            let is_custom = !labels::is_well_known(key) && !self.market.decides(key);
+            let mut kept =
+                if is_custom { Requirement::exactly(wanted.some_value().as_deref()) } else { wanted.clone() };
+            let relaxed = self.relaxed.iter().find(|(relaxed, _)| relaxed == key).map(|&(_, found)| found);
+            // The API server refuses a minValues above the number of values listed.
+            let listed = kept.listed().map_or(u32::MAX, |values| values.len() as u32);
+            kept.min_values = relaxed.or(kept.min_values).map(|least| least.min(listed)).filter(|&least| least > 0);
+            written.add(key, kept);
+        }
+        written
+    }
+
+    pub fn to_claim(&self, name: &str) -> NodeClaim {
+        let (pool, template) = (&self.pool.object, &self.pool.object.spec.template);
+        let requirements = self.requirements();
+        let custom = requirements.iter().filter(|(key, _)| !labels::is_well_known(key) && !self.market.decides(key));
+        let chosen = custom.filter_map(|(key, wanted)| Some((key, wanted.single()?)));
+        let labels = chosen.chain(&self.pool.labels).map(|(key, value)| (key.to_string(), value.to_string())).collect();
+
+        let mut seats = Seats::new();
+        self.pods.iter().for_each(|pod| *seats.entry(pod.class.id).or_default() += 1);
+        let kinds = || self.types.iter().map(|&kind| kind as usize);
+        let priced = kinds().any(|kind| self.market.offers_of(kind).any(|offer| offer.price_overlaid));
+        let enlarged = kinds().any(|kind| self.market.is_capacity_overlaid(kind));
+        let ours = [
+            (annotations::POOL_HASH, Some(self.pool.hash.clone())),
+            (annotations::POOL_HASH_VERSION, Some(hash::VERSION.into())),
+            (annotations::MIN_VALUES_RELAXED, Some((!self.relaxed.is_empty()).to_string())),
+            (annotations::PRICE_OVERLAY_APPLIED, priced.then(|| "true".into())),
+            (annotations::CAPACITY_OVERLAY_APPLIED, enlarged.then(|| "true".into())),
+            (annotations::POD_CLASSES, serde_json::to_string(&seats).ok()),
+        ];
+        let mut annotations = template.metadata.annotations.clone();
+        annotations.extend(ours.into_iter().filter_map(|(key, value)| Some((key.to_string(), value?))));
+
+        let spec = NodeClaimSpec {
+            node_class_ref: template.spec.node_class_ref.clone(),
+            requirements: requirements.to_specs(),
+            resources: ClaimResources { requests: self.requests.clone().without_zeros().to_quantities() },
+            taints: template.spec.taints.clone(),
+            startup_taints: template.spec.startup_taints.clone(),
+            expire_after: template.spec.expire_after.clone(),
+            termination_grace_period: template.spec.termination_grace_period.clone(),
+        };
+        let mut claim = NodeClaim::new(name, spec);
+        claim.metadata.labels = Some(labels);
+        claim.metadata.annotations = Some(annotations);
+        claim.metadata.owner_references = Some(vec![OwnerReference {
+            api_version: "karpenter.sh/v1".into(),
+            kind: "NodePool".into(),
+            name: self.pool.name.to_string(),
+            uid: pool.metadata.uid.clone().unwrap_or_default(),
+            block_owner_deletion: Some(true),
+            controller: None,
+        }]);
+        claim
+    }
+}
+
+/// The bin's offers, without the types that could launch above the highest price.
+fn offers_within(supply: &Supply, bin: &Bin, terms: &Terms) -> Option<FixedBitSet> {
+    let market = supply.market;
+    let mut offers = shared_offers(bin.reaches.iter().map(Rc::as_ref))?;
+    let priced_as = supply.capacity_type(bin.quote.rank);
+    if terms.highest_price.is_some() || supply.capacity_types().contains(&CapacityType::Reserved) {
+        retain(&mut offers, |rank| {
+            let offering = market.offering(&market.offers()[rank]);
+            offering.reservation.as_ref().map(|reservation| &reservation.id) == bin.quote.reservation.as_ref()
+                && (terms.highest_price.is_none() || offering.capacity_type == priced_as)
+        });
+    }
+    if let Some(highest) = terms.highest_price {
+        let mut too_dear = FixedBitSet::with_capacity(market.types().len());
+        let above = offers.ones().map(|rank| &market.offers()[rank]).filter(|offer| offer.price > highest);
+        too_dear.extend(above.map(|offer| offer.kind as usize));
+        retain(&mut offers, |rank| !too_dear.contains(market.offers()[rank].kind as usize));
+    }
+    Some(offers)
+}
+
+/// Keeps the cheapest types and those that `minValues` needs. Answers with the keys that are below the pool's wish.
+fn truncate(supply: &Supply, bin: &Bin, types: &mut Vec<u32>, most: usize) -> Option<Vec<(SmolStr, u32)>> {
+    if supply.min_values.is_empty() {
+        types.truncate(most);
+        return Some(Vec::new());
+    }
+    let wanted: Vec<_> = supply.min_values.iter().map(|&(_, wanted)| wanted).collect();
+    let mut values = Values::new(supply);
+    let needed: Vec<bool> = types.iter().map(|&kind| values.add(kind, &wanted)).collect();
+    (bin.quote.reservation.is_some() || values.meet(&bin.variety.min_values)).then_some(())?;
+    let mut spare = most.saturating_sub(needed.iter().filter(|&&needed| needed).count());
+    let mut needed = needed.into_iter();
+    types.retain(|_| needed.next() == Some(true) || spare.checked_sub(1).inspect(|&left| spare = left).is_some());
+    let short = supply.min_values.iter().zip(values.counts()).filter(|((_, wanted), found)| found < wanted);
+    Some(short.map(|((key, _), found)| (key.clone(), found)).collect())
+}
+
+fn least_overhead(supply: &Supply, types: &[u32]) -> Resources {
+    let shapes = supply.shapes();
+    let mut crews = FixedBitSet::with_capacity(shapes.crews.len());
+    let kinds = types.iter().take(if shapes.crews.len() > 1 { usize::MAX } else { 1 });
+    crews.extend(kinds.map(|&kind| shapes.crew_of[kind as usize]));
+    let least = |a: Resources, b: Resources| a.iter().map(|(name, n)| (name.clone(), n.min(b.get(name)))).collect();
+    crews.ones().map(|crew| shapes.crews[crew].1.clone()).reduce(least).unwrap_or_default()
+}
+
+impl fmt::Debug for Launch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pods: Vec<_> = self.pods.iter().map(|pod| pod.key.to_string()).collect();
+        let types: Vec<_> = self.instance_types().take(5).map(|kind| &kind.name).collect();
+        let mut fields = f.debug_struct("Launch");
+        fields.field("pool", &self.pool.name).field("price", &self.price).field("cheapest_types", &types);
+        fields.field("narrowed", &self.narrowed.to_specs()).field("pods", &pods).finish()
+    }
+}

@@ -1,0 +1,207 @@
+//! Buys nodes one at a time, each the most worth per dollar that holds the hardest pod left.
+
+use super::fill::Pile;
+use super::menu::Choice;
+use super::worth::Worth;
+use super::{EFFORT, Load, Packer, Packing};
+use crate::schedule::amounts::{self, Amounts, fits};
+use crate::schedule::quote::{Stock, Variety};
+
+/// How many offers are filled for one node, while effort lasts and after.
+const TRIES: (usize, usize) = (40, 3);
+/// How many piles a fill chooses from, likewise.
+const SHORTLIST: (usize, usize) = (256, 48);
+/// Once effort is short, the offers are ranked only for every so many nodes.
+const RANK_EVERY: usize = 16;
+
+#[derive(Clone, Copy)]
+pub(super) struct Style {
+    /// The exponent by which large pods are favoured.
+    pub size_bias: f32,
+    /// Counts a node's cost in what it takes from the pool's limits, not in dollars.
+    pub sparing: bool,
+}
+
+struct Greedy<'p> {
+    packer: &'p Packer<'p>,
+    style: Style,
+    worth: Worth,
+    /// Hardest first.
+    piles: Vec<Pile>,
+    /// The piles that are not empty.
+    live: Vec<usize>,
+    demand: Amounts,
+    /// By choice: how near its last fill came to its bound.
+    promise: Vec<f64>,
+    /// By reach: the choices that last ranked best.
+    favourites: Vec<Vec<usize>>,
+    packing: Packing,
+}
+
+impl<'p> Packer<'p> {
+    pub(super) fn greedy(&'p self, counts: &[(usize, u32)], style: Style, stock: &Stock) -> Packing {
+        let worth = Worth::new(self, counts);
+        let pile = |(&(group, left), (worth, extra)): (&(usize, u32), (f64, f64))| {
+            let bias = (worth as f32).max(1e-20).powf(style.size_bias) * if extra > 0.0 { 2.0 } else { 1.0 };
+            Pile { group, left, worth, extra, bias }
+        };
+        let mut piles: Vec<_> = counts.iter().zip(worth.of_groups(self, counts, stock)).map(pile).collect();
+        piles.sort_by(|a, b| (b.extra > 0.0).cmp(&(a.extra > 0.0)).then(b.worth.total_cmp(&a.worth)));
+        let mut greedy = Greedy {
+            packer: self,
+            style,
+            demand: worth.demand.clone(),
+            worth,
+            live: (0..piles.len()).collect(),
+            piles,
+            promise: vec![1.0; self.menu.choices.len()],
+            favourites: vec![Vec::new(); self.menu.columns()],
+            packing: Packing { loads: Vec::new(), left: Vec::new(), stock: stock.clone() },
+        };
+        greedy.run();
+        greedy.packing
+    }
+}
+
+impl Greedy<'_> {
+    fn run(&mut self) {
+        let pods: u64 = self.piles.iter().map(|pile| u64::from(pile.left)).sum();
+        let (spent_before, mut packed) = (self.packer.spent.get(), 0);
+        for turn in 0.. {
+            let Some(&seed) = self.live.first() else { break };
+            // The first nodes have a little effort in hand. The rest is earned as pods are packed.
+            let hurried = self.packer.spent.get() - spent_before > EFFORT / 40 + EFFORT / 2 * packed / pods;
+            match self.best_load(seed, turn, hurried) {
+                Some((load, members)) => packed += self.buy(&load, &members),
+                None => {
+                    let count = std::mem::take(&mut self.piles[seed].left);
+                    self.packing.left.push((self.piles[seed].group, count));
+                    amounts::add(&mut self.demand, self.packer.groups[self.piles[seed].group].need, -i64::from(count));
+                    self.live.remove(0);
+                }
+            }
+        }
+    }
+
+    /// Buys the same node for as long as there are the same pods to put on it. Answers with how many pods that took.
+    fn buy(&mut self, load: &Load, members: &[(usize, u32)]) -> u64 {
+        let mut packed = 0;
+        while members.iter().all(|&(pile, count)| self.piles[pile].left >= count)
+            && self.packing.stock.covers(&load.quote, self.packer.supply)
+        {
+            for &(pile, count) in members {
+                self.piles[pile].left -= count;
+                packed += u64::from(count);
+            }
+            amounts::add(&mut self.demand, &load.used, -1);
+            self.packing.stock.take(&load.quote);
+            self.packing.loads.push(load.clone());
+        }
+        for &(pile, _) in members.iter().filter(|&&(pile, _)| self.piles[pile].left == 0) {
+            self.live.remove(self.live.partition_point(|&other| other < pile));
+        }
+        packed
+    }
+
+    /// The node, and its members by pile.
+    fn best_load(&mut self, seed: usize, turn: usize, hurried: bool) -> Option<(Load, Vec<(usize, u32)>)> {
+        let (packer, group) = (self.packer, &self.packer.groups[self.piles[seed].group]);
+        let (alone, variety) = packer.supply.quote_alone(&group.reach.offers, group.need, &self.packing.stock)?;
+        let exotic = packer.supply.shapes().exotic.contains(packer.supply.market.offers()[alone.rank].kind as usize);
+        let (tries, width) = if hurried { (TRIES.1, SHORTLIST.1) } else { (TRIES.0, SHORTLIST.0) };
+        let stride = self.live.len().div_ceil(width);
+        let sample = self.live[1..].iter().copied().skip(turn % stride).step_by(stride);
+        let shortlist: Vec<usize> = std::iter::once(seed).chain(sample).collect();
+        let ranked = self.rank(seed, exotic, hurried && !turn.is_multiple_of(RANK_EVERY));
+
+        // Pods of other reaches can cost the node its variety. Then the seed's own kind is tried alone.
+        let is_own = |&pile: &usize| packer.groups[self.piles[pile].group].column == group.column;
+        let own: Vec<usize> = shortlist.iter().copied().filter(is_own).collect();
+        let best = (self.search(&ranked, &shortlist, tries, &variety))
+            .or_else(|| self.search(&ranked, &own, tries, &variety))
+            .and_then(|members| Some((self.load_of(&members, &variety)?, members)));
+        best.or_else(|| {
+            let members = vec![(self.piles[seed].group, 1)];
+            Some((Load { members, used: group.need.into(), variety, quote: alone }, vec![(seed, 1)]))
+        })
+    }
+
+    fn load_of(&self, members: &[(usize, u32)], variety: &Variety) -> Option<Load> {
+        let members = members.iter().map(|&(pile, count)| (self.piles[pile].group, count)).collect();
+        self.packer.load(members, variety.clone(), &self.packing.stock)
+    }
+
+    fn cost(&self, choice: &Choice) -> f64 {
+        if !self.style.sparing {
+            return choice.price;
+        }
+        let charge = self.packer.supply.shapes().charge(choice.offer.kind).iter().zip(&self.packing.stock.headroom);
+        charge.map(|(&charge, &left)| charge as f64 / left.max(1) as f64).fold(1e-9, f64::max)
+    }
+
+    /// The choices that hold the seed, each with the most worth per dollar that it could reach. The cheapest is first,
+    /// and then the most promising.
+    fn rank(&mut self, seed: usize, exotic: bool, reuse: bool) -> Vec<(usize, f64)> {
+        let (packer, pile) = (self.packer, &self.piles[seed]);
+        let (menu, group, shapes) = (&packer.menu, &packer.groups[pile.group], packer.supply.shapes());
+        let limited = !packer.supply.limits.is_empty();
+        let bound = |index: usize| {
+            let choice = &menu.choices[index];
+            let room = shapes.room(choice.offer.kind);
+            let holds = menu.serves(choice, group.column)
+                && fits(group.need, room)
+                && (exotic || !choice.exotic || choice.reserved)
+                && (!(limited || choice.reserved) || self.packing.stock.has(packer.supply, &choice.offer));
+            holds.then(|| (index, (self.worth.at_best(choice, room, &self.demand) + pile.extra) / self.cost(choice)))
+        };
+        let Some(cheapest) = (0..menu.choices.len()).find_map(bound) else { return Vec::new() };
+        let favourites = &self.favourites[group.column];
+        let mut ranked: Vec<_> = favourites.iter().filter(|_| reuse).filter_map(|&index| bound(index)).collect();
+        let fresh = ranked.len() < TRIES.1;
+        if fresh {
+            packer.spend(3 * menu.choices.len());
+            ranked = (cheapest.0..menu.choices.len()).filter_map(bound).collect();
+        }
+        let hope = |&(index, bound): &(usize, f64)| bound * self.promise[index];
+        ranked.sort_unstable_by(|a, b| hope(b).total_cmp(&hope(a)).then(a.0.cmp(&b.0)));
+        if fresh {
+            self.favourites[group.column] = ranked.iter().take(RANK_EVERY).map(|&(index, _)| index).collect();
+        }
+        ranked.retain(|&(index, _)| index != cheapest.0);
+        ranked.insert(0, cheapest);
+        ranked
+    }
+
+    fn search(
+        &mut self,
+        ranked: &[(usize, f64)],
+        shortlist: &[usize],
+        mut tries: usize,
+        variety: &Variety,
+    ) -> Option<Vec<(usize, u32)>> {
+        /// Efficiencies this close are equal, and the larger node wins.
+        const TIE: f64 = 1e-4;
+        let needs_variety = !variety.min_values.is_empty() || variety.spot_types > 1;
+        let (mut best, mut best_efficiency, mut best_worth) = (None, 0.0, 0.0);
+        for &(index, bound) in ranked.iter().take(4 * tries) {
+            if tries == 0 || bound < best_efficiency * (1.0 - TIE) {
+                continue;
+            }
+            let choice = &self.packer.menu.choices[index];
+            let filled = self.packer.fill(choice, &self.piles, shortlist, &self.demand);
+            let efficiency = filled.worth / self.cost(choice);
+            let margin = if filled.worth > best_worth { -TIE } else { TIE };
+            let better = best.is_none() || efficiency > best_efficiency * (1.0 + margin);
+            if better && needs_variety && self.load_of(&filled.members, variety).is_none() {
+                self.promise[index] /= 2.0;
+                continue;
+            }
+            self.promise[index] = (efficiency / bound).clamp(0.01, 1.0);
+            tries -= 1;
+            if better {
+                (best, best_efficiency, best_worth) = (Some(filled.members), efficiency, filled.worth);
+            }
+        }
+        best
+    }
+}

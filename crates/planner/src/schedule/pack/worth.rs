@@ -1,0 +1,145 @@
+//! What a pod's resources are worth in dollars an hour.
+//!
+//! The rates are the duals of the linear program that buys fractions of nodes to cover the total demand. No node is
+//! then worth more than its price, and one that the ideal fleet would use is worth exactly that when full.
+
+use microlp::{ComparisonOp, OptimizationDirection, Problem};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::Packer;
+use super::menu::Choice;
+use crate::schedule::amounts::{self, Amounts};
+use crate::schedule::quote::Stock;
+
+pub(super) type Rates = SmallVec<[f64; 6]>;
+
+/// A resource that is not scarce is still worth this share of the whole, so that no pod is worth nothing.
+const LEAST_SHARE: f64 = 0.005;
+
+pub(super) struct Worth {
+    pub demand: Amounts,
+    pub rates: Rates,
+    /// By reach: how much dearer its best offer is than the best of all.
+    premiums: Vec<f64>,
+    /// By audience: the highest premium of its reaches.
+    best_premiums: Vec<f64>,
+    /// About how many nodes an ideal fleet has.
+    ideal_nodes: f64,
+}
+
+pub(super) fn dot(rates: &[f64], amounts: &[i64]) -> f64 {
+    rates.iter().zip(amounts).map(|(rate, &amount)| rate * amount as f64).sum()
+}
+
+impl Worth {
+    pub fn new(packer: &Packer, counts: &[(usize, u32)]) -> Self {
+        let (menu, shapes) = (&packer.menu, packer.supply.shapes());
+        let mut demand = Amounts::from_elem(0, packer.supply.axes.count());
+        counts.iter().for_each(|&(group, count)| amounts::add(&mut demand, packer.groups[group].need, count.into()));
+        let paid: Vec<_> = menu.choices.iter().filter(|choice| !choice.reserved).collect();
+        let rates = rates(&demand, &paid, |choice| shapes.room(choice.offer.kind));
+        packer.spend(menu.choices.len() * 40 + 10_000);
+
+        let mut worth = Self { demand, rates, premiums: Vec::new(), best_premiums: Vec::new(), ideal_nodes: 1.0 };
+        let (mut best, mut best_of_all) = (vec![0.0f64; menu.audiences.len()], 0.0);
+        for choice in paid {
+            let held = worth.held(shapes.room(choice.offer.kind), &worth.demand);
+            best[choice.audience] = best[choice.audience].max(held / choice.price);
+            if held / choice.price > best_of_all {
+                (best_of_all, worth.ideal_nodes) = (held / choice.price, dot(&worth.rates, &worth.demand) / held);
+            }
+        }
+        let mut of_reach = vec![0.0f64; menu.columns()];
+        for (audience, best) in menu.audiences.iter().zip(best) {
+            audience.ones().for_each(|column| of_reach[column] = of_reach[column].max(best));
+        }
+        worth.premiums = of_reach.into_iter().map(|best| if best > 0.0 { best_of_all / best } else { 1.0 }).collect();
+        let highest =
+            |audience: &fixedbitset::FixedBitSet| audience.ones().map(|c| worth.premiums[c]).fold(1.0, f64::max);
+        worth.best_premiums = menu.audiences.iter().map(highest).collect();
+        worth
+    }
+
+    /// The most of `demand` that this room could be worth.
+    fn held(&self, room: &[i64], demand: &[i64]) -> f64 {
+        self.rates
+            .iter()
+            .zip(room.iter().zip(demand))
+            .map(|(rate, (room, demand))| rate * *room.min(demand) as f64)
+            .sum()
+    }
+
+    pub fn at_best(&self, choice: &Choice, room: &[i64], demand: &[i64]) -> f64 {
+        self.held(room, demand) * self.best_premiums[choice.audience]
+    }
+
+    /// One pod of each group: its worth, and the part of that which is owed to its needing a host to itself.
+    ///
+    /// When such pods outnumber the nodes of an ideal fleet, each causes a node. Valuing it at the price of that node
+    /// makes the packer fill small nodes around them, and not leave them to stand alone at the end.
+    pub fn of_groups(&self, packer: &Packer, counts: &[(usize, u32)], stock: &Stock) -> Vec<(f64, f64)> {
+        let mut hosts_needed: FxHashMap<u32, f64> = FxHashMap::default();
+        for &(group, count) in counts {
+            if let Some((counter, cap)) = packer.groups[group].host.tightest() {
+                *hosts_needed.entry(counter).or_default() += f64::from(count) / f64::from(cap);
+            }
+        }
+        let most = hosts_needed.values().copied().fold(0.0, f64::max);
+        let mut alone = FxHashMap::default();
+        let worth = |&(group, _): &(usize, u32)| {
+            let group = &packer.groups[group];
+            let plain = dot(&self.rates, group.need) * self.premiums[group.column];
+            let causes_nodes = |&(counter, _): &(u32, u32)| hosts_needed[&counter] > (0.9 * most).max(self.ideal_nodes);
+            let Some((_, cap)) = group.host.tightest().filter(causes_nodes) else { return (plain, 0.0) };
+            let price = *alone.entry((group.column, group.need)).or_insert_with(|| {
+                packer
+                    .supply
+                    .holding(&group.reach.offers, group.need, stock)
+                    .next()
+                    .map_or(0.0, |(_, offer)| offer.price)
+            });
+            let extra = (price / f64::from(cap) - plain).max(0.0);
+            (plain + extra, extra)
+        };
+        counts.iter().map(worth).collect()
+    }
+}
+
+/// Few offers bind, so each is added to the program only once it would be worth more than its price.
+fn rates<'r>(demand: &[i64], choices: &[&Choice], room: impl Fn(&Choice) -> &'r [i64]) -> Rates {
+    let axes: Vec<usize> = (0..demand.len()).filter(|&axis| demand[axis] > 0).collect();
+    let row = |choice: &Choice| -> Rates {
+        axes.iter().map(|&axis| (room(choice)[axis] as f64 / demand[axis] as f64).min(1.0) / choice.price).collect()
+    };
+    let rows: Vec<Rates> = choices.iter().map(|choice| row(choice)).collect();
+    let highest =
+        |score: &dyn Fn(&Rates) -> f64| rows.iter().map(|row| (score(row), row)).max_by(|a, b| a.0.total_cmp(&b.0));
+    let mut binding: Vec<&Rates> = (0..axes.len()).filter_map(|axis| Some(highest(&|row| row[axis])?.1)).collect();
+    let mut shares = vec![1.0; axes.len()];
+    for _ in 0..8 * axes.len() {
+        let Some(solved) = solve(&binding, axes.len()) else { break };
+        shares = solved;
+        match highest(&|row| row.iter().zip(&shares).map(|(a, b)| a * b).sum()) {
+            Some((efficiency, row)) if efficiency > 1.0 + 1e-4 => binding.push(row),
+            _ => break,
+        }
+    }
+    let least = LEAST_SHARE * shares.iter().sum::<f64>().max(1e-12);
+    let mut rates = Rates::from_elem(0.0, demand.len());
+    for (&axis, share) in axes.iter().zip(shares) {
+        rates[axis] = share.max(least) / demand[axis] as f64;
+    }
+    rates
+}
+
+/// The dollars that the whole demand for each resource is worth.
+fn solve(rows: &[&Rates], axes: usize) -> Option<Vec<f64>> {
+    let mut problem = Problem::new(OptimizationDirection::Maximize);
+    let shares: Vec<_> = (0..axes).map(|_| problem.add_var(1.0, (0.0, f64::INFINITY))).collect();
+    for row in rows {
+        problem.add_constraint(shares.iter().copied().zip(row.iter().copied()), ComparisonOp::Le, 1.0);
+    }
+    let solution = problem.solve().ok()?.into_solution().ok()?;
+    Some(shares.into_iter().map(|share| solution.var_value(share)).collect())
+}

@@ -1,0 +1,227 @@
+//! What it costs to buy one node that holds a given load, within the pool's limits and `minValues`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fixedbitset::FixedBitSet;
+use joiner_api::{CapacityType, Offering, Resources, resources};
+use smallvec::SmallVec;
+use smol_str::SmolStr;
+
+use super::amounts::{self, Amounts, fits};
+use super::refusal::PoolRefusal;
+use super::supply::Supply;
+use crate::catalog::Offer;
+
+/// How many types a spot request should choose from, so that EC2 can avoid the ones that it is about to reclaim.
+pub(crate) const SPOT_TYPES: u32 = 15;
+
+/// What a pool may still buy.
+#[derive(Debug, Clone)]
+pub(crate) struct Stock {
+    pub headroom: Amounts,
+    /// Instances spoken for, by reservation. All pools share it.
+    pub reserved: BTreeMap<SmolStr, u32>,
+}
+
+/// How much choice a claim must leave to the cloud.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Variety {
+    /// In step with the pool's `min_values`.
+    pub min_values: SmallVec<[u32; 2]>,
+    pub spot_types: u32,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Quote {
+    /// The cheapest offer, as its rank in the market.
+    pub rank: usize,
+    pub price: f64,
+    /// The most that a launch takes from each limit, among the fewest types that meet `minValues`.
+    pub charge: Amounts,
+    pub reservation: Option<SmolStr>,
+}
+
+impl Stock {
+    pub fn take(&mut self, quote: &Quote) {
+        amounts::add(&mut self.headroom, &quote.charge, -1);
+        if let Some(id) = &quote.reservation {
+            *self.reserved.entry(id.clone()).or_default() += 1;
+        }
+    }
+
+    pub fn refund(&mut self, quote: &Quote) {
+        amounts::add(&mut self.headroom, &quote.charge, 1);
+        if let Some(taken) = quote.reservation.as_ref().and_then(|id| self.reserved.get_mut(id)) {
+            *taken -= 1;
+        }
+    }
+
+    pub fn covers(&self, quote: &Quote, supply: &Supply) -> bool {
+        fits(&quote.charge, &self.headroom) && self.has(supply, &supply.market.offers()[quote.rank])
+    }
+
+    pub(super) fn has(&self, supply: &Supply, offer: &Offer) -> bool {
+        let reservation = supply.market.offering(offer).reservation.as_ref();
+        fits(supply.shapes().charge(offer.kind), &self.headroom)
+            && reservation.is_none_or(|r| self.reserved.get(&r.id).copied().unwrap_or(0) < r.free)
+    }
+}
+
+/// The distinct values of each `minValues` key among some types.
+pub(super) struct Values<'s> {
+    supply: &'s Supply<'s>,
+    seen: SmallVec<[BTreeSet<&'s str>; 2]>,
+}
+
+impl<'s> Values<'s> {
+    pub fn new(supply: &'s Supply<'s>) -> Self {
+        Self { supply, seen: supply.min_values.iter().map(|_| BTreeSet::new()).collect() }
+    }
+
+    /// Answers whether the type adds a value that `wanted` still lacks.
+    pub fn add(&mut self, kind: u32, wanted: &[u32]) -> bool {
+        let instance_type = &self.supply.market.types()[kind as usize];
+        let mut useful = false;
+        for (((key, _), seen), &wanted) in self.supply.min_values.iter().zip(&mut self.seen).zip(wanted) {
+            let before = seen.len();
+            if before < wanted as usize {
+                let offerings = if Offering::KEYS.contains(&key.as_str()) { usize::MAX } else { 1 };
+                seen.extend(instance_type.offerings.iter().take(offerings).filter_map(|o| instance_type.label(o, key)));
+                useful |= seen.len() > before;
+            }
+        }
+        useful
+    }
+
+    pub fn counts(&self) -> impl Iterator<Item = u32> {
+        self.seen.iter().map(|seen| seen.len() as u32)
+    }
+
+    pub fn meet(&self, wanted: &[u32]) -> bool {
+        self.counts().zip(wanted).all(|(found, &wanted)| found >= wanted)
+    }
+}
+
+impl Supply<'_> {
+    pub(super) fn capacity_type(&self, rank: usize) -> CapacityType {
+        self.market.offering(&self.market.offers()[rank]).capacity_type
+    }
+
+    /// The offers that hold the load and that the stock allows, cheapest first.
+    pub(super) fn holding<'s>(
+        &'s self,
+        offers: &'s FixedBitSet,
+        load: &'s [i64],
+        stock: &'s Stock,
+    ) -> impl Iterator<Item = (usize, &'s Offer)> {
+        let shapes = self.shapes();
+        let ranked = offers.ones().map(|rank| (rank, &self.market.offers()[rank]));
+        ranked.filter(move |(_, offer)| fits(load, shapes.room(offer.kind)) && stock.has(self, offer))
+    }
+
+    /// Exotic types are launched only when no other will do, so their prices count only then.
+    pub(super) fn quote(&self, offers: &FixedBitSet, load: &[i64], variety: &Variety, stock: &Stock) -> Option<Quote> {
+        [false, true].into_iter().find_map(|exotic| self.quote_among(offers, load, variety, stock, exotic))
+    }
+
+    fn quote_among(
+        &self,
+        offers: &FixedBitSet,
+        load: &[i64],
+        variety: &Variety,
+        stock: &Stock,
+        exotic: bool,
+    ) -> Option<Quote> {
+        let shapes = self.shapes();
+        let is_reserved = |offer: &Offer| self.market.offering(offer).reservation.is_some();
+        let allowed = |offer: &Offer| exotic || !shapes.exotic.contains(offer.kind as usize) || is_reserved(offer);
+        let mut holding = self.holding(offers, load, stock).filter(|(_, offer)| allowed(offer)).peekable();
+        let &(rank, cheapest) = holding.peek()?;
+        let offering = self.market.offering(cheapest);
+        let reservation = offering.reservation.as_ref().map(|reservation| reservation.id.clone());
+        let mut quote = Quote { rank, price: cheapest.price, charge: shapes.charge(cheapest.kind).into(), reservation };
+        let spot_types = if offering.capacity_type == CapacityType::Spot { variety.spot_types as usize } else { 0 };
+        if quote.reservation.is_some() || (variety.min_values.is_empty() && spot_types <= 1) {
+            return Some(quote);
+        }
+        let (mut values, mut kinds) = (Values::new(self), SmallVec::<[u32; 16]>::new());
+        for (_, offer) in holding.filter(|(_, offer)| !is_reserved(offer)) {
+            if values.add(offer.kind, &variety.min_values) {
+                amounts::raise(&mut quote.charge, shapes.charge(offer.kind));
+            }
+            if kinds.len() < spot_types && !kinds.contains(&offer.kind) {
+                kinds.push(offer.kind);
+            }
+            if kinds.len() >= spot_types && values.meet(&variety.min_values) {
+                return Some(quote);
+            }
+        }
+        None
+    }
+
+    /// What a claim must keep open, given its first pod.
+    pub(super) fn variety(&self, offers: &FixedBitSet, need: &[i64], stock: &Stock) -> Variety {
+        let mut min_values: SmallVec<_> = self.min_values.iter().map(|&(_, wanted)| wanted).collect();
+        if self.inputs.options.relax_min_values && !min_values.is_empty() {
+            let found = self.values_holding(offers, need, stock);
+            min_values.iter_mut().zip(found).for_each(|(wanted, found)| *wanted = found.min(*wanted));
+        }
+        // In a pool of few types, keeping 15 would force the smallest nodes. A third of them is kept instead.
+        let mut holding = self.holding(offers, need, stock).peekable();
+        let mut kinds = SmallVec::<[u32; 48]>::new();
+        if holding.peek().is_some_and(|&(rank, _)| self.capacity_type(rank) == CapacityType::Spot) {
+            for (_, offer) in holding {
+                kinds.extend(Some(offer.kind).filter(|kind| !kinds.contains(kind)));
+                if kinds.len() == 3 * SPOT_TYPES as usize {
+                    break;
+                }
+            }
+        }
+        Variety { min_values, spot_types: kinds.len() as u32 / 3 }
+    }
+
+    fn values_holding(&self, offers: &FixedBitSet, need: &[i64], stock: &Stock) -> Vec<u32> {
+        let wanted: Vec<_> = self.min_values.iter().map(|&(_, wanted)| wanted).collect();
+        let mut values = Values::new(self);
+        for (_, offer) in self.holding(offers, need, stock) {
+            values.add(offer.kind, &wanted);
+        }
+        values.counts().collect()
+    }
+
+    /// The quote for a node that holds one pod.
+    pub(super) fn quote_alone(&self, offers: &FixedBitSet, need: &[i64], stock: &Stock) -> Option<(Quote, Variety)> {
+        let variety = self.variety(offers, need, stock);
+        Some((self.quote(offers, need, &variety, stock)?, variety))
+    }
+
+    /// Why [`Self::quote_alone`] has no answer.
+    pub(super) fn why_not(
+        &self,
+        offers: &FixedBitSet,
+        need: &[i64],
+        requests: &Resources,
+        stock: &Stock,
+    ) -> PoolRefusal {
+        let shapes = self.shapes();
+        let kinds = || offers.ones().map(|rank| self.market.offers()[rank].kind);
+        let large_enough = || kinds().filter(|&kind| fits(need, shapes.room(kind)));
+        if large_enough().next().is_none() {
+            let is_short = |&axis: &usize| need[axis] > 0 && kinds().all(|kind| shapes.room(kind)[axis] < need[axis]);
+            let short = (0..need.len()).filter(is_short).map(|axis| self.axes.name(axis)).collect();
+            return PoolRefusal::TooLarge { requests: requests.clone(), short };
+        }
+        let found = self.values_holding(offers, need, stock);
+        let unmet = self.min_values.iter().zip(found).find(|((_, wanted), found)| found < wanted);
+        if let Some(((key, wanted), found)) = unmet.filter(|_| self.holding(offers, need, stock).next().is_some()) {
+            return PoolRefusal::MinValues { key: key.clone(), wanted: *wanted, found };
+        }
+        let passed = |kind| shapes.charge(kind).iter().zip(&stock.headroom).position(|(charge, left)| charge > left);
+        match large_enough().find_map(passed).map(|index| &self.limits[index]) {
+            Some((name, limit)) => {
+                PoolRefusal::Limit { resource: name.clone(), limit: resources::format_amount(name, *limit) }
+            }
+            None => PoolRefusal::SoldOut,
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Why a pod gets no node.
+
+use std::fmt;
+
+use itertools::Itertools;
+use joiner_api::{Requirement, Resources, Taint};
+use smol_str::SmolStr;
+
+use crate::model::HostPort;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Refusal {
+    /// No new node would help.
+    Ignored(String),
+    NoUsablePool,
+    /// For each usable pool, in the order in which they were tried.
+    Pools(Vec<(SmolStr, PoolRefusal)>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum PoolRefusal {
+    Taint(Taint),
+    /// A label that only the pool could give. `pool` is what it gives instead, if anything.
+    Label {
+        key: SmolStr,
+        wanted: Box<Requirement>,
+        pool: Option<Box<Requirement>>,
+    },
+    /// The pool's own requirements match no instance type.
+    NoTypes,
+    NoTypeMatches {
+        key: SmolStr,
+        wanted: Box<Requirement>,
+    },
+    SoldOut,
+    PortTaken(HostPort),
+    /// `short` names what no type has enough of. It is empty when only the combination is too much.
+    TooLarge {
+        requests: Resources,
+        short: Vec<String>,
+    },
+    Limit {
+        resource: SmolStr,
+        limit: String,
+    },
+    MinValues {
+        key: SmolStr,
+        wanted: u32,
+        found: u32,
+    },
+    Topology {
+        rule: &'static str,
+        key: SmolStr,
+    },
+    /// The pod fits alone, but this plan ran out of rounds before it found a place beside the others.
+    Deferred,
+}
+
+impl PoolRefusal {
+    /// Whether the pod does not belong in the pool at all, which says least about why it waits.
+    fn is_mismatch(&self) -> bool {
+        matches!(self, Self::Taint(_) | Self::Label { .. })
+    }
+}
+
+impl fmt::Display for Refusal {
+    /// Pools with the same reason are named together, and the most telling come first, as an event is cut short.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pools = match self {
+            Self::Ignored(why) => return write!(f, "no node is launched for it, because {why}"),
+            Self::NoUsablePool => return f.write_str("no NodePool is ready to launch nodes for pods"),
+            Self::Pools(pools) => pools,
+        };
+        let mut reasons: Vec<(&PoolRefusal, Vec<&SmolStr>)> = Vec::new();
+        for (pool, reason) in pools.iter().sorted_by_key(|(_, reason)| reason.is_mismatch()) {
+            match reasons.iter_mut().find(|(known, _)| *known == reason) {
+                Some((_, names)) => names.push(pool),
+                None => reasons.push((reason, vec![pool])),
+            }
+        }
+        let line = |(reason, names): &(&PoolRefusal, Vec<&SmolStr>)| {
+            format!("NodePool{} {}: {reason}", if names.len() > 1 { "s" } else { "" }, names.iter().join(", "))
+        };
+        f.write_str(&reasons.iter().map(line).join("; "))
+    }
+}
+
+impl fmt::Display for PoolRefusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Taint(taint) => write!(f, "the pod does not tolerate taint {taint}"),
+            Self::Label { key, wanted, pool: None } => {
+                write!(f, "the pod needs label {key} {wanted}, which the pool does not set")
+            }
+            Self::Label { key, wanted, pool: Some(own) } => {
+                write!(f, "the pod needs label {key} {wanted}, and the pool has {own}")
+            }
+            Self::NoTypes => f.write_str("its requirements match no instance type"),
+            Self::NoTypeMatches { key, wanted } => write!(f, "none of its offerings has label {key} {wanted}"),
+            Self::SoldOut => f.write_str("every offering that suits the pod is unavailable for now"),
+            Self::PortTaken(port) => write!(f, "a DaemonSet takes host port {port} on every node"),
+            Self::TooLarge { requests, short } => {
+                write!(f, "no instance type has room for {requests} beside its DaemonSets")?;
+                if short.is_empty() { Ok(()) } else { write!(f, " (too little {})", short.join(" and ")) }
+            }
+            Self::Limit { resource, limit } => write!(f, "another node would pass its {resource} limit of {limit}"),
+            Self::MinValues { key, wanted, found } => {
+                write!(f, "minValues asks for {wanted} values of {key}, and the types that hold the pod have {found}")
+            }
+            Self::Topology { rule, key } => write!(f, "no {key} that it offers meets the {rule}"),
+            Self::Deferred => f.write_str("the pod waits for the next plan"),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Gives pods the room that earlier plans and running commands set aside for them, so that nobody plans them twice.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use jiff::SignedDuration;
+use joiner_api::{Requirements, conditions};
+use rustc_hash::FxHashMap;
+
+use super::slot::Slot;
+use super::state::State;
+use super::world::World;
+use crate::model::ClassId;
+
+/// How long kube-scheduler has to fill a new node. After that, a pod that still waits was refused there.
+const BINDING_TIME: SignedDuration = SignedDuration::from_secs(15);
+
+/// For each class, how many pods each slot still expects.
+type Vacancies = FxHashMap<ClassId, BTreeMap<usize, u32>>;
+
+/// Answers with the seated entries and their slots, and then the others.
+pub(super) fn seat(world: &World, state: &mut State, entries: Range<usize>) -> (Vec<(usize, usize)>, Vec<usize>) {
+    let mut seats = vacant_seats(world);
+    let mut moves: FxHashMap<usize, Vacancies> = FxHashMap::default();
+    let (mut seated, mut unmoved, mut standing) = (Vec::new(), Vec::new(), Vec::new());
+    for entry in entries {
+        let pod = &world.entries[entry].pod;
+        let origin = pod.node.as_ref().and_then(|node| world.slot_of_node(node));
+        let planned = origin.map(|origin| moves.entry(origin).or_insert_with(|| planned_moves(world, origin)));
+        match planned.and_then(|planned| take(world, state, planned, entry)) {
+            Some(slot) => {
+                use_up(&mut seats, pod.class.id, slot);
+                seated.push((entry, slot));
+            }
+            None => unmoved.push((entry, origin)),
+        }
+    }
+    for (entry, origin) in unmoved {
+        match take(world, state, &mut seats, entry) {
+            Some(slot) => seated.push((entry, slot)),
+            None if origin.is_some_and(|origin| awaits_replacement(world, origin, entry)) => {}
+            None => standing.push(entry),
+        }
+    }
+    (seated, standing)
+}
+
+fn take(world: &World, state: &mut State, vacancies: &mut Vacancies, entry: usize) -> Option<usize> {
+    let job = world.job_of(entry);
+    let rules = &job.levels.last()?.rules;
+    let reaches_volumes = |slot: &Slot| {
+        let is_open = |key: &str| !slot.is_launched() && slot.label(key).is_none();
+        let allows = |term: &Requirements| {
+            term.iter().all(|(key, wanted)| is_open(key) || wanted.allows(slot.label(key).map(|value| value.as_str())))
+        };
+        job.volume_terms.is_empty() || job.volume_terms.iter().any(allows)
+    };
+    let suits = |index: usize| {
+        let slot = &world.slots[index];
+        let labelled = !slot.is_launched() || job.bare_levels().iter().any(|l| l.demand.suits(&world.slots, index));
+        !slot.leaving && labelled && reaches_volumes(slot) && state.has_room(index, &job.need, rules)
+    };
+    let index = vacancies.get(&job.class.id)?.keys().copied().find(|&index| suits(index))?;
+    use_up(vacancies, job.class.id, index);
+    state.put(world, entry, rules, index);
+    Some(index)
+}
+
+fn use_up(vacancies: &mut Vacancies, class: ClassId, slot: usize) {
+    let Some(slots) = vacancies.get_mut(&class) else { return };
+    match slots.get_mut(&slot) {
+        Some(count) if *count > 1 => *count -= 1,
+        _ => drop(slots.remove(&slot)),
+    }
+}
+
+fn vacant_seats(world: &World) -> Vacancies {
+    let mut seats = Vacancies::default();
+    for (index, slot) in world.slots.iter().enumerate() {
+        let Some(claim) = slot.claim.filter(|claim| !claim.seats.is_empty()) else { continue };
+        let initialized = claim.true_since(conditions::INITIALIZED);
+        if initialized.is_some_and(|since| world.inputs.now.duration_since(since) > BINDING_TIME) {
+            continue;
+        }
+        for (&class, &count) in claim.seats.iter().filter(|(_, count)| **count > 0) {
+            seats.entry(class).or_default().insert(index, count);
+        }
+        slot.tenants.iter().for_each(|pod| use_up(&mut seats, pod.class.id, index));
+    }
+    for pod in world.inputs.cluster.unbound_pods() {
+        if let Some(index) = pod.nominated_node.as_ref().and_then(|node| world.slot_of_node(node)) {
+            use_up(&mut seats, pod.class.id, index);
+        }
+    }
+    seats
+}
+
+fn planned_moves(world: &World, origin: usize) -> Vacancies {
+    let mut moves = Vacancies::default();
+    let command = world.slots[origin].claim.and_then(|claim| claim.leaving_by());
+    for planned in command.iter().flat_map(|command| &command.moves).filter(|planned| planned.count > 0) {
+        if let Some(index) = world.slot_named(&planned.to) {
+            let count = moves.entry(planned.class).or_default().entry(index).or_default();
+            *count = count.saturating_add(planned.count);
+        }
+    }
+    moves
+}
+
+/// Whether the pod is bound for a claim that its command has yet to create. It then needs no other room.
+fn awaits_replacement(world: &World, origin: usize, entry: usize) -> bool {
+    let class = world.entries[entry].pod.class.id;
+    let command = world.slots[origin].claim.filter(|claim| !claim.is_deleting()).and_then(|claim| claim.leaving_by());
+    command.is_some_and(|command| {
+        let unborn = |name: &smol_str::SmolStr| command.replacements.contains(name) && world.slot_named(name).is_none();
+        command.moves.iter().any(|planned| planned.class == class && unborn(&planned.to))
+    })
+}

@@ -1,0 +1,392 @@
+//! Takes pods in order, and gives each a node that exists, or a pool and domains for the packer.
+//!
+//! A pinned pod is counted before it is packed, and later pods rely on that count. So if limits leave a pinned pod
+//! unpacked, the round is undone and repeated with fewer.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use itertools::Itertools;
+use joiner_api::{CapacityType, labels};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::bin::Bin;
+use super::job::{Job, Level};
+use super::launch::{Launch, Terms};
+use super::pack::{self, Item};
+use super::pin::{self, Pinner, Pins};
+use super::reach::Reach;
+use super::refusal::{PoolRefusal, Refusal};
+use super::state::State;
+use super::supply::Supply;
+use super::world::World;
+
+/// Bounds chains of affinity and repeated brushes with limits. What is left waits for the next plan.
+const ROUNDS: usize = 12;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Spot {
+    Slot(usize),
+    /// In one of the solver's bins.
+    New,
+}
+
+pub(crate) struct Solver<'w> {
+    world: &'w World<'w>,
+    pub state: State,
+    /// In an order in which they could be bound.
+    pub placed: Vec<(usize, Spot)>,
+    pub bins: Vec<Bin>,
+    /// Buys nothing else, when set.
+    pub only: Option<CapacityType>,
+}
+
+/// A pod that is bound for a new node.
+struct Ticket<'w> {
+    entry: usize,
+    level: &'w Level,
+    first_supply: usize,
+    reach: Rc<Reach>,
+    pins: Pins,
+}
+
+#[derive(Default)]
+struct Round<'w> {
+    tickets: BTreeMap<usize, Vec<Ticket<'w>>>,
+    left: Vec<usize>,
+    /// By pool.
+    pinned: BTreeMap<usize, usize>,
+    prices: FxHashMap<(usize, u32, &'w [i64]), Option<f64>>,
+}
+
+enum Verdict {
+    Placed,
+    /// The pool's quota of pinned pods is spent.
+    Later,
+    Refused,
+}
+
+impl<'w> Solver<'w> {
+    pub fn new(world: &'w World<'w>, state: State) -> Self {
+        Self { world, state, placed: Vec::new(), bins: Vec::new(), only: None }
+    }
+
+    /// Answers with the entries that have no place.
+    pub fn solve(&mut self, mut waiting: Vec<usize>) -> Vec<usize> {
+        for round in 0..ROUNDS {
+            let before = self.placed.len();
+            // Affinity by hostname can be met only once the other pods have their nodes.
+            let is_early = |&entry: &usize| round == 0 && wants_company(self.world.job_of(entry));
+            let (early, due): (Vec<_>, Vec<_>) = waiting.into_iter().partition(is_early);
+            waiting = self.round(self.sorted(due));
+            waiting.extend(early);
+            waiting = self.join_bins(self.sorted(waiting));
+            if waiting.is_empty() || (round > 0 && self.placed.len() == before) {
+                break;
+            }
+        }
+        waiting
+    }
+
+    /// Places what fits without buying anything.
+    pub fn use_spare_room(&mut self, waiting: Vec<usize>) {
+        let world = self.world;
+        for (job, entries) in &self.sorted(waiting).into_iter().chunk_by(|&entry| world.entries[entry].job) {
+            let levels = world.jobs[job].bare_levels();
+            let mut cursors = vec![0; levels.len()];
+            for entry in entries {
+                if !levels.iter().zip(&mut cursors).any(|(level, cursor)| self.try_slots(entry, level, cursor)) {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Large pods first, as small ones fill the gaps. The rest of the key only makes the order repeatable.
+    fn sorted(&self, mut entries: Vec<usize>) -> Vec<usize> {
+        entries.sort_by_cached_key(|&index| {
+            let (entry, job) = (&self.world.entries[index], self.world.job_of(index));
+            (job.follows(), Reverse((job.need[0], job.need[1])), entry.job, entry.pod.created, index)
+        });
+        entries
+    }
+
+    fn round(&mut self, entries: Vec<usize>) -> Vec<usize> {
+        let mut quotas: BTreeMap<usize, usize> = BTreeMap::new();
+        let (state, placed, bins) = (self.state.clone(), self.placed.len(), self.bins.len());
+        loop {
+            let mut round = self.assign(&entries, &quotas);
+            let unpacked = self.pack(std::mem::take(&mut round.tickets));
+            let lost = unpacked.iter().filter(|ticket| !ticket.pins.is_empty()).counts_by(|ticket| ticket.first_supply);
+            if lost.is_empty() {
+                let unpacked: FxHashSet<_> = unpacked.iter().map(|ticket| ticket.entry).collect();
+                self.placed.retain(|(entry, _)| !unpacked.contains(entry));
+                round.left.extend(unpacked);
+                return round.left;
+            }
+            for (supply, lost) in lost {
+                let pinned = round.pinned[&supply];
+                quotas.insert(supply, (pinned - lost).max(pinned / 2).min(pinned * 9 / 10));
+            }
+            self.state = state.clone();
+            self.placed.truncate(placed);
+            self.bins.truncate(bins);
+        }
+    }
+
+    fn assign(&mut self, entries: &[usize], quotas: &BTreeMap<usize, usize>) -> Round<'w> {
+        let (world, mut round) = (self.world, Round::default());
+        for entries in entries.chunk_by(|&a, &b| world.entries[a].job == world.entries[b].job) {
+            let job = world.job_of(entries[0]);
+            let mut cursors = vec![0; job.levels.len()];
+            let mut place = |entry: usize| {
+                let verdicts = job.levels.iter().zip(&mut cursors).map(|(level, cursor)| {
+                    if self.try_slots(entry, level, cursor) {
+                        return Verdict::Placed;
+                    }
+                    self.try_pools(entry, level, quotas, &mut round)
+                });
+                matches!({ verdicts }.find(|verdict| !matches!(verdict, Verdict::Refused)), Some(Verdict::Placed))
+            };
+            // Nothing changes between a pod and the next of its job, so they all fail alike.
+            let placed = entries.iter().take_while(|&&entry| place(entry)).count();
+            round.left.extend(&entries[placed..]);
+        }
+        round
+    }
+
+    /// Every slot before `cursor` has refused this job for good.
+    fn try_slots(&mut self, entry: usize, level: &Level, cursor: &mut usize) -> bool {
+        let (world, need) = (self.world, &self.world.job_of(entry).need);
+        for index in *cursor..world.slots.len() {
+            let possible = self.state.open.contains(index)
+                && self.state.has_room(index, need, &level.rules)
+                && level.demand.suits(&world.slots, index);
+            if !possible {
+                *cursor += usize::from(*cursor == index);
+            } else if self.state.topology_allows(world, &level.rules, index) {
+                self.state.put(world, entry, &level.rules, index);
+                self.placed.push((entry, Spot::Slot(index)));
+                return true;
+            }
+        }
+        false
+    }
+
+    fn reach(&self, supply: &Supply, level: &Level) -> Result<Rc<Reach>, PoolRefusal> {
+        let reach = level.demand.reach(supply)?;
+        let Some(only) = self.only else { return Ok(reach) };
+        reach.pinned(supply, &labels::CAPACITY_TYPE.into(), Some(only.as_str())).ok_or(PoolRefusal::SoldOut)
+    }
+
+    fn pinner(&self, supply: &'w Supply<'w>, job: &'w Job, level: &'w Level) -> Pinner<'_, 'w> {
+        Pinner { world: self.world, state: &self.state, supply, job, level }
+    }
+
+    fn try_pools(
+        &mut self,
+        entry: usize,
+        level: &'w Level,
+        quotas: &BTreeMap<usize, usize>,
+        round: &mut Round<'w>,
+    ) -> Verdict {
+        let (world, job) = (self.world, self.world.job_of(entry));
+        for supply in world.supplies.iter().filter(|_| level.rules.beside.is_empty()) {
+            let Ok(reach) = self.reach(supply, level) else { continue };
+            let stock = self.state.stock(supply);
+            let mut price = |reach: &Reach| {
+                let quote = || supply.quote_alone(&reach.offers, &job.need, &stock).map(|(quote, _)| quote.price);
+                *round.prices.entry((supply.index, reach.id, &job.need[..])).or_insert_with(quote)
+            };
+            let Some((reach, pins)) = self.pinner(supply, job, level).pin(&reach, &mut price) else { continue };
+            if !pins.is_empty() {
+                let pinned = round.pinned.entry(supply.index).or_default();
+                if quotas.get(&supply.index).is_some_and(|quota| *pinned >= *quota) {
+                    return Verdict::Later;
+                }
+                *pinned += 1;
+            }
+            pin::count(world, &mut self.state, job, &reach, &pins);
+            self.placed.push((entry, Spot::New));
+            let ticket = Ticket { entry, level, first_supply: supply.index, reach, pins };
+            round.tickets.entry(supply.index).or_default().push(ticket);
+            return Verdict::Placed;
+        }
+        Verdict::Refused
+    }
+
+    /// What one pool cannot take goes, with its pins, to the next that could.
+    fn pack(&mut self, mut tickets: BTreeMap<usize, Vec<Ticket<'w>>>) -> Vec<Ticket<'w>> {
+        let (world, mut unpacked) = (self.world, Vec::new());
+        while let Some((index, queue)) = tickets.pop_first() {
+            let supply = &world.supplies[index];
+            let item = |ticket: &Ticket<'w>| Item {
+                entry: ticket.entry,
+                reach: ticket.reach.clone(),
+                need: &world.job_of(ticket.entry).need,
+                host: &ticket.level.rules.host,
+            };
+            let mut stock = self.state.stock(supply);
+            let (bins, left) = pack::pack(supply, queue.iter().map(item), &mut stock);
+            self.state.set_stock(supply, stock);
+            for bin in &bins {
+                self.state.count_on_hosts(&bin.host, 1);
+            }
+            self.bins.extend(bins);
+            for ticket in queue.into_iter().filter(|ticket| left.contains(&ticket.entry)) {
+                let next = world.supplies[index + 1..].iter().find_map(|next| {
+                    let repin = |reach: Rc<Reach>, (key, value): &(_, Option<_>)| {
+                        reach.pinned(next, key, value.as_ref().map(smol_str::SmolStr::as_str))
+                    };
+                    Some((next.index, ticket.pins.iter().try_fold(self.reach(next, ticket.level).ok()?, repin)?))
+                });
+                match next {
+                    Some((next, reach)) => tickets.entry(next).or_default().push(Ticket { reach, ..ticket }),
+                    None => unpacked.push(ticket),
+                }
+            }
+        }
+        unpacked
+    }
+
+    /// Places pods one by one where the packer cannot: beside other pods, or on the last nodes that a limit allows.
+    fn join_bins(&mut self, entries: Vec<usize>) -> Vec<usize> {
+        let (world, mut left) = (self.world, Vec::new());
+        for entries in entries.chunk_by(|&a, &b| world.entries[a].job == world.entries[b].job) {
+            let job = world.job_of(entries[0]);
+            let mut place = |entry: usize| {
+                job.levels.iter().any(|level| match level.rules.beside.is_empty() {
+                    true => !wants_company(job) && self.try_bins(entry, level, true),
+                    false => {
+                        self.try_slots(entry, level, &mut 0)
+                            || self.try_bins(entry, level, false)
+                            || self.try_own_bin(entry, level)
+                    }
+                })
+            };
+            let placed = entries.iter().take_while(|&&entry| place(entry)).count();
+            left.extend(&entries[placed..]);
+        }
+        left
+    }
+
+    fn try_bins(&mut self, entry: usize, level: &'w Level, only_limited: bool) -> bool {
+        let (world, job) = (self.world, self.world.job_of(entry));
+        for index in 0..self.bins.len() {
+            let supply = &world.supplies[self.bins[index].supply];
+            let bin = &self.bins[index];
+            let welcome = bin.host.room_for(&level.rules.host) > 0 && self.state.has_company(&bin.host, &level.rules);
+            if !welcome || (only_limited && supply.limits.is_empty()) {
+                continue;
+            }
+            let Ok(reach) = self.reach(supply, level) else { continue };
+            let mut stock = self.state.stock(supply);
+            let quote = |reach: &Reach| bin.quote_with(supply, reach, &job.need, &stock);
+            let pinned = self.pinner(supply, job, level).pin(&reach, &mut |reach| Some(quote(reach)?.price));
+            let Some((quote, (reach, pins))) = pinned.and_then(|pinned| Some((quote(&pinned.0)?, pinned))) else {
+                continue;
+            };
+            stock.refund(&bin.quote);
+            stock.take(&quote);
+            self.state.set_stock(supply, stock);
+            self.bins[index].quote = quote;
+            self.admit(index, entry, level, &reach, &pins);
+            return true;
+        }
+        false
+    }
+
+    /// For the first of a set of pods that all want to share a host.
+    fn try_own_bin(&mut self, entry: usize, level: &'w Level) -> bool {
+        let (world, job) = (self.world, self.world.job_of(entry));
+        if !self.state.has_company(&Default::default(), &level.rules) {
+            return false;
+        }
+        for supply in &world.supplies {
+            let Ok(reach) = self.reach(supply, level) else { continue };
+            let mut stock = self.state.stock(supply);
+            let quote = |reach: &Reach| supply.quote_alone(&reach.offers, &job.need, &stock);
+            let pinned = self.pinner(supply, job, level).pin(&reach, &mut |reach| Some(quote(reach)?.0.price));
+            let Some(((quote, variety), (reach, pins))) = pinned.and_then(|pinned| Some((quote(&pinned.0)?, pinned)))
+            else {
+                continue;
+            };
+            stock.take(&quote);
+            self.state.set_stock(supply, stock);
+            self.bins.push(Bin::new(supply, quote, variety));
+            self.admit(self.bins.len() - 1, entry, level, &reach, &pins);
+            return true;
+        }
+        false
+    }
+
+    fn admit(&mut self, bin: usize, entry: usize, level: &Level, reach: &Rc<Reach>, pins: &Pins) {
+        let job = self.world.job_of(entry);
+        self.bins[bin].add(entry, reach, &job.need, &level.rules.host);
+        self.state.count_on_hosts(&level.rules.host, 1);
+        pin::count(self.world, &mut self.state, job, reach, pins);
+        self.placed.push((entry, Spot::New));
+    }
+
+    /// Why a job's pods have no place, judged without their preferences.
+    pub fn explain(&mut self, job: usize) -> Refusal {
+        let (world, job) = (self.world, &self.world.jobs[job]);
+        if let Some(why) = &job.ignored {
+            return Refusal::Ignored(why.clone());
+        }
+        let Some(level) = job.levels.last().filter(|_| !world.supplies.is_empty()) else {
+            return Refusal::NoUsablePool;
+        };
+        let reason = |supply: &'w Supply<'w>| (supply.pool.name.clone(), self.explain_pool(supply, job, level));
+        Refusal::Pools(world.supplies.iter().map(reason).collect())
+    }
+
+    fn explain_pool(&mut self, supply: &'w Supply<'w>, job: &'w Job, level: &'w Level) -> PoolRefusal {
+        let reach = match self.reach(supply, level) {
+            Ok(reach) => reach,
+            Err(refusal) => return refusal,
+        };
+        let stock = self.state.stock(supply);
+        let mut price = |reach: &Reach| Some(supply.quote_alone(&reach.offers, &job.need, &stock)?.0.price);
+        if price(&reach).is_none() {
+            return supply.why_not(&reach.offers, &job.need, &job.class.requests, &stock);
+        }
+        let pinned = self.pinner(supply, job, level).pin(&reach, &mut price);
+        let pinner = self.pinner(supply, job, level);
+        if !level.rules.beside.is_empty() {
+            return PoolRefusal::Topology { rule: "pod affinity", key: labels::HOSTNAME.into() };
+        }
+        let blame = level.rules.domains.iter().filter(|_| pinned.is_none()).find_map(|rule| {
+            let key = self.world.census.key(rule.counter());
+            let branches = reach.split(supply, key);
+            let broken = branches.iter().find_map(|(value, _)| pinner.broken_rule(key, value.as_deref()))?;
+            Some(PoolRefusal::Topology { rule: broken.name(), key: key.clone() })
+        });
+        blame.unwrap_or(PoolRefusal::Deferred)
+    }
+
+    /// One for each bin, unless its terms leave it no instance type. The headroom left under each limit is shared out,
+    /// so that the claims can list larger types too.
+    pub fn launches(&mut self, terms: impl Fn(&Bin) -> Terms) -> Vec<Option<Launch>> {
+        let mut unwritten = self.bins.iter().counts_by(|bin| bin.supply);
+        let launch = |bin: &Bin| {
+            let supply = &self.world.supplies[bin.supply];
+            let sharers = unwritten.get_mut(&bin.supply)?;
+            let mut stock = self.state.stock(supply);
+            let launch = Launch::new(self.world, bin, &terms(bin), &mut stock, *sharers);
+            *sharers -= 1;
+            self.state.set_stock(supply, stock);
+            launch
+        };
+        self.bins.iter().map(launch).collect()
+    }
+
+    pub fn capacity_type(&self, bin: &Bin) -> CapacityType {
+        self.world.supplies[bin.supply].capacity_type(bin.quote.rank)
+    }
+}
+
+fn wants_company(job: &Job) -> bool {
+    job.levels.first().is_some_and(|level| !level.rules.beside.is_empty())
+}

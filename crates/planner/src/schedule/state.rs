@@ -1,0 +1,256 @@
+//! What changes as pods are placed. A clone shares all that it does not change, so a simulation starts from one.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use fixedbitset::FixedBitSet;
+use joiner_api::{Labels, Resources, labels};
+use rustc_hash::{FxHashMap, FxHashSet};
+use smol_str::SmolStr;
+
+use super::amounts::{self, Amounts, fits};
+use super::census::Traits;
+use super::job::{Level, Rules};
+use super::quote::Stock;
+use super::slot::Slot;
+use super::supply::Supply;
+use super::tally::{Counter, Tally};
+use super::topology::Counts;
+use super::world::World;
+use crate::model::Pod;
+
+#[derive(Clone)]
+pub(crate) struct State {
+    /// The slots that may take pods.
+    pub open: FixedBitSet,
+    /// The slots that have been given one.
+    pub promised: FixedBitSet,
+    axes: usize,
+    free: Vec<i64>,
+    hosts: Vec<Rc<Tally>>,
+    /// By counter, for those by hostname: the count over all hosts.
+    totals: Vec<i32>,
+    /// By counter, for the others.
+    counts: Vec<Rc<Counts>>,
+    /// By pool, once it differs from the snapshot's.
+    headroom: BTreeMap<usize, Amounts>,
+    reserved: BTreeMap<SmolStr, u32>,
+}
+
+impl State {
+    pub(super) fn new(world: &World) -> Self {
+        let (cluster, slots, counters) = (world.inputs.cluster, world.slots.len(), world.census.definitions.len());
+        let (no_pods, no_counts) = (Rc::<Tally>::default(), Rc::<Counts>::default());
+        let mut state = Self {
+            open: FixedBitSet::with_capacity(slots),
+            promised: FixedBitSet::with_capacity(slots),
+            axes: world.axes.count(),
+            free: Vec::with_capacity(slots * world.axes.count()),
+            hosts: vec![no_pods; slots],
+            totals: vec![0; counters],
+            counts: vec![no_counts; counters],
+            headroom: BTreeMap::new(),
+            reserved: BTreeMap::new(),
+        };
+        state.find_domains(world);
+        let moving: FxHashSet<*const Pod> = world.entries.iter().map(|entry| &raw const *entry.pod).collect();
+        for (index, slot) in world.slots.iter().enumerate() {
+            let daemons: Vec<_> = world.daemons.iter().filter(|daemon| slot.runs(daemon)).collect();
+            state.free.extend(slot.free(cluster, &world.axes, &daemons));
+            state.open.set(index, !slot.leaving && slot.is_launched());
+            let awaited = slot.claim.and_then(|claim| claim.requirements.get(labels::RESERVATION_ID)?.single());
+            if let Some(reservation) = awaited {
+                *state.reserved.entry(reservation.clone()).or_default() += 1;
+            }
+            if world.census.counts_nothing() {
+                continue;
+            }
+            let stays =
+                |pod: &Pod| !slot.leaving || !(pod.class.is_tied_to_node() || moving.contains(&&raw const *pod));
+            for pod in slot.tenants.iter().filter(|pod| pod.is_active() && stays(pod)) {
+                state.house(world, pod, index);
+            }
+            let absent = |id| !slot.tenants.iter().any(|pod| pod.class.id == id && pod.is_active());
+            let coming =
+                daemons.iter().map(|daemon| &daemon.class).filter(|c| !c.host_ports.is_empty() && absent(c.id));
+            for traits in coming.filter_map(|class| world.census.traits(class.id)) {
+                Rc::make_mut(&mut state.hosts[index]).add(&traits.host, 1);
+            }
+        }
+        for pod in cluster.unbound_pods().filter(|pod| pod.is_active() && !pod.class.is_tied_to_node()) {
+            let Some(index) = pod.nominated_node.as_ref().and_then(|node| world.slot_of_node(node)) else { continue };
+            let attachments = cluster.storage.needs(pod).map_or(Resources::default(), |needs| needs.attachments);
+            state.take_room(index, &world.axes.need(&pod.class.requests, &attachments));
+            state.house(world, pod, index);
+        }
+        state
+    }
+
+    /// Spreads that differ only in their selector start from the same domains.
+    fn find_domains(&mut self, world: &World) {
+        let mut known = FxHashMap::default();
+        for (definition, counts) in world.census.definitions.iter().zip(&mut self.counts) {
+            let Some(filter) = &definition.filter else { continue };
+            let domains = known.entry((&definition.key, filter)).or_insert_with(|| {
+                let mut domains = Counts::default();
+                let nodes = world.slots.iter().filter(|s| !s.leaving && filter.passes(&s.labels, &s.taints));
+                let open = world.open_domains(&definition.key, filter);
+                for domain in nodes.filter_map(|slot| slot.label(&definition.key)).chain(&open) {
+                    domains.add_source(domain, 1);
+                }
+                Rc::new(domains)
+            });
+            *counts = domains.clone();
+        }
+    }
+
+    fn house(&mut self, world: &World, pod: &Pod, index: usize) {
+        if let Some(traits) = world.census.traits(pod.class.id) {
+            self.join_host(index, &traits.host);
+            self.count_at(world, traits, &world.slots[index], 1);
+        }
+    }
+
+    fn take_room(&mut self, index: usize, need: &[i64]) {
+        let free = &mut self.free[index * self.axes..][..self.axes];
+        free.iter_mut().zip(need).for_each(|(free, need)| *free = (*free - need).max(0));
+        self.promised.insert(index);
+    }
+
+    fn join_host(&mut self, index: usize, pod: &Tally) {
+        if !pod.is_empty() {
+            Rc::make_mut(&mut self.hosts[index]).add(pod, 1);
+            self.count_on_hosts(pod, 1);
+        }
+    }
+
+    pub(super) fn count_on_hosts(&mut self, pod: &Tally, change: i32) {
+        pod.counts().for_each(|(counter, count)| self.totals[counter as usize] += change * count as i32);
+    }
+
+    fn count_at(&mut self, world: &World, traits: &Traits, slot: &Slot, change: i32) {
+        self.count_among(world, traits, &slot.labels, &slot.taints, slot.is_launched(), change);
+    }
+
+    /// `complete` tells whether the labels are all that the node will have.
+    fn count_among(
+        &mut self,
+        world: &World,
+        traits: &Traits,
+        labels: &Labels,
+        taints: &[joiner_api::Taint],
+        complete: bool,
+        change: i32,
+    ) {
+        for &counter in &traits.counted_in {
+            let definition = &world.census.definitions[counter as usize];
+            let passes = definition.filter.as_ref().is_none_or(|filter| filter.passes(labels, taints));
+            if let Some(domain) = labels.get(&definition.key).filter(|_| passes || !complete) {
+                self.counts_mut(counter).add_pods(domain, change, true);
+            }
+        }
+    }
+
+    pub(super) fn counts(&self, counter: Counter) -> &Counts {
+        &self.counts[counter as usize]
+    }
+
+    pub(super) fn counts_mut(&mut self, counter: Counter) -> &mut Counts {
+        Rc::make_mut(&mut self.counts[counter as usize])
+    }
+
+    pub(super) fn has_room(&self, index: usize, need: &[i64], rules: &Rules) -> bool {
+        fits(need, &self.free[index * self.axes..][..self.axes]) && self.hosts[index].room_for(&rules.host) > 0
+    }
+
+    /// Whether the pods that it must share a host with are there, or it is the first of them.
+    pub(super) fn has_company(&self, host: &Tally, rules: &Rules) -> bool {
+        let is_met = |&(counter, may_open): &(Counter, bool)| {
+            host.count(counter) > 0 || (may_open && self.totals[counter as usize] == 0)
+        };
+        rules.beside.iter().all(is_met)
+    }
+
+    fn domains_allow(&self, world: &World, rules: &Rules, labels: &Labels) -> bool {
+        rules.domains.iter().all(|rule| {
+            let domain = labels.get(world.census.key(rule.counter()));
+            rule.allows(self.counts(rule.counter()), domain.map(SmolStr::as_str))
+        })
+    }
+
+    /// The part of a slot's verdict that other placements can turn from no to yes.
+    pub(super) fn topology_allows(&self, world: &World, rules: &Rules, index: usize) -> bool {
+        self.has_company(&self.hosts[index], rules) && self.domains_allow(world, rules, &world.slots[index].labels)
+    }
+
+    pub(super) fn put(&mut self, world: &World, entry: usize, rules: &Rules, index: usize) {
+        let job = world.job_of(entry);
+        self.take_room(index, &job.need);
+        self.join_host(index, &rules.host);
+        self.count_at(world, &job.traits, &world.slots[index], 1);
+    }
+
+    /// Puts the pod on the slot if its hard rules allow that.
+    pub fn try_put(&mut self, world: &World, entry: usize, index: usize) -> bool {
+        let job = world.job_of(entry);
+        let allows = |level: &&Level| {
+            self.open.contains(index)
+                && self.has_room(index, &job.need, &level.rules)
+                && level.demand.suits(&world.slots, index)
+                && self.topology_allows(world, &level.rules, index)
+        };
+        let level = job.bare_levels().iter().find(allows);
+        level.inspect(|level| self.put(world, entry, &level.rules, index)).is_some()
+    }
+
+    /// Counts the pod on a new node that was planned for it, if its hard rules still allow that node's domains.
+    pub fn try_put_on_new(&mut self, world: &World, entry: usize, settled: &Labels) -> bool {
+        let job = world.job_of(entry);
+        let allowed = job.levels.last().is_some_and(|level| self.domains_allow(world, &level.rules, settled));
+        if allowed {
+            self.count_on_hosts(&job.traits.host, 1);
+            self.count_among(world, &job.traits, settled, &[], false, 1);
+        }
+        allowed
+    }
+
+    /// Takes a node out of the cluster, with its pods and its share of the pool's limits.
+    pub fn remove(&mut self, world: &World, index: usize) {
+        let slot = &world.slots[index];
+        self.open.remove(index);
+        let tenants = slot.tenants.iter().filter(|pod| pod.is_active());
+        for traits in tenants.filter_map(|pod| world.census.traits(pod.class.id)) {
+            self.count_on_hosts(&traits.host, -1);
+            self.count_at(world, traits, slot, -1);
+        }
+        for (definition, counter) in world.census.definitions.iter().zip(0..) {
+            let counts = definition.filter.as_ref().is_some_and(|filter| filter.passes(&slot.labels, &slot.taints));
+            if let Some(domain) = slot.label(&definition.key).filter(|_| counts) {
+                self.counts_mut(counter).add_source(domain, -1);
+            }
+        }
+        if let Some((claim, supply)) = slot.claim.and_then(|claim| Some((claim, world.supply_named(&claim.pool)?))) {
+            let mut stock = self.stock(supply);
+            amounts::add(&mut stock.headroom, &supply.charge_of(claim), 1);
+            self.set_stock(supply, stock);
+        }
+    }
+
+    pub(super) fn stock(&mut self, supply: &Supply) -> Stock {
+        let headroom = self.headroom.entry(supply.index).or_insert_with(|| supply.headroom()).clone();
+        Stock { headroom, reserved: self.reserved.clone() }
+    }
+
+    pub(super) fn set_stock(&mut self, supply: &Supply, stock: Stock) {
+        self.headroom.insert(supply.index, stock.headroom);
+        self.reserved = stock.reserved;
+    }
+
+    /// Forgets the headroom gained since `earlier`: a command that may yet fail frees nothing for the next.
+    pub fn keep_within(&mut self, world: &World, earlier: &Self) {
+        for (&index, headroom) in &mut self.headroom {
+            let before = earlier.headroom.get(&index).cloned().unwrap_or_else(|| world.supplies[index].headroom());
+            headroom.iter_mut().zip(before).for_each(|(now, before)| *now = before.min(*now));
+        }
+    }
+}

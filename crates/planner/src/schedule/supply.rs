@@ -1,0 +1,227 @@
+//! A usable pool, compiled: its offers, what each type has room for once the daemons run, and what its limits leave.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use fixedbitset::FixedBitSet;
+use joiner_api::{CapacityType, Effect, InstanceType, Requirements, Resources, labels, resources};
+use rustc_hash::FxHashMap;
+use smol_str::SmolStr;
+
+use super::Inputs;
+use super::amounts::{self, Amounts, Axes};
+use super::pack::Menu;
+use super::reach;
+use crate::Snapshot;
+use crate::catalog::{Market, retain};
+use crate::model::{Claim, Phase, PodClass, Pool};
+
+/// A DaemonSet's next pod.
+pub(crate) struct Daemon {
+    pub class: Arc<PodClass>,
+    pub terms: Vec<Requirements>,
+}
+
+pub(crate) struct Supply<'a> {
+    pub(super) index: usize,
+    pub(super) pool: &'a Arc<Pool>,
+    pub(super) market: &'a Arc<Market>,
+    /// The resources that the pool limits, with their limits.
+    pub(super) limits: Vec<(SmolStr, i64)>,
+    /// The keys that the cloud decides and the pool wants several values of.
+    pub(super) min_values: Vec<(SmolStr, u32)>,
+    pub(super) inputs: Inputs<'a>,
+    pub(super) axes: Rc<Axes>,
+    /// By the reaches that each was made for.
+    pub(super) menus: RefCell<FxHashMap<Vec<u32>, Rc<Menu>>>,
+    daemons: Rc<[Daemon]>,
+    reaches_made: Cell<u32>,
+    permitted: OnceCell<FixedBitSet>,
+    on_offer: OnceCell<FixedBitSet>,
+    capacity_types: OnceCell<BTreeSet<CapacityType>>,
+    shapes: OnceCell<Shapes>,
+}
+
+/// By instance type. A type that the pool does not permit has no room.
+pub(super) struct Shapes {
+    axes: usize,
+    rooms: Vec<i64>,
+    limited: usize,
+    charges: Vec<i64>,
+    pub exotic: FixedBitSet,
+    pub crew_of: Vec<usize>,
+    /// Each distinct set of daemons, and what it requests.
+    pub crews: Vec<(Vec<Arc<PodClass>>, Resources)>,
+}
+
+impl Daemon {
+    /// The newest pod shows what admission adds, but its node affinity names its own node.
+    pub(super) fn all(cluster: &Snapshot) -> Rc<[Self]> {
+        let model = |set| Self {
+            class: cluster.newest_daemon(set).unwrap_or(&set.template).clone(),
+            terms: set.template.node_terms.clone(),
+        };
+        cluster.daemon_sets.values().map(model).filter(|daemon| !daemon.class.uses_device_claims).collect()
+    }
+}
+
+/// Heaviest first, then by the name that sorts last.
+pub(super) fn usable_pools<'a>(
+    cluster: &'a Snapshot,
+    catalog: &'a crate::Catalog,
+) -> Vec<(&'a Arc<Pool>, &'a Arc<Market>)> {
+    let ready = cluster.pools.values().rev().filter(|pool| pool.is_ready() && !pool.is_static() && !pool.is_deleting());
+    let stocked = ready.filter_map(|pool| Some((pool, catalog.market(&pool.name).filter(|m| !m.types().is_empty())?)));
+    let mut pools: Vec<_> = stocked.collect();
+    pools.sort_by_key(|(pool, _)| std::cmp::Reverse(pool.weight));
+    pools
+}
+
+impl<'a> Supply<'a> {
+    /// In the order in which they are tried.
+    pub(super) fn all(inputs: Inputs<'a>, axes: &Rc<Axes>, daemons: &Rc<[Daemon]>) -> Vec<Self> {
+        let mut pools = usable_pools(inputs.cluster, inputs.catalog);
+        pools.sort_by_key(|(pool, _)| inputs.catalog.failing_pools.contains(&pool.name));
+        let supply = |(index, (pool, market)): (usize, (&'a Arc<Pool>, &'a Arc<Market>))| Self {
+            index,
+            pool,
+            market,
+            limits: pool.limits.iter().map(|(name, limit)| (name.clone(), limit)).collect(),
+            min_values: (pool.requirements.iter().filter(|(key, _)| market.decides(key)))
+                .filter_map(|(key, requirement)| Some((key.clone(), requirement.min_values?)))
+                .collect(),
+            inputs,
+            axes: axes.clone(),
+            menus: RefCell::default(),
+            daemons: daemons.clone(),
+            reaches_made: Cell::new(0),
+            permitted: OnceCell::new(),
+            on_offer: OnceCell::new(),
+            capacity_types: OnceCell::new(),
+            shapes: OnceCell::new(),
+        };
+        pools.into_iter().enumerate().map(supply).collect()
+    }
+
+    pub(super) fn next_reach_id(&self) -> u32 {
+        self.reaches_made.replace(self.reaches_made.get() + 1)
+    }
+
+    /// The offers that meet the pool's requirements, whether or not they can be had now.
+    pub(super) fn permitted(&self) -> &FixedBitSet {
+        self.permitted.get_or_init(|| reach::permitted(self.pool, self.market))
+    }
+
+    pub(super) fn on_offer(&self) -> &FixedBitSet {
+        self.on_offer.get_or_init(|| {
+            let (market, shortages) = (self.market, &self.inputs.catalog.shortages);
+            let mut offers = self.permitted().clone();
+            retain(&mut offers, |rank| {
+                let offer = &market.offers()[rank];
+                let (kind, offering) = (market.instance_type(offer), market.offering(offer));
+                offer.available && !shortages.cover(self.pool.node_class(), &kind.name, offering)
+            });
+            offers
+        })
+    }
+
+    pub(super) fn capacity_types(&self) -> &BTreeSet<CapacityType> {
+        self.capacity_types.get_or_init(|| self.on_offer().ones().map(|rank| self.capacity_type(rank)).collect())
+    }
+
+    pub(super) fn shapes(&self) -> &Shapes {
+        self.shapes.get_or_init(|| Shapes::new(self))
+    }
+
+    /// What a node of this capacity takes from each limit.
+    fn charge(&self, capacity: &Resources) -> Amounts {
+        self.limits.iter().map(|(name, _)| if name == resources::NODES { 1 } else { capacity.get(name) }).collect()
+    }
+
+    /// A claim that has yet to launch is charged the largest of its types.
+    pub(super) fn charge_of(&self, claim: &Claim) -> Amounts {
+        let mut charge = self.charge(&claim.capacity);
+        let listed = claim.requirements.get(labels::INSTANCE_TYPE).and_then(|types| types.listed());
+        for kind in listed.into_iter().flatten().filter_map(|name| self.market.find_type(name)) {
+            amounts::raise(&mut charge, &self.charge(&self.market.types()[kind].capacity));
+        }
+        charge
+    }
+
+    pub(super) fn headroom(&self) -> Amounts {
+        let mut headroom: Amounts = self.limits.iter().map(|&(_, limit)| limit).collect();
+        let replaced = |claim: &Claim| claim.leaving_by().is_some_and(|command| command.phase == Phase::Committed);
+        let claims = self.inputs.cluster.claims_in(&self.pool.name).filter(|_| !self.limits.is_empty());
+        for claim in claims.filter(|claim| !claim.is_deleting() && !replaced(claim)) {
+            amounts::add(&mut headroom, &self.charge_of(claim), -1);
+        }
+        headroom
+    }
+
+    /// The types on which the daemon might land.
+    fn types_running(&self, daemon: &Daemon) -> FixedBitSet {
+        let mut types = FixedBitSet::with_capacity(self.market.types().len());
+        let taints = self.pool.object.spec.template.spec.taints.iter();
+        let mut hard = taints.filter(|taint| taint.effect != Effect::PreferNoSchedule);
+        if hard.all(|taint| taint.is_tolerated_by(&daemon.class.tolerations)) {
+            for term in &daemon.terms {
+                let Ok(offers) = reach::narrow(self.pool, self.market, self.permitted(), term) else { continue };
+                types.extend(offers.ones().map(|rank| self.market.offers()[rank].kind as usize));
+            }
+        }
+        types
+    }
+}
+
+impl Shapes {
+    fn new(supply: &Supply) -> Self {
+        let (types, axes, limited) = (supply.market.types(), supply.axes.count(), supply.limits.len());
+        let mut shapes = Self {
+            axes,
+            rooms: vec![-1; types.len() * axes],
+            limited,
+            charges: vec![0; types.len() * limited],
+            exotic: FixedBitSet::with_capacity(types.len()),
+            crew_of: vec![0; types.len()],
+            crews: Vec::new(),
+        };
+        let mut permitted = FixedBitSet::with_capacity(types.len());
+        permitted.extend(supply.permitted().ones().map(|rank| supply.market.offers()[rank].kind as usize));
+        let running: Vec<_> = supply.daemons.iter().map(|daemon| supply.types_running(daemon)).collect();
+        let mut known: FxHashMap<Vec<usize>, usize> = FxHashMap::default();
+        for kind in permitted.ones() {
+            let members = (0..running.len()).filter(|&daemon| running[daemon].contains(kind)).collect();
+            let crew = *known.entry(members).or_insert_with_key(|members| {
+                let classes: Vec<_> = members.iter().map(|&daemon| supply.daemons[daemon].class.clone()).collect();
+                let mut requests = Resources::default();
+                classes.iter().for_each(|class| requests.add(&class.requests));
+                shapes.crews.push((classes, requests));
+                shapes.crews.len() - 1
+            });
+            shapes.crew_of[kind] = crew;
+            shapes.describe(supply, kind, &types[kind]);
+        }
+        shapes
+    }
+
+    fn describe(&mut self, supply: &Supply, kind: usize, instance_type: &InstanceType) {
+        let (allocatable, overhead) = (&instance_type.allocatable, &self.crews[self.crew_of[kind]].1);
+        if overhead.fits_in(allocatable) {
+            let left = |name: &str| allocatable.get(name) - overhead.get(name);
+            let room = supply.axes.amounts(left, amounts::volumes_of_a_new_node);
+            self.rooms[kind * self.axes..][..self.axes].copy_from_slice(&room);
+        }
+        self.charges[kind * self.limited..][..self.limited].copy_from_slice(&supply.charge(&instance_type.capacity));
+        self.exotic.set(kind, instance_type.is_exotic());
+    }
+
+    pub fn room(&self, kind: u32) -> &[i64] {
+        &self.rooms[kind as usize * self.axes..][..self.axes]
+    }
+
+    pub fn charge(&self, kind: u32) -> &[i64] {
+        &self.charges[kind as usize * self.limited..][..self.limited]
+    }
+}

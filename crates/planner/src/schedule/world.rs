@@ -1,0 +1,122 @@
+//! All that stays the same throughout a plan, compiled once.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use joiner_api::{Effect, Taint};
+use rustc_hash::FxHashMap;
+use smol_str::SmolStr;
+
+use super::Inputs;
+use super::amounts::Axes;
+use super::census::{Census, NodeFilter};
+use super::demand::Asks;
+use super::job::{Compiler, Job};
+use super::reach::Reach;
+use super::slot::{LeavingBy, Slot};
+use super::supply::{Daemon, Supply};
+use crate::model::{ClassId, Pod, VolumeNeeds};
+
+pub(crate) struct World<'a> {
+    pub inputs: Inputs<'a>,
+    /// The pods that may be placed. Everything else names one by its index here.
+    pub entries: Vec<Entry>,
+    pub slots: Vec<Slot<'a>>,
+    pub(super) jobs: Vec<Job>,
+    pub(super) supplies: Vec<Supply<'a>>,
+    pub(super) axes: Rc<Axes>,
+    pub(super) census: Census,
+    pub(super) daemons: Rc<[Daemon]>,
+    slots_by_name: FxHashMap<SmolStr, usize>,
+}
+
+pub(crate) struct Entry {
+    pub pod: Arc<Pod>,
+    pub job: usize,
+}
+
+impl<'a> World<'a> {
+    pub(super) fn new(inputs: Inputs<'a>, pods: Vec<Arc<Pod>>, leaving_by: &LeavingBy) -> Self {
+        let cluster = inputs.cluster;
+        let mut known: FxHashMap<(ClassId, Result<VolumeNeeds, String>), usize> = FxHashMap::default();
+        let mut kinds = Vec::new();
+        let entry = |pod: Arc<Pod>| {
+            let job = *known.entry((pod.class.id, volumes(inputs, &pod))).or_insert_with_key(|(_, volumes)| {
+                kinds.push((pod.class.clone(), volumes.clone()));
+                kinds.len() - 1
+            });
+            Entry { pod, job }
+        };
+        let entries = pods.into_iter().map(entry).collect();
+
+        let no_volumes = VolumeNeeds::default();
+        let needs = kinds.iter().map(|(class, needs)| (&class.requests, needs.as_ref().unwrap_or(&no_volumes)));
+        let axes = Rc::new(Axes::new(needs.map(|(requests, needs)| (requests, &needs.attachments))));
+        let census = Census::new(cluster, kinds.iter().map(|(class, _)| class));
+        let daemons = Daemon::all(cluster);
+        let supplies = Supply::all(inputs, &axes, &daemons);
+        let slots = Slot::all(cluster, leaving_by);
+
+        let is_soft = |taint: &Taint| taint.effect == Effect::PreferNoSchedule;
+        let mut compiler = Compiler {
+            axes: &axes,
+            census: &census,
+            ignore_preferences: inputs.options.ignore_preferences,
+            soft_taints: supplies.iter().flat_map(|supply| &supply.pool.object.spec.template.spec.taints).any(is_soft)
+                || slots.iter().flat_map(|slot| slot.taints.iter()).any(is_soft),
+            demands: FxHashMap::default(),
+        };
+        let jobs = kinds.into_iter().map(|(class, volumes)| compiler.compile(&class, volumes)).collect();
+        let slots_by_name = slots.iter().enumerate().map(|(index, slot)| (slot.name.clone(), index)).collect();
+        Self { inputs, entries, slots, jobs, supplies, axes, census, daemons, slots_by_name }
+    }
+
+    pub fn slot_named(&self, name: &str) -> Option<usize> {
+        self.slots_by_name.get(name).copied()
+    }
+
+    pub(super) fn slot_of_node(&self, node: &str) -> Option<usize> {
+        let cluster = self.inputs.cluster;
+        let node = cluster.nodes().get(node)?;
+        self.slot_named(cluster.claim_of(node).map_or(&node.name, |claim| &claim.name))
+    }
+
+    pub(super) fn job_of(&self, entry: usize) -> &Job {
+        &self.jobs[self.entries[entry].job]
+    }
+
+    pub(super) fn supply_named(&self, pool: &str) -> Option<&Supply<'a>> {
+        self.supplies.iter().find(|supply| supply.pool.name == pool)
+    }
+
+    /// The domains in which some pool could launch a node that passes the filter right now.
+    pub(super) fn open_domains(&self, key: &SmolStr, filter: &NodeFilter) -> Vec<SmolStr> {
+        let mut domains = BTreeSet::new();
+        let tolerated = |supply: &&Supply| filter.tolerates(&supply.pool.object.spec.template.spec.taints);
+        for (supply, term) in itertools::iproduct!(self.supplies.iter().filter(tolerated), &filter.terms) {
+            let asks = Asks {
+                requirements: term.clone(),
+                tolerations: vec![joiner_api::Toleration { operator: "Exists".into(), ..Default::default() }],
+                tolerates_prefer_no_schedule: true,
+                host_ports: Vec::new(),
+            };
+            let Ok(reach) = Reach::new(supply, &asks) else { continue };
+            domains.extend(reach.split(supply, key).iter().filter_map(|(value, _)| value.clone()));
+        }
+        domains.into_iter().collect()
+    }
+}
+
+/// What the pod's volumes need, or why it cannot be planned.
+fn volumes(inputs: Inputs, pod: &Pod) -> Result<VolumeNeeds, String> {
+    let class = &pod.class;
+    if class.uses_device_claims {
+        return Err("it uses dynamic resource allocation".into());
+    }
+    // A running pod that selects by a restricted label can still move to another node that has it.
+    match class.unsupported.as_ref().filter(|_| pod.node.is_none() || class.names_nodes) {
+        Some(why) => Err(why.clone()),
+        None => inputs.cluster.storage.needs(pod),
+    }
+}
