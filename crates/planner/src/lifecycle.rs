@@ -1,1 +1,29 @@
+//! A node's life, from the admission of its claim to the end of its instance.
+//!
+//! [`next`] reads one claim and answers with at most one write, so a life can be resumed from the cluster at any point.
 
+mod admission;
+mod batch;
+mod drain;
+mod garbage;
+mod options;
+mod pool_status;
+mod repair;
+mod restamp;
+mod startup;
+mod step;
+mod termination;
+mod ticket;
+
+pub use admission::{planned_by, usage};
+pub use batch::{Batch, Desk, Intake};
+pub use drain::{Means, Removal};
+pub use garbage::{Listed, lost_claims, orphans, should_be_visible};
+pub use options::{Choice, LaunchOptions};
+pub use pool_status::{Outcomes, pool_status};
+pub use repair::{Remedy, Suspect, may_repair, triage};
+pub use restamp::{CLASS_STAMP, POOL_STAMP, Stamp};
+pub use startup::{INITIALIZATION_TIMEOUT, Machine, initialization_timeout};
+pub use step::{Amendment, Cause, Facts, Fate, Holdup, LaunchState, Next, Policy, Registration, Step, next};
+pub use termination::{deadline, is_stray, next_for_stray, strays};
+pub use ticket::{Ticket, unresolved_launches};

@@ -1,0 +1,110 @@
+//! One round for one EC2NodeClass: its finalizer, its hash and its status, or else its deletion.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use itertools::Itertools;
+use joiner_api::hash::class_hash;
+use joiner_api::labels::NODE_CLASS_FINALIZER;
+use joiner_api::{EC2NodeClass, conditions};
+use joiner_planner::Snapshot;
+use joiner_planner::lifecycle::CLASS_STAMP;
+use joiner_planner::model::Claim;
+use serde_json::json;
+use tracing::error;
+
+use super::class_status::class_status;
+use crate::lifecycle::{Failure, transitions};
+use crate::{ApiError, Event, Object, Resource, Target, Tenure};
+
+/// The cloud caches its lookups, so a round costs a call only when one of them is due.
+const WHEN_READY: Duration = Duration::from_secs(20);
+const WHEN_WAITING: Duration = Duration::from_secs(5);
+
+/// Answers with the time until the next round.
+pub async fn tend(tenure: Tenure, class: Arc<EC2NodeClass>) -> Result<Duration, Failure> {
+    if class.metadata.deletion_timestamp.is_some() {
+        return release(&tenure, &class).await.map(|()| WHEN_WAITING);
+    }
+    let (replica, target) = (tenure.replica(), stamp(&tenure, &class).await?);
+    // Resolving may create an instance profile.
+    if !tenure.is_valid() {
+        return Err(ApiError::Deposed.into());
+    }
+    let findings = replica.cloud().resolve_class(&class).await;
+    let (status, outage) = class_status(&class, findings, replica.settings().gates.reserved_capacity, replica.now());
+    if class.status.as_ref() != Some(&status) {
+        let patch = json!({
+            "subnets": status.subnets,
+            "securityGroups": status.security_groups,
+            "amis": status.amis,
+            "instanceProfile": status.instance_profile,
+            "conditions": status.conditions,
+        });
+        let written = tenure.patch_status(target, patch).await?;
+        let before = class.status.as_ref().map_or(&[][..], |before| &before.conditions);
+        transitions(replica, &written, before, &status.conditions);
+    }
+    match outage {
+        Some(error) => Err(error.into()),
+        None if conditions::is_true(&status.conditions, conditions::READY) => Ok(WHEN_READY),
+        None => Ok(WHEN_WAITING),
+    }
+}
+
+/// Claims of another hash version are restamped before the class is. One that cannot be holds up only the class's stamp.
+async fn stamp(tenure: &Tenure, class: &EC2NodeClass) -> Result<Target, ApiError> {
+    let (hash, cluster) = (class_hash(&class.spec), tenure.replica().snapshot());
+    let foreign = claims_of(&cluster, class).filter(|claim| CLASS_STAMP.is_foreign(claim) && claim.deletion().is_none());
+    let restamp = async |claim: &Claim| {
+        let patch = json!({ "metadata": { "annotations": CLASS_STAMP.restamp(claim, &class.metadata, &hash) } });
+        let failure = tenure.patch(claim.target(), patch).await.err().map(Failure::from);
+        if let Some(error) = failure.filter(|failure| !failure.is_routine()) {
+            error!(%error, nodeclaim = %claim.name, "could not restamp nodeclaim");
+        }
+    };
+    join_all(foreign.map(restamp)).await;
+    let mut metadata = serde_json::Map::new();
+    if let Some(stamp) = CLASS_STAMP.for_owner(&class.metadata, &hash, claims_of(&tenure.replica().snapshot(), class)) {
+        metadata.insert("annotations".into(), json!(stamp));
+    }
+    if !finalizers(class).contains(&NODE_CLASS_FINALIZER) {
+        metadata.insert("finalizers".into(), finalizers(class).chain([NODE_CLASS_FINALIZER]).collect());
+    }
+    if metadata.is_empty() { Ok(class.target()) } else { tenure.patch(class.target(), json!({ "metadata": metadata })).await }
+}
+
+async fn release(tenure: &Tenure, class: &EC2NodeClass) -> Result<(), Failure> {
+    let replica = tenure.replica();
+    let is_in_use = || {
+        let cluster = replica.snapshot();
+        let users: Vec<_> = claims_of(&cluster, class).map(|claim| &claim.name).collect();
+        if let Some(first) = users.first() {
+            let message = format!("Waiting for {} NodeClaims to terminate, such as {first}", users.len());
+            let event = Event::normal(class.target(), "WaitingOnNodeClaimTermination", message);
+            replica.record(event.every(Duration::from_mins(10)));
+        }
+        !users.is_empty() || !replica.unreadable(Resource::Claims).is_empty()
+    };
+    if !finalizers(class).contains(&NODE_CLASS_FINALIZER) || is_in_use() {
+        return Ok(());
+    }
+    replica.refresh_claims(None).await?;
+    if is_in_use() || !tenure.is_valid() {
+        return Ok(());
+    }
+    replica.cloud().release_class(class).await?;
+    let kept: Vec<_> = finalizers(class).filter(|name| *name != NODE_CLASS_FINALIZER).collect();
+    tenure.patch(class.target(), json!({ "metadata": { "finalizers": kept } })).await?;
+    replica.record(Event::normal(class.target(), "Finalized", format!("Finalized {NODE_CLASS_FINALIZER}")));
+    Ok(())
+}
+
+fn claims_of<'a>(cluster: &'a Snapshot, class: &'a EC2NodeClass) -> impl Iterator<Item = &'a Claim> {
+    cluster.claims().values().map(AsRef::as_ref).filter(|claim: &&Claim| class.metadata.name.as_deref() == Some(claim.node_class()))
+}
+
+fn finalizers(class: &EC2NodeClass) -> impl Iterator<Item = &str> {
+    class.metadata.finalizers.iter().flatten().map(String::as_str)
+}

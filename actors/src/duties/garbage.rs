@@ -1,0 +1,102 @@
+//! Ends instances that no claim names, deletes claims whose instance is gone, and clears away what nothing uses.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::future::join_all;
+use joiner_api::labels::annotations;
+use joiner_cloud::{Instance, InstanceState, instance_id};
+use joiner_planner::lifecycle::{Listed, lost_claims, orphans};
+use joiner_planner::model::Claim;
+use tokio::time::sleep;
+use tracing::{error, info};
+
+use crate::lifecycle::{Failure, retire};
+use crate::{ApiError, Object, Resource, Tenure};
+
+/// Leaks come from crashes, so a new holder looks more often at first.
+const EAGER_ROUNDS: u32 = 20;
+const EAGER: Duration = Duration::from_secs(10);
+const STEADY: Duration = Duration::from_mins(1);
+
+pub async fn collect(tenure: Tenure) {
+    let mut rounds = 0;
+    loop {
+        sleep(if rounds < EAGER_ROUNDS { EAGER } else { STEADY }).await;
+        if tenure.replica().is_synced() {
+            match collect_once(&tenure).await {
+                Ok(()) => rounds = EAGER_ROUNDS.min(rounds + 1),
+                Err(error) => error!(%error, "garbage collection failed"),
+            }
+        }
+    }
+}
+
+async fn collect_once(tenure: &Tenure) -> Result<(), Failure> {
+    let replica = tenure.replica();
+    let (before, started) = (replica.snapshot(), replica.now());
+    let is_alive = |instance: &Instance| matches!(instance.state, InstanceState::Running | InstanceState::Stopped);
+    let list = |instance: Instance| Listed {
+        provider_id: instance.provider_id().into(),
+        launch_id: instance.launch_id,
+        launched_at: instance.launched_at,
+    };
+    let instances: Vec<_> = replica.cloud().list().await?.into_iter().filter(is_alive).map(list).collect();
+    join_all(lost_claims(&before, &instances, started).into_iter().map(|claim| bury(tenure, claim))).await;
+    if orphans(&replica.snapshot(), &instances, started).is_empty() {
+        return Ok(());
+    }
+    // An orphan ends without a drain, so its claim must be known to be absent, not merely unseen.
+    replica.refresh_claims(None).await?;
+    if let Some(unreadable) = replica.unreadable(Resource::Claims).first() {
+        error!(nodeclaim = %unreadable.name, "not collecting instances while a nodeclaim is unreadable");
+        return Ok(());
+    }
+    let end = async |orphan: &Listed| {
+        if let Err(error) = end_orphan(tenure, &orphan.provider_id).await {
+            error!(%error, "provider-id" = %orphan.provider_id, "could not garbage collect instance");
+        }
+    };
+    join_all(orphans(&replica.snapshot(), &instances, started).into_iter().map(end)).await;
+    Ok(())
+}
+
+async fn bury(tenure: &Tenure, claim: &Claim) {
+    match retire(tenure, claim, claim.target(), "garbage_collected").await.map_err(Failure::from) {
+        Ok(()) => info!(nodeclaim = %claim.name, "provider-id" = %claim.provider_id, "garbage collected nodeclaim"),
+        Err(error) if error.is_routine() => {}
+        Err(error) => error!(%error, nodeclaim = %claim.name, "could not garbage collect nodeclaim"),
+    }
+}
+
+async fn end_orphan(tenure: &Tenure, provider_id: &str) -> Result<(), Failure> {
+    let Some(id) = instance_id(provider_id).filter(|_| tenure.is_valid()) else { return Ok(()) };
+    tenure.replica().cloud().terminate(id).await?;
+    info!("provider-id" = provider_id, "garbage collected instance");
+    for node in tenure.replica().snapshot().nodes_with(provider_id) {
+        match tenure.delete(node.target().any_version()).await {
+            Ok(()) | Err(ApiError::NotFound) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
+
+/// Idle launch templates, and instance profiles that neither a class nor a claim names.
+pub async fn sweep(tenure: Tenure) {
+    let replica = tenure.replica();
+    loop {
+        sleep(STEADY).await;
+        let is_readable = [Resource::Claims, Resource::NodeClasses].iter().all(|&kind| replica.unreadable(kind).is_empty());
+        if !(replica.is_synced() && is_readable && tenure.is_valid()) {
+            continue;
+        }
+        let cluster = replica.snapshot();
+        let of_classes = cluster.node_classes.values().filter_map(|class| class.status.as_ref()?.instance_profile.as_deref());
+        let of_claims = cluster.claims().values().filter_map(|claim| claim.annotation(annotations::INSTANCE_PROFILE));
+        let in_use: Vec<_> = of_classes.chain(of_claims).collect::<BTreeSet<_>>().into_iter().map(String::from).collect();
+        if let Err(error) = replica.cloud().sweep(&in_use).await {
+            error!(%error, "could not sweep launch templates and instance profiles");
+        }
+    }
+}

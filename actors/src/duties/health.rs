@@ -1,0 +1,89 @@
+//! Replaces instances that fail EC2's status checks or are due for maintenance, a fifth of a pool at a time.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::join_all;
+use joiner_cloud::{HealthProblem, HealthReport};
+use joiner_planner::lifecycle::{Remedy, Suspect, deadline, triage};
+use joiner_planner::model::Claim;
+use metrics::counter;
+use tokio::time::sleep;
+use tracing::{error, info};
+
+use crate::interruption::{claims_by_instance, interrupt};
+use crate::lifecycle::{on_both, set_deadline};
+use crate::{ApiError, Event, Object, Tenure};
+
+const INTERVAL: Duration = Duration::from_mins(1);
+
+pub async fn watch(tenure: Tenure) {
+    loop {
+        match tenure.replica().cloud().health().await {
+            Ok(reports) if tenure.replica().is_synced() => treat_all(&tenure, reports).await,
+            Ok(_) => {}
+            Err(error) if error.code == "UnauthorizedOperation" => {
+                return info!(%error, "instance health checks are off, because the role may not read them");
+            }
+            Err(error) => error!(%error, "could not read instance health"),
+        }
+        sleep(INTERVAL).await;
+    }
+}
+
+async fn treat_all(tenure: &Tenure, mut reports: Vec<HealthReport>) {
+    let (cluster, now) = (tenure.replica().snapshot(), tenure.replica().now());
+    let mut claims = claims_by_instance(&cluster);
+    // An instance may have several reports. Its oldest failed check speaks for it.
+    reports.sort_by_key(|report| failing_since(report.problem).unwrap_or(jiff::Timestamp::MAX));
+    let mut pools: BTreeMap<_, (Vec<_>, Vec<_>)> = BTreeMap::new();
+    for HealthReport { instance_id, problem } in reports {
+        if let Some(claim) = claims.remove(instance_id.as_str()) {
+            let (suspects, problems) = pools.entry(&claim.pool).or_default();
+            suspects.push(Suspect { claim: claim.clone(), failing_since: failing_since(problem) });
+            problems.push(problem);
+        }
+    }
+    let cases = pools.iter().flat_map(|(pool, (suspects, problems))| {
+        suspects.iter().zip(problems).zip(triage(&cluster, pool, suspects, now))
+    });
+    join_all(cases.map(async |((suspect, problem), remedy)| {
+        if let Err(error) = treat(tenure, &suspect.claim, *problem, remedy).await {
+            error!(%error, nodeclaim = %suspect.claim.name, "could not replace unhealthy instance");
+        }
+    }))
+    .await;
+}
+
+async fn treat(tenure: &Tenure, claim: &Claim, problem: HealthProblem, remedy: Remedy) -> Result<(), ApiError> {
+    let (kind, category, message) = match problem {
+        HealthProblem::InstanceCheck { .. } => ("instance_status", "InstanceStatus", "The instance fails its status check"),
+        HealthProblem::SystemCheck { .. } => ("system_status", "SystemStatus", "The instance's host fails its status check"),
+        HealthProblem::ScheduledEvent => ("event_status", "EventStatus", "AWS has scheduled maintenance for the instance"),
+    };
+    let (replica, now) = (tenure.replica(), tenure.replica().now());
+    match remedy {
+        Remedy::Watch => return Ok(()),
+        Remedy::Hold => {
+            let message = format!("{message}. It waits its turn, because a fifth of its pool is being replaced");
+            on_both(replica, claim, |about| Event::warning(about, "InstanceUnhealthy", &message).every(15 * INTERVAL).keyed("held"));
+            return Ok(());
+        }
+        Remedy::Drain | Remedy::Force => interrupt(tenure, claim, kind, "InstanceUnhealthy", message).await?,
+    }
+    if claim.deletion().is_none() {
+        counter!("karpenter_interruption_instance_status_unhealthy_total", "category" => category).increment(1);
+    }
+    // After the deletion: a deadline left on a node that then recovered would force some later drain.
+    if remedy == Remedy::Force && deadline(claim).is_none_or(|deadline| deadline > now) {
+        set_deadline(tenure, claim.target().any_version(), now).await?;
+    }
+    Ok(())
+}
+
+fn failing_since(problem: HealthProblem) -> Option<jiff::Timestamp> {
+    match problem {
+        HealthProblem::InstanceCheck { failing_since } | HealthProblem::SystemCheck { failing_since } => Some(failing_since),
+        HealthProblem::ScheduledEvent => None,
+    }
+}

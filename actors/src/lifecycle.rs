@@ -1,0 +1,259 @@
+//! The Lifecycle actor: takes each claim of one pool from admission to the end of its instance.
+//!
+//! Claims proceed side by side, each with one step under way at most. What the actor remembers only saves calls: a
+//! successor finds all that it needs on the claims.
+
+mod evict;
+mod fleet;
+mod launch;
+mod naming;
+mod perform;
+mod pool;
+mod report;
+mod track;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{Actor, ActorFutureExt, AsyncContext, Context, StreamHandler, WrapFuture};
+use joiner_planner::Snapshot;
+use joiner_planner::lifecycle::{self as decide, Fate, Next, Policy, Step};
+use joiner_planner::model::{Claim, Node};
+use smol_str::SmolStr;
+use tokio::time::Instant;
+use tracing::error;
+
+use self::evict::Evictions;
+use self::launch::Launches;
+use self::naming::Naming;
+use self::perform::perform;
+pub(crate) use self::perform::{Failure, retire, set_deadline};
+use self::pool::PoolState;
+pub(crate) use self::report::{on_both, transitions};
+use self::track::Track;
+use crate::{Changes, Kind, Replica, Tenure};
+
+const TICK: Duration = Duration::from_secs(1);
+/// A settled claim has no timer finer than its expiry and its repair.
+const TICKS_BETWEEN_SWEEPS: u64 = 5;
+
+pub(crate) fn start(replica: &Replica, tenure: &Tenure) {
+    tenure.start(Lifecycle {
+        replica: replica.clone(),
+        tenure: tenure.clone(),
+        tracks: BTreeMap::new(),
+        unsettled: BTreeSet::new(),
+        policy: Policy::default(),
+        ticks: 0,
+        launches: Launches::default(),
+        evictions: Evictions::default(),
+        naming: Naming::default(),
+        pool: PoolState::default(),
+    });
+}
+
+struct Lifecycle {
+    replica: Replica,
+    tenure: Tenure,
+    tracks: BTreeMap<Name, Track>,
+    /// Starting or leaving, and so looked at on every tick.
+    unsettled: BTreeSet<Name>,
+    policy: Policy,
+    ticks: u64,
+    launches: Launches,
+    evictions: Evictions,
+    naming: Naming,
+    pool: PoolState,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Name {
+    Claim(SmolStr),
+    Stray(SmolStr),
+}
+
+#[derive(Clone)]
+enum Subject {
+    Claim(Arc<Claim>),
+    /// A Node that is being deleted and has no claim.
+    Stray(Arc<Node>),
+}
+
+impl Subject {
+    fn claim(&self) -> Option<&Arc<Claim>> {
+        match self {
+            Self::Claim(claim) => Some(claim),
+            Self::Stray(_) => None,
+        }
+    }
+
+    fn uid(&self) -> &str {
+        match self {
+            Self::Claim(claim) => claim.uid(),
+            Self::Stray(node) => &node.uid,
+        }
+    }
+
+    fn provider_id(&self) -> &str {
+        match self {
+            Self::Claim(claim) => &claim.provider_id,
+            Self::Stray(node) => &node.provider_id,
+        }
+    }
+}
+
+impl Actor for Lifecycle {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        let kinds = [Kind::Pools, Kind::NodeClasses, Kind::Claims, Kind::Nodes, Kind::Pods, Kind::Attachments];
+        ctx.add_stream(self.replica.subscribe(kinds.map(|kind| kind.of(self.tenure.pool()))));
+        ctx.run_interval(TICK, Self::tick);
+        report::start_counters(self.tenure.pool());
+    }
+}
+
+impl StreamHandler<Changes> for Lifecycle {
+    fn handle(&mut self, changes: Changes, ctx: &mut Context<Self>) {
+        self.pool.is_stale |= changes.has(Kind::Claims) || changes.has(Kind::Nodes);
+        if changes.has(Kind::Pools) || changes.has(Kind::NodeClasses) {
+            self.tend_pool(ctx);
+        }
+        if changes.everything {
+            self.sweep(ctx);
+        }
+        for name in changes.claims {
+            self.examine(Name::Claim(name), ctx);
+        }
+    }
+}
+
+impl Lifecycle {
+    fn tick(&mut self, ctx: &mut Context<Self>) {
+        self.ticks += 1;
+        if self.ticks.is_multiple_of(TICKS_BETWEEN_SWEEPS) {
+            self.sweep(ctx);
+        } else {
+            for name in self.unsettled.clone() {
+                self.examine(name, ctx);
+            }
+        }
+        if self.pool.is_stale && self.ticks.is_multiple_of(2) {
+            self.tend_pool(ctx);
+        }
+    }
+
+    fn sweep(&mut self, ctx: &mut Context<Self>) {
+        let (cluster, pool) = (self.replica.snapshot(), self.tenure.pool().clone());
+        self.policy = Policy {
+            repair: self.replica.settings().gates.node_repair.then(|| decide::may_repair(&cluster, &pool)),
+            initialization_timeout: decide::initialization_timeout(cluster.pools.get(&pool).map(AsRef::as_ref)).0,
+            is_shrinking: cluster.claims_in(&pool).any(|claim| claim.is_deleting()),
+        };
+        self.evictions.forget_departed(&cluster);
+        let mut names: BTreeSet<_> = cluster.claims_in(&pool).map(|claim| Name::Claim(claim.name.clone())).collect();
+        // A stray's pool may be gone and have no owner, so all strays go to the owner of the claims with no pool.
+        if pool.is_empty() {
+            names.extend(decide::strays(&cluster).map(|node| Name::Stray(node.name.clone())));
+        }
+        names.extend(self.tracks.keys().cloned());
+        for name in names {
+            self.examine(name, ctx);
+        }
+    }
+
+    fn find(&self, cluster: &Snapshot, name: &Name) -> Option<Subject> {
+        match name {
+            Name::Claim(name) => {
+                cluster.claims().get(name).filter(|claim| claim.pool == *self.tenure.pool()).cloned().map(Subject::Claim)
+            }
+            Name::Stray(name) => {
+                cluster.nodes().get(name).filter(|node| decide::is_stray(cluster, node)).cloned().map(Subject::Stray)
+            }
+        }
+    }
+
+    /// Starts whatever is due for one claim. Calling it again changes nothing.
+    fn examine(&mut self, name: Name, ctx: &mut Context<Self>) {
+        let (cluster, now) = (self.replica.snapshot(), self.replica.now());
+        let Some(subject) = self.find(&cluster, &name) else {
+            self.tracks.remove(&name);
+            self.unsettled.remove(&name);
+            return;
+        };
+        let track = self.tracks.entry(name.clone()).or_insert_with(|| Track::new(subject.uid()));
+        if track.uid != subject.uid() {
+            *track = Track::new(subject.uid());
+        }
+        if track.is_launching {
+            return;
+        }
+        let Next { step, removals, holdup } = match &subject {
+            Subject::Claim(claim) => decide::next(&cluster, claim, &track.facts, self.policy, now),
+            Subject::Stray(node) => decide::next_for_stray(&cluster, node, track.facts.fate, now),
+        };
+        let is_idle = step.is_none() && !track.is_busy;
+        if is_idle && subject.claim().is_some_and(|claim| claim.is_initialized() && !claim.is_deleting()) {
+            self.unsettled.remove(&name);
+        } else {
+            self.unsettled.insert(name.clone());
+        }
+        if let Some(holdup) = holdup {
+            report::holdup(&self.replica, &cluster, &subject, &holdup);
+        }
+        self.remove_pods(&subject, removals, ctx);
+        match (step, subject.claim()) {
+            (Some(step), _) => self.take(name, subject, step, ctx),
+            (None, Some(claim)) if is_idle && !claim.is_launched() => self.want_launch(claim, ctx),
+            (None, Some(claim)) if is_idle => self.want_name(claim, ctx),
+            (None, _) => {}
+        }
+    }
+
+    fn take(&mut self, name: Name, subject: Subject, step: Step, ctx: &mut Context<Self>) {
+        // These rest on something being absent, which a view that has fallen behind cannot tell.
+        let needs_full_view = matches!(step, Step::Retire(_) | Step::Terminate | Step::ReleaseNode(_));
+        if needs_full_view && !self.replica.is_synced() {
+            return;
+        }
+        let Some(track) = self.tracks.get_mut(&name).filter(|track| track.may_take(&step)) else { return };
+        track.is_busy = true;
+        self.policy.is_shrinking |= matches!(step, Step::Retire(_));
+        let work = perform(self.tenure.clone(), subject.clone(), step.clone());
+        ctx.spawn(work.into_actor(self).map(move |outcome, this, ctx| this.taken(name, &subject, step, outcome, ctx)));
+    }
+
+    fn taken(
+        &mut self,
+        name: Name,
+        subject: &Subject,
+        step: Step,
+        outcome: Result<Option<Fate>, Failure>,
+        ctx: &mut Context<Self>,
+    ) {
+        match &outcome {
+            Ok(_) => {
+                report::step(&self.replica, subject, &step);
+                if let Some(claim) = subject.claim() {
+                    self.weigh_outcome(claim, &step);
+                }
+            }
+            Err(failure) if failure.is_routine() => {}
+            Err(error) => error!(%error, nodepool = %self.tenure.pool(), subject = ?name, "Reconciler error"),
+        }
+        if let Some(track) = self.tracks.get_mut(&name).filter(|track| track.uid == subject.uid()) {
+            let again_at = track.finish(step, &outcome);
+            if outcome.is_err() {
+                let name = name.clone();
+                ctx.run_later(again_at - Instant::now(), move |this, ctx| this.examine(name, ctx));
+            }
+        }
+        self.examine(name, ctx);
+    }
+}
+
+/// `first`, doubled for each earlier try, up to `most`.
+pub(crate) fn backoff(first: Duration, tries: u32, most: Duration) -> Duration {
+    first.saturating_mul(1 << tries.min(20)).min(most)
+}

@@ -1,0 +1,81 @@
+//! Removes the pods that drains name. Each pod has its own retries, so a refused one holds up no other.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
+use joiner_planner::Snapshot;
+use joiner_planner::lifecycle::{Means, Removal};
+use joiner_planner::model::Key;
+use smol_str::SmolStr;
+use tokio::time::Instant;
+use tracing::error;
+
+use super::{Lifecycle, Subject, backoff, report};
+use crate::{ApiError, Object};
+
+/// Long enough for the watch to show a removal that was accepted.
+const ECHO: Duration = Duration::from_secs(10);
+
+/// By the pod's key and uid.
+#[derive(Default)]
+pub struct Evictions(BTreeMap<(Key, SmolStr), Attempt>);
+
+struct Attempt {
+    was_forced: bool,
+    was_refused: bool,
+    failures: u32,
+    /// `None` while it is under way.
+    finished: Option<Instant>,
+}
+
+impl Evictions {
+    pub fn forget_departed(&mut self, cluster: &Snapshot) {
+        self.0.retain(|(key, uid), _| cluster.pods().get(key).is_some_and(|pod| pod.uid == *uid));
+    }
+}
+
+impl Attempt {
+    fn may_repeat(&self, is_forced: bool, has_allowance: impl FnOnce() -> bool) -> bool {
+        let wait = match self.failures {
+            _ if is_forced && !self.was_forced => Duration::ZERO,
+            0 => ECHO,
+            // The budget that refused shows room again, so the long wait would only slow the drain.
+            _ if self.was_refused && has_allowance() => backoff(Duration::from_millis(100), self.failures, ECHO / 5),
+            failures => backoff(Duration::from_millis(100), failures, ECHO),
+        };
+        self.finished.is_some_and(|at| at.elapsed() >= wait)
+    }
+}
+
+impl Lifecycle {
+    pub(super) fn remove_pods(&mut self, subject: &Subject, removals: Vec<Removal>, ctx: &mut Context<Self>) {
+        for Removal { pod, means } in removals {
+            let (id, was_forced) = ((pod.key.clone(), pod.uid.clone()), means != Means::Evict);
+            let has_allowance = || self.replica.snapshot().pdbs_of(&pod).all(|pdb| pdb.allowed > 0);
+            let last = self.evictions.0.get(&id);
+            if last.is_some_and(|last| !last.may_repeat(was_forced, has_allowance)) {
+                continue;
+            }
+            let failures = last.map_or(0, |last| last.failures);
+            self.evictions.0.insert(id.clone(), Attempt { was_forced, was_refused: false, failures, finished: None });
+            let (tenure, target, subject) = (self.tenure.clone(), pod.target(), subject.clone());
+            let call = async move {
+                match means {
+                    Means::Evict => tenure.evict(target).await,
+                    Means::Delete { grace_seconds } => tenure.delete_within(target, grace_seconds.into()).await,
+                }
+            };
+            ctx.spawn(call.into_actor(self).map(move |outcome, this, _| {
+                report::removal(&this.replica, &subject, &pod, means, &outcome);
+                let is_over = matches!(outcome, Ok(()) | Err(ApiError::NotFound | ApiError::Conflict(_)));
+                let was_refused = outcome.as_ref().is_err_and(|error| error.code() == Some(429));
+                if let (Err(error), false, 0) = (&outcome, is_over || was_refused, failures) {
+                    error!(%error, pod = %pod.key, "could not evict pod");
+                }
+                let failures = if is_over { 0 } else { failures + 1 };
+                this.evictions.0.insert(id, Attempt { was_forced, was_refused, failures, finished: Some(Instant::now()) });
+            }));
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! One fleet request: tickets first, then the call, then an instance for each ordinal.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use joiner_api::conditions::Verdict;
+use joiner_api::hash::class_hash;
+use joiner_api::labels::annotations;
+use joiner_api::{CapacityType, InstanceType};
+use joiner_cloud::{Instance, InstanceState, LaunchError, LaunchOption, LaunchRequest, Launched, Refusal};
+use joiner_planner::lifecycle::{Amendment, Batch, CLASS_STAMP, Cause, Choice, LaunchState, Machine, Ticket};
+use joiner_planner::model::Claim;
+use serde_json::json;
+use tracing::error;
+
+use super::perform::{Failure, amending};
+use crate::{ApiError, Event, Object, Replica, Tenure};
+
+pub struct Answer {
+    /// For each claim, in order.
+    pub states: Vec<LaunchState>,
+    /// Why some have no instance, when the cloud is to blame and trying again may help.
+    pub failure: Option<Verdict>,
+    /// The call may have launched instances that it did not tell of.
+    pub is_unacknowledged: bool,
+}
+
+/// A launch whose outcome is not known.
+pub struct Recovery {
+    pub ticket: Ticket,
+    pub claims: Vec<Arc<Claim>>,
+    /// Set when the request may be sent again. Otherwise its instances are looked up.
+    pub repeat: Option<Batch>,
+}
+
+impl Answer {
+    fn all(claims: &[Arc<Claim>], state: LaunchState) -> Self {
+        Self { states: vec![state; claims.len()], failure: None, is_unacknowledged: false }
+    }
+
+    fn because(self, reason: &str, message: &str) -> Self {
+        Self { failure: Some(Verdict::unknown(reason, &message[..message.floor_char_boundary(300)])), ..self }
+    }
+
+    /// `otherwise` is what holds if this call launched nothing.
+    fn of_error(claims: &[Arc<Claim>], error: &LaunchError, otherwise: LaunchState) -> Self {
+        match error {
+            LaunchError::Rejected { reason, error } => Self::all(claims, otherwise).because(reason, &error.to_string()),
+            LaunchError::Unacknowledged { reason, error } => {
+                let answer = Self { is_unacknowledged: true, ..Self::all(claims, LaunchState::Unknown) };
+                answer.because(reason, &error.to_string())
+            }
+        }
+    }
+}
+
+pub async fn launch(tenure: Tenure, batch: Batch) -> Answer {
+    let (replica, claims) = (tenure.replica(), &batch.claims);
+    let first = Ticket {
+        id: format!("joiner-{}", replica.random_name(24)).into(),
+        count: claims.len() as u32,
+        ordinal: 0,
+        epoch: tenure.epoch(),
+        charge: batch.charge.iter().map(|(name, amount)| (name.clone(), amount)).collect(),
+    };
+    // The class's stamp goes with the ticket, because the class may have changed by the time the answer is recorded.
+    let mut stamp = CLASS_STAMP.of(&class_hash(&batch.class.spec));
+    let profile = batch.class.status.as_ref().and_then(|status| status.instance_profile.clone());
+    stamp.extend(profile.map(|name| (annotations::INSTANCE_PROFILE, name)));
+    let amendment = Amendment { annotations: stamp, finalizer: true, ..Amendment::default() };
+    let tickets = claims.iter().zip(0..).map(|(claim, ordinal)| (claim, Ticket { ordinal, ..first.clone() }));
+    if let Err(error) = issue(&tenure, tickets, &amendment).await {
+        return unsent(claims, error, LaunchState::Void);
+    }
+    match replica.cloud().launch(&request(&tenure, &first, &batch)).await {
+        Ok(launched) => deal(replica, &batch, (0..).map(Some), launched),
+        Err(error) => Answer::of_error(claims, &error, LaunchState::Void),
+    }
+}
+
+/// Until `is_settled`, a list of instances that is short of the count may be incomplete, and its order would mislead.
+pub async fn recover(tenure: Tenure, Recovery { ticket, claims, repeat }: Recovery, is_settled: bool) -> Answer {
+    let replica = tenure.replica();
+    let is_final = |instances: &[Instance]| is_settled || instances.len() >= ticket.count as usize;
+    let ordinals = claims.iter().map(|claim| Ticket::of(claim).map(|own| own.ordinal as usize));
+    let Some(batch) = repeat else {
+        return match replica.cloud().find_launched(&ticket.id).await {
+            Ok(found) if is_final(&found) => {
+                let state = |(claim, ordinal): (&Arc<Claim>, _)| share(replica, claim, &[], &found, ordinal);
+                let states = claims.iter().zip(ordinals).map(|pair| state(pair).unwrap_or(LaunchState::Void));
+                Answer { states: states.collect(), failure: None, is_unacknowledged: false }
+            }
+            Ok(_) => Answer::all(&claims, LaunchState::Unknown),
+            Err(error) => Answer::all(&claims, LaunchState::Unknown).because("LaunchFailed", &error.to_string()),
+        };
+    };
+    let held = claims.iter().filter_map(|claim| Some((claim, Ticket::of(claim)?)));
+    let inherited = held.filter(|(_, own)| own.epoch != tenure.epoch());
+    let tickets = inherited.map(|(claim, own)| (claim, Ticket { epoch: tenure.epoch(), ..own }));
+    if let Err(error) = issue(&tenure, tickets, &Amendment::default()).await {
+        return unsent(&claims, error, LaunchState::Unknown);
+    }
+    match replica.cloud().launch(&request(&tenure, &ticket, &batch)).await {
+        Ok(launched) if is_final(&launched.instances) => deal(replica, &batch, ordinals, launched),
+        Ok(_) => Answer::all(&claims, LaunchState::Unknown),
+        Err(error) => Answer::of_error(&claims, &error, LaunchState::Unknown),
+    }
+}
+
+/// Succeeds only if every ticket was written while the pool was still ours, so that any successor sees them all.
+async fn issue<'a>(
+    tenure: &Tenure,
+    tickets: impl Iterator<Item = (&'a Arc<Claim>, Ticket)>,
+    amendment: &Amendment,
+) -> Result<(), ApiError> {
+    let write = |(claim, ticket): (&Arc<Claim>, Ticket)| {
+        let mut amendment = amendment.clone();
+        amendment.annotations.insert(annotations::LAUNCH, json!(ticket).to_string());
+        tenure.patch(claim.target(), amending(claim, &amendment))
+    };
+    join_all(tickets.map(write)).await.into_iter().try_for_each(|written| written.map(drop))?;
+    if tenure.is_valid() { Ok(()) } else { Err(ApiError::Deposed) }
+}
+
+fn unsent(claims: &[Arc<Claim>], error: ApiError, state: LaunchState) -> Answer {
+    match Failure::from(error) {
+        failure if failure.is_routine() => Answer::all(claims, state),
+        failure => Answer::all(claims, state).because("LaunchFailed", &format!("could not record the launch: {failure}")),
+    }
+}
+
+fn request(tenure: &Tenure, ticket: &Ticket, Batch { claims, class, options, .. }: &Batch) -> LaunchRequest {
+    let (claim, spec) = (&claims[0], &claims[0].object.spec);
+    let option = |Choice { instance_type, zone, price }| LaunchOption { instance_type, zone, price };
+    LaunchRequest {
+        id: ticket.id.clone(),
+        count: ticket.count,
+        pool: tenure.pool().clone(),
+        class: class.clone(),
+        labels: claim.labels.clone(),
+        taints: spec.taints.iter().chain(&spec.startup_taints).cloned().collect(),
+        capacity_type: options.capacity_type,
+        dedicated: options.dedicated,
+        options: options.choices.iter().cloned().map(option).collect(),
+        overlaid: options.overlaid,
+        min_values_relaxed: claim.annotation(annotations::MIN_VALUES_RELAXED) == Some("true"),
+    }
+}
+
+fn deal(replica: &Replica, batch: &Batch, ordinals: impl Iterator<Item = Option<usize>>, launched: Launched) -> Answer {
+    let Launched { instances, shortages, refusal } = launched;
+    // Before any claim is deleted, so that its pods are not planned onto the same offerings.
+    if !shortages.is_empty() {
+        replica.report_shortages(shortages);
+    }
+    let state = |(claim, ordinal): (&Arc<Claim>, _)| {
+        share(replica, claim, &batch.options.choices, &instances, ordinal).unwrap_or_else(|| match &refusal {
+            Some(Refusal::NoCapacity(codes)) => {
+                if batch.options.capacity_type == CapacityType::Spot {
+                    replica.record(Event::warning(claim.target(), "NoSpotCapacity", codes));
+                }
+                LaunchState::Refused(Cause::InsufficientCapacity(codes.clone()))
+            }
+            _ => LaunchState::Void,
+        })
+    };
+    let states: Vec<_> = batch.claims.iter().zip(ordinals).map(state).collect();
+    let is_short = states.contains(&LaunchState::Void);
+    let answer = Answer { states, failure: None, is_unacknowledged: false };
+    match refusal {
+        Some(Refusal::Failed { reason, message }) if is_short => answer.because(reason, &message),
+        _ if is_short => answer.because("LaunchFailed", "the launch left no instance for this claim"),
+        _ => answer,
+    }
+}
+
+/// The claim's instance, unless there is none for its ordinal that it can use.
+fn share(
+    replica: &Replica,
+    claim: &Claim,
+    choices: &[Choice],
+    instances: &[Instance],
+    ordinal: Option<usize>,
+) -> Option<LaunchState> {
+    let instance = instances.get(ordinal?).filter(|instance| instance.state != InstanceState::Terminated)?;
+    let provider_id = instance.provider_id();
+    if let Some(holder) = replica.snapshot().claims_with(&provider_id).find(|holder| holder.name != claim.name) {
+        error!(nodeclaim = %claim.name, holder = %holder.name, %provider_id, "instance already belongs to another nodeclaim");
+        return None;
+    }
+    let named = |kind: &&Arc<InstanceType>| kind.name == instance.instance_type;
+    let chosen = choices.iter().map(|choice| &choice.instance_type).find(named).cloned();
+    let marketed = || replica.catalog().market(&claim.pool)?.types().iter().find(named).cloned();
+    let shelved = || replica.shelf(claim.node_class())?.types().iter().find(named).cloned();
+    Some(LaunchState::Won(Box::new(Machine {
+        provider_id,
+        image_id: instance.image_id.clone(),
+        type_name: instance.instance_type.clone(),
+        zone: instance.zone.clone(),
+        capacity_type: instance.capacity_type,
+        instance_type: chosen.or_else(marketed).or_else(shelved),
+    })))
+}

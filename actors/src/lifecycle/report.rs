@@ -1,0 +1,249 @@
+//! The events, logs and counters of a node's life.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use joiner_api::conditions::{self, Condition};
+use joiner_api::node_claim::NodeClaimStatus;
+use joiner_api::{Labels, Resources, Taint, labels};
+use joiner_planner::Snapshot;
+use joiner_planner::lifecycle::{Cause, Holdup, Means, Step};
+use joiner_planner::model::{Claim, Node, Pod};
+use metrics::{counter, histogram};
+use tracing::{error, info};
+
+use super::Subject;
+use crate::{ApiError, Event, Object, Replica, Target};
+
+/// On a claim: why it was deleted, when that was not voluntary.
+pub const DELETED_FOR: &str = "joiner.sh/deleted-for";
+
+/// From zero, so that `increase` sees the first step.
+pub fn start_counters(pool: &str) {
+    if !pool.is_empty() {
+        counter!("karpenter_nodes_created", "nodepool" => pool.to_owned()).increment(0);
+        counter!("karpenter_nodes_terminated", "nodepool" => pool.to_owned(), "reason" => "deleted").increment(0);
+        counter!("karpenter_consolidation_pods_evicted_total", "nodepool" => pool.to_owned()).increment(0);
+    }
+}
+
+/// Records an event on a claim and on its Node.
+pub(crate) fn on_both(replica: &Replica, claim: &Claim, event: impl Fn(Target) -> Event) {
+    replica.record(event(claim.target()));
+    if let Some(node) = replica.snapshot().node_of(claim) {
+        replica.record(event(node.target()));
+    }
+}
+
+/// An event for each condition that existed and has changed its status.
+pub(crate) fn transitions(replica: &Replica, about: &Target, before: &[Condition], after: &[Condition]) {
+    for new in after {
+        if let Some(old) = conditions::get(before, &new.type_).filter(|old| old.status != new.status) {
+            replica.record(transition(about, &old.status, new));
+        }
+    }
+}
+
+fn transition(about: &Target, from: &str, Condition { type_, status, reason, message, .. }: &Condition) -> Event {
+    let detail = if message.is_empty() { String::new() } else { format!(", Message: {message}") };
+    let text = format!("Status condition transitioned, Type: {type_}, Status: {from} -> {status}, Reason: {reason}{detail}");
+    Event::normal(about.clone(), type_, text).keyed(status).every(Duration::from_secs(1))
+}
+
+pub fn attains(claim: &Claim, status: &NodeClaimStatus, condition: &str) -> bool {
+    !claim.is(condition) && conditions::is_true(&status.conditions, condition)
+}
+
+/// After the step has succeeded.
+pub(super) fn step(replica: &Replica, subject: &Subject, step: &Step) {
+    match (step, subject.claim()) {
+        (Step::Close(node), _) => info!(node = %node.name, "tainted node"),
+        (Step::ReleaseNode(node), claim) => node_ended(node, claim.map(AsRef::as_ref), replica.now()),
+        (Step::SetStatus(status), Some(claim)) => progress(replica, claim, status),
+        (Step::Retire(cause), Some(claim)) => retired(replica, claim, cause),
+        (Step::ReleaseClaim, Some(claim)) => claim_ended(replica, claim),
+        (Step::SetDeadline(deadline), Some(claim)) => on_both(replica, claim, |about| {
+            Event::warning(about, "TerminationGracePeriodExpiring", format!("All pods will be deleted by {deadline:.0}"))
+        }),
+        (Step::Register(registration), Some(claim)) if !registration.node.taints.contains(&Taint::unregistered()) => {
+            let message = "The Node joined without the karpenter.sh/unregistered taint, so pods may have landed early";
+            replica.record(Event::warning(claim.target(), "UnregisteredTaintMissing", message));
+        }
+        _ => {}
+    }
+}
+
+fn progress(replica: &Replica, claim: &Claim, status: &NodeClaimStatus) {
+    let (nodeclaim, nodepool, node) = (&claim.name, label(&claim.labels, labels::NODE_POOL), status.node_name.as_deref());
+    for new in status.conditions.iter().filter(|new| attains(claim, status, &new.type_)) {
+        match new.type_.as_str() {
+            conditions::LAUNCHED => info!(
+                %nodeclaim,
+                %nodepool,
+                "provider-id" = status.provider_id.as_deref(),
+                "instance-type" = claim.label(labels::INSTANCE_TYPE),
+                zone = claim.label(labels::ZONE),
+                "capacity-type" = claim.label(labels::CAPACITY_TYPE),
+                allocatable = %Resources::parse(&status.allocatable).unwrap_or_default(),
+                "launched nodeclaim"
+            ),
+            conditions::REGISTERED => {
+                info!(%nodeclaim, %nodepool, node, "registered nodeclaim");
+                let zone = label(&claim.labels, labels::ZONE);
+                counter!("karpenter_nodes_created_total", "nodepool" => nodepool.clone(), "zone" => zone).increment(1);
+                counter!("karpenter_nodes_created", "nodepool" => nodepool.clone()).increment(1);
+            }
+            conditions::INITIALIZED => info!(%nodeclaim, %nodepool, node, "initialized nodeclaim"),
+            conditions::DRAINED => counter!("karpenter_nodes_drained_total", "nodepool" => nodepool.clone()).increment(1),
+            _ => continue,
+        }
+        replica.record(transition(&claim.target(), "Unknown", new));
+    }
+    let inconsistent = conditions::get(&status.conditions, conditions::CONSISTENT_STATE_FOUND);
+    if let Some(found) = inconsistent.filter(|found| found.status == "False") {
+        replica.record(Event::warning(claim.target(), "FailedConsistencyCheck", &found.message).keyed(&found.message));
+    }
+}
+
+pub fn disrupted(claim: &Claim, reason: &'static str) {
+    let (pool, capacity_type) = (label(&claim.labels, labels::NODE_POOL), label(&claim.labels, labels::CAPACITY_TYPE));
+    counter!("karpenter_nodeclaims_disrupted_total", "reason" => reason, "nodepool" => pool, "capacity_type" => capacity_type)
+        .increment(1);
+}
+
+fn retired(replica: &Replica, claim: &Claim, cause: &Cause) {
+    let (reason, why) = match cause {
+        Cause::NodeDeleted => return,
+        Cause::InsufficientCapacity(why) => ("InsufficientCapacityError", why.clone()),
+        Cause::OverLimit(why) => ("LimitExceeded", why.clone()),
+        Cause::ClassNotReady(why) => ("NodeClassNotReady", why.clone()),
+        Cause::Superseded => ("Superseded", "the replica that planned it has lost its pool".into()),
+        Cause::LaunchTimeout => ("LaunchTimeout", "it was not launched within 5 minutes".into()),
+        Cause::RegistrationTimeout => ("RegistrationTimeout", "no Node registered within 15 minutes".into()),
+        Cause::InitializationTimeout => {
+            let obstacle = conditions::get(claim.conditions(), conditions::INITIALIZED).map_or("", |c| &c.message);
+            ("InitializationTimeout", format!("its Node did not initialize in time. {obstacle}"))
+        }
+        Cause::Expired => ("Expired", format!("it is older than its expireAfter of {}", claim.object.spec.expire_after.as_str())),
+        Cause::Unhealthy(condition) => {
+            counter!(
+                "karpenter_nodeclaims_unhealthy_disrupted_total",
+                "condition" => snake_case(condition),
+                "nodepool" => label(&claim.labels, labels::NODE_POOL),
+                "capacity_type" => label(&claim.labels, labels::CAPACITY_TYPE),
+                "image_id" => claim.object.status.as_ref().and_then(|status| status.image_id.clone()).unwrap_or_default(),
+            )
+            .increment(1);
+            ("NodeRepair", format!("condition {condition} of its Node has been bad for too long"))
+        }
+    };
+    let (nodeclaim, nodepool) = (&claim.name, &claim.pool);
+    match cause {
+        Cause::InsufficientCapacity(_) | Cause::ClassNotReady(_) => {
+            error!(%nodeclaim, %nodepool, error = %why, "failed launching nodeclaim");
+        }
+        Cause::Unhealthy(condition) => info!(%nodeclaim, %nodepool, %condition, "deleting unhealthy node"),
+        _ => info!(%nodeclaim, %nodepool, reason = cause.label(), cause = %why, "deleting nodeclaim"),
+    }
+    let message = format!("Deleting NodeClaim {nodeclaim}: {why}");
+    on_both(replica, claim, |about| match cause {
+        Cause::Expired | Cause::Superseded => Event::normal(about, reason, &message),
+        _ => Event::warning(about, reason, &message),
+    });
+}
+
+fn node_ended(node: &Node, claim: Option<&Claim>, now: Timestamp) {
+    info!(node = %node.name, "deleted node");
+    let (pool, zone) = (label(&node.labels, labels::NODE_POOL), label(&node.labels, labels::ZONE));
+    let noted = claim.and_then(|claim| claim.annotation(DELETED_FOR).or(voluntary_reason(claim)));
+    let reason = noted.unwrap_or("deleted").to_ascii_lowercase();
+    counter!("karpenter_nodes_terminated_total", "nodepool" => pool.clone(), "zone" => zone).increment(1);
+    counter!("karpenter_nodes_terminated", "nodepool" => pool.clone(), "reason" => reason).increment(1);
+    observe("karpenter_nodes_termination_duration_seconds", &pool, node.deletion, now);
+    observe("karpenter_nodes_lifetime_duration_seconds", &pool, Some(node.created), now);
+}
+
+fn claim_ended(replica: &Replica, claim: &Claim) {
+    info!(nodeclaim = %claim.name, nodepool = %claim.pool, "deleted nodeclaim");
+    replica.record(Event::normal(claim.target(), "Finalized", format!("Finalized {}", labels::TERMINATION_FINALIZER)));
+    counter!(
+        "karpenter_nodeclaims_terminated_total",
+        "nodepool" => label(&claim.labels, labels::NODE_POOL),
+        "capacity_type" => label(&claim.labels, labels::CAPACITY_TYPE),
+        "zone" => label(&claim.labels, labels::ZONE),
+    )
+    .increment(1);
+    let (asked, now) = (claim.true_since(conditions::INSTANCE_TERMINATING), replica.now());
+    observe("karpenter_nodeclaims_termination_duration_seconds", &claim.pool, claim.deletion(), now);
+    observe("karpenter_nodeclaims_instance_termination_duration_seconds", &claim.pool, asked, now);
+}
+
+pub(super) fn holdup(replica: &Replica, cluster: &Snapshot, subject: &Subject, holdup: &Holdup) {
+    let Some(node) = cluster.nodes_with(subject.provider_id()).next() else { return };
+    // Every drain waits for its pods at first, which is not worth a warning.
+    let is_slow = node.deletion.is_some_and(|since| replica.now().duration_since(since).as_secs() >= 10);
+    replica.record(match holdup {
+        Holdup::Pods(_) if !is_slow => return,
+        Holdup::Pods(count) => {
+            Event::warning(node.target(), "FailedDraining", format!("Failed to drain node, {count} pods are waiting to be evicted"))
+        }
+        Holdup::Volumes(names) => {
+            let message = format!("Awaiting the detachment of volumes {}", names.join(", "));
+            Event::normal(node.target(), "AwaitingVolumeDetachment", message)
+        }
+        Holdup::Epidemic => {
+            let message = "Not repairing this node, because more than 20% of its peers are unhealthy too";
+            Event::warning(node.target(), "NodeRepairBlocked", message).every(Duration::from_mins(15))
+        }
+    });
+}
+
+pub(super) fn removal(replica: &Replica, subject: &Subject, pod: &Pod, means: Means, outcome: &Result<(), ApiError>) {
+    let voluntary = subject.claim().and_then(|claim| voluntary_reason(claim));
+    let reason = voluntary.unwrap_or("Forceful Termination").to_owned();
+    if let (Means::Evict, Some(code)) = (means, outcome.as_ref().map_or_else(ApiError::code, |()| Some(200))) {
+        counter!("karpenter_pods_eviction_requests_total", "code" => code.to_string()).increment(1);
+    }
+    match (outcome, means, subject.claim()) {
+        (Ok(()), Means::Evict, claim) => {
+            replica.record(Event::normal(pod.target(), "Evicted", format!("Evicted pod: {reason}")));
+            if let (Some(claim), Some("Empty" | "Underutilized")) = (claim, voluntary) {
+                counter!("karpenter_consolidation_pods_evicted_total", "nodepool" => claim.pool.to_string()).increment(1);
+            }
+            counter!("karpenter_pods_drained_total", "reason" => reason).increment(1);
+        }
+        (Ok(()), Means::Delete { grace_seconds }, _) => {
+            let message = format!("Deleting the pod to meet its node's deadline, with {grace_seconds} s of grace");
+            replica.record(Event::normal(pod.target(), "Disrupted", message));
+            counter!("karpenter_pods_drained_total", "reason" => reason).increment(1);
+        }
+        (Err(error), _, Some(claim)) if error.code() == Some(429) => {
+            for pdb in replica.snapshot().pdbs_of(pod) {
+                let message = format!("PodDisruptionBudget {} prevents the eviction of pod {}", pdb.key, pod.key);
+                on_both(replica, claim, |about| Event::normal(about, "DisruptionBlockedByPDB", &message));
+            }
+        }
+        _ => {}
+    }
+}
+
+fn voluntary_reason(claim: &Claim) -> Option<&str> {
+    conditions::get(claim.conditions(), conditions::DISRUPTION_REASON).map(|condition| condition.reason.as_str())
+}
+
+fn observe(name: &'static str, pool: &str, since: Option<Timestamp>, now: Timestamp) {
+    if let Some(since) = since {
+        histogram!(name, "nodepool" => pool.to_owned()).record(now.duration_since(since).as_secs_f64().max(0.0));
+    }
+}
+
+fn label(labels: &Labels, key: &str) -> String {
+    labels.get(key).map(ToString::to_string).unwrap_or_default()
+}
+
+fn snake_case(name: &str) -> String {
+    let spell = |(index, letter): (usize, char)| {
+        (index > 0 && letter.is_ascii_uppercase()).then_some('_').into_iter().chain([letter.to_ascii_lowercase()])
+    };
+    name.chars().enumerate().flat_map(spell).collect()
+}

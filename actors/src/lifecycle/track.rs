@@ -1,0 +1,84 @@
+//! What the actor remembers about one claim.
+
+use std::mem::discriminant;
+use std::time::Duration;
+
+use joiner_api::Resources;
+use joiner_planner::lifecycle::{Facts, Fate, Step};
+use smol_str::SmolStr;
+use tokio::time::Instant;
+
+use super::backoff;
+use super::perform::Failure;
+
+pub struct Track {
+    pub uid: SmolStr,
+    pub facts: Facts,
+    pub first_seen: Instant,
+    /// A step is under way.
+    pub is_busy: bool,
+    /// Its ticket is being written, or its launch sent or looked up. It takes no step meanwhile.
+    pub is_launching: bool,
+    /// What its launch may take of the pool's limits, from admission on.
+    pub charge: Option<Resources>,
+    pub launch_failures: u32,
+    pub launch_at: Instant,
+    /// The last time at which its launch may have been sent without an answer.
+    pub in_doubt_since: Instant,
+    pub name_at: Instant,
+    last: Option<Box<Attempt>>,
+}
+
+struct Attempt {
+    step: Step,
+    failed: bool,
+    repeats: u32,
+    again_at: Instant,
+}
+
+impl Track {
+    pub fn new(uid: &str) -> Self {
+        let now = Instant::now();
+        Self {
+            uid: uid.into(),
+            facts: Facts::default(),
+            first_seen: now,
+            is_busy: false,
+            is_launching: false,
+            charge: None,
+            launch_failures: 0,
+            launch_at: now,
+            in_doubt_since: now,
+            name_at: now,
+            last: None,
+        }
+    }
+
+    /// A new step goes at once. One that failed, polls the cloud, or had no effect waits its turn.
+    pub fn may_take(&self, step: &Step) -> bool {
+        !self.is_busy && self.repeated_by(step).is_none_or(|last| Instant::now() >= last.again_at)
+    }
+
+    /// Answers with the time at which the same step may be taken again.
+    pub fn finish(&mut self, step: Step, outcome: &Result<Option<Fate>, Failure>) -> Instant {
+        let repeats = self.repeated_by(&step).map_or(0, |last| last.repeats + 1);
+        let wait = match (outcome, &step) {
+            (Ok(_), Step::Terminate) => backoff(Duration::from_millis(500), repeats, Duration::from_secs(5)),
+            (Ok(_), Step::Probe) => Duration::from_secs(10),
+            (Err(failure), _) if failure.is_routine() => backoff(Duration::from_millis(50), repeats, Duration::from_secs(2)),
+            _ => backoff(Duration::from_secs(1), repeats, Duration::from_secs(30)),
+        };
+        if let Ok(Some(fate)) = outcome {
+            self.facts.fate = *fate;
+        }
+        let again_at = Instant::now() + wait;
+        self.is_busy = false;
+        self.last = Some(Box::new(Attempt { step, failed: outcome.is_err(), repeats, again_at }));
+        again_at
+    }
+
+    fn repeated_by(&self, step: &Step) -> Option<&Attempt> {
+        let is_retry = |last: &Attempt| last.failed && discriminant(&last.step) == discriminant(step);
+        self.last.as_deref().filter(|last| is_retry(last) || last.step == *step)
+    }
+}

@@ -1,0 +1,149 @@
+//! Turns a pool's unlaunched claims into as few fleet requests as their differences allow.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use joiner_api::{EC2NodeClass, Resources, conditions};
+use smol_str::SmolStr;
+
+use super::admission::{Admission, Ledger, is_superseded};
+use super::options::{LaunchOptions, NoOptions, Shop};
+use super::step::Cause;
+use super::ticket::Ticket;
+use crate::catalog::{Market, Shelf};
+use crate::model::Claim;
+use crate::{Catalog, Snapshot};
+
+/// A ticket that cannot be written voids those of its whole batch, so a batch stays small enough to try again.
+const LARGEST_BATCH: usize = 100;
+
+/// Claims that any instance of one fleet request would serve.
+#[derive(Debug, Clone)]
+pub struct Batch {
+    pub claims: Vec<Arc<Claim>>,
+    pub class: Arc<EC2NodeClass>,
+    pub options: LaunchOptions,
+    /// The most that one instance can take of each resource that the pool limits.
+    pub charge: Resources,
+}
+
+/// A claim in neither list has to wait.
+#[derive(Debug, Default)]
+pub struct Intake {
+    /// In the order of their first claims.
+    pub batches: Vec<Batch>,
+    pub refused: Vec<(Arc<Claim>, Cause)>,
+    /// Nothing that their class sells would do. That may only mean that the catalog lags the class.
+    pub unmatched: Vec<(Arc<Claim>, Cause)>,
+}
+
+/// All that admission reads.
+pub struct Desk<'a> {
+    pub cluster: &'a Snapshot,
+    pub catalog: &'a Catalog,
+    pub pool: &'a str,
+    /// By class, for claims that their pool's market does not serve.
+    pub shelves: &'a BTreeMap<SmolStr, Arc<Shelf>>,
+    /// By claim, for the launches under way.
+    pub charges: &'a BTreeMap<SmolStr, Resources>,
+    /// By pool, for those that planned the claims.
+    pub epochs: &'a BTreeMap<SmolStr, u32>,
+    pub relax_min_values: bool,
+}
+
+impl Desk<'_> {
+    /// Earlier claims get the pool's headroom first.
+    pub fn admit(&self, claims: &[Arc<Claim>]) -> Intake {
+        let mut ledger = Ledger::new(self.cluster, self.pool, |claim| self.charges.get(&claim.name).cloned());
+        let (mut intake, mut markets) = (Intake::default(), BTreeMap::new());
+        for claim in claims {
+            if Ticket::of(claim).is_none() && is_superseded(claim, |pool| self.epochs.get(pool).copied()) {
+                intake.refused.push((claim.clone(), Cause::Superseded));
+                continue;
+            }
+            let class = self.class(claim).unwrap_or_else(|cause| {
+                intake.refused.push((claim.clone(), cause));
+                None
+            });
+            let Some(class) = class else { continue };
+            let Some(market) = markets.entry(claim.node_class()).or_insert_with(|| self.market(claim)) else { continue };
+            match ledger.admit(claim, self.shop(market)) {
+                Admission::Admitted(options) => intake.seat(claim, class, options, ledger.limits()),
+                Admission::Wait => {}
+                Admission::Refused(why @ NoOptions::NothingFits) => intake.unmatched.push((claim.clone(), why.into())),
+                Admission::Refused(why) => intake.refused.push((claim.clone(), why.into())),
+            }
+        }
+        intake
+    }
+
+    /// A request for a launch that may never have been sent. Whatever it buys must suit each of these claims.
+    pub fn rebuild(&self, ticket: &Ticket, claims: &[Arc<Claim>]) -> Option<Batch> {
+        let first = claims.first()?;
+        let (class, market, charge) = (self.class(first).ok()??, self.market(first)?, ticket.charge());
+        let mut options = self.shop(&market).options(first, &charge).ok()?;
+        for claim in &claims[1..] {
+            let own = self.shop(&market).options(claim, &charge).ok()?;
+            options.choices.retain(|choice| own.capacity_type == options.capacity_type && own.choices.contains(choice));
+        }
+        (!options.choices.is_empty()).then(|| Batch { claims: claims.to_vec(), class: class.clone(), options, charge })
+    }
+
+    /// `None` while the class's status does not yet speak of its spec.
+    fn class(&self, claim: &Claim) -> Result<Option<&Arc<EC2NodeClass>>, Cause> {
+        let refuse = |why: &str| Cause::ClassNotReady(format!("EC2NodeClass {} {why}", claim.node_class()));
+        let class = self.cluster.node_classes.get(claim.node_class()).ok_or_else(|| refuse("does not exist"))?;
+        if class.metadata.deletion_timestamp.is_some() {
+            return Err(refuse("is being deleted"));
+        }
+        let ready = class.status.as_ref().and_then(|status| conditions::get(&status.conditions, conditions::READY));
+        match ready.filter(|ready| ready.observed_generation == class.metadata.generation) {
+            Some(ready) if ready.status == "False" => Err(refuse(&format!("is not ready: {}", ready.message))),
+            ready => Ok(ready.filter(|ready| ready.status == "True").map(|_| class)),
+        }
+    }
+
+    fn market(&self, claim: &Claim) -> Option<Arc<Market>> {
+        match self.cluster.pools.get(self.pool).filter(|pool| pool.node_class() == claim.node_class()) {
+            Some(pool) => self.catalog.market(&pool.name).cloned(),
+            None => self.shelves.get(claim.node_class()).map(|shelf| Arc::new(Market::at_list_price(shelf.clone()))),
+        }
+    }
+
+    fn shop<'a>(&'a self, market: &'a Market) -> Shop<'a> {
+        Shop { market, shortages: &self.catalog.shortages, relax_min_values: self.relax_min_values }
+    }
+}
+
+impl Intake {
+    fn seat(&mut self, claim: &Arc<Claim>, class: &Arc<EC2NodeClass>, options: LaunchOptions, limits: &Resources) {
+        let has_room = |batch: &&mut Batch| batch.claims.len() < LARGEST_BATCH;
+        let suits = |batch: &&mut Batch| batch.options == options && boots_alike(&batch.claims[0], claim);
+        match self.batches.iter_mut().filter(has_room).find(suits) {
+            Some(batch) => batch.claims.push(claim.clone()),
+            None => {
+                let charge = options.charge(limits);
+                self.batches.push(Batch { claims: vec![claim.clone()], class: class.clone(), options, charge });
+            }
+        }
+    }
+}
+
+/// Requests and seats play no part: they have done their work in narrowing the options.
+fn boots_alike(one: &Claim, other: &Claim) -> bool {
+    let (ours, theirs) = (&one.object.spec, &other.object.spec);
+    let relaxed = joiner_api::labels::annotations::MIN_VALUES_RELAXED;
+    one.labels == other.labels
+        && (&ours.node_class_ref, &ours.taints) == (&theirs.node_class_ref, &theirs.taints)
+        && ours.startup_taints == theirs.startup_taints
+        && one.annotation(relaxed) == other.annotation(relaxed)
+}
+
+impl From<NoOptions> for Cause {
+    fn from(why: NoOptions) -> Self {
+        match why {
+            NoOptions::OverLimit(_) => Self::OverLimit(why.to_string()),
+            _ => Self::InsufficientCapacity(why.to_string()),
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Which offerings one launch asks the cloud for.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use fixedbitset::FixedBitSet;
+use itertools::Itertools;
+use joiner_api::{CapacityType, InstanceType, Requirements, Resources, labels};
+use smol_str::SmolStr;
+
+use crate::catalog::{Market, Offer, Shortages, retain};
+use crate::model::Claim;
+
+/// More would pass the size that EC2 allows a fleet request in regions with many zones.
+const MOST_TYPES: usize = 60;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct LaunchOptions {
+    pub capacity_type: CapacityType,
+    pub dedicated: bool,
+    /// An overlay set one of the prices.
+    pub overlaid: bool,
+    /// Cheapest first, and never empty.
+    pub choices: Vec<Choice>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Choice {
+    pub instance_type: Arc<InstanceType>,
+    pub zone: SmolStr,
+    pub price: f64,
+}
+
+impl PartialEq for Choice {
+    fn eq(&self, other: &Self) -> bool {
+        self.instance_type.name == other.instance_type.name && self.zone == other.zone
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum NoOptions {
+    #[error("no instance type meets its requirements and holds its requests")]
+    NothingFits,
+    #[error("every offering that would do is sold out")]
+    SoldOut,
+    #[error("every instance type that would do passes the pool's limit on {0}")]
+    OverLimit(SmolStr),
+    #[error("too few values of {0} are on offer for its minValues")]
+    TooFewValues(SmolStr),
+}
+
+/// Where a claim is bought.
+#[derive(Clone, Copy)]
+pub struct Shop<'a> {
+    pub market: &'a Market,
+    pub shortages: &'a Shortages,
+    pub relax_min_values: bool,
+}
+
+impl Shop<'_> {
+    /// `headroom` bounds the capacity of whichever type the cloud picks. A resource that it omits has no bound.
+    pub fn options(&self, claim: &Claim, headroom: &Resources) -> Result<LaunchOptions, NoOptions> {
+        let market = self.market;
+        let mut offers = self.suitable(claim);
+        if offers.is_empty() {
+            return Err(NoOptions::NothingFits);
+        }
+        let name = |offer| &market.instance_type(offer).name;
+        offers.retain(|offer| !self.shortages.cover(claim.node_class(), name(offer), market.offering(offer)));
+        let cheapest = *offers.first().ok_or(NoOptions::SoldOut)?;
+        let over = |offer: &Offer| footprint(&market.instance_type(offer).capacity, headroom).over(headroom);
+        offers.retain(|offer| over(offer).is_none());
+        if offers.is_empty() {
+            return Err(NoOptions::OverLimit(over(cheapest).cloned().unwrap_or_default()));
+        }
+        let floors = self.floors(&claim.requirements);
+        if floors.is_empty() {
+            self.drop_poor_buys(&mut offers);
+        }
+        let sold_as = |offer: &Offer| market.offering(offer).capacity_type;
+        let capacity_type = offers.iter().map(|offer| sold_as(offer)).min().ok_or(NoOptions::SoldOut)?;
+        offers.sort_by_key(|offer| sold_as(offer) != capacity_type);
+        let kinds = self.shortlist(&offers, &floors)?;
+        offers.retain(|offer| sold_as(offer) == capacity_type && kinds.contains(&offer.kind));
+        let choice = |offer: &&Offer| Choice {
+            instance_type: market.instance_type(offer).clone(),
+            zone: market.offering(offer).zone.clone(),
+            price: offer.price,
+        };
+        Ok(LaunchOptions {
+            capacity_type,
+            dedicated: is_dedicated(claim),
+            overlaid: offers.iter().any(|offer| offer.price_overlaid),
+            choices: offers.iter().map(choice).collect(),
+        })
+    }
+
+    fn suitable(&self, claim: &Claim) -> Vec<&Offer> {
+        let (market, offers) = (self.market, self.market.offers());
+        let holds: Vec<bool> = market.types().iter().map(|kind| claim.requests.fits_in(&kind.allocatable)).collect();
+        let mut ranks = FixedBitSet::with_capacity(offers.len());
+        ranks.insert_range(..);
+        retain(&mut ranks, |rank| offers[rank].available && holds[offers[rank].kind as usize]);
+        for (key, requirement) in claim.requirements.iter().filter(|(key, _)| market.decides(key)) {
+            market.narrow(&mut ranks, key, requirement);
+        }
+        ranks.ones().map(|rank| &offers[rank]).collect()
+    }
+
+    /// The `minValues` that the choice of types decides.
+    fn floors<'r>(&self, requirements: &'r Requirements) -> Vec<(&'r SmolStr, usize)> {
+        let decided = requirements.iter().filter(|(key, _)| self.market.decides(key));
+        decided.filter_map(|(key, requirement)| Some((key, requirement.min_values? as usize))).collect()
+    }
+
+    /// The cloud weighs spot by spare capacity as well as price, and would happily pick either kind.
+    fn drop_poor_buys(&self, offers: &mut Vec<&Offer>) {
+        let market = self.market;
+        if !offers.iter().all(|offer| market.instance_type(offer).is_exotic()) {
+            offers.retain(|offer| !market.instance_type(offer).is_exotic());
+        }
+        let is = |offer: &Offer, kind| market.offering(offer).capacity_type == kind;
+        if let Some(ceiling) = offers.iter().find(|offer| is(offer, CapacityType::OnDemand)).map(|offer| offer.price) {
+            offers.retain(|offer| !is(offer, CapacityType::Spot) || offer.price <= ceiling);
+        }
+    }
+
+    /// The first types in order, with room kept for the later ones that `minValues` needs.
+    fn shortlist(&self, offers: &[&Offer], floors: &[(&SmolStr, usize)]) -> Result<BTreeSet<u32>, NoOptions> {
+        let mut kinds: BTreeSet<u32> = offers.iter().take(1).map(|offer| offer.kind).collect();
+        for &(key, floor) in floors {
+            let value = |offer: &Offer| self.market.instance_type(offer).label(self.market.offering(offer), key);
+            let distinct = offers.iter().filter_map(|offer| Some((value(offer)?, offer.kind))).unique_by(|pair| pair.0);
+            let needed: Vec<u32> = distinct.take(floor).map(|(_, kind)| kind).collect();
+            let widened: BTreeSet<u32> = kinds.iter().chain(&needed).copied().collect();
+            if (needed.len() < floor || widened.len() > MOST_TYPES) && !self.relax_min_values {
+                return Err(NoOptions::TooFewValues(key.clone()));
+            }
+            if widened.len() <= MOST_TYPES {
+                kinds = widened;
+            }
+        }
+        for offer in offers {
+            if kinds.len() < MOST_TYPES {
+                kinds.insert(offer.kind);
+            }
+        }
+        Ok(kinds)
+    }
+}
+
+impl LaunchOptions {
+    /// The most that the launch can take of each resource in `limits`.
+    pub fn charge(&self, limits: &Resources) -> Resources {
+        let mut most = Resources::default();
+        for choice in &self.choices {
+            most.raise_to(&footprint(&choice.instance_type.capacity, limits));
+        }
+        most
+    }
+}
+
+/// What one node takes of each resource in `limits`.
+pub(super) fn footprint(capacity: &Resources, limits: &Resources) -> Resources {
+    let taken = |name: &str| if name == joiner_api::resources::NODES { 1 } else { capacity.get(name) };
+    limits.iter().map(|(name, _)| (name.clone(), taken(name))).collect()
+}
+
+pub(super) fn is_dedicated(claim: &Claim) -> bool {
+    match claim.label(labels::TENANCY) {
+        Some(tenancy) => tenancy == "dedicated",
+        None => {
+            let allows = |tenancy| claim.requirements.allows(labels::TENANCY, Some(tenancy));
+            allows("dedicated") && !allows("default")
+        }
+    }
+}

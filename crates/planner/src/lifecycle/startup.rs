@@ -1,0 +1,201 @@
+//! From launch to `Ready`, and the timeouts on the way.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use joiner_api::conditions::{self, Verdict};
+use joiner_api::duration::{BadDuration, Span};
+use joiner_api::{CapacityType, InstanceType, Labels, Offering, Resources, Taint, labels, resources};
+use smol_str::SmolStr;
+
+use super::options::is_dedicated;
+use super::step::{Amendment, Cause, Facts, LaunchState, Policy, Registration, Step, status_with};
+use crate::Snapshot;
+use crate::model::{Claim, Node, Pool};
+
+/// On a pool: how long a registered node may take to initialize, or `Never`.
+pub const INITIALIZATION_TIMEOUT: &str = "joiner.sh/initialization-timeout";
+const DEFAULT_INITIALIZATION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+/// A condition outside `Ready`, which widely read guides look for.
+const LAUNCHING: &str = "Launching";
+const LAUNCH_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
+const REGISTRATION_TIMEOUT: SignedDuration = SignedDuration::from_mins(15);
+
+/// The timeout in force, and what is wrong with the annotation if it was passed over.
+pub fn initialization_timeout(pool: Option<&Pool>) -> (Option<Duration>, Option<BadDuration>) {
+    let text = pool.and_then(|pool| pool.object.metadata.annotations.as_ref()?.get(INITIALIZATION_TIMEOUT));
+    match text.map(|text| Span::try_from(SmolStr::from(text))).transpose() {
+        Ok(Some(span)) => (span.duration(), None),
+        other => (Some(DEFAULT_INITIALIZATION_TIMEOUT), other.err()),
+    }
+}
+
+/// The instance that a launch gave to a claim.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Machine {
+    pub provider_id: String,
+    pub image_id: SmolStr,
+    pub type_name: SmolStr,
+    pub zone: SmolStr,
+    pub capacity_type: CapacityType,
+    /// `None` when the type has left the catalog since, as when its class was deleted.
+    pub instance_type: Option<Arc<InstanceType>>,
+}
+
+impl Machine {
+    /// The provider id goes last: once it is there, nobody asks the cloud about this launch again.
+    pub(super) fn record(&self, claim: &Claim, now: Timestamp) -> Step {
+        let mut labels = self.labels(claim);
+        labels.retain(|key, _| !claim.labels.contains_key(key));
+        if !labels.is_empty() {
+            return Step::Amend(Amendment { labels, ..Amendment::default() });
+        }
+        let verdicts = [
+            (LAUNCHING, Verdict::yes()),
+            (conditions::LAUNCHED, Verdict::yes()),
+            (conditions::REGISTERED, node_not_found()),
+            (conditions::INITIALIZED, node_not_found()),
+        ];
+        let mut status = status_with(claim, verdicts, now).or(claim.object.status.clone()).unwrap_or_default();
+        status.provider_id = Some(self.provider_id.clone());
+        status.image_id = Some(self.image_id.to_string());
+        if let Some(kind) = &self.instance_type {
+            let real = |amounts: &Resources| {
+                // Fabric adapters are attached only to nodes that ask for them.
+                let attached = |name: &str| name != resources::EFA || claim.requests.get(name) > 0;
+                let kept = amounts.iter().filter(|(name, _)| attached(name)).map(|(name, n)| (name.clone(), n));
+                kept.collect::<Resources>().without_zeros().to_quantities()
+            };
+            (status.capacity, status.allocatable) = (real(&kind.capacity), real(&kind.allocatable));
+        }
+        Step::SetStatus(status)
+    }
+
+    fn labels(&self, claim: &Claim) -> Labels {
+        let mut all = self.instance_type.as_ref().map(|kind| kind.labels.clone()).unwrap_or_default();
+        let mut offerings = self.instance_type.iter().flat_map(|kind| &kind.offerings);
+        if let Some(offering) = offerings.find(|o| o.zone == self.zone && o.capacity_type == self.capacity_type) {
+            all.extend(Offering::KEYS.into_iter().filter_map(|key| Some((key.into(), offering.label(key)?.into()))));
+        }
+        let known = [
+            (labels::INSTANCE_TYPE, self.type_name.as_str()),
+            (labels::ZONE, &self.zone),
+            (labels::CAPACITY_TYPE, self.capacity_type.as_str()),
+            (labels::TENANCY, if is_dedicated(claim) { "dedicated" } else { "default" }),
+            (labels::NODE_CLASS, claim.node_class()),
+        ];
+        all.extend(known.map(|(key, value)| (key.into(), value.into())));
+        all
+    }
+}
+
+pub(super) fn next(cluster: &Snapshot, claim: &Claim, facts: &Facts, policy: Policy, now: Timestamp) -> Option<Step> {
+    let age = now.duration_since(claim.created());
+    let say = |kind, verdict| status_with(claim, [(kind, verdict)], now).map(Step::SetStatus);
+    if !claim.is_launched() {
+        return match &facts.launch {
+            LaunchState::Refused(cause) => Some(Step::Retire(cause.clone())),
+            _ if age >= LAUNCH_TIMEOUT => Some(Step::Retire(Cause::LaunchTimeout)),
+            _ => {
+                let verdicts = [(LAUNCHING, Verdict::yes()), (conditions::LAUNCHED, facts.failure.clone()?)];
+                status_with(claim, verdicts, now).map(Step::SetStatus)
+            }
+        };
+    }
+    let mut nodes = cluster.nodes_of(claim);
+    let node = nodes.next();
+    if !claim.is(conditions::REGISTERED) {
+        let is_late = age >= REGISTRATION_TIMEOUT;
+        if conditions::is_false(claim.conditions(), conditions::REGISTERED) {
+            return is_late.then_some(Step::Retire(Cause::RegistrationTimeout));
+        } else if nodes.next().is_some() {
+            return say(conditions::REGISTERED, Verdict::no("MultipleNodesFound", "Several Nodes have its provider id"));
+        } else if node.is_none() && is_late {
+            return say(conditions::REGISTERED, Verdict::no("RegistrationTimeout", "No Node joined within 15 minutes"));
+        }
+    }
+    match node {
+        Some(node) if awaits_registration(node) => Some(Step::Register(registration(claim, node))),
+        Some(node) if claim.is_initialized() => say(conditions::CONSISTENT_STATE_FOUND, consistency(claim, node)),
+        _ if claim.is_initialized() => None,
+        _ if is_stuck(cluster, claim, node, policy, now) => Some(Step::Retire(Cause::InitializationTimeout)),
+        Some(node) => initialize(claim, node, now),
+        None if claim.is(conditions::REGISTERED) => say(conditions::INITIALIZED, node_not_found()),
+        None => None,
+    }
+}
+
+/// Also true of a Node that its kubelet has made again.
+fn awaits_registration(node: &Node) -> bool {
+    !node.labels.contains_key(labels::REGISTERED) || node.taints.iter().any(|taint| taint.is_same(&Taint::unregistered()))
+}
+
+fn registration(claim: &Claim, node: &Arc<Node>) -> Registration {
+    let mut taints = node.taints.clone();
+    taints.retain(|taint| !taint.is_same(&Taint::unregistered()));
+    if node.labels.get(labels::DO_NOT_SYNC_TAINTS).is_none_or(|value| value != "true") {
+        let spec = &claim.object.spec;
+        for taint in spec.taints.iter().chain(spec.startup_taints.iter().filter(|_| !claim.is_initialized())) {
+            if !taints.iter().any(|own| own.is_same(taint)) {
+                taints.push(taint.clone());
+            }
+        }
+    }
+    let mut labels = claim.labels.clone();
+    labels.insert(labels::REGISTERED.into(), "true".into());
+    if claim.is_initialized() || obstacle(claim, node, &taints).is_none() {
+        labels.insert(labels::INITIALIZED.into(), "true".into());
+    }
+    Registration { node: node.clone(), labels, taints }
+}
+
+fn initialize(claim: &Claim, node: &Arc<Node>, now: Timestamp) -> Option<Step> {
+    let mut verdicts = vec![(conditions::REGISTERED, Verdict::yes())];
+    match obstacle(claim, node, &node.taints) {
+        Some(verdict) => verdicts.push((conditions::INITIALIZED, verdict)),
+        None if !node.labels.contains_key(labels::INITIALIZED) => return Some(Step::MarkInitialized(node.clone())),
+        None => verdicts.extend([
+            (conditions::INITIALIZED, Verdict::yes()),
+            (conditions::CONSISTENT_STATE_FOUND, consistency(claim, node)),
+        ]),
+    }
+    let mut status = status_with(claim, verdicts, now)?;
+    status.node_name = Some(node.name.to_string());
+    Some(Step::SetStatus(status))
+}
+
+fn obstacle(claim: &Claim, node: &Node, taints: &[Taint]) -> Option<Verdict> {
+    let is_startup = |taint: &&Taint| claim.object.spec.startup_taints.iter().any(|own| own.is_same(taint));
+    if !node.is_ready() {
+        Some(Verdict::unknown("NodeNotReady", "The Node is not Ready"))
+    } else if let Some(taint) = taints.iter().find(is_startup) {
+        Some(Verdict::unknown("StartupTaintsExist", format!("The Node still has startup taint {taint}")))
+    } else if let Some(taint) = taints.iter().find(|taint| taint.is_ephemeral()) {
+        Some(Verdict::unknown("KnownEphemeralTaintsExist", format!("The Node still has taint {taint}")))
+    } else {
+        let (name, _) = claim.requests.iter().find(|&(name, amount)| amount > 0 && node.allocatable.get(name) == 0)?;
+        Some(Verdict::unknown("ResourceNotRegistered", format!("The Node does not offer {name} yet")))
+    }
+}
+
+/// Nodes that serve pods in spite of it go one at a time, so that adopting a fleet of them does not drain it.
+fn is_stuck(cluster: &Snapshot, claim: &Claim, node: Option<&Arc<Node>>, policy: Policy, now: Timestamp) -> bool {
+    let waited = claim.true_since(conditions::REGISTERED).zip(policy.initialization_timeout);
+    let serves = |node: &Arc<Node>| cluster.pods_on(&node.name).iter().any(|pod| pod.is_reschedulable());
+    waited.is_some_and(|(since, limit)| since.checked_add(limit).is_ok_and(|end| now >= end))
+        && node.is_none_or(|node| obstacle(claim, node, &node.taints).is_some())
+        && !(policy.is_shrinking && node.is_some_and(serves))
+}
+
+fn consistency(claim: &Claim, node: &Node) -> Verdict {
+    let is_short = |name: &&SmolStr| i128::from(node.capacity.get(name)) * 10 < i128::from(claim.capacity.get(name)) * 9;
+    match claim.requests.iter().filter(|&(_, amount)| amount > 0).map(|(name, _)| name).find(is_short) {
+        Some(name) => Verdict::no("ConsistencyCheckFailed", format!("The Node has under 90% of the expected {name}")),
+        None => Verdict::yes(),
+    }
+}
+
+fn node_not_found() -> Verdict {
+    Verdict::unknown("NodeNotFound", "No Node has its provider id")
+}

@@ -1,0 +1,223 @@
+//! What to do next for one claim.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use joiner_api::conditions::{self, Verdict};
+use joiner_api::labels::{self, annotations};
+use joiner_api::node_claim::NodeClaimStatus;
+use joiner_api::{Labels, Taint};
+use smol_str::SmolStr;
+
+use super::restamp::POOL_STAMP;
+use super::startup::{self, Machine};
+use super::{Removal, repair, termination};
+use crate::Snapshot;
+use crate::model::{Claim, Node};
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Next {
+    pub step: Option<Step>,
+    /// Pods to remove meanwhile.
+    pub removals: Vec<Removal>,
+    pub holdup: Option<Holdup>,
+}
+
+/// Why a node that should go is still there.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Holdup {
+    Pods(usize),
+    Volumes(Vec<SmolStr>),
+    /// Too many other nodes are unhealthy for a repair.
+    Epidemic,
+}
+
+/// One write to the API server, or one call to the cloud.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Step {
+    Amend(Amendment),
+    SetStatus(NodeClaimStatus),
+    Register(Registration),
+    MarkInitialized(Arc<Node>),
+    /// Deletes the claim.
+    Retire(Cause),
+    SetDeadline(Timestamp),
+    /// Keeps new pods and load balancers away from the Node.
+    Close(Arc<Node>),
+    DeleteNode(Arc<Node>),
+    /// Asks the cloud whether the instance still exists.
+    Probe,
+    Terminate,
+    ReleaseNode(Arc<Node>),
+    ReleaseClaim,
+}
+
+/// Additions to a claim's metadata.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Amendment {
+    pub labels: Labels,
+    pub annotations: BTreeMap<&'static str, String>,
+    pub finalizer: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Registration {
+    pub node: Arc<Node>,
+    pub labels: Labels,
+    /// All that the Node should have.
+    pub taints: Vec<Taint>,
+}
+
+/// Why a claim is deleted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Cause {
+    InsufficientCapacity(String),
+    OverLimit(String),
+    ClassNotReady(String),
+    Superseded,
+    LaunchTimeout,
+    RegistrationTimeout,
+    InitializationTimeout,
+    Expired,
+    /// With the Node's bad condition.
+    Unhealthy(SmolStr),
+    NodeDeleted,
+}
+
+impl Cause {
+    /// The `reason` label of metrics.
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::InsufficientCapacity(_) => "insufficient_capacity",
+            Self::OverLimit(_) => "limit_exceeded",
+            Self::ClassNotReady(_) => "nodeclass_not_ready",
+            Self::Superseded => "superseded",
+            Self::LaunchTimeout => "launch_timeout",
+            Self::RegistrationTimeout => "registration_timeout",
+            Self::InitializationTimeout => "initialization_timeout",
+            Self::Expired => "expired",
+            Self::Unhealthy(_) => "unhealthy",
+            Self::NodeDeleted => "deleted",
+        }
+    }
+}
+
+/// What the cloud has said about one claim, and the cluster does not show yet.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Facts {
+    pub launch: LaunchState,
+    /// Why the last attempt to launch failed.
+    pub failure: Option<Verdict>,
+    pub fate: Fate,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum LaunchState {
+    /// An instance may exist if the claim has a ticket.
+    #[default]
+    Unknown,
+    /// No instance exists, whatever ticket the claim has.
+    Void,
+    /// No instance exists, and none will be asked for.
+    Refused(Cause),
+    Won(Box<Machine>),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Fate {
+    #[default]
+    Alive,
+    Terminating,
+    Gone,
+}
+
+/// What holds for all of a pool's claims.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Policy {
+    /// `None` when repair is off. Otherwise whether few enough nodes are unhealthy for it.
+    pub repair: Option<bool>,
+    pub initialization_timeout: Option<Duration>,
+    /// One of the pool's claims is being deleted.
+    pub is_shrinking: bool,
+}
+
+pub fn next(cluster: &Snapshot, claim: &Claim, facts: &Facts, policy: Policy, now: Timestamp) -> Next {
+    if let (false, LaunchState::Won(machine)) = (claim.is_launched(), &facts.launch) {
+        return machine.record(claim, now).into();
+    }
+    let node = cluster.node_of(claim);
+    let ailment = node.filter(|_| policy.repair.is_some()).and_then(|node| repair::overdue_condition(node, now));
+    let repair = ailment.filter(|_| policy.repair == Some(true));
+    if claim.deletion().is_some() {
+        return termination::next(cluster, claim, facts, repair.is_some(), now);
+    }
+    let cause = if node.is_some_and(|node| node.deletion.is_some()) {
+        Some(Cause::NodeDeleted)
+    } else if claim.object.spec.expire_after.after(claim.created()).is_some_and(|end| now >= end) {
+        Some(Cause::Expired)
+    } else {
+        repair.cloned().map(Cause::Unhealthy)
+    };
+    let step = cause.map(Step::Retire).or_else(|| upkeep(cluster, claim).map(Step::Amend));
+    Next {
+        step: step.or_else(|| startup::next(cluster, claim, facts, policy, now)),
+        holdup: (ailment != repair).then_some(Holdup::Epidemic),
+        ..Next::default()
+    }
+}
+
+/// Brings a launched claim that someone else made up to date. Ours are complete from their launch.
+fn upkeep(cluster: &Snapshot, claim: &Claim) -> Option<Amendment> {
+    let mut amendment = Amendment::default();
+    if claim.is_launched() {
+        amendment.finalizer = !has_finalizer(claim);
+        if claim.label(labels::NODE_CLASS).is_none() {
+            amendment.labels.insert(labels::NODE_CLASS.into(), claim.node_class().into());
+        }
+    }
+    if let Some(pool) = cluster.pools.get(&claim.pool) {
+        amendment.annotations = POOL_STAMP.restamp(claim, &pool.object.metadata, &pool.hash);
+    }
+    (amendment != Amendment::default()).then_some(amendment)
+}
+
+impl Amendment {
+    /// Records that the instance has its name tags.
+    pub fn tagged() -> Self {
+        let keys = [annotations::TAGGED, annotations::CLUSTER_NAME_TAGGED];
+        Self { annotations: keys.into_iter().map(|key| (key, "true".into())).collect(), ..Self::default() }
+    }
+}
+
+impl From<Step> for Next {
+    fn from(step: Step) -> Self {
+        Self { step: Some(step), ..Self::default() }
+    }
+}
+
+pub(super) fn has_finalizer(claim: &Claim) -> bool {
+    claim.object.metadata.finalizers.iter().flatten().any(|name| name == labels::TERMINATION_FINALIZER)
+}
+
+/// The claim's status with these verdicts. `None` when it says so already.
+pub(super) fn status_with(
+    claim: &Claim,
+    verdicts: impl IntoIterator<Item = (&'static str, Verdict)>,
+    now: Timestamp,
+) -> Option<NodeClaimStatus> {
+    let (mut list, metadata) = (claim.conditions().to_vec(), &claim.object.metadata);
+    let mut changed = false;
+    for (kind, verdict) in verdicts {
+        changed |= conditions::set(&mut list, kind, verdict, metadata, now);
+    }
+    if !changed {
+        return None;
+    }
+    // Deletion raises the generation, which would otherwise turn `Ready` Unknown for no reason.
+    if claim.deletion().is_none() {
+        conditions::summarize(&mut list, &conditions::CLAIM_PARTS, metadata, now);
+    }
+    Some(NodeClaimStatus { conditions: list, ..claim.object.status.clone().unwrap_or_default() })
+}

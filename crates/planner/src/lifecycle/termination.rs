@@ -1,0 +1,158 @@
+//! From a claim's deletion to the end of its instance.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use joiner_api::conditions::{self, Verdict};
+use joiner_api::labels::{self, annotations};
+
+use super::drain::{attached_volumes, drain};
+use super::step::{Facts, Fate, Holdup, LaunchState, Next, Step, has_finalizer, status_with};
+use super::ticket::Ticket;
+use crate::Snapshot;
+use crate::model::{Claim, Node};
+
+/// A pod that was bound just as the taint landed shows up within this time.
+const SHORTEST_DRAIN: SignedDuration = SignedDuration::from_secs(5);
+
+/// When the drain stops respecting budgets and annotations.
+pub fn deadline(claim: &Claim) -> Option<Timestamp> {
+    claim.annotation(annotations::TERMINATION_TIMESTAMP)?.parse().ok()
+}
+
+pub(super) fn next(cluster: &Snapshot, claim: &Claim, facts: &Facts, forced: bool, now: Timestamp) -> Next {
+    if !has_finalizer(claim) {
+        return Next::default();
+    }
+    if !claim.is_launched() {
+        let may_exist = facts.launch == LaunchState::Unknown && Ticket::of(claim).is_some();
+        return Next { step: (!may_exist).then_some(Step::ReleaseClaim), ..Next::default() };
+    }
+    // The instance is another claim's as well, and stays for that one.
+    if cluster.claims_with(&claim.provider_id).any(|other| other.deletion().is_none()) {
+        return Step::ReleaseClaim.into();
+    }
+    let nodes: Vec<_> = cluster.nodes_of(claim).collect();
+    if facts.fate == Fate::Gone {
+        return nodes.into_iter().find_map(remove).unwrap_or(Step::ReleaseClaim).into();
+    }
+    if claim.is(conditions::INSTANCE_TERMINATING) {
+        return Step::Terminate.into();
+    }
+    let joined = |node: &&Arc<Node>| claim.is(conditions::REGISTERED) || holds_finalizer(node);
+    let nodes: Vec<_> = nodes.into_iter().filter(joined).collect();
+    if facts.fate == Fate::Terminating {
+        return terminating(cluster, claim, &nodes, now);
+    }
+    match nodes.iter().find_map(|node| close(node)) {
+        Some(step) => step.into(),
+        None if nodes.is_empty() => Step::Terminate.into(),
+        None => evacuate(cluster, claim, &nodes, forced, now),
+    }
+}
+
+fn evacuate(cluster: &Snapshot, claim: &Claim, nodes: &[&Arc<Node>], forced: bool, now: Timestamp) -> Next {
+    let stamped = deadline(claim);
+    let by_grace = || claim.object.spec.termination_grace_period.as_ref()?.after(claim.deletion()?);
+    let due = if forced { Some(stamped.map_or(now, |end| end.min(now))) } else { stamped.or_else(by_grace) };
+    let mut next = vacate(cluster, nodes, due, now);
+    let say = |verdicts: &[(&'static str, Verdict)]| status_with(claim, verdicts.to_vec(), now).map(Step::SetStatus);
+    let started = conditions::get(claim.conditions(), conditions::DRAINED);
+    let is_young = started.is_none_or(|condition| {
+        condition.status != "True" && now.duration_since(condition.last_transition_time.0) < SHORTEST_DRAIN
+    });
+    let draining = is_young || matches!(next.holdup, Some(Holdup::Pods(_)));
+    let progress = match next.holdup {
+        _ if draining => say(&[(conditions::DRAINED, Verdict::unknown("Draining", "Its pods are being evicted"))]),
+        Some(_) => say(&[
+            (conditions::DRAINED, Verdict::yes()),
+            (conditions::VOLUMES_DETACHED, Verdict::unknown("AwaitingVolumeDetachment", "Volumes are still attached")),
+        ]),
+        None => None,
+    };
+    let finish = if draining || next.holdup.is_some() {
+        nodes.iter().all(|node| !node.is_ready()).then_some(Step::Probe)
+    } else {
+        Some(Step::Terminate)
+    };
+    // Without our finalizer the Node would vanish at once, with its pods still running.
+    let undeleted = nodes.iter().find(|node| node.deletion.is_none() && holds_finalizer(node));
+    let stamp = due.filter(|_| due != stamped).map(Step::SetDeadline);
+    next.step = stamp.or(progress).or(undeleted.map(|&node| Step::DeleteNode(node.clone()))).or(finish);
+    next
+}
+
+/// The pods to remove, and what is still awaited.
+fn vacate(cluster: &Snapshot, nodes: &[&Arc<Node>], deadline: Option<Timestamp>, now: Timestamp) -> Next {
+    let (mut next, mut awaited) = (Next::default(), 0);
+    for drain in nodes.iter().map(|node| drain(cluster, &node.name, deadline, now)) {
+        awaited += drain.awaited;
+        next.removals.extend(drain.removals);
+    }
+    if awaited > 0 {
+        next.holdup = Some(Holdup::Pods(awaited));
+    } else if deadline.is_none_or(|deadline| now < deadline) {
+        let volumes: Vec<_> = nodes.iter().flat_map(|node| attached_volumes(cluster, &node.name, now)).collect();
+        next.holdup = (!volumes.is_empty()).then_some(Holdup::Volumes(volumes));
+    }
+    next
+}
+
+/// One write reports the end of the drain, the volumes and the call to the cloud.
+fn terminating(cluster: &Snapshot, claim: &Claim, nodes: &[&Arc<Node>], now: Timestamp) -> Next {
+    let mut verdicts = vec![(conditions::INSTANCE_TERMINATING, Verdict::yes())];
+    if conditions::get(claim.conditions(), conditions::DRAINED).is_some() {
+        let volumes = if nodes.iter().all(|node| attached_volumes(cluster, &node.name, now).is_empty()) {
+            Verdict::yes()
+        } else {
+            Verdict::no("TerminationGracePeriodElapsed", "Volumes were still attached at the deadline")
+        };
+        verdicts.extend([(conditions::DRAINED, Verdict::yes()), (conditions::VOLUMES_DETACHED, volumes)]);
+    }
+    Next { step: status_with(claim, verdicts, now).map(Step::SetStatus), ..Next::default() }
+}
+
+/// Our Nodes that are being deleted and have no claim.
+pub fn strays(cluster: &Snapshot) -> impl Iterator<Item = &Arc<Node>> {
+    cluster.nodes().values().filter(|node| is_stray(cluster, node))
+}
+
+pub fn is_stray(cluster: &Snapshot, node: &Node) -> bool {
+    let is_ours = || holds_finalizer(node) && node.labels.contains_key(labels::NODE_CLASS);
+    node.deletion.is_some() && is_ours() && cluster.claim_of(node).is_none()
+}
+
+/// A stray is drained like any Node. Its instance is left to garbage collection.
+pub fn next_for_stray(cluster: &Snapshot, node: &Arc<Node>, fate: Fate, now: Timestamp) -> Next {
+    if fate != Fate::Alive {
+        return Step::ReleaseNode(node.clone()).into();
+    }
+    if let Some(step) = close(node) {
+        return step.into();
+    }
+    let mut next = vacate(cluster, &[node], None, now);
+    let is_young = node.deletion.is_none_or(|since| now.duration_since(since) < SHORTEST_DRAIN);
+    next.step = if is_young || next.holdup.is_some() {
+        (!node.is_ready()).then_some(Step::Probe)
+    } else {
+        Some(Step::ReleaseNode(node.clone()))
+    };
+    next
+}
+
+fn close(node: &Arc<Node>) -> Option<Step> {
+    let is_closed = node.is_tainted_disrupted() && node.labels.contains_key(labels::EXCLUDE_FROM_LOAD_BALANCERS);
+    (!is_closed).then(|| Step::Close(node.clone()))
+}
+
+fn remove(node: &Arc<Node>) -> Option<Step> {
+    if node.deletion.is_none() {
+        Some(Step::DeleteNode(node.clone()))
+    } else {
+        holds_finalizer(node).then(|| Step::ReleaseNode(node.clone()))
+    }
+}
+
+fn holds_finalizer(node: &Node) -> bool {
+    node.finalizers.iter().any(|name| name == labels::TERMINATION_FINALIZER)
+}
