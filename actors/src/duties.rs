@@ -5,6 +5,7 @@ mod class_status;
 mod garbage;
 mod health;
 mod overlay;
+mod stale_hints;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -44,6 +45,7 @@ impl Actor for Duties {
         ctx.spawn(overlay::report_verdicts(self.tenure.clone()).into_actor(self));
         ctx.spawn(garbage::collect(self.tenure.clone()).into_actor(self));
         ctx.spawn(garbage::sweep(self.tenure.clone()).into_actor(self));
+        ctx.spawn(stale_hints::clear(self.tenure.clone()).into_actor(self));
         ctx.spawn(health::watch(self.tenure.clone()).into_actor(self));
     }
 }

@@ -89,7 +89,12 @@ pub(crate) fn claims_by_instance(cluster: &Snapshot) -> BTreeMap<&str, &Arc<Clai
 }
 
 /// Answers whether the message is done with. If not, the queue delivers it again.
-async fn handle(tenure: &Tenure, cluster: &Snapshot, claims: &BTreeMap<&str, &Arc<Claim>>, message: &QueueMessage) -> bool {
+async fn handle(
+    tenure: &Tenure,
+    cluster: &Snapshot,
+    claims: &BTreeMap<&str, &Arc<Claim>>,
+    message: &QueueMessage,
+) -> bool {
     let (replica, notice) = (tenure.replica(), Notice::parse(&message.body));
     if let Notice::Malformed { cause } = &notice {
         error!(error = %cause, "dropping a malformed interruption message");

@@ -5,6 +5,7 @@
 
 mod evict;
 mod fleet;
+mod hints;
 mod launch;
 mod naming;
 mod perform;
@@ -25,6 +26,8 @@ use tokio::time::Instant;
 use tracing::error;
 
 use self::evict::Evictions;
+use self::hints::Hints;
+pub(crate) use self::hints::OFF_WHEN_FORBIDDEN;
 use self::launch::Launches;
 use self::naming::Naming;
 use self::perform::perform;
@@ -48,6 +51,7 @@ pub(crate) fn start(replica: &Replica, tenure: &Tenure) {
         ticks: 0,
         launches: Launches::default(),
         evictions: Evictions::default(),
+        hints: Hints::default(),
         naming: Naming::default(),
         pool: PoolState::default(),
     });
@@ -63,6 +67,7 @@ struct Lifecycle {
     ticks: u64,
     launches: Launches,
     evictions: Evictions,
+    hints: Hints,
     naming: Naming,
     pool: PoolState,
 }
@@ -165,9 +170,12 @@ impl Lifecycle {
 
     fn find(&self, cluster: &Snapshot, name: &Name) -> Option<Subject> {
         match name {
-            Name::Claim(name) => {
-                cluster.claims().get(name).filter(|claim| claim.pool == *self.tenure.pool()).cloned().map(Subject::Claim)
-            }
+            Name::Claim(name) => cluster
+                .claims()
+                .get(name)
+                .filter(|claim| claim.pool == *self.tenure.pool())
+                .cloned()
+                .map(Subject::Claim),
             Name::Stray(name) => {
                 cluster.nodes().get(name).filter(|node| decide::is_stray(cluster, node)).cloned().map(Subject::Stray)
             }
@@ -204,6 +212,7 @@ impl Lifecycle {
         }
         self.remove_pods(&subject, removals, ctx);
         match (step, subject.claim()) {
+            (Some(Step::Register(_)), Some(claim)) if self.holds_back(claim, ctx) => {}
             (Some(step), _) => self.take(name, subject, step, ctx),
             (None, Some(claim)) if is_idle && !claim.is_launched() => self.want_launch(claim, ctx),
             (None, Some(claim)) if is_idle => self.want_name(claim, ctx),

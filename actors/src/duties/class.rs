@@ -56,7 +56,8 @@ pub async fn tend(tenure: Tenure, class: Arc<EC2NodeClass>) -> Result<Duration, 
 /// Claims of another hash version are restamped before the class is. One that cannot be holds up only the class's stamp.
 async fn stamp(tenure: &Tenure, class: &EC2NodeClass) -> Result<Target, ApiError> {
     let (hash, cluster) = (class_hash(&class.spec), tenure.replica().snapshot());
-    let foreign = claims_of(&cluster, class).filter(|claim| CLASS_STAMP.is_foreign(claim) && claim.deletion().is_none());
+    let foreign =
+        claims_of(&cluster, class).filter(|claim| CLASS_STAMP.is_foreign(claim) && claim.deletion().is_none());
     let restamp = async |claim: &Claim| {
         let patch = json!({ "metadata": { "annotations": CLASS_STAMP.restamp(claim, &class.metadata, &hash) } });
         let failure = tenure.patch(claim.target(), patch).await.err().map(Failure::from);
@@ -72,7 +73,11 @@ async fn stamp(tenure: &Tenure, class: &EC2NodeClass) -> Result<Target, ApiError
     if !finalizers(class).contains(&NODE_CLASS_FINALIZER) {
         metadata.insert("finalizers".into(), finalizers(class).chain([NODE_CLASS_FINALIZER]).collect());
     }
-    if metadata.is_empty() { Ok(class.target()) } else { tenure.patch(class.target(), json!({ "metadata": metadata })).await }
+    if metadata.is_empty() {
+        Ok(class.target())
+    } else {
+        tenure.patch(class.target(), json!({ "metadata": metadata })).await
+    }
 }
 
 async fn release(tenure: &Tenure, class: &EC2NodeClass) -> Result<(), Failure> {
@@ -102,7 +107,11 @@ async fn release(tenure: &Tenure, class: &EC2NodeClass) -> Result<(), Failure> {
 }
 
 fn claims_of<'a>(cluster: &'a Snapshot, class: &'a EC2NodeClass) -> impl Iterator<Item = &'a Claim> {
-    cluster.claims().values().map(AsRef::as_ref).filter(|claim: &&Claim| class.metadata.name.as_deref() == Some(claim.node_class()))
+    cluster
+        .claims()
+        .values()
+        .map(AsRef::as_ref)
+        .filter(|claim: &&Claim| class.metadata.name.as_deref() == Some(claim.node_class()))
 }
 
 fn finalizers(class: &EC2NodeClass) -> impl Iterator<Item = &str> {

@@ -2,11 +2,11 @@
 
 use jiff::Timestamp;
 use joiner_api::EC2NodeClass;
-use joiner_api::conditions::{self, Status, Verdict};
+use joiner_api::conditions::{self, Condition, Status, Verdict};
 use joiner_api::ec2_node_class::EC2NodeClassStatus;
 use joiner_cloud::{ClassFindings, CloudError, LookupError};
 
-/// `Err` is no verdict, and leaves the condition as it was.
+/// `Err` is no verdict.
 type Judgement = Result<Verdict, CloudError>;
 
 /// Also answers with the first lookup that gave no verdict.
@@ -30,7 +30,16 @@ pub fn class_status(
     let dependencies = lookups.each_ref().map(|(kind, _)| *kind);
     let mut apply = |list: &mut Vec<_>, kind, judgement| match judgement {
         Ok(verdict) => drop(conditions::set(list, kind, verdict, metadata, now)),
-        Err(error) => drop(outage.get_or_insert(error)),
+        Err::<_, CloudError>(error) => {
+            // A verdict on this very spec outlasts an outage. One on an earlier spec says nothing.
+            let is_current =
+                |old: &Condition| old.status != "Unknown" && old.observed_generation == metadata.generation;
+            if !conditions::get(list, kind).is_some_and(is_current) {
+                let message = format!("{} failed: {}", error.action, error.code);
+                conditions::set(list, kind, Verdict::unknown("LookupFailed", message), metadata, now);
+            }
+            outage.get_or_insert(error);
+        }
     };
     let list = &mut status.conditions;
     for (kind, judgement) in lookups {
@@ -40,7 +49,8 @@ pub fn class_status(
     let validated = if unmet.is_empty() {
         judge(validation)
     } else {
-        let status = if unmet.iter().any(|kind| conditions::is_false(list, kind)) { Status::False } else { Status::Unknown };
+        let status =
+            if unmet.iter().any(|kind| conditions::is_false(list, kind)) { Status::False } else { Status::Unknown };
         Ok(Verdict::new(status, "DependenciesNotReady", format!("Awaiting {}", unmet.join(", "))))
     };
     apply(list, conditions::VALIDATION_SUCCEEDED, validated);
@@ -58,7 +68,11 @@ fn adopt<T>(list: &mut Vec<T>, found: Result<Vec<T>, LookupError>, if_empty: &st
     match found {
         Ok(found) => {
             *list = found;
-            Ok(if list.is_empty() { Verdict::no(if_empty, format!("spec.{selector} match nothing")) } else { Verdict::yes() })
+            Ok(if list.is_empty() {
+                Verdict::no(if_empty, format!("spec.{selector} match nothing"))
+            } else {
+                Verdict::yes()
+            })
         }
         Err(error) => judge(Err(error)).inspect(|_| list.clear()),
     }

@@ -87,14 +87,17 @@ pub async fn sweep(tenure: Tenure) {
     let replica = tenure.replica();
     loop {
         sleep(STEADY).await;
-        let is_readable = [Resource::Claims, Resource::NodeClasses].iter().all(|&kind| replica.unreadable(kind).is_empty());
+        let is_readable =
+            [Resource::Claims, Resource::NodeClasses].iter().all(|&kind| replica.unreadable(kind).is_empty());
         if !(replica.is_synced() && is_readable && tenure.is_valid()) {
             continue;
         }
         let cluster = replica.snapshot();
-        let of_classes = cluster.node_classes.values().filter_map(|class| class.status.as_ref()?.instance_profile.as_deref());
+        let of_classes =
+            cluster.node_classes.values().filter_map(|class| class.status.as_ref()?.instance_profile.as_deref());
         let of_claims = cluster.claims().values().filter_map(|claim| claim.annotation(annotations::INSTANCE_PROFILE));
-        let in_use: Vec<_> = of_classes.chain(of_claims).collect::<BTreeSet<_>>().into_iter().map(String::from).collect();
+        let in_use: Vec<_> =
+            of_classes.chain(of_claims).collect::<BTreeSet<_>>().into_iter().map(String::from).collect();
         if let Err(error) = replica.cloud().sweep(&in_use).await {
             error!(%error, "could not sweep launch templates and instance profiles");
         }

@@ -57,16 +57,24 @@ async fn treat_all(tenure: &Tenure, mut reports: Vec<HealthReport>) {
 
 async fn treat(tenure: &Tenure, claim: &Claim, problem: HealthProblem, remedy: Remedy) -> Result<(), ApiError> {
     let (kind, category, message) = match problem {
-        HealthProblem::InstanceCheck { .. } => ("instance_status", "InstanceStatus", "The instance fails its status check"),
-        HealthProblem::SystemCheck { .. } => ("system_status", "SystemStatus", "The instance's host fails its status check"),
-        HealthProblem::ScheduledEvent => ("event_status", "EventStatus", "AWS has scheduled maintenance for the instance"),
+        HealthProblem::InstanceCheck { .. } => {
+            ("instance_status", "InstanceStatus", "The instance fails its status check")
+        }
+        HealthProblem::SystemCheck { .. } => {
+            ("system_status", "SystemStatus", "The instance's host fails its status check")
+        }
+        HealthProblem::ScheduledEvent => {
+            ("event_status", "EventStatus", "AWS has scheduled maintenance for the instance")
+        }
     };
     let (replica, now) = (tenure.replica(), tenure.replica().now());
     match remedy {
         Remedy::Watch => return Ok(()),
         Remedy::Hold => {
             let message = format!("{message}. It waits its turn, because a fifth of its pool is being replaced");
-            on_both(replica, claim, |about| Event::warning(about, "InstanceUnhealthy", &message).every(15 * INTERVAL).keyed("held"));
+            on_both(replica, claim, |about| {
+                Event::warning(about, "InstanceUnhealthy", &message).every(15 * INTERVAL).keyed("held")
+            });
             return Ok(());
         }
         Remedy::Drain | Remedy::Force => interrupt(tenure, claim, kind, "InstanceUnhealthy", message).await?,
@@ -83,7 +91,9 @@ async fn treat(tenure: &Tenure, claim: &Claim, problem: HealthProblem, remedy: R
 
 fn failing_since(problem: HealthProblem) -> Option<jiff::Timestamp> {
     match problem {
-        HealthProblem::InstanceCheck { failing_since } | HealthProblem::SystemCheck { failing_since } => Some(failing_since),
+        HealthProblem::InstanceCheck { failing_since } | HealthProblem::SystemCheck { failing_since } => {
+            Some(failing_since)
+        }
         HealthProblem::ScheduledEvent => None,
     }
 }

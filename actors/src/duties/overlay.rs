@@ -21,8 +21,11 @@ pub async fn report_verdicts(tenure: Tenure) {
     while !matches!(timeout(RETRY, changes.next()).await, Ok(None)) {
         let (cluster, catalog) = (replica.snapshot(), replica.catalog());
         let judged = catalog.overlay_verdicts.iter().filter_map(|(name, (generation, verdict))| {
-            let overlay = cluster.overlays.get(name).filter(|overlay| overlay.metadata.generation == Some(*generation))?;
-            let verdict = verdict.as_ref().map_or_else(|fault| Verdict::no(fault.reason(), fault.to_string()), |()| Verdict::yes());
+            let overlay =
+                cluster.overlays.get(name).filter(|overlay| overlay.metadata.generation == Some(*generation))?;
+            let verdict = verdict
+                .as_ref()
+                .map_or_else(|fault| Verdict::no(fault.reason(), fault.to_string()), |()| Verdict::yes());
             Some(write(&tenure, overlay, verdict))
         });
         join_all(judged).await;
@@ -34,7 +37,8 @@ async fn write(tenure: &Tenure, overlay: &NodeOverlay, verdict: Verdict) {
     let mut list = overlay.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default();
     let changed = conditions::set(&mut list, conditions::VALIDATION_SUCCEEDED, verdict, metadata, now);
     if conditions::summarize(&mut list, &conditions::OVERLAY_PARTS, metadata, now) || changed {
-        let failure = tenure.patch_status(overlay.target(), json!({ "conditions": list })).await.err().map(Failure::from);
+        let failure =
+            tenure.patch_status(overlay.target(), json!({ "conditions": list })).await.err().map(Failure::from);
         if let Some(error) = failure.filter(|failure| !failure.is_routine()) {
             error!(%error, nodeoverlay = metadata.name.as_deref(), "could not update nodeoverlay");
         }

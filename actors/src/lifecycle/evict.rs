@@ -74,7 +74,9 @@ impl Lifecycle {
                     error!(%error, pod = %pod.key, "could not evict pod");
                 }
                 let failures = if is_over { 0 } else { failures + 1 };
-                this.evictions.0.insert(id, Attempt { was_forced, was_refused, failures, finished: Some(Instant::now()) });
+                this.evictions
+                    .0
+                    .insert(id, Attempt { was_forced, was_refused, failures, finished: Some(Instant::now()) });
             }));
         }
     }

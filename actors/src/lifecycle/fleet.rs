@@ -6,7 +6,7 @@ use futures::future::join_all;
 use joiner_api::conditions::Verdict;
 use joiner_api::hash::class_hash;
 use joiner_api::labels::annotations;
-use joiner_api::{CapacityType, InstanceType};
+use joiner_api::{CapacityType, InstanceType, resources};
 use joiner_cloud::{Instance, InstanceState, LaunchError, LaunchOption, LaunchRequest, Launched, Refusal};
 use joiner_planner::lifecycle::{Amendment, Batch, CLASS_STAMP, Cause, Choice, LaunchState, Machine, Ticket};
 use joiner_planner::model::Claim;
@@ -125,7 +125,9 @@ async fn issue<'a>(
 fn unsent(claims: &[Arc<Claim>], error: ApiError, state: LaunchState) -> Answer {
     match Failure::from(error) {
         failure if failure.is_routine() => Answer::all(claims, state),
-        failure => Answer::all(claims, state).because("LaunchFailed", &format!("could not record the launch: {failure}")),
+        failure => {
+            Answer::all(claims, state).because("LaunchFailed", &format!("could not record the launch: {failure}"))
+        }
     }
 }
 
@@ -142,6 +144,7 @@ fn request(tenure: &Tenure, ticket: &Ticket, Batch { claims, class, options, .. 
         capacity_type: options.capacity_type,
         dedicated: options.dedicated,
         options: options.choices.iter().cloned().map(option).collect(),
+        efa: claim.requests.get(resources::EFA) > 0,
         overlaid: options.overlaid,
         min_values_relaxed: claim.annotation(annotations::MIN_VALUES_RELAXED) == Some("true"),
     }

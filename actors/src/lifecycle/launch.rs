@@ -202,7 +202,8 @@ impl Lifecycle {
 
 async fn judge(tenure: Tenure, queue: Queue) -> (Intake, Vec<Recovery>) {
     let (replica, pool) = (tenure.replica(), tenure.pool().clone());
-    let planners: BTreeSet<SmolStr> = queue.fresh.iter().filter_map(|claim| Some(planned_by(claim)?.0.into())).collect();
+    let planners: BTreeSet<SmolStr> =
+        queue.fresh.iter().filter_map(|claim| Some(planned_by(claim)?.0.into())).collect();
     let mut epochs = BTreeMap::new();
     for planner in planners {
         // Read after the claims were, so that a handover that came before them is seen.
@@ -220,10 +221,12 @@ async fn judge(tenure: Tenure, queue: Queue) -> (Intake, Vec<Recovery>) {
     let work = move || {
         let Queue { fresh, in_doubt, charges } = queue;
         let (cluster, catalog, pool) = (&*cluster, &*catalog, pool.as_str());
-        let desk = Desk { cluster, catalog, pool, shelves: &shelves, charges: &charges, epochs: &epochs, relax_min_values };
+        let desk =
+            Desk { cluster, catalog, pool, shelves: &shelves, charges: &charges, epochs: &epochs, relax_min_values };
         let recovery = |(ticket, claims): (Ticket, Vec<Arc<Claim>>)| {
             let is_wanted = claims.iter().any(|claim| !claim.is_deleting());
-            let repeat = (is_wanted && ticket.is_whole(cluster, pool)).then(|| desk.rebuild(&ticket, &claims)).flatten();
+            let repeat =
+                (is_wanted && ticket.is_whole(cluster, pool)).then(|| desk.rebuild(&ticket, &claims)).flatten();
             Recovery { ticket, claims, repeat }
         };
         (desk.admit(&fresh), in_doubt.into_values().map(recovery).collect())

@@ -64,7 +64,12 @@ pub(super) async fn perform(tenure: Tenure, subject: Subject, step: Step) -> Res
 }
 
 /// Deletes a claim, and counts it under `reason`.
-pub(crate) async fn retire(tenure: &Tenure, claim: &Claim, target: Target, reason: &'static str) -> Result<(), ApiError> {
+pub(crate) async fn retire(
+    tenure: &Tenure,
+    claim: &Claim,
+    target: Target,
+    reason: &'static str,
+) -> Result<(), ApiError> {
     tenure.delete(target.clone()).await?;
     report::disrupted(claim, reason);
     if claim.is(conditions::REGISTERED) {
@@ -82,7 +87,8 @@ pub(crate) async fn retire(tenure: &Tenure, claim: &Claim, target: Target, reaso
 }
 
 pub(crate) async fn set_deadline(tenure: &Tenure, claim: Target, deadline: Timestamp) -> Result<(), ApiError> {
-    let patch = json!({ "metadata": { "annotations": { annotations::TERMINATION_TIMESTAMP: format!("{deadline:.0}") } } });
+    let patch =
+        json!({ "metadata": { "annotations": { annotations::TERMINATION_TIMESTAMP: format!("{deadline:.0}") } } });
     tenure.patch(claim, patch).await.map(drop)
 }
 

@@ -57,17 +57,21 @@ impl Lifecycle {
             return;
         }
         self.pool.is_writing = true;
-        ctx.spawn(write(self.tenure.clone(), pool.clone(), stamp, status).into_actor(self).map(|outcome, this, ctx| {
-            this.pool.is_writing = false;
-            match outcome {
-                Ok(()) => {}
-                Err(error) if error.is_routine() => drop(ctx.run_later(Duration::from_millis(250), Self::tend_pool)),
-                Err(error) => {
-                    error!(%error, nodepool = %this.tenure.pool(), "could not update nodepool");
-                    this.pool.is_stale = true;
+        ctx.spawn(write(self.tenure.clone(), pool.clone(), stamp, status).into_actor(self).map(
+            |outcome, this, ctx| {
+                this.pool.is_writing = false;
+                match outcome {
+                    Ok(()) => {}
+                    Err(error) if error.is_routine() => {
+                        drop(ctx.run_later(Duration::from_millis(250), Self::tend_pool))
+                    }
+                    Err(error) => {
+                        error!(%error, nodepool = %this.tenure.pool(), "could not update nodepool");
+                        this.pool.is_stale = true;
+                    }
                 }
-            }
-        }));
+            },
+        ));
     }
 
     /// Throttling is the account's trouble and no capacity the offering's, so neither counts against the pool.
@@ -100,7 +104,9 @@ impl Lifecycle {
                 Some(launched) => outcomes.failed(&launched.reason, &launched.message),
                 None => outcomes.failed("LaunchFailed", "Its claims were not launched in time"),
             },
-            Step::Retire(Cause::RegistrationTimeout) => outcomes.failed("RegistrationFailed", "Its nodes did not join in time"),
+            Step::Retire(Cause::RegistrationTimeout) => {
+                outcomes.failed("RegistrationFailed", "Its nodes did not join in time")
+            }
             _ => return,
         }
         self.pool.is_stale = true;
@@ -124,7 +130,12 @@ impl Lifecycle {
     }
 }
 
-async fn write(tenure: Tenure, pool: Arc<Pool>, stamp: Option<Value>, status: Option<NodePoolStatus>) -> Result<(), Failure> {
+async fn write(
+    tenure: Tenure,
+    pool: Arc<Pool>,
+    stamp: Option<Value>,
+    status: Option<NodePoolStatus>,
+) -> Result<(), Failure> {
     let mut target = pool.target();
     if let Some(stamp) = stamp {
         target = tenure.patch(target, json!({ "metadata": { "annotations": stamp } })).await?;

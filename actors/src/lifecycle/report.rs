@@ -46,7 +46,8 @@ pub(crate) fn transitions(replica: &Replica, about: &Target, before: &[Condition
 
 fn transition(about: &Target, from: &str, Condition { type_, status, reason, message, .. }: &Condition) -> Event {
     let detail = if message.is_empty() { String::new() } else { format!(", Message: {message}") };
-    let text = format!("Status condition transitioned, Type: {type_}, Status: {from} -> {status}, Reason: {reason}{detail}");
+    let text =
+        format!("Status condition transitioned, Type: {type_}, Status: {from} -> {status}, Reason: {reason}{detail}");
     Event::normal(about.clone(), type_, text).keyed(status).every(Duration::from_secs(1))
 }
 
@@ -63,7 +64,11 @@ pub(super) fn step(replica: &Replica, subject: &Subject, step: &Step) {
         (Step::Retire(cause), Some(claim)) => retired(replica, claim, cause),
         (Step::ReleaseClaim, Some(claim)) => claim_ended(replica, claim),
         (Step::SetDeadline(deadline), Some(claim)) => on_both(replica, claim, |about| {
-            Event::warning(about, "TerminationGracePeriodExpiring", format!("All pods will be deleted by {deadline:.0}"))
+            Event::warning(
+                about,
+                "TerminationGracePeriodExpiring",
+                format!("All pods will be deleted by {deadline:.0}"),
+            )
         }),
         (Step::Register(registration), Some(claim)) if !registration.node.taints.contains(&Taint::unregistered()) => {
             let message = "The Node joined without the karpenter.sh/unregistered taint, so pods may have landed early";
@@ -74,7 +79,8 @@ pub(super) fn step(replica: &Replica, subject: &Subject, step: &Step) {
 }
 
 fn progress(replica: &Replica, claim: &Claim, status: &NodeClaimStatus) {
-    let (nodeclaim, nodepool, node) = (&claim.name, label(&claim.labels, labels::NODE_POOL), status.node_name.as_deref());
+    let (nodeclaim, nodepool, node) =
+        (&claim.name, label(&claim.labels, labels::NODE_POOL), status.node_name.as_deref());
     for new in status.conditions.iter().filter(|new| attains(claim, status, &new.type_)) {
         match new.type_.as_str() {
             conditions::LAUNCHED => info!(
@@ -94,7 +100,9 @@ fn progress(replica: &Replica, claim: &Claim, status: &NodeClaimStatus) {
                 counter!("karpenter_nodes_created", "nodepool" => nodepool.clone()).increment(1);
             }
             conditions::INITIALIZED => info!(%nodeclaim, %nodepool, node, "initialized nodeclaim"),
-            conditions::DRAINED => counter!("karpenter_nodes_drained_total", "nodepool" => nodepool.clone()).increment(1),
+            conditions::DRAINED => {
+                counter!("karpenter_nodes_drained_total", "nodepool" => nodepool.clone()).increment(1)
+            }
             _ => continue,
         }
         replica.record(transition(&claim.target(), "Unknown", new));
@@ -124,7 +132,9 @@ fn retired(replica: &Replica, claim: &Claim, cause: &Cause) {
             let obstacle = conditions::get(claim.conditions(), conditions::INITIALIZED).map_or("", |c| &c.message);
             ("InitializationTimeout", format!("its Node did not initialize in time. {obstacle}"))
         }
-        Cause::Expired => ("Expired", format!("it is older than its expireAfter of {}", claim.object.spec.expire_after.as_str())),
+        Cause::Expired => {
+            ("Expired", format!("it is older than its expireAfter of {}", claim.object.spec.expire_after.as_str()))
+        }
         Cause::Unhealthy(condition) => {
             counter!(
                 "karpenter_nodeclaims_unhealthy_disrupted_total",
@@ -184,9 +194,11 @@ pub(super) fn holdup(replica: &Replica, cluster: &Snapshot, subject: &Subject, h
     let is_slow = node.deletion.is_some_and(|since| replica.now().duration_since(since).as_secs() >= 10);
     replica.record(match holdup {
         Holdup::Pods(_) if !is_slow => return,
-        Holdup::Pods(count) => {
-            Event::warning(node.target(), "FailedDraining", format!("Failed to drain node, {count} pods are waiting to be evicted"))
-        }
+        Holdup::Pods(count) => Event::warning(
+            node.target(),
+            "FailedDraining",
+            format!("Failed to drain node, {count} pods are waiting to be evicted"),
+        ),
         Holdup::Volumes(names) => {
             let message = format!("Awaiting the detachment of volumes {}", names.join(", "));
             Event::normal(node.target(), "AwaitingVolumeDetachment", message)
@@ -208,7 +220,8 @@ pub(super) fn removal(replica: &Replica, subject: &Subject, pod: &Pod, means: Me
         (Ok(()), Means::Evict, claim) => {
             replica.record(Event::normal(pod.target(), "Evicted", format!("Evicted pod: {reason}")));
             if let (Some(claim), Some("Empty" | "Underutilized")) = (claim, voluntary) {
-                counter!("karpenter_consolidation_pods_evicted_total", "nodepool" => claim.pool.to_string()).increment(1);
+                counter!("karpenter_consolidation_pods_evicted_total", "nodepool" => claim.pool.to_string())
+                    .increment(1);
             }
             counter!("karpenter_pods_drained_total", "reason" => reason).increment(1);
         }

@@ -9,6 +9,7 @@ use smol_str::SmolStr;
 use tokio::time::Instant;
 
 use super::backoff;
+use super::hints::Gate;
 use super::perform::Failure;
 
 pub struct Track {
@@ -25,6 +26,7 @@ pub struct Track {
     pub launch_at: Instant,
     /// The last time at which its launch may have been sent without an answer.
     pub in_doubt_since: Instant,
+    pub gate: Gate,
     pub name_at: Instant,
     last: Option<Box<Attempt>>,
 }
@@ -49,6 +51,7 @@ impl Track {
             launch_failures: 0,
             launch_at: now,
             in_doubt_since: now,
+            gate: Gate::Unseen,
             name_at: now,
             last: None,
         }
@@ -65,7 +68,9 @@ impl Track {
         let wait = match (outcome, &step) {
             (Ok(_), Step::Terminate) => backoff(Duration::from_millis(500), repeats, Duration::from_secs(5)),
             (Ok(_), Step::Probe) => Duration::from_secs(10),
-            (Err(failure), _) if failure.is_routine() => backoff(Duration::from_millis(50), repeats, Duration::from_secs(2)),
+            (Err(failure), _) if failure.is_routine() => {
+                backoff(Duration::from_millis(50), repeats, Duration::from_secs(2))
+            }
             _ => backoff(Duration::from_secs(1), repeats, Duration::from_secs(30)),
         };
         if let Ok(Some(fate)) = outcome {

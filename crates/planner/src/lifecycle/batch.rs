@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use joiner_api::{EC2NodeClass, Resources, conditions};
+use joiner_api::labels::annotations::MIN_VALUES_RELAXED;
+use joiner_api::{EC2NodeClass, Resources, conditions, resources};
 use smol_str::SmolStr;
 
 use super::admission::{Admission, Ledger, is_superseded};
@@ -66,7 +67,9 @@ impl Desk<'_> {
                 None
             });
             let Some(class) = class else { continue };
-            let Some(market) = markets.entry(claim.node_class()).or_insert_with(|| self.market(claim)) else { continue };
+            let Some(market) = markets.entry(claim.node_class()).or_insert_with(|| self.market(claim)) else {
+                continue;
+            };
             match ledger.admit(claim, self.shop(market)) {
                 Admission::Admitted(options) => intake.seat(claim, class, options, ledger.limits()),
                 Admission::Wait => {}
@@ -106,7 +109,10 @@ impl Desk<'_> {
     fn market(&self, claim: &Claim) -> Option<Arc<Market>> {
         match self.cluster.pools.get(self.pool).filter(|pool| pool.node_class() == claim.node_class()) {
             Some(pool) => self.catalog.market(&pool.name).cloned(),
-            None => self.shelves.get(claim.node_class()).map(|shelf| Arc::new(Market::at_list_price(shelf.clone()))),
+            None => {
+                let types = self.shelves.get(claim.node_class())?.types().iter().map(|kind| (**kind).clone());
+                Some(Arc::new(Market::at_list_price(types.collect())))
+            }
         }
     }
 
@@ -132,11 +138,12 @@ impl Intake {
 /// Requests and seats play no part: they have done their work in narrowing the options.
 fn boots_alike(one: &Claim, other: &Claim) -> bool {
     let (ours, theirs) = (&one.object.spec, &other.object.spec);
-    let relaxed = joiner_api::labels::annotations::MIN_VALUES_RELAXED;
+    let wants_fabric = |claim: &Claim| claim.requests.get(resources::EFA) > 0;
     one.labels == other.labels
         && (&ours.node_class_ref, &ours.taints) == (&theirs.node_class_ref, &theirs.taints)
         && ours.startup_taints == theirs.startup_taints
-        && one.annotation(relaxed) == other.annotation(relaxed)
+        && one.annotation(MIN_VALUES_RELAXED) == other.annotation(MIN_VALUES_RELAXED)
+        && wants_fabric(one) == wants_fabric(other)
 }
 
 impl From<NoOptions> for Cause {

@@ -26,7 +26,9 @@ pub struct Removal {
 pub enum Means {
     Evict,
     /// Past budgets and annotations, because the node's deadline is near.
-    Delete { grace_seconds: u32 },
+    Delete {
+        grace_seconds: u32,
+    },
 }
 
 /// Ordinary pods go first, then their daemons, then critical pods, then critical daemons.
@@ -57,8 +59,13 @@ fn forced(pod: &Pod, deadline: Timestamp, now: Timestamp) -> Option<Means> {
 pub fn attached_volumes(cluster: &Snapshot, node: &str, now: Timestamp) -> Vec<SmolStr> {
     let storage = &cluster.storage;
     let staying = cluster.pods_on(node).iter().filter(|pod| !pod.is_drained(now) && !pod.is_terminal());
-    let claims = staying.flat_map(|pod| pod.volume_claims.iter().map(|name| Key::new(pod.key.namespace.clone(), name.clone())));
+    let claims =
+        staying.flat_map(|pod| pod.volume_claims.iter().map(|name| Key::new(pod.key.namespace.clone(), name.clone())));
     let kept: BTreeSet<_> = claims.filter_map(|key| storage.claims.get(&key)?.volume.as_ref()).collect();
     let attached = storage.attachments.values().filter(|attachment| attachment.node == node);
-    attached.filter_map(|attachment| attachment.volume.as_ref()).filter(|volume| !kept.contains(volume)).cloned().collect()
+    attached
+        .filter_map(|attachment| attachment.volume.as_ref())
+        .filter(|volume| !kept.contains(volume))
+        .cloned()
+        .collect()
 }

@@ -98,7 +98,9 @@ pub fn pool_status(cluster: &Snapshot, pool: &Pool, outcomes: &Outcomes, now: Ti
 }
 
 fn class_readiness(name: &str, class: Option<&EC2NodeClass>) -> Verdict {
-    let Some(class) = class else { return Verdict::no("NodeClassNotFound", format!("EC2NodeClass {name} does not exist")) };
+    let Some(class) = class else {
+        return Verdict::no("NodeClassNotFound", format!("EC2NodeClass {name} does not exist"));
+    };
     if class.metadata.deletion_timestamp.is_some() {
         return Verdict::no("NodeClassTerminating", format!("EC2NodeClass {name} is being deleted"));
     }

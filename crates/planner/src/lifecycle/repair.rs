@@ -68,7 +68,8 @@ pub fn triage(cluster: &Snapshot, pool: &str, suspects: &[Suspect], now: Timesta
     const GRACE: SignedDuration = SignedDuration::from_mins(2);
     let most = ceiling(cluster.claims_in(pool).count());
     let widespread = suspects.iter().filter(|suspect| suspect.failing_since.is_some()).count() > most;
-    let starting = cluster.claims_in(pool).filter(|claim| widespread && !claim.is_initialized() && !claim.is_deleting());
+    let starting =
+        cluster.claims_in(pool).filter(|claim| widespread && !claim.is_initialized() && !claim.is_deleting());
     let leaving = suspects.iter().filter(|suspect| suspect.claim.is_deleting());
     let mut room = most.saturating_sub(leaving.count() + starting.count());
     let remedy = |suspect: &Suspect| match suspect.failing_since {

@@ -36,7 +36,8 @@ impl Stamp {
             return Annotations::new();
         }
         let ((own_hash, own_version), (old_hash, old_version)) = (self.read(&claim.object.metadata), self.read(owner));
-        let was_stale = own_version.is_some() && own_version == old_version && old_hash.is_some() && own_hash != old_hash;
+        let was_stale =
+            own_version.is_some() && own_version == old_version && old_hash.is_some() && own_hash != old_hash;
         let has_drifted = was_stale || claim.is(conditions::DRIFTED);
         self.of(own_hash.filter(|_| has_drifted).unwrap_or(hash))
     }

@@ -110,7 +110,10 @@ pub(super) fn next(cluster: &Snapshot, claim: &Claim, facts: &Facts, policy: Pol
         if conditions::is_false(claim.conditions(), conditions::REGISTERED) {
             return is_late.then_some(Step::Retire(Cause::RegistrationTimeout));
         } else if nodes.next().is_some() {
-            return say(conditions::REGISTERED, Verdict::no("MultipleNodesFound", "Several Nodes have its provider id"));
+            return say(
+                conditions::REGISTERED,
+                Verdict::no("MultipleNodesFound", "Several Nodes have its provider id"),
+            );
         } else if node.is_none() && is_late {
             return say(conditions::REGISTERED, Verdict::no("RegistrationTimeout", "No Node joined within 15 minutes"));
         }
@@ -128,7 +131,8 @@ pub(super) fn next(cluster: &Snapshot, claim: &Claim, facts: &Facts, policy: Pol
 
 /// Also true of a Node that its kubelet has made again.
 fn awaits_registration(node: &Node) -> bool {
-    !node.labels.contains_key(labels::REGISTERED) || node.taints.iter().any(|taint| taint.is_same(&Taint::unregistered()))
+    !node.labels.contains_key(labels::REGISTERED)
+        || node.taints.iter().any(|taint| taint.is_same(&Taint::unregistered()))
 }
 
 fn registration(claim: &Claim, node: &Arc<Node>) -> Registration {
@@ -189,7 +193,8 @@ fn is_stuck(cluster: &Snapshot, claim: &Claim, node: Option<&Arc<Node>>, policy:
 }
 
 fn consistency(claim: &Claim, node: &Node) -> Verdict {
-    let is_short = |name: &&SmolStr| i128::from(node.capacity.get(name)) * 10 < i128::from(claim.capacity.get(name)) * 9;
+    let is_short =
+        |name: &&SmolStr| i128::from(node.capacity.get(name)) * 10 < i128::from(claim.capacity.get(name)) * 9;
     match claim.requests.iter().filter(|&(_, amount)| amount > 0).map(|(name, _)| name).find(is_short) {
         Some(name) => Verdict::no("ConsistencyCheckFailed", format!("The Node has under 90% of the expected {name}")),
         None => Verdict::yes(),

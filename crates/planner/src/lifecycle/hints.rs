@@ -1,0 +1,103 @@
+//! Placement hints. The scheduler spreads pods over whatever nodes are open, which undoes a tight packing. Nominating
+//! each pod for the Node that was bought for it makes the scheduler try that Node first.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use joiner_api::{conditions, resources};
+use smol_str::SmolStr;
+
+use crate::Snapshot;
+use crate::model::{Claim, ClassId, Pod};
+
+/// The claims of one plan are created within this time of each other.
+const BATCH_SPAN: SignedDuration = SignedDuration::from_secs(10);
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Hint {
+    pub pod: Arc<Pod>,
+    pub node: SmolStr,
+}
+
+/// Pending pods for the free seats of these claims, which share a pool. The largest come first: should time run out,
+/// small pods find the gaps by themselves.
+pub fn hints(cluster: &Snapshot, claims: &[Arc<Claim>]) -> Vec<Hint> {
+    let (mut pending, mut nominated) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, u32>::new());
+    for pod in cluster.unbound_pods() {
+        match &pod.nominated_node {
+            Some(node) => *nominated.entry((node, pod.class.id)).or_default() += 1,
+            None if pod.is_pending() => pending.entry(pod.class.id).or_default().push(pod),
+            None => {}
+        }
+    }
+    let free_seats = |claim: &Claim| -> Vec<(ClassId, usize)> {
+        let taken = |class| cluster.node_of(claim).and_then(|node| nominated.get(&(&node.name, class)).copied());
+        claim
+            .seats
+            .iter()
+            .map(|(&class, seats)| (class, seats.saturating_sub(taken(class).unwrap_or(0)) as usize))
+            .collect()
+    };
+    // Other pools may be hinting the same classes this moment. Each starts where those before it in name would end.
+    let is_ahead = |other: &&Arc<Claim>| claims.first().is_some_and(|own| other.pool < own.pool) && is_closed(other);
+    for (class, seats) in cluster.claims().values().filter(is_ahead).flat_map(|other| free_seats(other)) {
+        if let Some(pods) = pending.get_mut(&class) {
+            let by = seats % pods.len();
+            pods.rotate_right(by);
+        }
+    }
+    let mut all = Vec::new();
+    for (claim, node) in claims.iter().filter_map(|claim| Some((claim, cluster.node_of(claim)?))) {
+        for (class, seats) in free_seats(claim) {
+            let Some(pods) = pending.get_mut(&class) else { continue };
+            for _ in 0..seats {
+                let Some(index) = pods.iter().rposition(|pod| reaches_volumes(cluster, pod, claim)) else { break };
+                all.push(Hint { pod: pods.remove(index).clone(), node: node.name.clone() });
+            }
+        }
+    }
+    all.sort_by_key(|hint| Reverse([resources::CPU, resources::MEMORY].map(|name| hint.pod.class.requests.get(name))));
+    all
+}
+
+/// Whether Nodes planned together with this one have yet to appear. A pod that spreads over zones would lose its hint
+/// if its own zone opened before the others.
+pub fn awaits_siblings(cluster: &Snapshot, claim: &Claim) -> bool {
+    let is_sibling = |other: &&Arc<Claim>| other.created().duration_since(claim.created()).abs() <= BATCH_SPAN;
+    let is_booting = |other: &Arc<Claim>| other.is_launched() && is_closed(other) && cluster.node_of(other).is_none();
+    cluster.claims_in(&claim.pool).filter(is_sibling).any(is_booting)
+}
+
+/// How long a pod may stay nominated before the hint counts as stale. `None` when it is not ours to clear.
+///
+/// A nominated pod is not planned for, so this reads nothing but the cluster: it must hold after a restart too.
+pub fn hint_lifetime(cluster: &Snapshot, pod: &Pod) -> Option<Duration> {
+    let name = pod.nominated_node.as_ref().filter(|_| pod.node.is_none() && pod.is_active())?;
+    let Some(node) = cluster.nodes().get(name).filter(|node| node.deletion.is_none()) else {
+        return Some(Duration::from_secs(2));
+    };
+    let claim = cluster.claim_of(node).filter(|claim| claim.seats.contains_key(&pod.class.id))?;
+    let is_victim = |other: &Arc<Pod>| other.deletion.is_some() && other.class.priority < pod.class.priority;
+    if claim.is_deleting() || node.is_tainted_disrupted() {
+        Some(Duration::from_secs(2))
+    } else if cluster.pods_on(name).iter().any(is_victim) {
+        None
+    } else {
+        // The scheduler's own backoff is up to ten seconds.
+        Some(Duration::from_secs(if claim.is_initialized() { 15 } else { 120 }))
+    }
+}
+
+fn is_closed(claim: &Claim) -> bool {
+    !claim.seats.is_empty() && !claim.is(conditions::REGISTERED) && !claim.is_deleting()
+}
+
+/// Pods of one class may have volumes in different zones.
+fn reaches_volumes(cluster: &Snapshot, pod: &Pod, claim: &Claim) -> bool {
+    let reaches =
+        |terms: Vec<joiner_api::Requirements>| terms.is_empty() || terms.iter().any(|term| term.matches(&claim.labels));
+    pod.volume_claims.is_empty() || cluster.storage.needs(pod).is_ok_and(|needs| reaches(needs.terms))
+}

@@ -1,0 +1,74 @@
+use joiner_api::labels;
+use joiner_planner::lifecycle::Remedy::{Drain, Force, Hold, Watch};
+use joiner_planner::lifecycle::{Cause, Holdup, Remedy, Suspect, may_repair, triage};
+
+use super::*;
+
+fn ten_nodes() -> Cluster {
+    cluster().with(('a'..='j').map(|name| node(&name.to_string())).collect::<Vec<_>>())
+}
+
+fn repair(cluster: &Cluster) -> Next {
+    let repair = Some(may_repair(&cluster.snapshot, "default"));
+    decide(cluster, Facts::default(), Policy { repair, ..Policy::default() })
+}
+
+/// Each letter names a claim. `None` is scheduled maintenance.
+fn remedies(cluster: &Cluster, names: &str, failing_for: Option<i64>) -> Vec<Remedy> {
+    let suspect = |name: char| Suspect { claim: cluster.claim(&name.to_string()), failing_since: failing_for.map(ago) };
+    triage(&cluster.snapshot, "default", &names.chars().map(suspect).collect::<Vec<_>>(), NOW)
+}
+
+#[test]
+fn a_node_is_repaired_once_its_condition_has_been_bad_for_long_enough() {
+    for (kind, seconds, is_due) in [
+        ("Ready", 1799, false),
+        ("Ready", 1800, true),
+        ("AcceleratedHardwareReady", 600, true),
+        ("DiskPressure", 9000, false),
+    ] {
+        let cluster = ten_nodes().with(node("a").node_condition(kind, "False", ago(seconds)));
+        assert_eq!(
+            repair(&cluster).step == Some(Step::Retire(Cause::Unhealthy(kind.into()))),
+            is_due,
+            "{kind} {seconds}"
+        );
+        assert!(!matches!(step(&cluster), Some(Step::Retire(_))), "the gate is off");
+    }
+}
+
+#[test]
+fn repair_is_withheld_while_more_than_a_fifth_of_the_pool_looks_ill() {
+    let two_ill = ten_nodes().with(node("a").node_condition("Ready", "Unknown", ago(3000))).with(node("b").not_ready());
+    assert!(matches!(repair(&two_ill).step, Some(Step::Retire(_))));
+    let next = repair(&two_ill.with(node("c").not_ready()));
+    assert!(!matches!(next.step, Some(Step::Retire(_))) && next.holdup == Some(Holdup::Epidemic));
+}
+
+#[test]
+fn a_repair_drains_by_force() {
+    let ill = node("a").deleting().label(labels::EXCLUDE_FROM_LOAD_BALANCERS, "karpenter").node_condition(
+        "Ready",
+        "False",
+        ago(3000),
+    );
+    assert_eq!(repair(&ten_nodes().with(ill)).step, Some(Step::SetDeadline(NOW)));
+}
+
+#[test]
+fn a_few_failed_checks_force_a_drain_after_two_minutes() {
+    assert_eq!(remedies(&ten_nodes(), "ab", Some(119)), [Watch, Watch]);
+    assert_eq!(remedies(&ten_nodes(), "ab", Some(120)), [Force, Force]);
+}
+
+#[test]
+fn a_widespread_alarm_forces_nothing_and_waits_for_replacements() {
+    assert_eq!(remedies(&ten_nodes(), "abcd", Some(600)), [Drain, Drain, Hold, Hold]);
+    let replacing = ten_nodes().with(node("a").deleting()).with(node("j").stage(Stage::Launched));
+    assert_eq!(remedies(&replacing, "abcd", Some(600)), [Watch, Hold, Hold, Hold]);
+}
+
+#[test]
+fn maintenance_drains_a_fifth_of_the_pool_at_a_time() {
+    assert_eq!(remedies(&ten_nodes().with(node("a").deleting()), "abc", None), [Watch, Drain, Hold]);
+}

@@ -1,0 +1,77 @@
+use std::collections::BTreeSet;
+
+use joiner_api::labels::annotations;
+use joiner_planner::lifecycle::{awaits_siblings, hint_lifetime, hints};
+
+use super::*;
+
+fn seating(claim: NodeBuilder, seats: &[(&PodBuilder, u32)]) -> NodeBuilder {
+    let seats: BTreeMap<_, _> = seats.iter().map(|(pod, count)| (pod.build().class.id, count)).collect();
+    claim.annotate_claim(annotations::POD_CLASSES, &json!(seats).to_string())
+}
+
+fn closed(name: &str) -> NodeBuilder {
+    node(name).stage(Stage::Registered).claim_condition("Registered", "Unknown", ago(5))
+}
+
+/// As `pod>node`.
+fn hinted(cluster: &Cluster, claims: &[&str]) -> Vec<String> {
+    let claims: Vec<_> = claims.iter().map(|name| cluster.claim(name)).collect();
+    hints(&cluster.snapshot, &claims).iter().map(|hint| format!("{}>{}", hint.pod.key.name, hint.node)).collect()
+}
+
+#[test]
+fn each_free_seat_gets_one_pending_pod_of_its_class_largest_first() {
+    let (small, big) = (pod("small").cpu("1"), pod("big").cpu("2"));
+    let cluster = cluster()
+        .with(seating(closed("a"), &[(&small, 2)]))
+        .with(seating(closed("b"), &[(&big, 2)]))
+        .with(vec![small.clone().named("s1"), small.clone().named("s2"), small.named("s3").nominated_for("a")])
+        .with(vec![big.clone(), big.named("preempting").nominated_for("elsewhere"), pod("other")]);
+    assert_eq!(hinted(&cluster, &["a", "b"]), ["big>node-b", "s2>node-a"]);
+}
+
+#[test]
+fn two_pools_that_open_together_pick_different_pods() {
+    let web = pod("web");
+    let claims = vec![seating(closed("a").in_pool("x"), &[(&web, 2)]), seating(closed("b").in_pool("y"), &[(&web, 3)])];
+    let cluster = cluster().with(claims).with(web.replicas(5));
+    let all = [hinted(&cluster, &["a"]), hinted(&cluster, &["b"])].concat();
+    assert_eq!(all.iter().map(|hint| hint.split('>').next()).collect::<BTreeSet<_>>().len(), 5);
+}
+
+#[test]
+fn a_pod_is_not_sent_away_from_its_volume() {
+    let db = pod("db");
+    let cluster = cluster()
+        .with(seating(closed("a").zone("b"), &[(&db, 2)]))
+        .with(vec![volume("near").zone("b"), volume("far").zone("c")])
+        .with(vec![db.clone().named("db-0").mount("near"), db.named("db-1").mount("far")]);
+    assert_eq!(hinted(&cluster, &["a"]), ["db-0>node-a"]);
+}
+
+#[test]
+fn a_node_waits_only_for_those_planned_with_it() {
+    let booting = |age| seating(node("b").stage(Stage::Launched).created(ago(age)), &[(&pod("web"), 1)]);
+    let waits = |sibling| {
+        let cluster = cluster().with(closed("a").created(ago(40))).with(sibling);
+        awaits_siblings(&cluster.snapshot, &cluster.claim("a"))
+    };
+    assert!(waits(booting(41)) && !waits(booting(5)));
+}
+
+#[test]
+fn every_hint_of_ours_goes_stale_and_a_preemption_does_not() {
+    let web = pod("web").spec(json!({ "priority": 10 }));
+    let lifetime = |cluster: Cluster| {
+        let cluster = cluster.with(web.clone().nominated_for("a"));
+        hint_lifetime(&cluster.snapshot, &cluster.pod("web")).map(|lifetime| lifetime.as_secs())
+    };
+    let with = |claim| cluster().with(seating(claim, &[(&web, 1)]));
+    assert_eq!(
+        [cluster(), with(node("a").deleting()), with(node("a")), with(closed("a"))].map(lifetime),
+        [2, 2, 15, 120].map(Some)
+    );
+    assert_eq!(lifetime(with(node("a")).with(pod("victim").on("a").terminating())), None);
+    assert_eq!(lifetime(cluster().with(node("a"))), None);
+}

@@ -1,0 +1,141 @@
+use std::time::Duration;
+
+use joiner_api::labels::{self, annotations};
+use joiner_api::{CapacityType, hash};
+use joiner_planner::lifecycle::{Cause, INITIALIZATION_TIMEOUT, LaunchState, Machine, initialization_timeout};
+
+use super::*;
+
+/// Claim `a`, as Joiner stamps it.
+fn ours(stage: Stage) -> NodeBuilder {
+    node("a").stage(stage).created(ago(60)).annotate_claim(annotations::POOL_HASH_VERSION, hash::VERSION)
+}
+
+/// Its Node has just appeared.
+fn joining() -> NodeBuilder {
+    let unlabelled = json!({ "metadata": { "labels": { labels::REGISTERED: null } } });
+    ours(Stage::Registered)
+        .claim_condition("Registered", "Unknown", ago(60))
+        .patch_node(unlabelled)
+        .patch_node(json!({ "spec": { "taints": [{ "key": "karpenter.sh/unregistered", "effect": "NoExecute" }] } }))
+}
+
+fn patient(seconds: u64) -> Policy {
+    Policy { initialization_timeout: Some(Duration::from_secs(seconds)), ..Policy::default() }
+}
+
+#[test]
+fn a_launch_is_recorded_labels_first_and_the_claims_own_labels_win() {
+    let mut cluster = cluster().with(planned("a", "1").label(labels::OS, "mine"));
+    let machine = Machine {
+        provider_id: "aws:///b/i-1".into(),
+        image_id: "ami-1".into(),
+        type_name: "m.2".into(),
+        zone: "b".into(),
+        capacity_type: CapacityType::Spot,
+        instance_type: cluster.shelf.types().iter().find(|kind| kind.name == "m.2").cloned(),
+    };
+    let won = Facts { launch: LaunchState::Won(Box::new(machine)), ..Facts::default() };
+    let Some(Step::Amend(amendment)) = decide(&cluster, won.clone(), Policy::default()).step else { panic!() };
+    assert_eq!((&*amendment.labels[labels::ZONE_ID], amendment.labels.get(labels::OS)), ("id-b", None));
+
+    let labelled = json!({ "metadata": { "labels": amendment.labels } });
+    cluster.add(planned("a", "1").label(labels::OS, "mine").patch_claim(labelled));
+    let step = decide(&cluster, won, Policy::default()).step;
+    assert_eq!([says(&step, "Launched"), says(&step, "Registered")], ["True Launched", "Unknown NodeNotFound"]);
+    let Some(Step::SetStatus(status)) = step else { panic!() };
+    assert_eq!((status.provider_id.as_deref(), status.capacity["cpu"].0.as_str()), (Some("aws:///b/i-1"), "2"));
+}
+
+#[test]
+fn registration_swaps_the_unregistered_taint_for_the_claims_own() {
+    let pool = pool("default").taint("team=web:NoSchedule").startup_taint("cni:NoSchedule");
+    let keys = |claim: NodeBuilder| match step(&cluster().with(pool.clone()).with(claim)) {
+        Some(Step::Register(to)) => (
+            to.taints.iter().map(|taint| taint.key.to_string()).collect::<Vec<_>>(),
+            to.labels.contains_key(labels::INITIALIZED),
+        ),
+        other => panic!("{other:?}"),
+    };
+    assert_eq!(keys(joining()), (vec!["team".into(), "cni".into()], false));
+    assert_eq!(keys(joining().label(labels::DO_NOT_SYNC_TAINTS, "true")), (vec![], true));
+}
+
+#[test]
+fn initialization_names_its_first_obstacle() {
+    let gpu = json!({ "spec": { "resources": { "requests": { "nvidia.com/gpu": "1" } } } });
+    let claim = ours(Stage::Registered).patch_claim(gpu);
+    for (pool, claim, reason) in [
+        (pool("default").startup_taint("cni:NoSchedule"), claim.clone().not_ready(), "NodeNotReady"),
+        (pool("default").startup_taint("cni:NoSchedule"), claim.clone(), "StartupTaintsExist"),
+        (pool("default"), claim.clone().taint("readiness.k8s.io/x:NoSchedule"), "KnownEphemeralTaintsExist"),
+        (pool("default"), claim, "ResourceNotRegistered"),
+    ] {
+        assert_eq!(says(&step(&cluster().with(pool).with(claim)), "Initialized"), format!("Unknown {reason}"));
+    }
+}
+
+#[test]
+fn the_node_is_labelled_before_its_claim_turns_ready() {
+    assert!(matches!(step(&cluster().with(ours(Stage::Registered))), Some(Step::MarkInitialized(_))));
+    let labelled =
+        ours(Stage::Registered).patch_node(json!({ "metadata": { "labels": { labels::INITIALIZED: "true" } } }));
+    let step = step(&cluster().with(labelled));
+    assert_eq!(
+        [says(&step, "Initialized"), says(&step, "ConsistentStateFound")],
+        ["True Initialized", "True ConsistentStateFound"]
+    );
+}
+
+#[test]
+fn two_nodes_with_one_provider_id_never_register() {
+    let twin = node("b").unmanaged().patch_node(json!({ "spec": { "providerID": "aws:///a/i-a" } }));
+    assert_eq!(says(&step(&cluster().with(joining()).with(twin)), "Registered"), "False MultipleNodesFound");
+}
+
+#[test]
+fn launch_and_registration_time_out() {
+    assert_eq!(step(&cluster().with(planned("a", "1").created(ago(299)))), None);
+    assert_eq!(step(&cluster().with(planned("a", "1").created(ago(300)))), Some(Step::Retire(Cause::LaunchTimeout)));
+    assert_eq!(step(&cluster().with(ours(Stage::Launched).created(ago(899)))), None);
+    let late = ours(Stage::Launched).created(ago(900));
+    assert_eq!(says(&step(&cluster().with(late.clone())), "Registered"), "False RegistrationTimeout");
+    let told = late.claim_condition("Registered", "False", NOW);
+    assert_eq!(step(&cluster().with(told)), Some(Step::Retire(Cause::RegistrationTimeout)));
+}
+
+#[test]
+fn a_node_that_appeared_while_no_controller_ran_still_registers() {
+    assert!(matches!(step(&cluster().with(joining().created(ago(7200)))), Some(Step::Register(_))));
+}
+
+#[test]
+fn nodes_that_never_initialize_are_replaced_and_those_with_pods_one_at_a_time() {
+    let retires = |cluster: &Cluster, policy| {
+        decide(cluster, Facts::default(), policy).step == Some(Step::Retire(Cause::InitializationTimeout))
+    };
+    let stuck = cluster().with(ours(Stage::Registered).not_ready());
+    let shrinking = Policy { is_shrinking: true, ..patient(60) };
+    assert!(!retires(&stuck, patient(61)) && !retires(&stuck, Policy::default()) && retires(&stuck, shrinking));
+    let serving = stuck.with(pod("p").on("a"));
+    assert!(retires(&serving, patient(60)) && !retires(&serving, shrinking));
+}
+
+#[test]
+fn a_bad_timeout_annotation_is_reported_and_the_default_used() {
+    let read = |text: &str| {
+        let pool = pool("p").patch(json!({ "metadata": { "annotations": { INITIALIZATION_TIMEOUT: text } } })).build();
+        let (timeout, fault) = initialization_timeout(Some(&pool));
+        (timeout.map(|timeout| timeout.as_secs()), fault.is_some())
+    };
+    assert_eq!([read("1h"), read("Never"), read("soon")], [(Some(3600), false), (None, false), (Some(1800), true)]);
+}
+
+#[test]
+fn expiry_and_a_deleted_node_end_a_claim_whatever_protects_it() {
+    let aged = |span| ours(Stage::Initialized).do_not_disrupt().patch_claim(json!({ "spec": { "expireAfter": span } }));
+    assert_eq!(step(&cluster().with(aged("1m"))), Some(Step::Retire(Cause::Expired)));
+    assert!(!matches!(step(&cluster().with(aged("Never"))), Some(Step::Retire(_))));
+    let deleted = aged("Never").patch_node(json!({ "metadata": { "deletionTimestamp": NOW } }));
+    assert_eq!(step(&cluster().with(deleted)), Some(Step::Retire(Cause::NodeDeleted)));
+}

@@ -1,0 +1,167 @@
+use joiner_api::labels::{self, annotations};
+use joiner_planner::lifecycle::{Fate, Holdup, LaunchState, Means, next_for_stray, strays};
+use joiner_planner::model::Attachment;
+
+use super::*;
+
+/// Claim `a`, ten seconds into its drain.
+fn draining() -> NodeBuilder {
+    let closed = json!({ "metadata": { "labels": { labels::EXCLUDE_FROM_LOAD_BALANCERS: "karpenter" } } });
+    node("a").deleting().patch_node(closed).claim_condition("Drained", "Unknown", ago(10))
+}
+
+fn due_in(seconds: i64) -> NodeBuilder {
+    draining().annotate_claim(annotations::TERMINATION_TIMESTAMP, &ago(-seconds).to_string())
+}
+
+fn upcoming(cluster: &Cluster) -> Next {
+    decide(cluster, Facts::default(), Policy::default())
+}
+
+fn removals(cluster: &Cluster) -> Vec<(String, Means)> {
+    upcoming(cluster).removals.iter().map(|removal| (removal.pod.key.name.to_string(), removal.means)).collect()
+}
+
+fn given(cluster: &Cluster, fate: Fate) -> Option<Step> {
+    decide(cluster, Facts { fate, ..Facts::default() }, Policy::default()).step
+}
+
+fn grace(name: &str, seconds: i64) -> PodBuilder {
+    pod(name).on("a").spec(json!({ "terminationGracePeriodSeconds": seconds }))
+}
+
+#[test]
+fn no_pod_is_evicted_before_the_node_is_tainted() {
+    let deleted = node("a").patch_claim(json!({ "metadata": { "deletionTimestamp": NOW } }));
+    let next = upcoming(&cluster().with(deleted).with(pod("p").on("a")));
+    assert!(matches!(next.step, Some(Step::Close(_))) && next.removals.is_empty());
+}
+
+#[test]
+fn pods_leave_in_four_waves() {
+    let critical = |pod: PodBuilder| pod.spec(json!({ "priorityClassName": "system-node-critical" }));
+    let daemon = |name| pod(name).on("a").owned_by("DaemonSet", name);
+    let pods = vec![pod("web").on("a"), daemon("logs"), critical(pod("dns").on("a")), critical(daemon("cni"))];
+    let mut cluster = cluster().with(draining()).with(pods);
+    for name in ["web", "logs", "dns", "cni"] {
+        assert_eq!(removals(&cluster), [(name.into(), Means::Evict)]);
+        assert_ne!(step(&cluster), Some(Step::Terminate));
+        cluster.snapshot.remove_pod(&cluster.pod(name).key);
+    }
+    assert_eq!(step(&cluster), Some(Step::Terminate));
+}
+
+#[test]
+fn a_protected_or_terminating_pod_holds_up_its_wave() {
+    for blocker in [pod("p").on("a").do_not_disrupt(), pod("p").on("a").terminating()] {
+        let next =
+            upcoming(&cluster().with(draining()).with(blocker).with(pod("d").on("a").owned_by("DaemonSet", "d")));
+        assert_eq!((next.removals, next.holdup), (vec![], Some(Holdup::Pods(2))));
+    }
+}
+
+#[test]
+fn finished_static_and_tolerant_pods_are_not_waited_for() {
+    let on_a = |name| pod(name).on("a");
+    let pods = vec![
+        on_a("done").phase("Succeeded"),
+        on_a("static").owned_by("Node", "n"),
+        on_a("t").tolerate("karpenter.sh/disrupted"),
+    ];
+    assert_eq!(step(&cluster().with(draining()).with(pods)), Some(Step::Terminate));
+}
+
+#[test]
+fn an_empty_node_still_drains_for_five_seconds() {
+    assert_ne!(step(&cluster().with(draining().claim_condition("Drained", "Unknown", ago(4)))), Some(Step::Terminate));
+}
+
+#[test]
+fn the_grace_period_becomes_a_deadline_and_an_earlier_one_is_kept() {
+    let graced = |claim: NodeBuilder| claim.patch_claim(json!({ "spec": { "terminationGracePeriod": "1m" } }));
+    assert_eq!(step(&cluster().with(graced(draining()))), Some(Step::SetDeadline(ago(-59))));
+    assert_eq!(step(&cluster().with(graced(due_in(5)))), Some(Step::Terminate));
+}
+
+#[test]
+fn a_deadline_deletes_each_pod_in_time_for_its_own_grace() {
+    let pods =
+        vec![grace("quick", 10).do_not_disrupt(), grace("slow", 600).do_not_disrupt().owned_by("DaemonSet", "d")];
+    let delete = |name: &str, grace_seconds| (name.to_owned(), Means::Delete { grace_seconds });
+    assert_eq!(removals(&cluster().with(due_in(60)).with(pods.clone())), [delete("slow", 60)]);
+    assert_eq!(removals(&cluster().with(due_in(-5)).with(pods)), [delete("quick", 1), delete("slow", 1)]);
+}
+
+#[test]
+fn a_terminating_pod_is_deleted_again_only_if_it_would_outlast_the_deadline() {
+    let ending_in =
+        |seconds: i64| pod("p").on("a").patch(json!({ "metadata": { "deletionTimestamp": ago(-seconds) } }));
+    assert_eq!(removals(&cluster().with(due_in(20)).with(ending_in(20))), []);
+    assert_eq!(removals(&cluster().with(due_in(20)).with(ending_in(300))).len(), 1);
+}
+
+#[test]
+fn attached_volumes_delay_termination_until_the_deadline_unless_their_pod_stays() {
+    let attached = |claim: NodeBuilder| {
+        let mut cluster = cluster().with(claim).with(volume("data"));
+        let attachment = Attachment { node: node_name("a").into(), volume: Some("data".into()) };
+        cluster.snapshot.storage.attachments.insert("x".into(), attachment);
+        cluster
+    };
+    assert_eq!(says(&step(&attached(due_in(60))), "VolumesDetached"), "Unknown AwaitingVolumeDetachment");
+    assert_eq!(step(&attached(due_in(0))), Some(Step::Terminate));
+    assert_eq!(
+        says(&given(&attached(due_in(0)), Fate::Terminating), "VolumesDetached"),
+        "False TerminationGracePeriodElapsed"
+    );
+    let tolerant = pod("p").on("a").mount("data").tolerate("karpenter.sh/disrupted");
+    assert_eq!(step(&attached(draining()).with(tolerant)), Some(Step::Terminate));
+}
+
+#[test]
+fn finalizers_come_off_only_once_the_instance_is_gone_and_the_nodes_first() {
+    let mut cluster = cluster().with(draining().claim_condition("InstanceTerminating", "True", ago(5)));
+    assert_eq!(given(&cluster, Fate::Terminating), Some(Step::Terminate));
+    assert!(matches!(given(&cluster, Fate::Gone), Some(Step::ReleaseNode(_))));
+    cluster.snapshot.remove_node(&node_name("a"));
+    assert_eq!(given(&cluster, Fate::Gone), Some(Step::ReleaseClaim));
+}
+
+#[test]
+fn a_dead_instance_does_not_wait_for_its_pods() {
+    let cluster = cluster().with(draining().not_ready()).with(pod("p").on("a").do_not_disrupt());
+    assert!(matches!(given(&cluster, Fate::Gone), Some(Step::ReleaseNode(_))));
+}
+
+#[test]
+fn a_claim_that_never_registered_skips_the_drain() {
+    assert_eq!(step(&cluster().with(node("a").stage(Stage::Launched).deleting())), Some(Step::Terminate));
+}
+
+#[test]
+fn a_deleted_claim_keeps_its_finalizer_while_its_launch_is_unresolved() {
+    let ticket = r#"{"id":"x","count":1,"ordinal":0,"epoch":1}"#;
+    let cluster = cluster().with(planned("a", "1").annotate_claim(annotations::LAUNCH, ticket).deleting());
+    assert_eq!(step(&cluster), None);
+    let void = Facts { launch: LaunchState::Void, ..Facts::default() };
+    assert_eq!(decide(&cluster, void, Policy::default()).step, Some(Step::ReleaseClaim));
+}
+
+#[test]
+fn an_instance_that_another_claim_names_is_left_running() {
+    let twin = node("b").stage(Stage::Launched).patch_claim(json!({ "status": { "providerID": "aws:///a/i-a" } }));
+    assert_eq!(step(&cluster().with(draining()).with(twin)), Some(Step::ReleaseClaim));
+}
+
+#[test]
+fn a_deleted_node_with_no_claim_is_drained_and_then_let_go() {
+    let old = draining().patch_node(json!({ "metadata": { "deletionTimestamp": ago(10) } }));
+    let mut cluster = cluster().with(old).with(pod("p").on("a"));
+    assert_eq!(strays(&cluster.snapshot).count(), 0);
+    cluster.snapshot.remove_claim("a");
+    let stray = strays(&cluster.snapshot).next().unwrap().clone();
+    let next = next_for_stray(&cluster.snapshot, &stray, Fate::Alive, NOW);
+    assert_eq!((next.step, next.removals.len()), (None, 1));
+    cluster.snapshot.remove_pod(&cluster.pod("p").key);
+    assert!(matches!(next_for_stray(&cluster.snapshot, &stray, Fate::Alive, NOW).step, Some(Step::ReleaseNode(_))));
+}
