@@ -6,8 +6,12 @@ use super::*;
 
 /// Claim `a`, ten seconds into its drain.
 fn draining() -> NodeBuilder {
+    draining_for(10)
+}
+
+fn draining_for(seconds: i64) -> NodeBuilder {
     let closed = json!({ "metadata": { "labels": { labels::EXCLUDE_FROM_LOAD_BALANCERS: "karpenter" } } });
-    node("a").deleting().patch_node(closed).claim_condition("Drained", "Unknown", ago(10))
+    node("a").deleting().patch_node(closed).claim_condition("Drained", "Unknown", ago(seconds))
 }
 
 fn due_in(seconds: i64) -> NodeBuilder {
@@ -73,7 +77,7 @@ fn finished_static_and_tolerant_pods_are_not_waited_for() {
 
 #[test]
 fn an_empty_node_still_drains_for_five_seconds() {
-    assert_ne!(step(&cluster().with(draining().claim_condition("Drained", "Unknown", ago(4)))), Some(Step::Terminate));
+    assert_ne!(step(&cluster().with(draining_for(4))), Some(Step::Terminate));
 }
 
 #[test]
