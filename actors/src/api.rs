@@ -102,7 +102,8 @@ impl Api {
         let format = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
         let request = Request::builder().method(&method).uri(path).header(header::CONTENT_TYPE, format);
         let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
-        let request = request.body(body).map_err(|error| ApiError::Refused { code: 400, message: error.to_string() })?;
+        let request =
+            request.body(body).map_err(|error| ApiError::Refused { code: 400, message: error.to_string() })?;
         let sent = Instant::now();
         let reply = match timeout(deadline, self.client.request_text(request)).await {
             Ok(reply) => reply.map_err(ApiError::from),

@@ -11,10 +11,12 @@ use smol_str::SmolStr;
 use crate::metrics::History;
 use crate::replica::lock;
 
+type LabelSet = Vec<(&'static str, SmolStr)>;
+
 /// One value of a gauge.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Series {
-    pub labels: Vec<(&'static str, SmolStr)>,
+    pub labels: LabelSet,
     pub value: f64,
 }
 
@@ -60,7 +62,7 @@ impl Board {
     }
 
     /// The value of each gauge and set of labels, summed over tenures.
-    pub fn totals(&self) -> BTreeMap<(&'static str, Vec<(&'static str, SmolStr)>), f64> {
+    pub fn totals(&self) -> BTreeMap<(&'static str, LabelSet), f64> {
         let mut totals = BTreeMap::new();
         for (gauge, all) in lock(&self.gauges).values().flatten() {
             for series in all {

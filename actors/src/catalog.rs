@@ -23,7 +23,13 @@ const FIRST_RETRY: Duration = Duration::from_secs(30);
 const LAST_RETRY: Duration = Duration::from_mins(15);
 
 pub(crate) fn start(replica: &Replica, life: &Tenure) {
-    life.start(Cataloguer { replica: replica.clone(), loads: 0, retry: FIRST_RETRY, built: Some(Built::default()), stale: false });
+    life.start(Cataloguer {
+        replica: replica.clone(),
+        loads: 0,
+        retry: FIRST_RETRY,
+        built: Some(Built::default()),
+        stale: false,
+    });
     life.spawn(stock::expire_facts(replica.clone()));
 }
 
@@ -50,7 +56,9 @@ impl Actor for Cataloguer {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        ctx.add_stream(self.replica.subscribe([Kind::Pools, Kind::NodeClasses, Kind::Overlays, Kind::Sync].map(Kind::any)));
+        ctx.add_stream(
+            self.replica.subscribe([Kind::Pools, Kind::NodeClasses, Kind::Overlays, Kind::Sync].map(Kind::any)),
+        );
         self.refresh(ctx);
     }
 }

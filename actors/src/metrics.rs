@@ -113,9 +113,12 @@ pub(crate) fn open_pool(pool: &str) {
 /// Counts one pass of an actor under the names that dashboards for controller-runtime read.
 pub(crate) fn reconciled(controller: &'static str, began: Instant, succeeded: bool) {
     let result = if succeeded { "success" } else { "error" };
-    metrics::counter!("controller_runtime_reconcile_total", "controller" => controller, "result" => result).increment(1);
-    metrics::counter!("controller_runtime_reconcile_errors_total", "controller" => controller).increment(u64::from(!succeeded));
-    metrics::histogram!("controller_runtime_reconcile_time_seconds", "controller" => controller).record(began.elapsed());
+    metrics::counter!("controller_runtime_reconcile_total", "controller" => controller, "result" => result)
+        .increment(1);
+    metrics::counter!("controller_runtime_reconcile_errors_total", "controller" => controller)
+        .increment(u64::from(!succeeded));
+    metrics::histogram!("controller_runtime_reconcile_time_seconds", "controller" => controller)
+        .record(began.elapsed());
 }
 
 impl Replica {

@@ -201,7 +201,12 @@ impl Shards {
         false
     }
 
-    fn request(&mut self, subject: Subject, request: impl Future<Output = Result<(), ApiError>> + 'static, ctx: &mut Context<Self>) {
+    fn request(
+        &mut self,
+        subject: Subject,
+        request: impl Future<Output = Result<(), ApiError>> + 'static,
+        ctx: &mut Context<Self>,
+    ) {
         self.request_then(subject, request, ctx, |_, ()| {});
     }
 

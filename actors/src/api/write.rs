@@ -95,7 +95,11 @@ impl Replica {
     fn fold(&self, resource: Resource, reply: &str) -> Result<Target, ApiError> {
         let entry = Entry::read(resource, reply).map_err(ApiError::unknown)?;
         let target = entry.target.clone();
-        if entry.is_finalized { self.0.store.forget(&target) } else { self.0.store.fold(entry) }
+        if entry.is_finalized {
+            self.0.store.forget(&target)
+        } else {
+            self.0.store.fold(entry)
+        }
         Ok(target)
     }
 

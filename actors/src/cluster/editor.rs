@@ -64,7 +64,9 @@ impl Editor<'_> {
         let (cluster, name) = (&mut *self.snapshot, &key.name);
         let removed = match resource {
             Resource::Pods => return cluster.remove_pod(key).iter().for_each(|pod| self.tell_about_pod(pod)),
-            Resource::Claims => return cluster.remove_claim(name).iter().for_each(|claim| self.tell_about_claim(claim)),
+            Resource::Claims => {
+                return cluster.remove_claim(name).iter().for_each(|claim| self.tell_about_claim(claim));
+            }
             Resource::Nodes => return cluster.remove_node(name).iter().for_each(|node| self.tell(Kind::Nodes, node)),
             Resource::Attachments => {
                 let old = cluster.storage.attachments.remove(name);
@@ -97,7 +99,8 @@ impl Editor<'_> {
 
     fn put_node(&mut self, node: Node) {
         let old = self.snapshot.nodes().get(&node.name);
-        let is_heartbeat = |old: &Arc<Node>| node == Node { resource_version: node.resource_version.clone(), ..Node::clone(old) };
+        let is_heartbeat =
+            |old: &Arc<Node>| node == Node { resource_version: node.resource_version.clone(), ..Node::clone(old) };
         if !old.is_some_and(is_heartbeat) {
             old.into_iter().for_each(|old| self.tell(Kind::Nodes, old));
             self.tell(Kind::Nodes, &node);
@@ -116,7 +119,8 @@ impl Editor<'_> {
 
     fn put_pool(&mut self, pool: Pool) {
         let name = pool.name.clone();
-        let standing = |pool: &Pool| (pool.target().uid, pool.object.metadata.generation, pool.is_ready(), pool.is_deleting());
+        let standing =
+            |pool: &Pool| (pool.target().uid, pool.object.metadata.generation, pool.is_ready(), pool.is_deleting());
         if self.snapshot.pools.get(&name).is_none_or(|old| standing(old) != standing(&pool)) {
             *self.routing_revision += 1;
         }
@@ -129,7 +133,8 @@ impl Editor<'_> {
         if !changed {
             return;
         }
-        *self.routing_revision += u64::from(matches!(resource, Resource::Pools | Resource::NodeClasses | Resource::DaemonSets));
+        *self.routing_revision +=
+            u64::from(matches!(resource, Resource::Pools | Resource::NodeClasses | Resource::DaemonSets));
         match resource {
             Resource::Pools => self.publish(Kind::Pools, Some(&key.name), &key.name),
             Resource::NodeClasses => {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use joiner_api::{EC2NodeClass, InstanceType};
 use joiner_cloud::{
-    ClassFindings, Cloud, CloudError, HealthReport, Instance, LaunchError, LaunchRequest, Launched, QueueMessage, Refusal,
-    Termination,
+    ClassFindings, Cloud, CloudError, HealthReport, Instance, LaunchError, LaunchRequest, Launched, QueueMessage,
+    Refusal, Termination,
 };
 use metrics::{counter, histogram};
 use tokio::time::Instant;
@@ -16,7 +16,8 @@ pub(crate) struct Metered(pub Arc<dyn Cloud>);
 async fn timed<T, E>(method: &'static str, call: impl Future<Output = Result<T, E>>) -> Result<T, E> {
     let began = Instant::now();
     let outcome = call.await;
-    histogram!("karpenter_cloudprovider_duration_seconds", "method" => method, "provider" => "aws").record(began.elapsed());
+    histogram!("karpenter_cloudprovider_duration_seconds", "method" => method, "provider" => "aws")
+        .record(began.elapsed());
     if outcome.is_err() {
         count_error(method, "");
     }
@@ -24,7 +25,8 @@ async fn timed<T, E>(method: &'static str, call: impl Future<Output = Result<T, 
 }
 
 fn count_error(method: &'static str, error: &'static str) {
-    counter!("karpenter_cloudprovider_errors_total", "method" => method, "provider" => "aws", "error" => error).increment(1);
+    counter!("karpenter_cloudprovider_errors_total", "method" => method, "provider" => "aws", "error" => error)
+        .increment(1);
 }
 
 #[async_trait]

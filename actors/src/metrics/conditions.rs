@@ -49,7 +49,12 @@ impl<'a> Standing<'a> {
                 Self::new(pool.target(), &pool.object.metadata, conditions, Some(&pool.name))
             }),
             Resource::NodeClasses => cluster.node_classes.get(name).map(|class| {
-                Self::new(class.target(), &class.metadata, class.status.iter().flat_map(|status| &status.conditions), None)
+                Self::new(
+                    class.target(),
+                    &class.metadata,
+                    class.status.iter().flat_map(|status| &status.conditions),
+                    None,
+                )
             }),
             _ => cluster.nodes().get(name).map(|node| Self {
                 target: node.target(),
@@ -63,7 +68,12 @@ impl<'a> Standing<'a> {
         }
     }
 
-    fn new(target: Target, metadata: &ObjectMeta, conditions: impl IntoIterator<Item = &'a Condition>, pool: Option<&'a SmolStr>) -> Self {
+    fn new(
+        target: Target,
+        metadata: &ObjectMeta,
+        conditions: impl IntoIterator<Item = &'a Condition>,
+        pool: Option<&'a SmolStr>,
+    ) -> Self {
         let state = |it: &'a Condition| State {
             kind: &it.type_,
             status: &it.status,
@@ -95,7 +105,9 @@ pub(super) fn render(scope: &Scope, all_kinds: bool, page: &mut Page) {
         .chain(cluster.pools.keys().map(|name| (Resource::Pools, name)))
         .chain(cluster.nodes().keys().map(|name| (Resource::Nodes, name)));
     let objects = classes.chain(others.take_while(|_| all_kinds));
-    for object in objects.filter_map(|(resource, name)| Standing::of(cluster, resource, name)).filter(|it| it.is_in(scope)) {
+    for object in
+        objects.filter_map(|(resource, name)| Standing::of(cluster, resource, name)).filter(|it| it.is_in(scope))
+    {
         let of_object = page::labels([
             ("name", object.target.key.name.as_str()),
             ("karpenter_sh_nodepool", object.label(labels::NODE_POOL)),
@@ -103,7 +115,8 @@ pub(super) fn render(scope: &Scope, all_kinds: bool, page: &mut Page) {
             ("karpenter_sh_initialized", object.label(labels::INITIALIZED)),
         ]);
         for state in &object.states {
-            let labels = of_object.clone() + &page::labels([("type", state.kind), ("status", state.status), ("reason", state.reason)]);
+            let labels = of_object.clone()
+                + &page::labels([("type", state.kind), ("status", state.status), ("reason", state.reason)]);
             page.add(&object.metric("status_condition_count"), &labels, 1.0);
             page.add(&object.metric("status_condition_current_status_seconds"), &labels, scope.age(state.since));
         }
@@ -114,7 +127,9 @@ pub(super) fn render(scope: &Scope, all_kinds: bool, page: &mut Page) {
 }
 
 pub(super) fn observe(replica: &Replica, before: &Snapshot, scope: &Scope, changes: &Changes) {
-    for (resource, name) in KINDS.into_iter().flat_map(|(kind, resource)| changes.keys(kind).map(move |name| (resource, name))) {
+    for (resource, name) in
+        KINDS.into_iter().flat_map(|(kind, resource)| changes.keys(kind).map(move |name| (resource, name)))
+    {
         let Some(old) = Standing::of(before, resource, name).filter(|old| old.is_in(scope)) else { continue };
         match Standing::of(&scope.cluster, resource, name).filter(|new| new.target.uid == old.target.uid) {
             Some(new) => observe_transitions(replica, &old, &new),
@@ -133,16 +148,20 @@ fn observe_transitions(replica: &Replica, old: &Standing, new: &Standing) {
             continue;
         }
         let State { kind, status, reason, message, since } = *state;
-        let labels = [("type", kind), ("status", status), ("reason", reason)].map(|(key, value)| (key, value.to_owned()));
+        let labels =
+            [("type", kind), ("status", status), ("reason", reason)].map(|(key, value)| (key, value.to_owned()));
         counter!(new.metric("status_condition_transitions_total"), &labels).increment(1);
         let Some(left) = left else { continue };
         let labels = [("type", kind.to_owned()), ("status", left.status.to_owned())];
-        histogram!(new.metric("status_condition_transition_seconds"), &labels).record(seconds_between(left.since, since));
+        histogram!(new.metric("status_condition_transition_seconds"), &labels)
+            .record(seconds_between(left.since, since));
         // Claims have events of their own, and nodes the kubelet's.
         if matches!(new.target.resource, Resource::Pools | Resource::NodeClasses) {
             let detail = if message.is_empty() { String::new() } else { format!(", Message: {message}") };
             let from = left.status;
-            let text = format!("Status condition transitioned, Type: {kind}, Status: {from} -> {status}, Reason: {reason}{detail}");
+            let text = format!(
+                "Status condition transitioned, Type: {kind}, Status: {from} -> {status}, Reason: {reason}{detail}"
+            );
             replica.record(Event::normal(new.target.clone(), kind, text).keyed(status));
         }
     }

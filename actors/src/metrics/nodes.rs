@@ -9,7 +9,8 @@ use super::page::{self, Page};
 
 /// Nodes, and launched claims whose Node has not joined yet.
 pub(super) fn count(cluster: &Snapshot) -> usize {
-    let on_their_way = cluster.claims().values().filter(|claim| claim.is_launched() && cluster.node_of(claim).is_none());
+    let on_their_way =
+        cluster.claims().values().filter(|claim| claim.is_launched() && cluster.node_of(claim).is_none());
     cluster.nodes().len() + on_their_way.count()
 }
 
@@ -25,7 +26,11 @@ pub(super) fn render(scope: &Scope, page: &mut Page) {
         }
         for (name, room) in room.iter().filter(|(_, room)| *room > 0) {
             let labels = page::labels([("resource_type", page::resource_type(name).as_str())]);
-            page.add("karpenter_cluster_utilization_percent", &labels, 100.0 * requested.get(name) as f64 / room as f64);
+            page.add(
+                "karpenter_cluster_utilization_percent",
+                &labels,
+                100.0 * requested.get(name) as f64 / room as f64,
+            );
         }
     }
 }

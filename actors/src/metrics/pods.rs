@@ -42,7 +42,9 @@ impl Timer {
         }
         let mut verdicts = lock(&replica.0.board.verdicts);
         self.0.retain(|key, start| {
-            let Some(pod) = cluster.pods().get(key).filter(|pod| pod.uid == start.uid && pod.is_active()) else { return false };
+            let Some(pod) = cluster.pods().get(key).filter(|pod| pod.uid == start.uid && pod.is_active()) else {
+                return false;
+            };
             start.advance(pod, verdicts.get(key).filter(|verdict| verdict.uid == pod.uid), scope);
             pod.ready != Some(true)
         });
@@ -55,7 +57,8 @@ impl Start {
         let is_first = |timed: &mut bool| !std::mem::replace(timed, true);
         let placed = verdict.and_then(|verdict| verdict.placed);
         if let Some(verdict) = verdict.filter(|_| is_first(&mut self.judged)) {
-            histogram!("karpenter_pods_scheduling_decision_duration_seconds").record(seconds_between(self.seen, verdict.judged));
+            histogram!("karpenter_pods_scheduling_decision_duration_seconds")
+                .record(seconds_between(self.seen, verdict.judged));
         }
         if let Some(placed) = placed.filter(|_| is_first(&mut self.placed)) {
             histogram!("karpenter_provisioner_scheduling_duration_seconds").record(seconds_between(self.seen, placed));
@@ -85,7 +88,8 @@ impl Start {
 /// Two series that are enough to alert on, however many pods there are.
 pub(super) fn render_pending(scope: &Scope, page: &mut Page) {
     let pending = scope.cluster.unbound_pods().filter(|pod| pod.is_pending() && !pod.class.shuns_pools());
-    let (count, longest) = pending.fold((0.0, 0.0), |(count, longest), pod| (count + 1.0, scope.age(pod.created).max(longest)));
+    let (count, longest) =
+        pending.fold((0.0, 0.0), |(count, longest), pod| (count + 1.0, scope.age(pod.created).max(longest)));
     page.add("joiner_pods_pending", "", count);
     page.add("joiner_pods_longest_pending_seconds", "", longest);
 }
@@ -105,7 +109,13 @@ pub(super) fn render(replica: &Replica, scope: &Scope, page: &mut Page) {
         };
         let verdict = verdicts.get(&pod.key).filter(|verdict| verdict.uid == pod.uid);
         if let Some(placed) = verdict.and_then(|verdict| verdict.placed) {
-            waits(["karpenter_pods_provisioning_unstarted_time_seconds", "karpenter_pods_provisioning_unbound_time_seconds"], placed);
+            waits(
+                [
+                    "karpenter_pods_provisioning_unstarted_time_seconds",
+                    "karpenter_pods_provisioning_unbound_time_seconds",
+                ],
+                placed,
+            );
         }
         if node.map_or(scope.duties, |node| scope.has_node(node)) {
             waits(["karpenter_pods_unstarted_time_seconds", "karpenter_pods_unbound_time_seconds"], pod.created);
@@ -113,7 +123,11 @@ pub(super) fn render(replica: &Replica, scope: &Scope, page: &mut Page) {
         }
         let is_routed_here = || replica.route(&pod.class).is_some_and(|pool| scope.pools.contains(&pool));
         if pod.is_pending() && verdict.is_none_or(|verdict| verdict.placed.is_none()) && is_routed_here() {
-            page.add("karpenter_pods_provisioning_scheduling_undecided_time_seconds", &of_pod(), scope.age(pod.created));
+            page.add(
+                "karpenter_pods_provisioning_scheduling_undecided_time_seconds",
+                &of_pod(),
+                scope.age(pod.created),
+            );
         }
     }
 }

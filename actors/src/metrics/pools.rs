@@ -30,10 +30,12 @@ pub(super) fn render(replica: &Replica, scope: &Scope, page: &mut Page) {
     let catalog = replica.catalog();
     for pool in scope.pools.iter().filter_map(|name| scope.cluster.pools.get(name)) {
         let of_pool = page::labels([("nodepool", pool.name.as_str())]);
-        let mut usage: Resources = [resources::CPU, resources::MEMORY, resources::NODES].map(|name| (name, 0)).into_iter().collect();
+        let mut usage: Resources =
+            [resources::CPU, resources::MEMORY, resources::NODES].map(|name| (name, 0)).into_iter().collect();
         let mut costs = BTreeMap::<&str, f64>::new();
         for claim in scope.cluster.claims_in(&pool.name).filter(|claim| claim.is_launched()) {
-            *costs.entry(claim.label(labels::CAPACITY_TYPE).unwrap_or_default()).or_default() += catalog.price_of(claim).unwrap_or(0.0);
+            *costs.entry(claim.label(labels::CAPACITY_TYPE).unwrap_or_default()).or_default() +=
+                catalog.price_of(claim).unwrap_or(0.0);
             if !claim.is_deleting() {
                 usage.add(&claim.capacity);
                 usage.set(resources::NODES, usage.get(resources::NODES) + 1);
@@ -47,7 +49,11 @@ pub(super) fn render(replica: &Replica, scope: &Scope, page: &mut Page) {
         }
         page.add("karpenter_nodepools_cost_total", &of_pool, costs.values().fold(0.0, |sum, cost| sum + cost));
         for (capacity_type, cost) in costs {
-            page.add("joiner_cost_dollars_per_hour", &(of_pool.clone() + &page::labels([("capacity_type", capacity_type)])), cost);
+            page.add(
+                "joiner_cost_dollars_per_hour",
+                &(of_pool.clone() + &page::labels([("capacity_type", capacity_type)])),
+                cost,
+            );
         }
     }
 }
@@ -71,10 +77,15 @@ pub(super) fn render_offerings(replica: &Replica, page: &mut Page) {
         let mebibytes = kind.labels.get("karpenter.k8s.aws/instance-memory").and_then(|text| text.parse().ok());
         let cores = page::amount(resources::CPU, kind.capacity.get(resources::CPU));
         page.add("karpenter_cloudprovider_instance_type_cpu_cores", &labels, cores);
-        page.add("karpenter_cloudprovider_instance_type_memory_bytes", &labels, mebibytes.unwrap_or(0.0) * 1024.0 * 1024.0);
+        page.add(
+            "karpenter_cloudprovider_instance_type_memory_bytes",
+            &labels,
+            mebibytes.unwrap_or(0.0) * 1024.0 * 1024.0,
+        );
     }
     for ((name, capacity_type, zone), (available, price)) in offerings {
-        let labels = page::labels([("instance_type", name.as_str()), ("capacity_type", capacity_type.as_str()), ("zone", zone)]);
+        let labels =
+            page::labels([("instance_type", name.as_str()), ("capacity_type", capacity_type.as_str()), ("zone", zone)]);
         page.add("karpenter_cloudprovider_instance_type_offering_available", &labels, available.into());
         page.add("karpenter_cloudprovider_instance_type_offering_price_estimate", &labels, price);
     }

@@ -79,7 +79,8 @@ impl Subject {
 /// The name itself if it is fit for both a label and an object's name, and otherwise its start and its hash.
 fn slug(name: &str) -> String {
     let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let is_part = |part: &str| part.starts_with(plain) && part.ends_with(plain) && part.chars().all(|c| plain(c) || c == '-');
+    let is_part =
+        |part: &str| part.starts_with(plain) && part.ends_with(plain) && part.chars().all(|c| plain(c) || c == '-');
     if name.is_empty() || (name.len() <= LONGEST_LABEL && name.split('.').all(is_part)) {
         return name.into();
     }
@@ -130,7 +131,8 @@ impl Lease {
     pub fn read(replica: &Replica, text: &str) -> Option<Self> {
         let Wire { mut metadata, spec } = serde_json::from_str(text).ok()?;
         let named = |key| metadata.annotations.get(key).map(SmolStr::from);
-        let subjects = [Some(Subject::Duties), named(POOL_KEY).map(Subject::Pool), named(MEMBER_KEY).map(Subject::Member)];
+        let subjects =
+            [Some(Subject::Duties), named(POOL_KEY).map(Subject::Pool), named(MEMBER_KEY).map(Subject::Member)];
         Some(Self {
             subject: subjects.into_iter().flatten().find(|subject| subject.lease_name(replica) == metadata.name)?,
             version: metadata.resource_version.parse().ok()?,

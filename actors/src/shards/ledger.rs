@@ -200,7 +200,11 @@ impl Mirror for LeaseFeed {
     fn apply(&self, lease: Lease, deleted: bool) {
         let mut book = self.0.0.ledger.book();
         book.cursor = lease.version;
-        if deleted { book.strike(&self.0, &lease.subject, lease.version) } else { book.note(&self.0, lease, Source::Watch) }
+        if deleted {
+            book.strike(&self.0, &lease.subject, lease.version)
+        } else {
+            book.note(&self.0, lease, Source::Watch)
+        }
     }
 }
 
@@ -236,6 +240,7 @@ impl Replica {
     /// Whether a member holds the pool's Lease.
     pub(crate) fn has_owner(&self, pool: &str) -> bool {
         let (book, subject) = (self.0.ledger.book(), Subject::Pool(pool.into()));
-        book.held.contains_key(&subject) || book.leases.get(&subject).is_some_and(|seen| book.is_member(&seen.lease.holder))
+        book.held.contains_key(&subject)
+            || book.leases.get(&subject).is_some_and(|seen| book.is_member(&seen.lease.holder))
     }
 }

@@ -76,13 +76,20 @@ impl Shards {
         }
         if age >= RENEW_EVERY || (age >= NEWS_EVERY && replica.0.stock.has_news()) {
             let (sent, renewing) = (Instant::now(), me.clone());
-            self.request_then(subject.clone(), requests::grant(replica, subject, lease, me.clone()), ctx, move |this, ()| {
-                let term = this.membership.term.as_mut();
-                if let Some(term) = term.filter(|term| term.me == renewing && term.renewed.elapsed() < GIVE_UP_AFTER) {
-                    term.renewed = sent;
-                    this.replica.0.ledger.book().set_permit(Permit::Until(sent + GIVE_UP_AFTER));
-                }
-            });
+            self.request_then(
+                subject.clone(),
+                requests::grant(replica, subject, lease, me.clone()),
+                ctx,
+                move |this, ()| {
+                    let term = this.membership.term.as_mut();
+                    if let Some(term) =
+                        term.filter(|term| term.me == renewing && term.renewed.elapsed() < GIVE_UP_AFTER)
+                    {
+                        term.renewed = sent;
+                        this.replica.0.ledger.book().set_permit(Permit::Until(sent + GIVE_UP_AFTER));
+                    }
+                },
+            );
         }
         Some(me)
     }

@@ -55,7 +55,11 @@ impl Shards {
                     let since = self.balance.free_since.get(&pool).copied().unwrap_or_else(Instant::now);
                     free_since.insert(pool, since);
                     if owner == *me || since.elapsed() >= ANYONE_AFTER {
-                        self.request(subject.clone(), requests::grant(self.replica.clone(), subject, free, me.clone()), ctx);
+                        self.request(
+                            subject.clone(),
+                            requests::grant(self.replica.clone(), subject, free, me.clone()),
+                            ctx,
+                        );
                     }
                 }
             }
@@ -71,9 +75,9 @@ impl Shards {
 
     fn view(&self, me: &Identity) -> View {
         let book = self.replica.0.ledger.book();
-        let responsive = book.members().filter(|(_, seen)| {
-            seen.lease.holder == *me || self.membership.silence(seen.since) < RESPONSIVE_WITHIN
-        });
+        let responsive = book
+            .members()
+            .filter(|(_, seen)| seen.lease.holder == *me || self.membership.silence(seen.since) < RESPONSIVE_WITHIN);
         View {
             leases: book.pools().map(|(pool, seen)| (pool.clone(), seen.lease.clone())).collect(),
             members: book.members().map(|(_, seen)| seen.lease.holder.clone()).collect(),
@@ -120,7 +124,12 @@ impl Shards {
         self.after_last_write(&lease, discarding, ctx);
     }
 
-    fn after_last_write(&mut self, lease: &Lease, then: impl Future<Output = Result<(), ApiError>> + 'static, ctx: &mut Context<Self>) {
+    fn after_last_write(
+        &mut self,
+        lease: &Lease,
+        then: impl Future<Output = Result<(), ApiError>> + 'static,
+        ctx: &mut Context<Self>,
+    ) {
         if self.can_request(&lease.subject) {
             let tenure = self.tenures.retire(&lease.subject, lease.epoch);
             let request = async move {
@@ -167,6 +176,7 @@ impl Balance {
             (self.members, self.regrouped) = (members.clone(), Some(Instant::now()));
         }
         self.uneven_since = uneven.then(|| self.uneven_since.unwrap_or_else(Instant::now));
-        self.regrouped.is_some_and(|at| at.elapsed() < REGROUPING) || self.uneven_since.is_some_and(|at| at.elapsed() >= PATIENCE)
+        self.regrouped.is_some_and(|at| at.elapsed() < REGROUPING)
+            || self.uneven_since.is_some_and(|at| at.elapsed() >= PATIENCE)
     }
 }

@@ -30,7 +30,12 @@ pub(super) async fn read(replica: &Replica, subject: &Subject) -> Result<Option<
 }
 
 /// Succeeds only if the Lease is still `old`. A patch, because an update would make a deleted Lease anew.
-pub(super) async fn grant(replica: Replica, subject: Subject, old: Option<Lease>, to: Identity) -> Result<(), ApiError> {
+pub(super) async fn grant(
+    replica: Replica,
+    subject: Subject,
+    old: Option<Lease>,
+    to: Identity,
+) -> Result<(), ApiError> {
     let (method, path) = match old {
         Some(_) => (Method::PATCH, path(&replica, &subject)),
         None => (Method::POST, lease::collection(&replica)),
@@ -70,7 +75,8 @@ async fn catch_up(replica: &Replica, subject: &Subject, error: ApiError) -> Resu
 }
 
 fn fold(replica: &Replica, reply: &str, source: Source) -> Result<Lease, ApiError> {
-    let lease = Lease::read(replica, reply).ok_or_else(|| ApiError::unknown("a Lease lacks its joiner.sh annotation"))?;
+    let lease =
+        Lease::read(replica, reply).ok_or_else(|| ApiError::unknown("a Lease lacks its joiner.sh annotation"))?;
     replica.0.ledger.book().fold(replica, lease.clone(), source);
     Ok(lease)
 }

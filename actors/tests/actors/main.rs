@@ -1,1 +1,4 @@
+mod leases;
+mod rig;
 mod sim;
+mod view;

@@ -1,0 +1,254 @@
+//! Who owns which pool, as replicas come, go and lose touch.
+
+use jiff::SignedDuration;
+use joiner_actors::Settings;
+use joiner_api::Shortage;
+use serde_json::json;
+
+use crate::rig::{pass, pending_pod, seconds, shares, with_pools};
+use crate::sim::manifests;
+use crate::sim::store::Address;
+
+const DUTIES: &str = "karpenter-leader-election";
+
+fn named(name: &str) -> Settings {
+    Settings { replica_name: name.into(), ..Settings::default() }
+}
+
+#[test]
+fn two_hundred_pools_are_shared_within_seconds() {
+    with_pools(200, async |rig| {
+        let all = rig.start_many(4);
+        pass(6, &all).await;
+        assert_eq!(shares(&all).iter().sum::<usize>(), 200);
+        assert!(shares(&all).iter().all(|share| (40..=60).contains(share)), "{:?}", shares(&all));
+    });
+}
+
+#[test]
+fn lease_writes_at_rest_do_not_grow_with_the_pools() {
+    for pools in [2, 200] {
+        with_pools(pools, async |rig| {
+            let all = rig.start_many(3);
+            pass(15, &all).await;
+            let before: usize = rig.writes("leases").values().sum();
+            pass(60, &all).await;
+            let written = rig.writes("leases").values().sum::<usize>() - before;
+            // Three member Leases and the duties Lease, each at most every two seconds.
+            assert!((80..=120).contains(&written), "{written} writes for {pools} pools");
+        });
+    }
+}
+
+#[test]
+fn the_busiest_replica_does_little_more_than_its_share_of_the_planning() {
+    for count in [2, 4, 8] {
+        with_pools(200, async |rig| {
+            let all = rig.start_many(count);
+            pass(15, &all).await;
+            // Each pod needs a node of its own, and pools differ in how many they get.
+            for index in (0..200).flat_map(|index| std::iter::repeat_n(index, 1 + index % 3)) {
+                rig.create("pods", pending_pod(&format!("p{index}"), 7000));
+            }
+            pass(8, &all).await;
+            let planned = rig.writes("POST nodeclaims");
+            let (total, busiest) = (planned.values().sum::<usize>(), *planned.values().max().unwrap());
+            println!("{count} replicas: the busiest planned {:.2}/N", (busiest * count) as f64 / total as f64);
+            assert_eq!(total, 399);
+            assert!((busiest * count) as f64 <= 1.3 * total as f64, "{planned:?}");
+        });
+    }
+}
+
+#[test]
+fn a_killed_replica_stalls_only_its_own_pools_and_leaves_no_lease() {
+    with_pools(12, async |rig| {
+        let mut all = rig.start_many(3);
+        pass(15, &all).await;
+        all.retain(|process| !process.replica.holds_duties());
+        for _ in 0..12 {
+            assert!(shares(&all).iter().all(|share| *share >= 4), "{:?}", shares(&all));
+            pass(1, &all).await;
+        }
+        assert_eq!(shares(&all), [6, 6]);
+        assert!(all.iter().any(|process| process.replica.holds_duties()));
+        assert_eq!(rig.holders("joiner-member-").len(), 2);
+    });
+}
+
+#[test]
+fn a_restarted_replica_takes_its_own_pools_back_at_once() {
+    with_pools(6, async |rig| {
+        let (first, other) = (rig.start("a"), rig.start("b"));
+        pass(15, [&first, &other]).await;
+        let next_epochs: Vec<_> =
+            first.replica.owned_pools().into_iter().map(|(pool, epoch)| (pool, epoch + 1)).collect();
+        drop(first);
+        let second = rig.start("a");
+        pass(3, [&second, &other]).await;
+        assert_eq!(second.replica.owned_pools(), next_epochs);
+    });
+}
+
+#[test]
+fn sigterm_hands_everything_over_and_only_the_last_frees_the_duties() {
+    with_pools(6, async |rig| {
+        let mut first = rig.start("a");
+        pass(3, [&first]).await;
+        let mut last = rig.start("b");
+        pass(5, [&first, &last]).await;
+        first.terminate();
+        pass(2, [&first, &last]).await;
+        assert!(first.has_exited() && last.replica.holds_duties());
+        assert_eq!(shares([&last]), [6]);
+        let history = rig.server.store().collection("leases").history.clone();
+        assert!(history.iter().all(|change| change.after["spec"]["holderIdentity"] != ""));
+        last.terminate();
+        pass(1, [&last]).await;
+        assert_eq!((rig.holders(DUTIES), rig.holders("joiner-member-")), (vec![String::new()], vec![]));
+    });
+}
+
+#[test]
+fn a_frozen_replica_stops_acting_before_it_is_replaced_and_later_rejoins() {
+    with_pools(6, async |rig| {
+        let all = rig.start_many(2);
+        pass(15, &all).await;
+        all[0].wire.faults().frozen.extend(seconds(20));
+        pass(15, &all).await;
+        assert_eq!(shares(&all), [0, 6]);
+        pass(15, &all).await;
+        assert_eq!(shares(&all), [3, 3]);
+    });
+}
+
+#[test]
+fn a_stalled_watch_deposes_nobody() {
+    with_pools(6, async |rig| {
+        let all = rig.start_many(2);
+        pass(15, &all).await;
+        let owned = || all.iter().map(|process| process.replica.owned_pools()).collect::<Vec<_>>();
+        let before = owned();
+        for process in &all {
+            process.wire.faults().stale.insert(("leases", Default::default())).1.extend(seconds(40));
+        }
+        pass(45, &all).await;
+        assert_eq!(owned(), before);
+    });
+}
+
+#[test]
+fn nobody_acts_while_the_api_server_is_away_and_all_resume_after() {
+    with_pools(12, async |rig| {
+        let all = rig.start_many(3);
+        pass(15, &all).await;
+        all.iter().for_each(|process| process.wire.faults().cut_off.extend(seconds(25)));
+        pass(8, &all).await;
+        assert_eq!(shares(&all), [0, 0, 0]);
+        pass(32, &all).await;
+        assert_eq!(shares(&all), [4, 4, 4]);
+    });
+}
+
+#[test]
+fn clocks_that_are_hours_apart_move_nothing() {
+    with_pools(4, async |rig| {
+        let all =
+            [("a", -5), ("b", 5)].map(|(name, hours)| rig.start_with(named(name), SignedDuration::from_hours(hours)));
+        pass(15, &all).await;
+        let holders = rig.holders("");
+        pass(60, &all).await;
+        assert_eq!((shares(&all), rig.holders("")), (vec![2, 2], holders));
+    });
+}
+
+#[test]
+fn nothing_is_touched_until_karpenter_stops_renewing() {
+    with_pools(2, async |rig| {
+        let spec = json!({"holderIdentity": "karpenter-0_3f2c", "leaseDurationSeconds": 15});
+        rig.create("leases", json!({"metadata": {"name": DUTIES, "namespace": "kube-system"}, "spec": spec}));
+        let joiner = rig.start("a");
+        for _ in 0..20 {
+            pass(2, [&joiner]).await;
+            let renewal = json!({"spec": {"renewTime": rig.server.store().stamp(0)}});
+            rig.server.store().patch(&Address::new("leases", "kube-system", DUTIES), &renewal, false).unwrap();
+        }
+        pass(14, [&joiner]).await;
+        assert_eq!(rig.holders(DUTIES), ["karpenter-0_3f2c"]);
+        assert_eq!(rig.writes(""), rig.writes("leases"));
+        pass(3, [&joiner]).await;
+        assert_eq!(shares([&joiner]), [2]);
+    });
+}
+
+#[test]
+fn the_longest_names_get_valid_leases_that_go_with_their_pools() {
+    with_pools(0, async |rig| {
+        let names = ["x", "y"].map(|last| "a".repeat(252) + last);
+        names.iter().for_each(|name| rig.create("nodepools", manifests::pool(name, 0)));
+        let all = rig.start_many(3);
+        pass(6, &all).await;
+        assert_eq!(shares(&all).iter().sum::<usize>(), 2);
+        for lease in rig.server.store().list("leases") {
+            assert!(
+                lease.name().len() <= 253 && lease.label("joiner.sh/nodepool").is_none_or(|label| label.len() <= 63)
+            );
+        }
+        rig.delete("nodepools", &names[0]);
+        pass(2, &all).await;
+        assert_eq!(rig.holders("joiner-pool-").len(), 1);
+    });
+}
+
+#[test]
+fn of_two_live_processes_with_one_name_the_younger_stays() {
+    with_pools(2, async |rig| {
+        let older = rig.start("a");
+        pass(3, [&older]).await;
+        let younger = rig.start("a");
+        pass(3, [&younger]).await;
+        let holders = rig.holders("");
+        pass(30, [&older, &younger]).await;
+        assert_eq!((shares([&older, &younger]), rig.holders("")), (vec![0, 2], holders));
+    });
+}
+
+#[test]
+fn without_an_election_one_replica_owns_everything_and_writes_no_lease() {
+    with_pools(3, async |rig| {
+        let mut alone = rig.start_with(Settings { leader_election: false, ..named("a") }, SignedDuration::ZERO);
+        pass(2, [&alone]).await;
+        assert!(alone.replica.holds_duties() && rig.writes("leases").is_empty());
+        rig.delete("nodepools", "p0");
+        pass(1, [&alone]).await;
+        assert_eq!(shares([&alone]), [2]);
+        alone.terminate();
+        pass(1, [&alone]).await;
+        assert!(alone.has_exited());
+    });
+}
+
+#[test]
+fn shortages_and_failing_pools_reach_the_other_replicas_and_expire() {
+    with_pools(2, async |rig| {
+        let (reporter, other) = (rig.start("a"), rig.start_with(named("b"), SignedDuration::from_hours(1)));
+        pass(5, [&reporter, &other]).await;
+        let shortage =
+            Shortage { capacity_type: None, instance_type: Some("m5.large".into()), zone: None, node_class: None };
+        reporter.replica.report_shortages([shortage.clone()]);
+        reporter.replica.report_failing_pool("p0", seconds(600));
+        pass(1, [&reporter, &other]).await;
+        assert_eq!(other.replica.catalog().shortages, [shortage.clone()].into_iter().collect());
+        assert!(other.replica.catalog().failing_pools.contains("p0"));
+
+        reporter.replica.report_working_pool("p0");
+        pass(1, [&reporter, &other]).await;
+        assert!(other.replica.catalog().failing_pools.is_empty());
+
+        drop(reporter);
+        pass(170, [&other]).await;
+        assert_eq!(other.replica.catalog().shortages, [shortage].into_iter().collect());
+        pass(10, [&other]).await;
+        assert_eq!(other.replica.catalog().shortages, Default::default());
+    });
+}

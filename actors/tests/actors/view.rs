@@ -1,0 +1,139 @@
+//! A replica's view of the cluster, its catalog and its gauges.
+
+use std::sync::Arc;
+
+use futures::{FutureExt, StreamExt};
+use itertools::Itertools;
+use joiner_actors::{ApiError, Kind, Object, Resource, Target};
+use serde_json::{Value, json};
+
+use crate::rig::{pass, pending_pod, seconds, with_pools};
+use crate::sim::manifests;
+use crate::sim::store::Address;
+
+fn node(name: &str, cpu: &str) -> Value {
+    json!({"metadata": {"name": name}, "status": {"capacity": {"cpu": cpu}, "allocatable": {"cpu": cpu}}})
+}
+
+#[test]
+fn a_list_of_several_pages_is_read_whole_but_for_its_bad_object() {
+    with_pools(0, async |rig| {
+        (0..1200).for_each(|index| rig.create("nodes", node(&format!("n{index}"), "2")));
+        rig.create("nodes", node("bad", "plenty"));
+        let a = rig.start("a");
+        pass(2, [&a]).await;
+        assert!(a.replica.is_ready());
+        assert_eq!(a.replica.snapshot().nodes().len(), 1200);
+        assert_eq!(a.replica.unreadable(Resource::Nodes).iter().map(|key| &key.name).collect_vec(), ["bad"]);
+    });
+}
+
+#[test]
+fn another_providers_pool_is_left_alone() {
+    with_pools(0, async |rig| {
+        let mut pool = manifests::pool("theirs", 0);
+        pool["spec"]["template"]["spec"]["nodeClassRef"]["kind"] = "OtherNodeClass".into();
+        rig.create("nodepools", pool);
+        let a = rig.start("a");
+        pass(5, [&a]).await;
+        assert!(
+            a.replica.holds_duties() && rig.writes("nodepools").is_empty() && rig.holders("joiner-pool-").is_empty()
+        );
+    });
+}
+
+#[test]
+fn what_changed_while_the_watch_was_away_is_found_by_listing_again() {
+    with_pools(0, async |rig| {
+        rig.create("nodes", node("old", "2"));
+        let a = rig.start("a");
+        pass(2, [&a]).await;
+        a.wire.faults().cut_off.extend(seconds(20));
+        a.wire.faults().resets += 1;
+        rig.delete("nodes", "old");
+        rig.create("nodes", node("new", "2"));
+        rig.server.store().compact();
+        pass(45, [&a]).await;
+        assert_eq!(a.replica.snapshot().nodes().keys().collect_vec(), ["new"]);
+    });
+}
+
+#[test]
+fn a_late_watch_neither_undoes_a_fresh_read_nor_revives_what_is_gone() {
+    with_pools(0, async |rig| {
+        ["kept", "gone"].iter().for_each(|name| rig.create("nodes", node(name, "1")));
+        let a = rig.start("a");
+        pass(2, [&a]).await;
+        a.wire.faults().stale.insert(("nodes", Default::default())).1.extend(seconds(5));
+        for (cpu, name) in ["2", "3"].into_iter().cartesian_product(["kept", "gone"]) {
+            let status = json!({"status": {"capacity": {"cpu": cpu}}});
+            rig.server.store().patch(&Address::new("nodes", "", name), &status, true).unwrap();
+        }
+        rig.delete("nodes", "gone");
+        let kept = a.replica.refresh(Target::named(Resource::Nodes, "kept")).await.unwrap();
+        assert_eq!(a.replica.refresh(a.replica.snapshot().nodes()["gone"].target()).await, Err(ApiError::NotFound));
+        assert_eq!(a.replica.watch_passed(&kept).now_or_never(), None);
+
+        let mut changes = a.replica.subscribe([Kind::Nodes.any()]);
+        changes.next().await;
+        pass(10, [&a]).await;
+        assert!(changes.next().now_or_never().is_none(), "the watch had no news");
+        assert_eq!(
+            a.replica.snapshot().nodes().values().map(|node| node.target()).collect_vec(),
+            std::slice::from_ref(&kept)
+        );
+        assert_eq!(a.replica.watch_passed(&kept).now_or_never(), Some(()));
+    });
+}
+
+#[test]
+fn a_waiting_pod_wakes_only_the_pool_that_it_is_routed_to() {
+    with_pools(2, async |rig| {
+        let a = rig.start("a");
+        pass(5, [&a]).await;
+        let mut pools = ["p0", "p1"].map(|pool| a.replica.subscribe([Kind::Waiting.of(pool)]).skip(1));
+        rig.create("pods", pending_pod("p1", 100));
+        pass(1, [&a]).await;
+        assert_eq!(pools.each_mut().map(|changes| changes.next().now_or_never().is_some()), [false, true]);
+    });
+}
+
+#[test]
+fn classes_that_differ_only_in_their_tags_share_their_instance_types() {
+    with_pools(0, async |rig| {
+        for (name, field, value) in
+            [("tagged", "tags", json!({"team": "a"})), ("dense", "kubelet", json!({"maxPods": 200}))]
+        {
+            let mut class = manifests::node_class();
+            (class["metadata"]["name"], class["spec"][field]) = (name.into(), value);
+            rig.create("ec2nodeclasses", class);
+        }
+        let a = rig.start("a");
+        pass(5, [&a]).await;
+        let [plain, tagged, dense] = ["default", "tagged", "dense"].map(|class| a.replica.shelf(class).unwrap());
+        assert!(Arc::ptr_eq(&plain, &tagged));
+        assert_eq!(dense.types()[0].capacity.get("pods"), 200);
+    });
+}
+
+#[test]
+fn each_gauge_of_an_object_comes_from_one_replica_and_goes_with_it() {
+    with_pools(6, async |rig| {
+        let mut odd = node("odd", "2");
+        odd["metadata"]["labels"] = json!({"kubernetes.io/os": "a\\\"b\n"});
+        rig.create("nodes", odd);
+        let all = rig.start_many(3);
+        pass(10, &all).await;
+        let series = |prefix: &str| {
+            let text: String = all.iter().map(|process| process.replica.render_gauges()).collect();
+            text.lines().filter(|line| line.starts_with(prefix)).map(String::from).collect_vec()
+        };
+        let labels = r#"node_name="odd",managed="false",os="a\\\"b\n",resource_type="cpu",resource="cpu""#;
+        assert_eq!(series("karpenter_nodes_allocatable"), [format!("karpenter_nodes_allocatable{{{labels}}} 2")]);
+        assert_eq!(series("karpenter_nodepools_cost_total").len(), 6);
+        rig.delete("nodes", "odd");
+        rig.delete("nodepools", "p0");
+        pass(2, &all).await;
+        assert_eq!(series("karpenter_").iter().find(|line| line.contains("\"odd\"") || line.contains("\"p0\"")), None);
+    });
+}
