@@ -68,10 +68,18 @@ impl ApiError {
 impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
+            // A proxy's page, or a CRD that is not served, does not show that an object is gone.
+            kube::Error::Api(status) if status.code == 404 && !is_about_an_object(&status) => {
+                Self::Refused { code: 404, message: status.message }
+            }
             kube::Error::Api(status) => Self::from_status(status.code, status.message),
             other => Self::unknown(other),
         }
     }
+}
+
+fn is_about_an_object(status: &kube::core::Status) -> bool {
+    status.reason == "NotFound" && status.message.ends_with("not found")
 }
 
 pub(crate) struct Api {

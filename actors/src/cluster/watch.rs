@@ -99,7 +99,7 @@ pub(crate) async fn follow<M: Mirror>(replica: Replica, path: String, mirror: M)
                 }
                 // One failure is routine.
                 if failures % COMPLAIN_EVERY == 1 {
-                    let hint = if error == ApiError::NotFound { "is its CRD installed?" } else { "" };
+                    let hint = if error.code() == Some(404) { "is its CRD installed?" } else { "" };
                     error!(%error, %path, hint, "failed watching the cluster");
                 }
                 sleep(replica.jitter((FIRST_RETRY * (1 << failures.min(8))).min(LAST_RETRY))).await;

@@ -91,7 +91,8 @@ fn a_waiting_pod_wakes_only_the_pool_that_it_is_routed_to() {
     with_pools(2, async |rig| {
         let a = rig.start("a");
         pass(5, [&a]).await;
-        let mut pools = ["p0", "p1"].map(|pool| a.replica.subscribe([Kind::Waiting.of(pool)]).skip(1));
+        let mut pools = ["p0", "p1"].map(|pool| a.replica.subscribe([Kind::Waiting.of(pool)]));
+        pools.iter_mut().for_each(|changes| assert!(changes.next().now_or_never().flatten().unwrap().everything));
         rig.create("pods", pending_pod("p1", 100));
         pass(1, [&a]).await;
         assert_eq!(pools.each_mut().map(|changes| changes.next().now_or_never().is_some()), [false, true]);
