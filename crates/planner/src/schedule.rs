@@ -22,6 +22,7 @@ mod solve;
 mod state;
 mod supply;
 mod tally;
+mod template;
 mod topology;
 mod waiting;
 mod world;
@@ -35,6 +36,7 @@ use smol_str::SmolStr;
 pub use self::launch::Launch;
 pub use self::refusal::{PoolRefusal, Refusal};
 pub use self::routing::route;
+pub use self::template::template_claim;
 pub use self::waiting::waiting_pods;
 pub(crate) use self::{
     bin::Bin,

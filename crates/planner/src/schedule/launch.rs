@@ -7,15 +7,14 @@ use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 use joiner_api::labels::{self, annotations};
-use joiner_api::node_claim::{ClaimResources, NodeClaimSpec};
-use joiner_api::{CapacityType, InstanceType, Labels, NodeClaim, Operator, Requirement, Requirements, Resources, hash};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use joiner_api::{CapacityType, InstanceType, Labels, NodeClaim, Operator, Requirement, Requirements, Resources};
 use smol_str::SmolStr;
 
 use super::amounts::{self, Amounts, fits};
 use super::bin::{Bin, shared_offers};
 use super::quote::{Stock, Values};
 use super::supply::Supply;
+use super::template;
 use super::world::World;
 use crate::catalog::{Market, retain};
 use crate::model::{Pod, Pool, Seats};
@@ -107,73 +106,31 @@ impl Launch {
         requirements.iter().filter_map(|(key, wanted)| Some((key.clone(), wanted.single()?.clone()))).collect()
     }
 
-    /// Each custom label gets its value here, and the requirement follows the label.
     fn requirements(&self) -> Requirements {
         let mut all = self.pool.requirements.clone();
         all.add_all(&self.narrowed);
-        for key in [labels::HOSTNAME, labels::REGISTERED, labels::INITIALIZED] {
-            all.remove(key);
-        }
         let capacity_types = self.capacity_types.iter().map(|kind| kind.as_str());
         all.add(labels::CAPACITY_TYPE, Requirement::new(Operator::In, capacity_types));
         all.add(labels::INSTANCE_TYPE, Requirement::new(Operator::In, self.instance_types().map(|t| t.name.clone())));
-        let mut written = Requirements::default();
-        for (key, wanted) in all.iter() {
-            let is_custom = !labels::is_well_known(key) && !self.market.decides(key);
-            let mut kept =
-                if is_custom { Requirement::exactly(wanted.some_value().as_deref()) } else { wanted.clone() };
-            let relaxed = self.relaxed.iter().find(|(relaxed, _)| relaxed == key).map(|&(_, found)| found);
-            // The API server refuses a minValues above the number of values listed.
-            let listed = kept.listed().map_or(u32::MAX, |values| values.len() as u32);
-            kept.min_values = relaxed.or(kept.min_values).map(|least| least.min(listed)).filter(|&least| least > 0);
-            written.add(key, kept);
-        }
-        written
+        template::settle(&all, &self.relaxed)
     }
 
     pub fn to_claim(&self, name: &str) -> NodeClaim {
-        let (pool, template) = (&self.pool.object, &self.pool.object.spec.template);
-        let requirements = self.requirements();
-        let custom = requirements.iter().filter(|(key, _)| !labels::is_well_known(key) && !self.market.decides(key));
-        let chosen = custom.filter_map(|(key, wanted)| Some((key, wanted.single()?)));
-        let labels = chosen.chain(&self.pool.labels).map(|(key, value)| (key.to_string(), value.to_string())).collect();
-
         let mut seats = Seats::new();
         self.pods.iter().for_each(|pod| *seats.entry(pod.class.id).or_default() += 1);
         let kinds = || self.types.iter().map(|&kind| kind as usize);
         let priced = kinds().any(|kind| self.market.offers_of(kind).any(|offer| offer.price_overlaid));
         let enlarged = kinds().any(|kind| self.market.is_capacity_overlaid(kind));
-        let ours = [
-            (annotations::POOL_HASH, Some(self.pool.hash.clone())),
-            (annotations::POOL_HASH_VERSION, Some(hash::VERSION.into())),
+        let annotations = [
             (annotations::MIN_VALUES_RELAXED, Some((!self.relaxed.is_empty()).to_string())),
             (annotations::PRICE_OVERLAY_APPLIED, priced.then(|| "true".into())),
             (annotations::CAPACITY_OVERLAY_APPLIED, enlarged.then(|| "true".into())),
             (annotations::POD_CLASSES, serde_json::to_string(&seats).ok()),
         ];
-        let mut annotations = template.metadata.annotations.clone();
-        annotations.extend(ours.into_iter().filter_map(|(key, value)| Some((key.to_string(), value?))));
-
-        let spec = NodeClaimSpec {
-            node_class_ref: template.spec.node_class_ref.clone(),
-            requirements: requirements.to_specs(),
-            resources: ClaimResources { requests: self.requests.clone().without_zeros().to_quantities() },
-            taints: template.spec.taints.clone(),
-            startup_taints: template.spec.startup_taints.clone(),
-            expire_after: template.spec.expire_after.clone(),
-            termination_grace_period: template.spec.termination_grace_period.clone(),
-        };
-        let mut claim = NodeClaim::new(name, spec);
-        claim.metadata.labels = Some(labels);
-        claim.metadata.annotations = Some(annotations);
-        claim.metadata.owner_references = Some(vec![OwnerReference {
-            api_version: "karpenter.sh/v1".into(),
-            kind: "NodePool".into(),
-            name: self.pool.name.to_string(),
-            uid: pool.metadata.uid.clone().unwrap_or_default(),
-            block_owner_deletion: Some(true),
-            controller: None,
-        }]);
+        let annotations = annotations.into_iter().filter_map(|(key, value)| Some((key.to_string(), value?)));
+        let mut claim = template::claim(&self.pool, name, &self.requirements());
+        claim.metadata.annotations.get_or_insert_default().extend(annotations);
+        claim.spec.resources.requests = self.requests.clone().without_zeros().to_quantities();
         claim
     }
 }
