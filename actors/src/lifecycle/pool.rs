@@ -63,7 +63,7 @@ impl Lifecycle {
                 match outcome {
                     Ok(()) => {}
                     Err(error) if error.is_routine() => {
-                        drop(ctx.run_later(Duration::from_millis(250), Self::tend_pool))
+                        ctx.run_later(Duration::from_millis(250), Self::tend_pool);
                     }
                     Err(error) => {
                         error!(%error, nodepool = %this.tenure.pool(), "could not update nodepool");
