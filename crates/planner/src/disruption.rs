@@ -1,1 +1,17 @@
+//! Which nodes may leave of their own accord, when, and how a removal that has begun goes on.
+//!
+//! [`propose`] is the way in: it picks the candidates, keeps to the budgets and asks the solver where their pods go.
+//! Each proposal becomes a [`Command`](crate::model::Command), which [`verify`] admits and [`next_step`] sees through.
 
+pub mod budget;
+mod candidate;
+mod command;
+pub mod drift;
+mod propose;
+pub mod replicas;
+pub mod timers;
+
+pub use candidate::{Blocker, Screen, is_empty, is_subject};
+pub use command::{COMMAND_TIMEOUT, Cancel, Step, Stray, members, next_step, own_command, strays, verify};
+pub use joiner_api::node_pool::DisruptionReason as Reason;
+pub use propose::{Round, Why, propose, propose_for_pool};

@@ -1,0 +1,199 @@
+//! Hands out a pool's permits. No voluntary disruption starts without one.
+//!
+//! What is in use is read from the cluster each time. Only the permits themselves are remembered, to cover the moment
+//! before a command's record is written.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::prelude::*;
+use joiner_planner::disruption::budget::{Backoff, Turns, Usage};
+use joiner_planner::disruption::{Cancel, Reason, is_subject};
+use joiner_planner::model::Pool;
+use smol_str::SmolStr;
+
+use crate::{Event, Object, Series, Tenure};
+
+/// Often enough to keep a place in the queue.
+const ASK_AGAIN: Duration = Duration::from_millis(500);
+/// A budget of zero opens by an edit, which is noticed anyway, or by its schedule.
+const ASK_AGAIN_WHEN_CLOSED: Duration = Duration::from_secs(10);
+const GAUGE_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(crate) struct Budget {
+    tenure: Tenure,
+    permitted: BTreeSet<SmolStr>,
+    turns: Turns,
+    backoffs: BTreeMap<Reason, Backoff>,
+}
+
+/// How many nodes may a reason plan to remove? It promises nothing: [`Take`] does.
+#[derive(Message)]
+#[rtype(result = "Offer")]
+pub(crate) struct Ask(pub Reason);
+
+#[derive(MessageResponse)]
+pub(crate) enum Offer {
+    Room(usize),
+    Wait(Duration),
+}
+
+#[derive(Message)]
+#[rtype(result = "Option<Permit>")]
+pub(crate) struct Take {
+    pub reason: Reason,
+    pub claims: BTreeSet<SmolStr>,
+}
+
+/// The reason has taken what it wanted of an offer.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct Served(pub Reason);
+
+#[derive(Message)]
+#[rtype(result = "()")]
+struct Ended(Reason, Result<(), Cancel>);
+
+#[derive(Message)]
+#[rtype(result = "()")]
+struct Returned(BTreeSet<SmolStr>);
+
+/// Leave to remove some claims. It goes back when it is dropped.
+pub(crate) struct Permit {
+    budget: Addr<Budget>,
+    claims: BTreeSet<SmolStr>,
+}
+
+impl Permit {
+    /// For a command that an earlier owner of the pool was permitted to start.
+    pub fn for_none(budget: &Addr<Budget>) -> Self {
+        Self { budget: budget.clone(), claims: BTreeSet::new() }
+    }
+
+    pub fn report(&self, reason: Reason, outcome: Result<(), Cancel>) {
+        self.budget.do_send(Ended(reason, outcome));
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.budget.do_send(Returned(std::mem::take(&mut self.claims)));
+    }
+}
+
+impl Budget {
+    pub fn new(tenure: &Tenure) -> Self {
+        Self { tenure: tenure.clone(), permitted: BTreeSet::new(), turns: Turns::default(), backoffs: BTreeMap::new() }
+    }
+
+    fn standing(&self) -> Option<(Arc<Pool>, Usage)> {
+        let cluster = self.tenure.replica().snapshot();
+        let pool = cluster.pools.get(self.tenure.pool())?;
+        Some((pool.clone(), Usage::of(&cluster, &pool.name, &self.permitted)))
+    }
+
+    fn explain_closed(&self, pool: &Pool, reason: Reason) {
+        let replica = self.tenure.replica();
+        let message = format!("No allowed disruptions for disruption reason {reason}");
+        let event = match pool.object.spec.disruption.allowed(reason, 0, replica.now()) {
+            Ok(_) => Event::normal(pool.target(), "DisruptionBlocked", message + " due to blocking budget"),
+            Err(bad) => Event::warning(pool.target(), "DisruptionBlocked", format!("{message}: {bad}")),
+        };
+        replica.record(event.keyed(reason.as_str()).every(Duration::from_mins(1)));
+    }
+
+    fn post_gauges(&self) {
+        let (standing, now) = (self.standing(), self.tenure.replica().now());
+        let post = |gauge, value: &dyn Fn(&Pool, Usage, Reason) -> usize| {
+            let series = standing.iter().flat_map(|(pool, usage)| {
+                Reason::ALL.map(|reason| {
+                    let value = value(pool, *usage, reason).min(i32::MAX as usize);
+                    Series::new(&[("nodepool", &pool.name), ("reason", reason.as_str())], value as f64)
+                })
+            });
+            self.tenure.post(gauge, series);
+        };
+        post("karpenter_nodepools_allowed_disruptions", &|pool, usage, reason| usage.limit(pool, reason, now));
+        post("karpenter_nodepools_nodes_consuming_budgets", &|_, usage, _| usage.unavailable);
+
+        let cluster = self.tenure.replica().snapshot();
+        let eligible = Reason::ALL.map(|reason| {
+            let subjects = cluster.claims_in(self.tenure.pool()).filter(|claim| is_subject(&cluster, claim, reason));
+            Series::new(&[("reason", &reason.as_str().to_lowercase())], subjects.count() as f64)
+        });
+        self.tenure.post("karpenter_voluntary_disruption_eligible_nodes", eligible);
+    }
+}
+
+impl Actor for Budget {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.post_gauges();
+        ctx.run_interval(GAUGE_INTERVAL, |this, _| this.post_gauges());
+    }
+}
+
+impl Handler<Ask> for Budget {
+    type Result = Offer;
+
+    fn handle(&mut self, Ask(reason): Ask, _: &mut Context<Self>) -> Offer {
+        let (replica, now) = (self.tenure.replica(), self.tenure.replica().now());
+        let Some((pool, usage)) = self.standing() else { return Offer::Wait(ASK_AGAIN_WHEN_CLOSED) };
+        if usage.limit(&pool, reason, now) == 0 {
+            self.explain_closed(&pool, reason);
+            return Offer::Wait(ASK_AGAIN_WHEN_CLOSED);
+        }
+        if let Some(pause) = self.backoffs.get(&reason).and_then(|backoff| backoff.remaining(now)) {
+            return Offer::Wait(replica.jitter(pause.unsigned_abs()));
+        }
+        match self.turns.ask(reason, |reason| usage.room(&pool, reason, now), now) {
+            0 => Offer::Wait(ASK_AGAIN),
+            room => Offer::Room(room),
+        }
+    }
+}
+
+impl Handler<Take> for Budget {
+    type Result = Option<Permit>;
+
+    fn handle(&mut self, Take { reason, claims }: Take, ctx: &mut Context<Self>) -> Option<Permit> {
+        let (pool, usage) = self.standing()?;
+        if claims.len() > usage.room(&pool, reason, self.tenure.replica().now()) || !claims.is_disjoint(&self.permitted) {
+            return None;
+        }
+        self.permitted.extend(claims.iter().cloned());
+        Some(Permit { budget: ctx.address(), claims })
+    }
+}
+
+impl Handler<Served> for Budget {
+    type Result = ();
+
+    fn handle(&mut self, Served(reason): Served, _: &mut Context<Self>) {
+        self.turns.served(reason);
+    }
+}
+
+impl Handler<Ended> for Budget {
+    type Result = ();
+
+    fn handle(&mut self, Ended(reason, outcome): Ended, _: &mut Context<Self>) {
+        let backoff = self.backoffs.entry(reason).or_default();
+        match outcome {
+            Ok(()) => backoff.succeeded(),
+            Err(cancel) => backoff.cancelled(&cancel, self.tenure.replica().now()),
+        }
+    }
+}
+
+impl Handler<Returned> for Budget {
+    type Result = ();
+
+    fn handle(&mut self, Returned(claims): Returned, _: &mut Context<Self>) {
+        for claim in &claims {
+            self.permitted.remove(claim);
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Keeps `lastPodEventTime` and the `Consolidatable` condition of a pool's claims.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use actix::prelude::*;
+use futures::future::join_all;
+use jiff::Timestamp;
+use joiner_api::conditions::{self, Verdict};
+use joiner_planner::Snapshot;
+use joiner_planner::disruption::timers::Activity;
+use joiner_planner::model::Claim;
+use serde_json::json;
+use smol_str::SmolStr;
+use tracing::{debug, error};
+
+use crate::disruption::passes::{Alarm, Passes, rest};
+use crate::disruption::writes::{Write, edit, with_condition};
+use crate::{Changes, Kind, Object, Replica, Tenure};
+
+const GATHER: Duration = Duration::from_millis(200);
+const RETRY: Duration = Duration::from_secs(2);
+const AT_REST: Duration = Duration::from_mins(5);
+
+pub(super) struct Timers {
+    tenure: Tenure,
+    /// By claim, for those that have a Node and are not deleting.
+    activity: BTreeMap<SmolStr, Activity>,
+    alarm: Alarm,
+}
+
+impl Timers {
+    pub fn new(tenure: &Tenure) -> Self {
+        Self { tenure: tenure.clone(), activity: BTreeMap::new(), alarm: Alarm::default() }
+    }
+}
+
+impl Actor for Timers {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        let own = [Kind::Pools, Kind::Claims, Kind::Nodes, Kind::Pods].map(|kind| kind.of(self.tenure.pool()));
+        ctx.add_stream(self.tenure.replica().subscribe(own));
+    }
+}
+
+impl StreamHandler<Changes> for Timers {
+    fn handle(&mut self, Changes { everything, mut claims, .. }: Changes, ctx: &mut Context<Self>) {
+        let (cluster, now, pool) = (self.tenure.replica().snapshot(), self.tenure.replica().now(), self.tenure.pool());
+        if everything {
+            claims.extend(cluster.claims_in(pool).map(|claim| claim.name.clone()));
+        }
+        for name in claims {
+            let claim = cluster.claims().get(&name).filter(|claim| claim.pool == *pool && !claim.is_deleting());
+            match claim.and_then(|claim| cluster.node_of(claim)).map(|node| cluster.pods_on(&node.name)) {
+                Some(pods) => self.activity.entry(name).or_insert_with(|| Activity::first_seen(pods, now)).observe(pods, now),
+                None => drop(self.activity.remove(&name)),
+            }
+        }
+        self.wake(GATHER, ctx);
+    }
+}
+
+impl Passes for Timers {
+    fn alarm(&mut self) -> &mut Alarm {
+        &mut self.alarm
+    }
+
+    fn pass(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Duration> {
+        let tenure = self.tenure.clone();
+        if !tenure.replica().is_synced() {
+            return rest(RETRY);
+        }
+        let (cluster, now) = (tenure.replica().snapshot(), tenure.replica().now());
+        let (mut due, mut next) = (Vec::new(), now + AT_REST);
+        for (name, activity) in &self.activity {
+            match cluster.claims().get(name).and_then(|claim| next_write(&cluster, claim, activity, now)) {
+                Some(time) if time <= now => due.push((name.clone(), *activity)),
+                Some(time) => next = next.min(time),
+                None => {}
+            }
+        }
+        let writing = async move {
+            let replica = tenure.replica();
+            let writes = due.iter().map(|(name, activity)| {
+                edit(&tenure, name, |cluster, claim| correction(replica, cluster, claim, activity))
+            });
+            if let Some(error) = join_all(writes).await.into_iter().find_map(Result::err) {
+                error!(controller = "nodeclaim.disruption", NodePool = %tenure.pool(), %error, "Reconciler error");
+                return RETRY;
+            }
+            next.duration_since(replica.now()).try_into().unwrap_or_default()
+        };
+        Box::pin(writing.into_actor(self))
+    }
+}
+
+fn consolidatable_at(cluster: &Snapshot, claim: &Claim, activity: &Activity) -> Option<Timestamp> {
+    activity.consolidatable_at(claim, cluster.pools.get(&claim.pool)?)
+}
+
+/// When the claim's status will next be out of date, if nothing happens before.
+fn next_write(cluster: &Snapshot, claim: &Claim, activity: &Activity, now: Timestamp) -> Option<Timestamp> {
+    let ripe = consolidatable_at(cluster, claim, activity);
+    let turns = match claim.is(conditions::CONSOLIDATABLE) {
+        true => ripe.is_none_or(|time| time > now).then_some(now),
+        false => ripe,
+    };
+    turns.into_iter().chain(activity.unstored(claim).map(|(_, from)| from)).min()
+}
+
+fn correction(replica: &Replica, cluster: &Snapshot, claim: &Claim, activity: &Activity) -> Option<Write> {
+    let now = replica.now();
+    next_write(cluster, claim, activity, now).filter(|time| *time <= now && !claim.is_deleting())?;
+    let is_ripe = consolidatable_at(cluster, claim, activity).is_some_and(|time| time <= now);
+    if is_ripe && !claim.is(conditions::CONSOLIDATABLE) {
+        debug!(NodeClaim = %claim.name, "marking consolidatable");
+    }
+    let changed = with_condition(replica, claim, conditions::CONSOLIDATABLE, is_ripe.then(Verdict::yes));
+    let mut status = changed.unwrap_or_else(|| json!({}));
+    if let Some((event, _)) = activity.unstored(claim) {
+        status["lastPodEventTime"] = format!("{event:.0}").into();
+    }
+    Some(Write::Status(claim.target(), status))
+}

@@ -1,0 +1,91 @@
+//! Starts the actors that remove a pool's nodes of their own accord, and holds what they have in common.
+//!
+//! Drift and Consolidation each run a [`round`] when their pool changes: they ask Budget for room, the planner for
+//! proposals, and Budget again for permits. [`Commands`] then sees each proposal through.
+
+mod commands;
+mod marks;
+pub(crate) mod passes;
+mod report;
+pub(crate) mod round;
+mod runner;
+pub(crate) mod writes;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use actix::Addr;
+use joiner_planner::schedule::{Inputs, Options};
+use smol_str::SmolStr;
+
+use self::commands::Commands;
+use crate::budget::Budget;
+use crate::replica::lock;
+use crate::{Replica, Tenure, consolidation, drift};
+
+pub(crate) fn start(replica: &Replica, tenure: &Tenure) {
+    let budget = tenure.start(Budget::new(tenure));
+    let commands = tenure.start(Commands::new(tenure, budget.clone()));
+    let desk = Desk { pool: tenure.pool().clone(), budget, commands, resting: Arc::default() };
+    lock(&replica.0.desks.open).insert(desk.pool.clone(), desk.clone());
+    drift::start(tenure, desk.clone());
+    consolidation::start(tenure, desk);
+}
+
+/// Where to turn to disrupt one pool's nodes.
+#[derive(Clone)]
+pub(crate) struct Desk {
+    pool: SmolStr,
+    budget: Addr<Budget>,
+    commands: Addr<Commands>,
+    resting: Arc<AtomicBool>,
+}
+
+/// The desks of the pools that this replica owns.
+#[derive(Default)]
+pub(crate) struct Desks {
+    open: Mutex<BTreeMap<SmolStr, Desk>>,
+    newly_resting: AtomicBool,
+}
+
+impl Desks {
+    /// Whether the pool is the one that does the work shared by all of them.
+    pub fn is_first(&self, pool: &str) -> bool {
+        let mut open = lock(&self.open);
+        while open.first_key_value().is_some_and(|(_, desk)| !desk.budget.connected()) {
+            open.pop_first();
+        }
+        open.keys().next().is_some_and(|first| first == pool)
+    }
+
+    /// A pool rests when it has found nothing to consolidate among its own nodes.
+    pub fn set_resting(&self, desk: &Desk, resting: bool) {
+        desk.resting.store(resting, Ordering::SeqCst);
+        self.newly_resting.fetch_or(resting, Ordering::SeqCst);
+    }
+
+    /// Whether a pool has come to rest since this was last asked.
+    pub fn any_newly_resting(&self) -> bool {
+        self.newly_resting.swap(false, Ordering::SeqCst)
+    }
+
+    pub fn resting(&self) -> Vec<Desk> {
+        let mut open = lock(&self.open);
+        open.retain(|_, desk| desk.budget.connected());
+        open.values().filter(|desk| desk.resting.load(Ordering::SeqCst)).cloned().collect()
+    }
+}
+
+/// Runs a decision off the arbiter, on the cluster as it is when its turn comes.
+pub(crate) async fn decide<T: Send + 'static>(replica: &Replica, work: impl FnOnce(Inputs) -> T + Send + 'static) -> T {
+    let settings = replica.settings();
+    let options = Options {
+        ignore_preferences: settings.ignore_preferences,
+        relax_min_values: settings.relax_min_values,
+        spot_to_spot: settings.gates.spot_to_spot,
+    };
+    let view = replica.clone();
+    let decision = move || work(Inputs { cluster: &view.snapshot(), catalog: &view.catalog(), options, now: view.now() });
+    replica.compute(decision).await
+}

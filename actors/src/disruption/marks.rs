@@ -1,0 +1,63 @@
+//! Puts a command's marks on a claim and its Node, and takes them off.
+//!
+//! The record goes on first and comes off last, so a taint or a condition without one is always stray.
+
+use joiner_api::conditions::{self, Status, Verdict};
+use joiner_api::labels::annotations;
+use joiner_api::{Taint, taints};
+use joiner_planner::Snapshot;
+use joiner_planner::disruption::own_command;
+use joiner_planner::model::{Claim, Command};
+use serde_json::json;
+use tracing::info;
+
+use super::writes::{Write, edit, with_condition};
+use crate::{ApiError, Object, Tenure};
+
+/// Does nothing to a claim that is already leaving.
+pub(super) async fn mark(tenure: &Tenure, name: &str, command: &Command) -> Result<(), ApiError> {
+    let is_free = |claim: &Claim| !claim.is_deleting() && own_command(claim).is_none();
+    edit(tenure, name, |_, claim| is_free(claim).then(|| record(claim, Some(command)))).await?;
+    let held = |claim: &Claim| carries(claim, Some(&command.id));
+    if edit(tenure, name, |cluster, claim| taint(cluster, claim, true).filter(|_| held(claim))).await? {
+        info!(NodeClaim = name, command = %command.id, "tainted node");
+    }
+    Ok(())
+}
+
+pub(super) async fn commit(tenure: &Tenure, name: &str, command: &Command) -> Result<(), ApiError> {
+    let held = |claim: &Claim| carries(claim, Some(&command.id));
+    let is_outdated = |claim: &Claim| held(claim) && claim.command.as_ref() != Some(command);
+    edit(tenure, name, |_, claim| is_outdated(claim).then(|| record(claim, Some(command)))).await?;
+    let reason = Verdict::new(Status::True, command.reason.as_str(), command.reason.as_str());
+    edit(tenure, name, |_, claim| condition(tenure, claim, Some(reason.clone())).filter(|_| held(claim))).await.map(drop)
+}
+
+/// Takes every mark off a claim, as long as it is not deleting and its record is still that of `command`.
+pub(super) async fn unmark(tenure: &Tenure, name: &str, command: Option<&str>) -> Result<(), ApiError> {
+    let held = |claim: &Claim| carries(claim, command);
+    edit(tenure, name, |cluster, claim| taint(cluster, claim, false).filter(|_| held(claim))).await?;
+    edit(tenure, name, |_, claim| condition(tenure, claim, None).filter(|_| held(claim))).await?;
+    edit(tenure, name, |_, claim| (command.is_some() && held(claim)).then(|| record(claim, None))).await.map(drop)
+}
+
+fn carries(claim: &Claim, id: Option<&str>) -> bool {
+    !claim.is_deleting() && claim.command.as_ref().map(|command| command.id.as_str()) == id
+}
+
+fn record(claim: &Claim, command: Option<&Command>) -> Write {
+    let text = command.map(|command| json!(command).to_string());
+    Write::Patch(claim.target(), json!({ "metadata": { "annotations": { annotations::COMMAND: text } } }))
+}
+
+fn condition(tenure: &Tenure, claim: &Claim, verdict: Option<Verdict>) -> Option<Write> {
+    let status = with_condition(tenure.replica(), claim, conditions::DISRUPTION_REASON, verdict)?;
+    Some(Write::Status(claim.target(), status))
+}
+
+fn taint(cluster: &Snapshot, claim: &Claim, wanted: bool) -> Option<Write> {
+    let node = cluster.node_of(claim).filter(|node| node.deletion.is_none() && node.is_tainted_disrupted() != wanted)?;
+    let others = node.taints.iter().filter(|taint| taint.key != taints::DISRUPTED).cloned();
+    let all: Vec<_> = others.chain(wanted.then(Taint::disrupted)).collect();
+    Some(Write::Patch(node.target(), json!({ "spec": { "taints": all } })))
+}

@@ -1,0 +1,166 @@
+//! The events, logs and counters of voluntary disruption.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use itertools::Itertools;
+use joiner_api::labels;
+use joiner_planner::disruption::{Blocker, Cancel, Reason, Round, Why};
+use joiner_planner::model::{Claim, Command};
+use joiner_planner::relocate::Proposal;
+use metrics::{Label, counter, histogram};
+use smol_str::SmolStr;
+use tracing::{debug, info};
+
+use crate::{Event, Object, Replica, Target};
+
+const UNCONSOLIDATABLE_EVERY: Duration = Duration::from_mins(15);
+
+pub(super) fn label(reason: Reason) -> &'static str {
+    match reason {
+        Reason::Empty => "empty",
+        Reason::Underutilized => "underutilized",
+        Reason::Drifted => "drifted",
+    }
+}
+
+pub(super) fn evaluated(replica: &Replica, reason: Reason, round: &Round, took: Duration) {
+    histogram!(
+        "karpenter_voluntary_disruption_decision_evaluation_duration_seconds",
+        "reason" => label(reason),
+        "consolidation_type" => consolidation_type(reason, round.eligible),
+    )
+    .record(took);
+    let cluster = replica.snapshot();
+    for (name, why) in &round.stays {
+        let Some(claim) = cluster.claims().get(name) else { continue };
+        debug!(NodeClaim = %name, reason = label(reason), %why, "keeping node");
+        let message = format!("Not disrupting ({reason}): {why}");
+        match why {
+            Why::Blocked(Blocker::Settling | Blocker::Leaving) => {}
+            Why::Blocked(blocker) => {
+                // Keyed, so that a passing cause does not silence the one that lasts.
+                let key = if blocker.is_passing() { "passing" } else { "" };
+                on_both(replica, claim, |about| Event::normal(about, "DisruptionBlocked", &message).keyed(key));
+                if blocker.pdb().is_some() {
+                    on_both(replica, claim, |about| Event::normal(about, "DisruptionBlockedByPDB", &message));
+                }
+            }
+            Why::NoMove(_) if reason == Reason::Drifted => {
+                on_both(replica, claim, |about| Event::normal(about, "DisruptionBlocked", &message));
+            }
+            Why::NoMove(_) => on_both(replica, claim, |about| {
+                Event::normal(about, "Unconsolidatable", &message).every(UNCONSOLIDATABLE_EVERY)
+            }),
+        }
+    }
+}
+
+pub(super) fn found(replica: &Replica, command: &Command, proposal: &Proposal) {
+    if command.reason != Reason::Drifted {
+        let message = format!("{}: {proposal}", command.reason);
+        for claim in &proposal.candidates {
+            on_both(replica, claim, |about| Event::normal(about, "ConsolidationCandidate", &message).keyed(command.id.clone()));
+        }
+    }
+}
+
+pub(super) fn failed_validation(command: &Command) {
+    let kind = consolidation_type(command.reason, command.candidates);
+    counter!("karpenter_voluntary_disruption_failed_validations_total", "consolidation_type" => kind).increment(1);
+}
+
+pub(super) fn committed(replica: &Replica, command: &Command, proposal: &Proposal) {
+    let cluster = replica.snapshot();
+    let nodes = proposal.candidates.iter().filter_map(|claim| cluster.node_of(claim));
+    let pods = nodes.flat_map(|node| cluster.pods_on(&node.name)).filter(|pod| pod.is_reschedulable()).count();
+    let old = proposal.candidates.iter().map(|claim| {
+        format!("{} ({})", claim.name, claim.label(labels::INSTANCE_TYPE).unwrap_or_default())
+    });
+    info!(
+        NodePool = %command.pool,
+        command = %command.id,
+        reason = label(command.reason),
+        decision = decision(command),
+        summary = %proposal,
+        "disrupted-node-count" = command.candidates,
+        "replacement-node-count" = command.replacements.len(),
+        "pod-count" = pods,
+        "disrupted-nodes" = old.format(", ").to_string(),
+        "replacement-nodes" = command.replacements.join(", "),
+        "disrupting node(s)"
+    );
+    counter!("karpenter_voluntary_disruption_decisions_total", labels_of(command)).increment(1);
+    for pool in proposal.candidates.iter().map(|claim| &claim.pool).sorted().dedup() {
+        let mut labels = labels_of(command);
+        labels.push(Label::new("nodepool", pool.to_string()));
+        counter!("karpenter_voluntary_disruption_decisions_by_nodepool_total", labels).increment(1);
+    }
+}
+
+pub(super) fn waiting(replica: &Replica, command: &Command, replacements: &[SmolStr]) {
+    let cluster = replica.snapshot();
+    for claim in replacements.iter().filter_map(|name| cluster.claims().get(name)) {
+        let launching = format!("Launching NodeClaim: {}", command.reason);
+        replica.record(Event::normal(claim.target(), "DisruptionLaunching", launching));
+        let waiting = "Waiting on readiness to continue disruption";
+        replica.record(Event::normal(claim.target(), "DisruptionWaitingReadiness", waiting));
+    }
+}
+
+pub(super) fn deleted(replica: &Replica, command: &Command, claim: &Claim) {
+    on_both(replica, claim, |about| {
+        let message = format!("Disrupting {}: {}", about.resource.kind(), command.reason);
+        Event::normal(about, "DisruptionTerminating", message)
+    });
+    counter!(
+        "karpenter_nodeclaims_disrupted_total",
+        "reason" => label(command.reason),
+        "nodepool" => claim.pool.to_string(),
+        "capacity_type" => claim.label(labels::CAPACITY_TYPE).unwrap_or_default().to_owned(),
+    )
+    .increment(1);
+}
+
+pub(super) fn cancelled(replica: &Replica, command: &Command, claims: &[Arc<Claim>], cancel: &Cancel) {
+    info!(NodePool = %command.pool, command = %command.id, reason = label(command.reason), cause = %cancel, "cancelled disruption");
+    let message = format!("Keeping the node after all ({}): {cancel}", command.reason);
+    let reason = if command.reason == Reason::Drifted { "DisruptionCancelled" } else { "ConsolidationRejected" };
+    for claim in claims.iter().filter(|claim| !claim.is_deleting()) {
+        on_both(replica, claim, |about| {
+            let event = if cancel.is_failure() { Event::warning } else { Event::normal };
+            event(about, reason, message.clone()).keyed(command.id.clone())
+        });
+    }
+    if cancel.is_failure() {
+        counter!("karpenter_voluntary_disruption_queue_failures_total", labels_of(command)).increment(1);
+    }
+}
+
+fn on_both(replica: &Replica, claim: &Claim, event: impl Fn(Target) -> Event) {
+    let node = replica.snapshot().node_of(claim).map(|node| node.target());
+    for about in node.into_iter().chain([claim.target()]) {
+        replica.record(event(about));
+    }
+}
+
+fn labels_of(command: &Command) -> Vec<Label> {
+    vec![
+        Label::new("decision", decision(command)),
+        Label::new("reason", label(command.reason)),
+        Label::new("consolidation_type", consolidation_type(command.reason, command.candidates)),
+    ]
+}
+
+fn decision(command: &Command) -> &'static str {
+    if command.replacements.is_empty() { "delete" } else { "replace" }
+}
+
+fn consolidation_type(reason: Reason, nodes: usize) -> &'static str {
+    match reason {
+        Reason::Drifted => "",
+        Reason::Empty => "empty",
+        Reason::Underutilized if nodes > 1 => "multi",
+        Reason::Underutilized => "single",
+    }
+}

@@ -1,0 +1,103 @@
+//! One attempt, for one reason, to start commands in some pools.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures::future::join_all;
+use joiner_planner::disruption::{self, Reason, Why, is_subject, own_command};
+use joiner_planner::relocate::{Allowance, Destination, Proposal};
+use smol_str::SmolStr;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::commands::Start;
+use super::{Desk, decide, report};
+use crate::Replica;
+use crate::budget::{Ask, Offer, Permit, Served, Take};
+
+const RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    /// The reason applies to no node.
+    NoSubjects,
+    /// Nothing can be tried now. Ask again after this long.
+    Wait(Duration),
+    /// There were proposals, so there may be more.
+    Proposed,
+    /// Every node stays. `passing`: one of them only for the moment. `pdbs`: one of them for a PDB.
+    Fruitless { passing: bool, pdbs: bool },
+}
+
+/// Returns once the new commands show in the snapshot, replacements and all, so that the next round builds on them.
+pub(crate) async fn run(replica: &Replica, reason: Reason, desks: &[Desk]) -> Outcome {
+    if !replica.is_synced() {
+        return Outcome::Wait(RETRY);
+    }
+    let desks: BTreeMap<&SmolStr, &Desk> = {
+        let cluster = replica.snapshot();
+        let has_subjects = |desk: &&Desk| cluster.claims_in(&desk.pool).any(|claim| is_subject(&cluster, claim, reason));
+        desks.iter().filter(has_subjects).map(|desk| (&desk.pool, desk)).collect()
+    };
+    let (mut offered, mut wait) = (Allowance::new(), None::<Duration>);
+    for (&pool, desk) in &desks {
+        match desk.budget.send(Ask(reason)).await {
+            Ok(Offer::Room(room)) => drop(offered.insert(pool.clone(), room)),
+            Ok(Offer::Wait(time)) => wait = Some(wait.map_or(time, |least| least.min(time))),
+            Err(_stopped) => {}
+        }
+    }
+    if offered.is_empty() {
+        return wait.map_or(Outcome::NoSubjects, Outcome::Wait);
+    }
+
+    let (began, allowance) = (Instant::now(), offered.clone());
+    let round = decide(replica, move |inputs| disruption::propose(inputs, reason, &allowance)).await;
+    report::evaluated(replica, reason, &round, began.elapsed());
+    let blockers = || round.stays.iter().filter_map(|(_, why)| if let Why::Blocked(blocker) = why { Some(blocker) } else { None });
+    let outcome = if round.proposals.is_empty() {
+        Outcome::Fruitless {
+            passing: blockers().any(|blocker| blocker.is_passing()),
+            pdbs: blockers().any(|blocker| blocker.pdb().is_some()),
+        }
+    } else {
+        Outcome::Proposed
+    };
+
+    let mut beginning = Vec::new();
+    for proposal in round.proposals.into_iter().filter(|proposal| !is_overtaken(replica, proposal)) {
+        let Some(permits) = permits(&desks, reason, &proposal).await else { continue };
+        let (begun, receiver) = oneshot::channel();
+        desks[&proposal.candidates[0].pool].commands.do_send(Start { reason, proposal, permits, begun });
+        beginning.push(receiver);
+    }
+    for pool in offered.keys() {
+        desks[pool].budget.do_send(Served(reason));
+    }
+    join_all(beginning).await;
+    outcome
+}
+
+/// Whether another command has taken one of its nodes while it was being planned. This only saves a needless taint.
+fn is_overtaken(replica: &Replica, proposal: &Proposal) -> bool {
+    let cluster = replica.snapshot();
+    let hosts = proposal.transfers.values().flatten().filter_map(|transfer| match &transfer.to {
+        Destination::Host(host) => Some(host),
+        Destination::Launch(_) => None,
+    });
+    let involved = hosts.chain(proposal.candidates.iter().map(|claim| &claim.name));
+    involved.filter_map(|name| cluster.claims().get(name)).any(|claim| claim.is_deleting() || own_command(claim).is_some())
+}
+
+/// A permit from the pool of each of its nodes, or none at all.
+async fn permits(desks: &BTreeMap<&SmolStr, &Desk>, reason: Reason, proposal: &Proposal) -> Option<Vec<Permit>> {
+    let mut by_pool: BTreeMap<&SmolStr, BTreeSet<SmolStr>> = BTreeMap::new();
+    for claim in &proposal.candidates {
+        by_pool.entry(&claim.pool).or_default().insert(claim.name.clone());
+    }
+    let mut permits = Vec::new();
+    for (pool, claims) in by_pool {
+        permits.push(desks.get(pool)?.budget.send(Take { reason, claims }).await.ok()??);
+    }
+    Some(permits).filter(|permits| !permits.is_empty())
+}

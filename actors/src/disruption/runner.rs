@@ -1,0 +1,168 @@
+//! Carries out one command. It may be stopped at any await: the records in the cluster tell the next owner the rest.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::join_all;
+use itertools::Itertools;
+use joiner_api::NodeClaim;
+use joiner_api::labels::annotations;
+use joiner_planner::disruption::{self, Cancel, Reason, Step, members};
+use joiner_planner::model::{Command, Phase, Pool};
+use joiner_planner::relocate::{Proposal, Transfer};
+use joiner_planner::schedule;
+use serde_json::json;
+use smol_str::{SmolStr, format_smolstr};
+use tokio::time::{Instant, sleep, timeout};
+use tracing::error;
+
+use super::writes::{self, Write};
+use super::{decide, marks, report};
+use crate::{ApiError, Object, Replica, Tenure};
+
+/// The scheduler may have chosen a node just before it was tainted. Such a pod is bound, and seen, within this time.
+const BINDING_LAG: Duration = Duration::from_secs(2);
+const WATCH_PATIENCE: Duration = Duration::from_secs(15);
+/// How often a waiting command glances at its replacements, and how often it checks everything.
+const GLANCE: Duration = Duration::from_millis(200);
+const REVIEW: Duration = Duration::from_secs(3);
+const RETRY: Duration = Duration::from_secs(1);
+
+/// A proposal with the names and the record that it will be carried out under.
+pub(super) struct Draft {
+    pub command: Command,
+    proposal: Proposal,
+    replacements: Vec<NodeClaim>,
+}
+
+impl Draft {
+    pub fn new(tenure: &Tenure, reason: Reason, proposal: Proposal) -> Self {
+        let (replica, started) = (tenure.replica(), tenure.replica().now());
+        let name = |pool: &Pool| writes::claim_name(replica, &pool.name);
+        let planned = proposal.launches.iter().map(|launch| launch.to_claim(&name(&launch.pool)));
+        let fixed = replica.snapshot().pools.get(tenure.pool()).filter(|pool| pool.is_static()).cloned();
+        let replacements: Vec<_> = planned.chain(fixed.map(|pool| schedule::template_claim(&pool, &name(&pool)))).collect();
+        let command = Command {
+            // The older command outranks the newer.
+            id: format_smolstr!("{:013}-{}", started.as_millisecond(), replica.random_name(6)),
+            pool: tenure.pool().clone(),
+            reason,
+            phase: Phase::Tentative,
+            started,
+            candidates: proposal.candidates.len(),
+            replacements: replacements.iter().filter_map(|claim| claim.metadata.name.as_deref()).map_into().collect(),
+            moves: Vec::new(),
+        };
+        Self { command, proposal, replacements }
+    }
+
+    /// Marks the nodes, makes sure that the move still holds, commits to it and asks for the replacements.
+    pub async fn begin(self, tenure: &Tenure) -> Result<(), Cancel> {
+        let replica = tenure.replica();
+        let names = || self.proposal.candidates.iter().map(|claim| &claim.name);
+        report::found(replica, &self.command, &self.proposal);
+
+        let records: Vec<_> = names().map(|name| self.record(Phase::Tentative, &self.proposal.transfers, name)).collect();
+        written(join_all(names().zip(&records).map(|(name, record)| marks::mark(tenure, name, record))).await)?;
+        self.seen(replica).await?;
+        sleep(BINDING_LAG).await;
+
+        let (command, proposal) = (self.command.clone(), self.proposal.clone());
+        let verdict = decide(replica, move |inputs| disruption::verify(inputs, &command, &proposal)).await;
+        let transfers = verdict.inspect_err(|_| report::failed_validation(&self.command))?;
+
+        let records: Vec<_> = names().map(|name| self.record(Phase::Committed, &transfers, name)).collect();
+        written(join_all(names().zip(&records).map(|(name, record)| marks::commit(tenure, name, record))).await)?;
+        self.seen(replica).await?;
+        report::committed(replica, &self.command, &self.proposal);
+
+        let record = json!(Command { phase: Phase::Committed, ..self.command.clone() }).to_string();
+        let notes = [(annotations::COMMAND.into(), record), (annotations::REPLACES.into(), names().join(","))];
+        let reason = report::label(self.command.reason);
+        let create = |mut claim: NodeClaim| {
+            claim.metadata.annotations.get_or_insert_default().extend(notes.clone());
+            writes::create(tenure, claim, reason)
+        };
+        // One that could not be created is missing at the next step, which cancels the command.
+        join_all(self.replacements.into_iter().map(create)).await;
+        Ok(())
+    }
+
+    fn record(&self, phase: Phase, transfers: &BTreeMap<SmolStr, Vec<Transfer>>, claim: &str) -> Command {
+        let moves = transfers.get(claim).into_iter().flatten().map(|step| step.to_move(&self.command.replacements));
+        Command { phase, moves: moves.collect(), ..self.command.clone() }
+    }
+
+    /// Waits until the watch has passed the command's records, and so shows every command that was recorded earlier.
+    async fn seen(&self, replica: &Replica) -> Result<(), Cancel> {
+        let targets: Vec<_> = members(&replica.snapshot(), &self.command.id).map(|claim| claim.target()).collect();
+        let passed = timeout(WATCH_PATIENCE, join_all(targets.iter().map(|target| replica.watch_passed(target)))).await;
+        let is_whole = passed.is_ok() && targets.len() == self.command.candidates;
+        if is_whole && replica.is_synced() { Ok(()) } else { Err(Cancel::Incomplete) }
+    }
+}
+
+/// Waits for the replacements of a committed command, and deletes its nodes.
+pub(super) async fn follow(tenure: &Tenure, command: &Command) -> Result<(), Cancel> {
+    let replica = tenure.replica();
+    loop {
+        let cluster = replica.snapshot();
+        match disruption::next_step(&cluster, command, replica.now()) {
+            // A pod that protects its node may be missing from a view that is behind.
+            _ if !replica.is_synced() => sleep(RETRY).await,
+            Step::Done => return Ok(()),
+            Step::Cancel(cancel) => return Err(cancel),
+            Step::Wait(awaited) => {
+                report::waiting(replica, command, &awaited);
+                drop(cluster);
+                change_to(replica, &awaited).await;
+            }
+            Step::Delete(names) => {
+                let delete = async |name: &SmolStr| {
+                    let claim = &cluster.claims()[name];
+                    Write::Delete(claim.target()).send(tenure).await?;
+                    report::deleted(replica, command, claim);
+                    Ok(())
+                };
+                if written(join_all(names.iter().map(delete)).await).is_err() {
+                    sleep(RETRY).await;
+                }
+            }
+        }
+    }
+}
+
+async fn change_to(replica: &Replica, claims: &[SmolStr]) {
+    let versions = || {
+        let cluster = replica.snapshot();
+        claims.iter().map(|name| cluster.claims().get(name).and_then(|claim| claim.target().version)).collect_vec()
+    };
+    let (before, until) = (versions(), Instant::now() + REVIEW);
+    while Instant::now() < until && versions() == before {
+        sleep(GLANCE).await;
+    }
+}
+
+/// Gives the nodes back. A mark that cannot be removed now is found by a later sweep.
+pub(super) async fn undo(tenure: &Tenure, command: &Command, cancel: &Cancel) {
+    let replica = tenure.replica();
+    let claims: Vec<_> = members(&replica.snapshot(), &command.id).cloned().collect();
+    report::cancelled(replica, command, &claims, cancel);
+    // A replacement that has joined may have pods by now. It leaves as any node does, within the budgets.
+    let discard = |name| {
+        writes::edit(tenure, name, |cluster, claim| {
+            let is_unused = !claim.is_deleting() && !claim.is_initialized() && cluster.node_of(claim).is_none();
+            is_unused.then(|| Write::Delete(claim.target()))
+        })
+    };
+    written(join_all(command.replacements.iter().map(|name| discard(name))).await).ok();
+    written(join_all(claims.iter().map(|claim| marks::unmark(tenure, &claim.name, Some(&command.id)))).await).ok();
+}
+
+fn written<T>(outcomes: Vec<Result<T, ApiError>>) -> Result<(), Cancel> {
+    let Some(error) = outcomes.into_iter().find_map(Result::err) else { return Ok(()) };
+    if !matches!(error, ApiError::Conflict(_) | ApiError::NotFound | ApiError::Deposed) {
+        error!(controller = "disruption.queue", %error, "Reconciler error");
+    }
+    Err(Cancel::Incomplete)
+}

@@ -1,0 +1,89 @@
+//! Replaces a pool's drifted nodes, as fast as its budgets allow.
+
+mod detector;
+mod instances;
+
+use std::time::Duration;
+
+use actix::prelude::*;
+use joiner_planner::disruption::Reason;
+
+use self::detector::Detector;
+pub(crate) use self::instances::Instances;
+use crate::disruption::Desk;
+use crate::disruption::passes::{Alarm, Passes, doubling, rest};
+use crate::disruption::round::{self, Outcome};
+use crate::{Changes, Kind, Tenure};
+
+/// Lets the claims that one edit drifts be marked together, so that the empty ones go first.
+const GATHER: Duration = Duration::from_millis(300);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// Room in another pool, or a protection that runs out, is not announced.
+const WHILE_STUCK: Duration = Duration::from_secs(30);
+const AT_REST: Duration = Duration::from_mins(5);
+
+pub(crate) fn start(tenure: &Tenure, desk: Desk) {
+    tenure.start(Detector::new(tenure));
+    tenure.start(Drift { tenure: tenure.clone(), desk, fruitless: 0, held_by_pdbs: false, alarm: Alarm::default() });
+}
+
+struct Drift {
+    tenure: Tenure,
+    desk: Desk,
+    /// Rounds in a row in which every drifted node had to stay.
+    fruitless: u32,
+    held_by_pdbs: bool,
+    alarm: Alarm,
+}
+
+impl Drift {
+    fn pause(&self) -> Duration {
+        doubling(GATHER, self.fruitless, LONGEST_PAUSE)
+    }
+
+    fn after(&mut self, outcome: Outcome) -> Duration {
+        let is_fruitless = matches!(outcome, Outcome::Fruitless { .. });
+        self.fruitless = if is_fruitless { self.fruitless.saturating_add(1) } else { 0 };
+        self.held_by_pdbs = matches!(outcome, Outcome::Fruitless { pdbs: true, .. });
+        match outcome {
+            Outcome::NoSubjects => AT_REST,
+            Outcome::Wait(time) => time,
+            Outcome::Proposed | Outcome::Fruitless { passing: true, .. } => self.pause(),
+            Outcome::Fruitless { .. } => WHILE_STUCK,
+        }
+    }
+}
+
+impl Actor for Drift {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        let own = [Kind::Pools, Kind::Claims, Kind::Nodes, Kind::Pods].map(|kind| kind.of(self.tenure.pool()));
+        ctx.add_stream(self.tenure.replica().subscribe(own.into_iter().chain([Kind::Catalog.any(), Kind::Pdbs.any()])));
+    }
+}
+
+impl StreamHandler<Changes> for Drift {
+    fn handle(&mut self, changes: Changes, ctx: &mut Context<Self>) {
+        let concerns_pool = changes.has(Kind::Pools) || changes.has(Kind::Catalog) || !changes.claims.is_empty();
+        if concerns_pool || self.held_by_pdbs {
+            self.wake(self.pause(), ctx);
+        }
+    }
+}
+
+impl Passes for Drift {
+    fn alarm(&mut self) -> &mut Alarm {
+        &mut self.alarm
+    }
+
+    fn pass(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Duration> {
+        let (tenure, desk) = (self.tenure.clone(), self.desk.clone());
+        let is_static = tenure.replica().snapshot().pools.get(tenure.pool()).is_some_and(|pool| pool.is_static());
+        if is_static && !tenure.replica().settings().gates.static_capacity {
+            return rest(AT_REST);
+        }
+        let round = async move { round::run(tenure.replica(), Reason::Drifted, &[desk]).await };
+        Box::pin(round.into_actor(self).map(|outcome, this, _| this.after(outcome)))
+    }
+}

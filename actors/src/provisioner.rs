@@ -1,0 +1,178 @@
+//! Plans the waiting pods that are routed to one pool, and creates the claims that they need.
+//!
+//! A plan starts only when every claim of the one before is in the snapshot or is known not to exist. The claims say
+//! which pods they are for, so nothing else has to be remembered for no pod to be planned twice.
+
+mod replicas;
+mod report;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use actix::prelude::*;
+use futures::future::join_all;
+use joiner_planner::schedule::{self, Launch};
+use smol_str::SmolStr;
+use tokio::time::Instant;
+
+use crate::disruption::passes::{Alarm, Passes, Window, doubling, rest};
+use crate::disruption::{decide, writes};
+use crate::{Changes, Kind, Replica, Tenure};
+
+/// Lets the nodes that one event takes away be planned for together.
+const AT_ONCE: Duration = Duration::from_millis(100);
+const SOON: Duration = Duration::from_secs(1);
+const WHILE_WAITING: Duration = Duration::from_secs(10);
+const AT_REST: Duration = Duration::from_mins(5);
+
+pub(crate) fn start(replica: &Replica, tenure: &Tenure) {
+    let settings = replica.settings();
+    tenure.start(Provisioner {
+        tenure: tenure.clone(),
+        batch: Window::new(settings.batch_idle, settings.batch_max),
+        waiting: BTreeSet::new(),
+        last: Planned::default(),
+        setbacks: 0,
+        surroundings: None,
+        alarm: Alarm::default(),
+    });
+    if settings.gates.static_capacity {
+        tenure.start(replicas::Replicas::new(tenure));
+    }
+}
+
+struct Provisioner {
+    tenure: Tenure,
+    batch: Window,
+    /// The uids of the pods.
+    waiting: BTreeSet<SmolStr>,
+    last: Planned,
+    /// Plans in a row that lost a claim before it launched.
+    setbacks: u32,
+    /// Changes in the rest of the cluster, which are heard only while pods wait.
+    surroundings: Option<SpawnHandle>,
+    alarm: Alarm,
+}
+
+#[derive(Default)]
+struct Planned {
+    /// The claims that the plan counts on.
+    hosts: BTreeSet<SmolStr>,
+    /// Those of them that had not launched.
+    unlaunched: BTreeSet<SmolStr>,
+}
+
+impl Provisioner {
+    /// Grows while claims keep being refused, whether by the API server, a limit or the cloud.
+    fn pause(&self) -> Duration {
+        doubling(AT_ONCE, self.setbacks, WHILE_WAITING)
+    }
+
+    fn has_lost<'a>(&self, claims: impl IntoIterator<Item = &'a SmolStr>) -> bool {
+        let cluster = self.tenure.replica().snapshot();
+        claims.into_iter().any(|name| cluster.claims().get(name).is_none_or(|claim| claim.is_deleting()))
+    }
+
+    fn take_in_pods(&mut self, ctx: &mut Context<Self>) {
+        let pods = self.tenure.replica().waiting(self.tenure.pool());
+        let known = std::mem::replace(&mut self.waiting, pods.iter().map(|pod| pod.uid.clone()).collect());
+        let mut newcomers = pods.iter().filter(|pod| !known.contains(&pod.uid));
+        let wait = if newcomers.clone().any(|pod| pod.node.is_some()) {
+            // Their node may have two minutes to live.
+            self.batch.close();
+            AT_ONCE
+        } else if newcomers.next().is_some() {
+            self.batch.extend()
+        } else {
+            // The scheduler may have given away the room that the others were to have.
+            self.pause().max(SOON)
+        };
+        self.wake(wait, ctx);
+
+        if !pods.is_empty() && self.surroundings.is_none() {
+            let topics = [Kind::Claims, Kind::Catalog, Kind::Shortages, Kind::Pools].map(Kind::any);
+            self.surroundings = Some(ctx.add_stream(self.tenure.replica().subscribe(topics)));
+        } else if let Some(stream) = self.surroundings.take_if(|_| pods.is_empty()) {
+            ctx.cancel_future(stream);
+        }
+    }
+}
+
+impl Actor for Provisioner {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        ctx.add_stream(self.tenure.replica().subscribe([Kind::Waiting.of(self.tenure.pool())]));
+    }
+}
+
+impl StreamHandler<Changes> for Provisioner {
+    fn handle(&mut self, changes: Changes, ctx: &mut Context<Self>) {
+        if changes.has(Kind::Waiting) {
+            return self.take_in_pods(ctx);
+        }
+        let hosts: Vec<_> = self.last.hosts.intersection(&changes.claims).collect();
+        let own_pool = changes.keys(Kind::Pools).any(|pool| pool == self.tenure.pool());
+        if self.has_lost(hosts.iter().copied()) {
+            self.wake(self.pause(), ctx);
+        } else if !hosts.is_empty() || own_pool || changes.has(Kind::Catalog) || changes.has(Kind::Shortages) {
+            self.wake(self.pause().max(SOON), ctx);
+        }
+    }
+}
+
+impl Passes for Provisioner {
+    fn alarm(&mut self) -> &mut Alarm {
+        &mut self.alarm
+    }
+
+    fn pass(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Duration> {
+        if let Some(left) = self.batch.remaining() {
+            return rest(left);
+        }
+        self.batch.close();
+        if self.waiting.is_empty() {
+            (self.last, self.setbacks) = Default::default();
+            report::nothing_waits(&self.tenure);
+            return rest(AT_REST);
+        }
+        if !self.tenure.replica().is_synced() {
+            return rest(SOON);
+        }
+        if self.has_lost(&self.last.unlaunched) {
+            self.setbacks = self.setbacks.saturating_add(1);
+        } else if self.last.unlaunched.is_empty() {
+            self.setbacks = 0;
+        }
+        Box::pin(provision(self.tenure.clone()).into_actor(self).map(|planned, this, _| {
+            this.last = planned;
+            if this.has_lost(&this.last.hosts) { this.pause() } else { WHILE_WAITING }
+        }))
+    }
+}
+
+async fn provision(tenure: Tenure) -> Planned {
+    let (replica, began) = (tenure.replica(), Instant::now());
+    let (router, pool) = (replica.clone(), tenure.pool().clone());
+    let plan = decide(replica, move |inputs| schedule::plan(inputs, &|class| router.route(class).unwrap_or_default() == pool)).await;
+    report::planned(&tenure, &plan, began.elapsed());
+
+    let cluster = replica.snapshot();
+    let hosts = plan.placements.iter().filter_map(|placement| cluster.claims().get(&placement.host));
+    let mut planned = Planned {
+        hosts: hosts.clone().map(|claim| claim.name.clone()).collect(),
+        unlaunched: hosts.filter(|claim| !claim.is_launched()).map(|claim| claim.name.clone()).collect(),
+    };
+    let launch = async |launch: &Launch| {
+        let name = writes::claim_name(replica, &launch.pool.name);
+        if writes::create(&tenure, launch.to_claim(&name), "provisioned").await {
+            report::launching(replica, launch, &name);
+        }
+        name
+    };
+    for name in join_all(plan.launches.iter().map(launch)).await {
+        planned.hosts.insert(name.clone());
+        planned.unlaunched.insert(name);
+    }
+    planned
+}

@@ -1,0 +1,114 @@
+//! How many of a pool's nodes may be leaving at once, and whose turn it is when there is not room for all.
+
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
+use joiner_api::conditions;
+use smol_str::SmolStr;
+
+use super::{COMMAND_TIMEOUT, Cancel, Reason, own_command};
+use crate::Snapshot;
+use crate::model::{Claim, Pool};
+
+/// A reason that stops asking loses its place in the queue after this long.
+const PATIENCE: SignedDuration = SignedDuration::from_secs(5);
+const FIRST_BACKOFF: SignedDuration = SignedDuration::from_secs(5);
+const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_mins(10);
+/// For a command that was only overtaken by events.
+const LONGEST_RETRY: SignedDuration = SignedDuration::from_secs(30);
+
+/// A pool's nodes, as its budgets count them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// What a percentage is taken of.
+    pub nodes: usize,
+    /// Those that are deleting for any cause, not Ready, in a command or under a permit.
+    pub unavailable: usize,
+}
+
+impl Usage {
+    /// `permitted` names the claims whose commands may not show in the snapshot yet.
+    pub fn of(cluster: &Snapshot, pool: &str, permitted: &BTreeSet<SmolStr>) -> Self {
+        let mut usage = Self::default();
+        for claim in cluster.claims_in(pool).filter(|claim| is_counted(claim)) {
+            let Some(node) = cluster.node_of(claim) else { continue };
+            let leaving = claim.is_deleting() || node.deletion.is_some() || own_command(claim).is_some();
+            usage.nodes += 1;
+            usage.unavailable += usize::from(leaving || !node.is_ready() || permitted.contains(&claim.name));
+        }
+        usage
+    }
+
+    /// How many nodes may be unavailable at once. A budget that cannot be read allows none.
+    pub fn limit(self, pool: &Pool, reason: Reason, now: Timestamp) -> usize {
+        pool.object.spec.disruption.allowed(reason, self.nodes, now).unwrap_or(0)
+    }
+
+    /// How many more nodes may start to leave.
+    pub fn room(self, pool: &Pool, reason: Reason, now: Timestamp) -> usize {
+        self.limit(pool, reason, now).min(self.nodes).saturating_sub(self.unavailable)
+    }
+}
+
+fn is_counted(claim: &Claim) -> bool {
+    claim.is_initialized() && !claim.is(conditions::INSTANCE_TERMINATING)
+}
+
+/// The room in a pool's budgets, going by the cluster alone.
+pub fn room(cluster: &Snapshot, pool: &Pool, reason: Reason, now: Timestamp) -> usize {
+    Usage::of(cluster, &pool.name, &BTreeSet::new()).room(pool, reason, now)
+}
+
+/// The reasons that found no room, longest waiting first. Without it, a roll would take back each place it frees.
+#[derive(Debug, Clone, Default)]
+pub struct Turns {
+    waiting: Vec<(Reason, Timestamp)>,
+}
+
+impl Turns {
+    /// The room left to `reason` once those ahead of it have had their share. If that is none, it joins the queue.
+    pub fn ask(&mut self, reason: Reason, room: impl Fn(Reason) -> usize, now: Timestamp) -> usize {
+        self.waiting.retain(|(_, asked)| now.duration_since(*asked) < PATIENCE);
+        let ahead = self.waiting.iter().take_while(|(other, _)| *other != reason);
+        let held: usize = ahead.map(|(other, _)| room(*other).div_ceil(2)).sum();
+        let share = room(reason).saturating_sub(held);
+        match self.waiting.iter_mut().find(|(other, _)| *other == reason) {
+            Some((_, asked)) => *asked = now,
+            None if share == 0 => self.waiting.push((reason, now)),
+            None => {}
+        }
+        share
+    }
+
+    /// The reason has had its turn, whether or not it found a use for it.
+    pub fn served(&mut self, reason: Reason) {
+        self.waiting.retain(|(other, _)| *other != reason);
+    }
+}
+
+/// Keeps a pool whose replacements fail from tainting its nodes over and over.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Backoff {
+    pause: SignedDuration,
+    until: Timestamp,
+}
+
+impl Backoff {
+    /// Commands that are cancelled together count once.
+    pub fn cancelled(&mut self, cancel: &Cancel, now: Timestamp) {
+        if self.remaining(now).is_none() {
+            let is_recent = now.duration_since(self.until) < COMMAND_TIMEOUT * 2;
+            let longest = if cancel.is_failure() { LONGEST_BACKOFF } else { LONGEST_RETRY };
+            self.pause = if is_recent { (self.pause * 2).clamp(FIRST_BACKOFF, longest) } else { FIRST_BACKOFF };
+            self.until = now + self.pause;
+        }
+    }
+
+    pub fn succeeded(&mut self) {
+        *self = Self::default();
+    }
+
+    pub fn remaining(&self, now: Timestamp) -> Option<SignedDuration> {
+        Some(self.until.duration_since(now)).filter(SignedDuration::is_positive)
+    }
+}

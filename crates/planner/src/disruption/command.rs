@@ -1,0 +1,223 @@
+//! The life of a command after its nodes are marked. Every answer comes from the snapshot alone, so whoever owns the
+//! pool next carries on, or undoes, what another began.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use joiner_api::conditions;
+use smol_str::SmolStr;
+
+use super::budget::Usage;
+use super::candidate::{self, is_sending};
+use super::{Blocker, Reason};
+use crate::Snapshot;
+use crate::model::{Claim, Command, Key, Phase};
+use crate::relocate::{self, Proposal, Transfer};
+use crate::schedule::Inputs;
+
+/// How long replacements have to become ready.
+pub const COMMAND_TIMEOUT: SignedDuration = SignedDuration::from_mins(10);
+/// How long a command that is otherwise ready waits for a PDB, which another node's drain may be using.
+const PDB_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
+/// Marking a command's nodes, or unmarking them, takes less than this.
+const MARKING: SignedDuration = SignedDuration::from_mins(1);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Step {
+    /// For these replacements; with none, for a PDB.
+    Wait(Vec<SmolStr>),
+    Delete(Vec<SmolStr>),
+    Cancel(Cancel),
+    /// Every node is deleting or gone.
+    Done,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Cancel {
+    #[error("{claim} has to stay: {blocker}")]
+    Blocked { claim: SmolStr, blocker: Blocker },
+    #[error("the disruption budget of NodePool {pool} has closed")]
+    BudgetClosed { pool: SmolStr },
+    #[error("the pods no longer fit: {0}")]
+    NoRoom(String),
+    #[error("{host}, which was to take some of the pods, is leaving")]
+    DestinationLost { host: SmolStr },
+    #[error("its replacement {claim} failed to launch")]
+    ReplacementLost { claim: SmolStr },
+    #[error("its replacement {claim} was not ready in time")]
+    TimedOut { claim: SmolStr },
+    #[error("the command was interrupted before it was complete")]
+    Incomplete,
+}
+
+impl Cancel {
+    /// Whether trying again at once would probably fail in the same way.
+    pub fn is_failure(&self) -> bool {
+        matches!(self, Self::ReplacementLost { .. } | Self::TimedOut { .. })
+    }
+}
+
+/// The command that is removing the claim, as opposed to the one that it is a replacement for.
+pub fn own_command(claim: &Claim) -> Option<&Command> {
+    claim.command.as_ref().filter(|command| !command.replacements.contains(&claim.name))
+}
+
+/// The claims that a command is removing.
+pub fn members<'a>(cluster: &'a Snapshot, id: &'a str) -> impl Iterator<Item = &'a Arc<Claim>> {
+    cluster.claims().values().filter(move |claim| own_command(claim).is_some_and(|command| command.id == id))
+}
+
+/// Whether a tentative command may commit, now that its nodes take no more pods. Answers with where their pods go.
+pub fn verify(inputs: Inputs, command: &Command, proposal: &Proposal) -> Result<BTreeMap<SmolStr, Vec<Transfer>>, Cancel> {
+    let Inputs { cluster, now, .. } = inputs;
+    let claims: Vec<_> = members(cluster, &command.id).cloned().collect();
+    if claims.len() != command.candidates || !claims.iter().all(|claim| is_tainted(cluster, claim)) {
+        return Err(Cancel::Incomplete);
+    }
+    for claim in &claims {
+        candidate::subject(cluster, claim, command.reason).map_err(|blocker| blocked(claim, blocker))?;
+    }
+    may_leave(cluster, command, &claims, now)?;
+    let is_static = cluster.pools.get(&command.pool).is_some_and(|pool| pool.is_static());
+    if command.reason == Reason::Empty || is_static {
+        return Ok(BTreeMap::new());
+    }
+    let current = Proposal { candidates: claims, ..proposal.clone() };
+    relocate::recheck(inputs, &command.id, &current).map_err(|stay| Cancel::NoRoom(stay.to_string()))
+}
+
+/// What to do about a command whose replacements have all been asked for, or whose first runner is gone.
+pub fn next_step(cluster: &Snapshot, command: &Command, now: Timestamp) -> Step {
+    let all: Vec<_> = members(cluster, &command.id).collect();
+    let staying: Vec<_> = all.iter().copied().filter(|claim| !claim.is_deleting()).cloned().collect();
+    if staying.is_empty() {
+        return Step::Done;
+    }
+    let committed = |claim: &Arc<Claim>| own_command(claim).is_some_and(|record| record.phase == Phase::Committed);
+    if all.len() != command.candidates || !staying.iter().all(|claim| committed(claim) && is_tainted(cluster, claim)) {
+        return Step::Cancel(Cancel::Incomplete);
+    }
+
+    let (mut awaited, mut ready_since) = (Vec::new(), command.started);
+    for name in &command.replacements {
+        let Some(replacement) = cluster.claims().get(name).filter(|claim| !claim.is_deleting()) else {
+            return Step::Cancel(Cancel::ReplacementLost { claim: name.clone() });
+        };
+        let is_ready = cluster.node_of(replacement).is_some_and(|node| node.is_ready());
+        match replacement.true_since(conditions::INITIALIZED).filter(|_| is_ready) {
+            Some(since) => ready_since = ready_since.max(since),
+            None if now.duration_since(command.started) >= COMMAND_TIMEOUT => {
+                return Step::Cancel(Cancel::TimedOut { claim: name.clone() });
+            }
+            None => awaited.push(name.clone()),
+        }
+    }
+
+    let is_patient = !awaited.is_empty() || now.duration_since(ready_since) < PDB_PATIENCE;
+    match destinations_stand(cluster, &staying).and_then(|()| may_leave(cluster, command, &staying, now)) {
+        Err(Cancel::Blocked { blocker: Blocker::PdbExhausted { .. }, .. }) if is_patient => Step::Wait(awaited),
+        Err(cancel) => Step::Cancel(cancel),
+        Ok(()) if awaited.is_empty() => Step::Delete(staying.iter().map(|claim| claim.name.clone()).collect()),
+        Ok(()) => Step::Wait(awaited),
+    }
+}
+
+/// The checks that are made both before committing and before deleting.
+fn may_leave(cluster: &Snapshot, command: &Command, claims: &[Arc<Claim>], now: Timestamp) -> Result<(), Cancel> {
+    for name in claims.iter().map(|claim| &claim.pool).collect::<BTreeSet<_>>() {
+        let usage = Usage::of(cluster, name, &BTreeSet::new());
+        if cluster.pools.get(name).is_some_and(|pool| usage.limit(pool, command.reason, now) == 0) {
+            return Err(Cancel::BudgetClosed { pool: name.clone() });
+        }
+    }
+    for claim in claims {
+        let node = candidate::standing(cluster, claim, command.reason).map_err(|blocker| blocked(claim, blocker))?;
+        candidate::protections(cluster, claim, node, command.reason, now).map_err(|blocker| blocked(claim, blocker))?;
+    }
+    not_counted_on(cluster, command, claims)?;
+    if claims.len() > 1 { within_pdbs(cluster, claims, now) } else { Ok(()) }
+}
+
+/// A command gives way to one that sends pods to its nodes, if that one outranks it or can no longer turn back.
+fn not_counted_on(cluster: &Snapshot, command: &Command, claims: &[Arc<Claim>]) -> Result<(), Cancel> {
+    for sender in cluster.claims().values() {
+        let prevails = |other: &&Command| other.id != command.id && (other.id < command.id || sender.is_deleting());
+        let Some(other) = own_command(sender).filter(prevails).filter(|_| is_sending(cluster, sender)) else { continue };
+        if let Some(claim) = claims.iter().find(|claim| other.moves.iter().any(|step| step.to == claim.name)) {
+            return Err(blocked(claim, Blocker::Receiving { from: sender.name.clone() }));
+        }
+    }
+    Ok(())
+}
+
+fn destinations_stand(cluster: &Snapshot, claims: &[Arc<Claim>]) -> Result<(), Cancel> {
+    let stands = |host: &SmolStr| match cluster.claims().get(host) {
+        Some(claim) => !claim.is_deleting() && own_command(claim).is_none_or(|other| other.phase == Phase::Tentative),
+        None => cluster.nodes().get(host).is_some_and(|node| node.deletion.is_none()),
+    };
+    let mut moves = claims.iter().filter_map(|claim| own_command(claim)).flat_map(|record| &record.moves);
+    moves.find(|step| !stands(&step.to)).map_or(Ok(()), |step| Err(Cancel::DestinationLost { host: step.to.clone() }))
+}
+
+/// Several nodes drain at once, so each PDB must allow all of their pods to go.
+fn within_pdbs(cluster: &Snapshot, claims: &[Arc<Claim>], now: Timestamp) -> Result<(), Cancel> {
+    let mut evictions: BTreeMap<&Key, u32> = BTreeMap::new();
+    for claim in claims {
+        let pods = cluster.nodes_of(claim).flat_map(|node| cluster.pods_on(&node.name));
+        for pod in pods.filter(|pod| pod.is_active() && pod.is_reschedulable() && pod.is_drained(now)) {
+            for pdb in cluster.pdbs_of(pod).filter(|pdb| !pdb.exempts(pod)) {
+                let count = evictions.entry(&pdb.key).or_default();
+                *count += 1;
+                if *count > pdb.allowed {
+                    return Err(blocked(claim, Blocker::PdbExhausted { pdb: pdb.key.clone() }));
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn is_tainted(cluster: &Snapshot, claim: &Claim) -> bool {
+    cluster.node_of(claim).is_some_and(|node| node.is_tainted_disrupted())
+}
+
+fn blocked(claim: &Claim, blocker: Blocker) -> Cancel {
+    Cancel::Blocked { claim: claim.name.clone(), blocker }
+}
+
+/// A mark in a pool that nothing is looking after.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Stray {
+    /// A command of this pool that an earlier owner left.
+    Command(Command),
+    /// A claim whose record, condition or taint belongs to no live command.
+    Marks(SmolStr),
+}
+
+/// `running` holds the ids of the commands that the pool's owner is seeing through.
+pub fn strays(cluster: &Snapshot, pool: &str, running: &BTreeSet<SmolStr>, now: Timestamp) -> Vec<Stray> {
+    let (mut strays, mut found) = (Vec::new(), BTreeSet::new());
+    for claim in cluster.claims_in(pool).filter(|claim| !claim.is_deleting()) {
+        let is_stray = match (&claim.command, own_command(claim)) {
+            (_, Some(command)) if command.pool == pool => {
+                if !running.contains(&command.id) && found.insert(&command.id) {
+                    strays.push(Stray::Command(command.clone()));
+                }
+                false
+            }
+            // Another pool runs it, and would find it by a claim of its own.
+            (_, Some(command)) => {
+                let mut at_home = members(cluster, &command.id).filter(|member| member.pool == command.pool);
+                now.duration_since(command.started) > MARKING && at_home.all(|member| member.is_deleting())
+            }
+            (Some(replaced), None) => !members(cluster, &replaced.id).any(|member| is_sending(cluster, member)),
+            (None, None) => {
+                let tainted = cluster.node_of(claim).is_some_and(|n| n.deletion.is_none() && n.is_tainted_disrupted());
+                tainted || conditions::get(claim.conditions(), conditions::DISRUPTION_REASON).is_some()
+            }
+        };
+        strays.extend(is_stray.then(|| Stray::Marks(claim.name.clone())));
+    }
+    strays
+}

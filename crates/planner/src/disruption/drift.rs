@@ -1,0 +1,188 @@
+//! Whether a claim still matches its pool and node class.
+//!
+//! Drift replaces machines, so what cannot be judged is never drift.
+
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
+use joiner_api::labels::{self, annotations};
+use joiner_api::{CapacityType, EC2NodeClass, Requirements, conditions, hash};
+use smol_str::SmolStr;
+
+use crate::model::{Claim, Pool};
+use crate::{Catalog, Snapshot};
+
+/// A younger claim may be of a type that this replica's catalog has yet to hear of.
+const CATALOG_LAG: SignedDuration = SignedDuration::from_hours(1);
+
+const TEMPLATE: &str = "NodePoolDrifted";
+const REQUIREMENTS: &str = "RequirementsDrifted";
+const INSTANCE_TYPE: &str = "InstanceTypeNotFound";
+const NODE_CLASS: &str = "NodeClassDrift";
+const IMAGE: &str = "AMIDrift";
+const SECURITY_GROUPS: &str = "SecurityGroupDrift";
+const SUBNET: &str = "SubnetDrift";
+const RESERVATION: &str = "CapacityReservationDrift";
+const PLACEMENT_GROUP: &str = "PlacementGroupDrift";
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Drift {
+    #[error("the NodePool's template has changed")]
+    Template,
+    #[error("the NodePool's requirement on {key} is no longer met")]
+    Requirements { key: SmolStr },
+    #[error("{instance_type} is no longer offered in this zone and capacity type")]
+    InstanceType { instance_type: SmolStr },
+    #[error("the EC2NodeClass has changed")]
+    NodeClass,
+    #[error("the node runs {running}, and the EC2NodeClass now selects {}", selected.as_deref().unwrap_or("no image for its type"))]
+    Image { running: SmolStr, selected: Option<SmolStr> },
+    #[error("the EC2NodeClass now selects other security groups")]
+    SecurityGroups,
+    #[error("the EC2NodeClass no longer selects {subnet}")]
+    Subnet { subnet: SmolStr },
+    #[error("the EC2NodeClass no longer selects capacity reservation {id}")]
+    Reservation { id: SmolStr },
+    #[error("the EC2NodeClass no longer selects placement group {id}")]
+    PlacementGroup { id: SmolStr },
+}
+
+impl Drift {
+    /// The reason of the `Drifted` condition.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Template => TEMPLATE,
+            Self::Requirements { .. } => REQUIREMENTS,
+            Self::InstanceType { .. } => INSTANCE_TYPE,
+            Self::NodeClass => NODE_CLASS,
+            Self::Image { .. } => IMAGE,
+            Self::SecurityGroups => SECURITY_GROUPS,
+            Self::Subnet { .. } => SUBNET,
+            Self::Reservation { .. } => RESERVATION,
+            Self::PlacementGroup { .. } => PLACEMENT_GROUP,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Verdict {
+    Current,
+    /// The drift that the claim is marked with cannot be checked for now, so the mark stays as it is.
+    Unknown,
+    Drifted(Drift),
+}
+
+/// What only the cloud can tell about a claim's instance.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct InstanceFacts {
+    pub subnet: SmolStr,
+    pub security_groups: BTreeSet<SmolStr>,
+    pub reserved: bool,
+}
+
+/// The first kind of drift that holds for a launched claim.
+pub fn judge(
+    cluster: &Snapshot,
+    catalog: &Catalog,
+    claim: &Claim,
+    instance: Option<&InstanceFacts>,
+    now: Timestamp,
+) -> Verdict {
+    let Some(pool) = cluster.pools.get(&claim.pool).filter(|_| claim.is_launched()) else { return Verdict::Unknown };
+    let class = cluster.node_classes.get(pool.node_class());
+    let both = class.zip(instance);
+    let checks = [
+        (TEMPLATE, template(claim, pool)),
+        (REQUIREMENTS, Some(requirements(claim, pool))),
+        (INSTANCE_TYPE, instance_type(claim, catalog, now)),
+        (NODE_CLASS, class.and_then(|class| class_hash(claim, class))),
+        (IMAGE, class.and_then(|class| image(claim, class, catalog))),
+        (SECURITY_GROUPS, both.and_then(|(class, instance)| security_groups(class, instance))),
+        (SUBNET, both.and_then(|(class, instance)| subnet(class, instance))),
+        (RESERVATION, both.map(|(class, instance)| reservation(claim, class, instance))),
+        (PLACEMENT_GROUP, class.map(|class| placement_group(claim, class))),
+    ];
+    let marked = conditions::get(claim.conditions(), conditions::DRIFTED).map(|condition| condition.reason.as_str());
+    let stands = checks.iter().any(|(reason, check)| check.is_none() && marked == Some(reason));
+    let found = checks.into_iter().find_map(|(_, check)| check.flatten());
+    found.map_or(if stands { Verdict::Unknown } else { Verdict::Current }, Verdict::Drifted)
+}
+
+/// `None` when the check cannot be made, else the drift that it found, if any.
+type Check = Option<Option<Drift>>;
+
+fn template(claim: &Claim, pool: &Pool) -> Check {
+    let stamp = claim.annotation(annotations::POOL_HASH).zip(claim.annotation(annotations::POOL_HASH_VERSION));
+    compare(stamp, Some((&pool.hash, hash::VERSION)), Drift::Template)
+}
+
+fn class_hash(claim: &Claim, class: &EC2NodeClass) -> Check {
+    let of_class = |key| class.metadata.annotations.as_ref()?.get(key).map(String::as_str);
+    let stamp = claim.annotation(annotations::CLASS_HASH).zip(claim.annotation(annotations::CLASS_HASH_VERSION));
+    compare(stamp, of_class(annotations::CLASS_HASH).zip(of_class(annotations::CLASS_HASH_VERSION)), Drift::NodeClass)
+}
+
+/// Each side is a hash and its version. Hashes of different versions say nothing about each other.
+fn compare(stamp: Option<(&str, &str)>, current: Option<(&str, &str)>, drift: Drift) -> Check {
+    let Some((hash, version)) = stamp else { return Some(None) };
+    let (current, _) = current.filter(|(_, current)| *current == version)?;
+    Some((hash != current).then_some(drift))
+}
+
+fn requirements(claim: &Claim, pool: &Pool) -> Option<Drift> {
+    let required = Requirements::from_specs(&pool.object.spec.template.spec.requirements);
+    required.first_unmet(|key| claim.label(key)).map(|(key, _)| Drift::Requirements { key: key.clone() })
+}
+
+fn instance_type(claim: &Claim, catalog: &Catalog, now: Timestamp) -> Check {
+    if now.duration_since(claim.created()) <= CATALOG_LAG {
+        return Some(None);
+    }
+    let market = catalog.market(&claim.pool).filter(|market| !market.offers().is_empty())?;
+    let (name, zone) = claim.label(labels::INSTANCE_TYPE).zip(claim.label(labels::ZONE))?;
+    let bought = CapacityType::parse(claim.label(labels::CAPACITY_TYPE)?)?;
+    // An instance outlives its reservation as an on-demand one.
+    let serves = |sold| sold == bought || (bought, sold) == (CapacityType::Reserved, CapacityType::OnDemand);
+    let mut offerings = market.find_type(name).into_iter().flat_map(|kind| &market.types()[kind].offerings);
+    let offered = offerings.any(|offering| offering.zone == zone && serves(offering.capacity_type));
+    Some((!offered).then(|| Drift::InstanceType { instance_type: name.into() }))
+}
+
+fn image(claim: &Claim, class: &EC2NodeClass, catalog: &Catalog) -> Check {
+    let running = claim.object.status.as_ref()?.image_id.as_deref().filter(|id| !id.is_empty())?;
+    let images = class.status.as_ref().map(|status| &status.amis).filter(|images| !images.is_empty())?;
+    let market = catalog.market(&claim.pool)?;
+    let kind = &market.types()[market.find_type(claim.label(labels::INSTANCE_TYPE)?)?];
+    let selected = images.iter().find(|image| Requirements::from_specs(&image.requirements).matches(&kind.labels));
+    let selected = selected.map(|image| image.id.as_str());
+    Some((selected != Some(running)).then(|| Drift::Image { running: running.into(), selected: selected.map(Into::into) }))
+}
+
+fn security_groups(class: &EC2NodeClass, instance: &InstanceFacts) -> Check {
+    let groups = &class.status.as_ref()?.security_groups;
+    let selected: BTreeSet<SmolStr> = groups.iter().map(|group| group.id.as_str().into()).collect();
+    let known = !selected.is_empty() && !instance.security_groups.is_empty();
+    known.then(|| (selected != instance.security_groups).then_some(Drift::SecurityGroups))
+}
+
+fn subnet(class: &EC2NodeClass, instance: &InstanceFacts) -> Check {
+    let subnets = &class.status.as_ref()?.subnets;
+    let selected = subnets.iter().any(|subnet| instance.subnet == subnet.id);
+    let known = !subnets.is_empty() && !instance.subnet.is_empty();
+    known.then(|| (!selected).then(|| Drift::Subnet { subnet: instance.subnet.clone() }))
+}
+
+fn reservation(claim: &Claim, class: &EC2NodeClass, instance: &InstanceFacts) -> Option<Drift> {
+    let id = claim.label(labels::RESERVATION_ID).filter(|_| instance.reserved)?;
+    let listed = &class.status.as_ref()?.capacity_reservations;
+    let unresolved = listed.is_empty() && !class.spec.capacity_reservation_selector_terms.is_empty();
+    (!unresolved && listed.iter().all(|reservation| reservation.id != id)).then(|| Drift::Reservation { id: id.into() })
+}
+
+fn placement_group(claim: &Claim, class: &EC2NodeClass) -> Option<Drift> {
+    let id = claim.label(labels::PLACEMENT_GROUP_ID)?;
+    // A group that is selected by name has no id to compare. A change of name shows in the class's hash.
+    let selector = class.spec.placement_group_selector.as_ref();
+    let kept = selector.is_some_and(|selector| selector.id.as_deref().is_none_or(|selected| selected == id));
+    (!kept).then(|| Drift::PlacementGroup { id: id.into() })
+}

@@ -1,0 +1,109 @@
+//! One pass for one reason: from the cluster to the commands that may start now.
+
+use std::fmt;
+use std::sync::Arc;
+
+use joiner_api::conditions;
+use smol_str::SmolStr;
+
+use super::{Blocker, Reason, Screen, budget, is_empty, is_subject, replicas};
+use crate::model::Claim;
+use crate::relocate::{self, Allowance, Outcome, Proposal, Stay};
+use crate::schedule::Inputs;
+
+#[derive(Default)]
+pub struct Round {
+    /// Disjoint, and within the budgets together.
+    pub proposals: Vec<Proposal>,
+    /// The claims that the reason applies to and that stay for a cause of their own.
+    pub stays: Vec<(SmolStr, Why)>,
+    /// How many claims passed every protection.
+    pub eligible: usize,
+}
+
+pub enum Why {
+    Blocked(Blocker),
+    /// It could leave, but the solver found no move that is possible and worth making.
+    NoMove(Stay),
+}
+
+impl fmt::Display for Why {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Blocked(blocker) => blocker.fmt(f),
+            Self::NoMove(stay) => stay.fmt(f),
+        }
+    }
+}
+
+/// What would start in one pool that has its budgets to itself.
+pub fn propose_for_pool(inputs: Inputs, pool: &str, reason: Reason) -> Round {
+    propose(inputs, reason, &Allowance::from([(pool.into(), usize::MAX)]))
+}
+
+/// Considers the nodes of the pools in `offered`. Each pool gives up no more than is offered or its budgets allow.
+pub fn propose(inputs: Inputs, reason: Reason, offered: &Allowance) -> Round {
+    let Inputs { cluster, now, .. } = inputs;
+    let pools = offered.iter().filter_map(|(name, most)| Some((cluster.pools.get(name)?, *most)));
+    let room = pools.map(|(pool, most)| (pool.name.clone(), budget::room(cluster, pool, reason, now).min(most)));
+    let allowance: Allowance = room.collect();
+
+    let (screen, mut round, mut candidates) = (Screen::new(inputs), Round::default(), Vec::new());
+    let claims = allowance.keys().flat_map(|pool| cluster.claims_in(pool));
+    for claim in claims.filter(|claim| is_subject(cluster, claim, reason)) {
+        match screen.check(claim, reason) {
+            Ok(()) => candidates.push(claim.clone()),
+            Err(blocker) => round.stays.push((claim.name.clone(), Why::Blocked(blocker))),
+        }
+    }
+    round.eligible = candidates.len();
+    candidates.retain(|claim| allowance[&claim.pool] > 0);
+    if candidates.is_empty() {
+        return round;
+    }
+
+    let outcome = match reason {
+        Reason::Empty => each_alone(inputs, candidates, allowance),
+        Reason::Underutilized => relocate::consolidate(inputs, &candidates, &allowance),
+        Reason::Drifted => {
+            let occupied = |claim: &Claim| cluster.node_of(claim).is_some_and(|node| !is_empty(cluster, node));
+            candidates.sort_by_cached_key(|claim| (occupied(claim), claim.true_since(conditions::DRIFTED)));
+            replace(inputs, candidates, &allowance)
+        }
+    };
+    round.proposals = outcome.proposals;
+    round.stays.extend(outcome.stays.into_iter().map(|(claim, stay)| (claim, Why::NoMove(stay))));
+    round
+}
+
+/// A static pool's node gives way to one made from the template, whatever its pods need.
+fn replace(inputs: Inputs, candidates: Vec<Arc<Claim>>, allowance: &Allowance) -> Outcome {
+    let pools = &inputs.cluster.pools;
+    let (fixed, dynamic): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|claim| pools[&claim.pool].is_static());
+    let spare = allowance.iter().map(|(name, room)| (name.clone(), replicas::spare(inputs.cluster, &pools[name]).min(*room)));
+    let mut outcome = each_alone(inputs, fixed, spare.collect());
+    if !dynamic.is_empty() {
+        let simulated = relocate::replace(inputs, &dynamic, allowance);
+        outcome.proposals.extend(simulated.proposals);
+        outcome.stays.extend(simulated.stays);
+    }
+    outcome
+}
+
+/// A proposal for each node, with no simulation. One that turns out to be needed then holds up no other.
+fn each_alone(inputs: Inputs, candidates: Vec<Arc<Claim>>, mut allowance: Allowance) -> Outcome {
+    let mut proposals = Vec::new();
+    for claim in candidates {
+        let Some(room) = allowance.get_mut(&claim.pool).filter(|room| **room > 0) else { continue };
+        *room -= 1;
+        let price = inputs.catalog.price_of(&claim).unwrap_or(0.0);
+        proposals.push(Proposal {
+            price_before: price,
+            price_after: if inputs.cluster.pools[&claim.pool].is_static() { price } else { 0.0 },
+            candidates: vec![claim],
+            launches: Vec::new(),
+            transfers: Default::default(),
+        });
+    }
+    Outcome { proposals, stays: Vec::new() }
+}
