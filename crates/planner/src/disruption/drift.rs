@@ -150,11 +150,10 @@ fn instance_type(claim: &Claim, catalog: &Catalog, now: Timestamp) -> Check {
 
 fn image(claim: &Claim, class: &EC2NodeClass, catalog: &Catalog) -> Check {
     let running = claim.object.status.as_ref()?.image_id.as_deref().filter(|id| !id.is_empty())?;
-    let images = class.status.as_ref().map(|status| &status.amis).filter(|images| !images.is_empty())?;
+    class.status.as_ref().filter(|status| !status.amis.is_empty())?;
     let market = catalog.market(&claim.pool)?;
     let kind = &market.types()[market.find_type(claim.label(labels::INSTANCE_TYPE)?)?];
-    let selected = images.iter().find(|image| Requirements::from_specs(&image.requirements).matches(&kind.labels));
-    let selected = selected.map(|image| image.id.as_str());
+    let selected = class.image_for(&kind.labels).map(|image| image.id.as_str());
     Some((selected != Some(running)).then(|| Drift::Image { running: running.into(), selected: selected.map(Into::into) }))
 }
 

@@ -1,1 +1,52 @@
+//! Which nodes may leave, and how a command goes on.
 
+mod budgets;
+mod candidates;
+mod commands;
+mod drift;
+mod replicas;
+mod timers;
+
+use joiner_planner::disruption::{Reason, Round, propose_for_pool};
+use joiner_planner::model::{Command, Phase};
+use joiner_planner::schedule::{Inputs, Options};
+
+use crate::fixtures::*;
+
+const TAINT: &str = "karpenter.sh/disrupted:NoSchedule";
+
+fn with_inputs<T>(cluster: &Cluster, work: impl FnOnce(Inputs) -> T) -> T {
+    work(Inputs { cluster: &cluster.snapshot, catalog: &cluster.catalog(), options: Options::default(), now: NOW })
+}
+
+fn round(cluster: &Cluster, reason: Reason) -> Round {
+    with_inputs(cluster, |inputs| propose_for_pool(inputs, "default", reason))
+}
+
+/// The claims that would start to leave, in order.
+fn leaving(cluster: &Cluster, reason: Reason) -> Vec<String> {
+    let proposals = round(cluster, reason).proposals;
+    proposals.iter().flat_map(|proposal| &proposal.candidates).map(|claim| claim.name.to_string()).collect()
+}
+
+/// A committed command of pool `default`, on one node, that began half a minute ago.
+fn command(reason: Reason, replacements: &[&str]) -> Command {
+    Command {
+        id: "5".into(),
+        pool: "default".into(),
+        reason,
+        phase: Phase::Committed,
+        started: ago(30),
+        candidates: 1,
+        replacements: replacements.iter().map(|&name| name.into()).collect(),
+        moves: Vec::new(),
+    }
+}
+
+fn marked(name: &str, command: &Command) -> NodeBuilder {
+    node(name).command(command).taint(TAINT)
+}
+
+fn nodes(count: usize) -> Vec<NodeBuilder> {
+    (0..count).map(|index| node(&format!("n{index}"))).collect()
+}
