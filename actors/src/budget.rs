@@ -26,6 +26,7 @@ pub(crate) struct Budget {
     permitted: BTreeSet<SmolStr>,
     turns: Turns,
     backoffs: BTreeMap<Reason, Backoff>,
+    staying: BTreeMap<Reason, Causes>,
 }
 
 /// How many nodes may a reason plan to remove? It promises nothing: [`Take`] does.
@@ -46,10 +47,15 @@ pub(crate) struct Take {
     pub claims: BTreeSet<SmolStr>,
 }
 
-/// The reason has taken what it wanted of an offer.
+/// The reason has taken what it wanted of an offer. `staying` counts the nodes that it had to leave, by cause.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub(crate) struct Served(pub Reason);
+pub(crate) struct Served {
+    pub reason: Reason,
+    pub staying: Causes,
+}
+
+pub(crate) type Causes = BTreeMap<&'static str, usize>;
 
 #[derive(Message)]
 #[rtype(result = "()")]
@@ -84,7 +90,8 @@ impl Drop for Permit {
 
 impl Budget {
     pub fn new(tenure: &Tenure) -> Self {
-        Self { tenure: tenure.clone(), permitted: BTreeSet::new(), turns: Turns::default(), backoffs: BTreeMap::new() }
+        let (permitted, turns, backoffs, staying) = Default::default();
+        Self { tenure: tenure.clone(), permitted, turns, backoffs, staying }
     }
 
     fn standing(&self) -> Option<(Arc<Pool>, Usage)> {
@@ -103,7 +110,7 @@ impl Budget {
         replica.record(event.keyed(reason.as_str()).every(Duration::from_mins(1)));
     }
 
-    fn post_gauges(&self) {
+    fn post_gauges(&mut self) {
         let (standing, now) = (self.standing(), self.tenure.replica().now());
         let post = |gauge, value: &dyn Fn(&Pool, Usage, Reason) -> usize| {
             let series = standing.iter().flat_map(|(pool, usage)| {
@@ -119,9 +126,18 @@ impl Budget {
 
         let cluster = self.tenure.replica().snapshot();
         let eligible = Reason::ALL.map(|reason| {
-            let subjects = cluster.claims_in(self.tenure.pool()).filter(|claim| is_subject(&cluster, claim, reason));
-            Series::new(&[("reason", &reason.as_str().to_lowercase())], subjects.count() as f64)
+            let subjects =
+                cluster.claims_in(self.tenure.pool()).filter(|claim| is_subject(&cluster, claim, reason)).count();
+            if subjects == 0 {
+                self.staying.remove(&reason);
+            }
+            Series::new(&[("reason", &reason.as_str().to_lowercase())], subjects as f64)
         });
+        let staying = self.staying.values().flatten();
+        let series = |(cause, nodes): (&&str, &usize)| {
+            Series::new(&[("nodepool", self.tenure.pool()), ("reason", cause)], *nodes as f64)
+        };
+        self.tenure.post("joiner_nodes_staying", staying.map(series));
         self.tenure.post("karpenter_voluntary_disruption_eligible_nodes", eligible);
     }
 }
@@ -160,7 +176,8 @@ impl Handler<Take> for Budget {
 
     fn handle(&mut self, Take { reason, claims }: Take, ctx: &mut Context<Self>) -> Option<Permit> {
         let (pool, usage) = self.standing()?;
-        if claims.len() > usage.room(&pool, reason, self.tenure.replica().now()) || !claims.is_disjoint(&self.permitted) {
+        if claims.len() > usage.room(&pool, reason, self.tenure.replica().now()) || !claims.is_disjoint(&self.permitted)
+        {
             return None;
         }
         self.permitted.extend(claims.iter().cloned());
@@ -171,8 +188,9 @@ impl Handler<Take> for Budget {
 impl Handler<Served> for Budget {
     type Result = ();
 
-    fn handle(&mut self, Served(reason): Served, _: &mut Context<Self>) {
+    fn handle(&mut self, Served { reason, staying }: Served, _: &mut Context<Self>) {
         self.turns.served(reason);
+        self.staying.insert(reason, staying);
     }
 }
 

@@ -109,7 +109,10 @@ impl Passes for Consolidation {
         self.window.close();
         let (replica, desks) = (self.tenure.replica().clone(), [self.desk.clone()]);
         let rounds = async move {
-            [round::run(&replica, Reason::Empty, &desks).await, round::run(&replica, Reason::Underutilized, &desks).await]
+            [
+                round::run(&replica, Reason::Empty, &desks).await,
+                round::run(&replica, Reason::Underutilized, &desks).await,
+            ]
         };
         Box::pin(rounds.into_actor(self).map(|outcomes, this, _| this.after(outcomes)))
     }

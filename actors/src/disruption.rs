@@ -86,6 +86,7 @@ pub(crate) async fn decide<T: Send + 'static>(replica: &Replica, work: impl FnOn
         spot_to_spot: settings.gates.spot_to_spot,
     };
     let view = replica.clone();
-    let decision = move || work(Inputs { cluster: &view.snapshot(), catalog: &view.catalog(), options, now: view.now() });
+    let decision =
+        move || work(Inputs { cluster: &view.snapshot(), catalog: &view.catalog(), options, now: view.now() });
     replica.compute(decision).await
 }

@@ -154,8 +154,11 @@ impl Passes for Provisioner {
 async fn provision(tenure: Tenure) -> Planned {
     let (replica, began) = (tenure.replica(), Instant::now());
     let (router, pool) = (replica.clone(), tenure.pool().clone());
-    let plan = decide(replica, move |inputs| schedule::plan(inputs, &|class| router.route(class).unwrap_or_default() == pool)).await;
+    let plan =
+        decide(replica, move |inputs| schedule::plan(inputs, &|class| router.route(class).unwrap_or_default() == pool))
+            .await;
     report::planned(&tenure, &plan, began.elapsed());
+    crate::metrics::reconciled("provisioner", began, true);
 
     let cluster = replica.snapshot();
     let hosts = plan.placements.iter().filter_map(|placement| cluster.claims().get(&placement.host));

@@ -19,6 +19,8 @@ use crate::board::Board;
 use crate::catalog::{Fact, Stock};
 use crate::changes::{Hub, Subscription, Topic};
 use crate::cluster::Store;
+use crate::disruption::Desks;
+use crate::drift::Instances;
 use crate::events::{Event, Recorder};
 use crate::metrics::Metered;
 use crate::router::Routes;
@@ -50,6 +52,8 @@ pub(crate) struct Shared {
     pub ledger: Ledger,
     pub recorder: Recorder,
     pub board: Board,
+    pub desks: Desks,
+    pub instances: Instances,
 }
 
 impl Replica {
@@ -69,6 +73,8 @@ impl Replica {
             ledger: Ledger::default(),
             recorder: Recorder::default(),
             board: Board::default(),
+            desks: Desks::default(),
+            instances: Instances::default(),
             random: Mutex::new(Xoshiro256PlusPlus::seed_from_u64(seed)),
             hub,
             settings,

@@ -53,7 +53,9 @@ impl StreamHandler<Changes> for Timers {
         for name in claims {
             let claim = cluster.claims().get(&name).filter(|claim| claim.pool == *pool && !claim.is_deleting());
             match claim.and_then(|claim| cluster.node_of(claim)).map(|node| cluster.pods_on(&node.name)) {
-                Some(pods) => self.activity.entry(name).or_insert_with(|| Activity::first_seen(pods, now)).observe(pods, now),
+                Some(pods) => {
+                    self.activity.entry(name).or_insert_with(|| Activity::first_seen(pods, now)).observe(pods, now)
+                }
                 None => drop(self.activity.remove(&name)),
             }
         }

@@ -6,7 +6,6 @@ use joiner_api::conditions::{self, Status, Verdict};
 use joiner_api::labels::annotations;
 use joiner_api::{Taint, taints};
 use joiner_planner::Snapshot;
-use joiner_planner::disruption::own_command;
 use joiner_planner::model::{Claim, Command};
 use serde_json::json;
 use tracing::info;
@@ -16,7 +15,7 @@ use crate::{ApiError, Object, Tenure};
 
 /// Does nothing to a claim that is already leaving.
 pub(super) async fn mark(tenure: &Tenure, name: &str, command: &Command) -> Result<(), ApiError> {
-    let is_free = |claim: &Claim| !claim.is_deleting() && own_command(claim).is_none();
+    let is_free = |claim: &Claim| !claim.is_deleting() && claim.leaving_by().is_none();
     edit(tenure, name, |_, claim| is_free(claim).then(|| record(claim, Some(command)))).await?;
     let held = |claim: &Claim| carries(claim, Some(&command.id));
     if edit(tenure, name, |cluster, claim| taint(cluster, claim, true).filter(|_| held(claim))).await? {
@@ -30,7 +29,9 @@ pub(super) async fn commit(tenure: &Tenure, name: &str, command: &Command) -> Re
     let is_outdated = |claim: &Claim| held(claim) && claim.command.as_ref() != Some(command);
     edit(tenure, name, |_, claim| is_outdated(claim).then(|| record(claim, Some(command)))).await?;
     let reason = Verdict::new(Status::True, command.reason.as_str(), command.reason.as_str());
-    edit(tenure, name, |_, claim| condition(tenure, claim, Some(reason.clone())).filter(|_| held(claim))).await.map(drop)
+    edit(tenure, name, |_, claim| condition(tenure, claim, Some(reason.clone())).filter(|_| held(claim)))
+        .await
+        .map(drop)
 }
 
 /// Takes every mark off a claim, as long as it is not deleting and its record is still that of `command`.
@@ -56,7 +57,8 @@ fn condition(tenure: &Tenure, claim: &Claim, verdict: Option<Verdict>) -> Option
 }
 
 fn taint(cluster: &Snapshot, claim: &Claim, wanted: bool) -> Option<Write> {
-    let node = cluster.node_of(claim).filter(|node| node.deletion.is_none() && node.is_tainted_disrupted() != wanted)?;
+    let node =
+        cluster.node_of(claim).filter(|node| node.deletion.is_none() && node.is_tainted_disrupted() != wanted)?;
     let others = node.taints.iter().filter(|taint| taint.key != taints::DISRUPTED).cloned();
     let all: Vec<_> = others.chain(wanted.then(Taint::disrupted)).collect();
     Some(Write::Patch(node.target(), json!({ "spec": { "taints": all } })))

@@ -60,7 +60,9 @@ pub(super) fn found(replica: &Replica, command: &Command, proposal: &Proposal) {
     if command.reason != Reason::Drifted {
         let message = format!("{}: {proposal}", command.reason);
         for claim in &proposal.candidates {
-            on_both(replica, claim, |about| Event::normal(about, "ConsolidationCandidate", &message).keyed(command.id.clone()));
+            on_both(replica, claim, |about| {
+                Event::normal(about, "ConsolidationCandidate", &message).keyed(command.id.clone())
+            });
         }
     }
 }
@@ -74,9 +76,10 @@ pub(super) fn committed(replica: &Replica, command: &Command, proposal: &Proposa
     let cluster = replica.snapshot();
     let nodes = proposal.candidates.iter().filter_map(|claim| cluster.node_of(claim));
     let pods = nodes.flat_map(|node| cluster.pods_on(&node.name)).filter(|pod| pod.is_reschedulable()).count();
-    let old = proposal.candidates.iter().map(|claim| {
-        format!("{} ({})", claim.name, claim.label(labels::INSTANCE_TYPE).unwrap_or_default())
-    });
+    let old = proposal
+        .candidates
+        .iter()
+        .map(|claim| format!("{} ({})", claim.name, claim.label(labels::INSTANCE_TYPE).unwrap_or_default()));
     info!(
         NodePool = %command.pool,
         command = %command.id,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::future::join_all;
-use joiner_planner::disruption::{self, Reason, Why, is_subject, own_command};
+use joiner_planner::disruption::{self, Reason, Why, is_subject};
 use joiner_planner::relocate::{Allowance, Destination, Proposal};
 use smol_str::SmolStr;
 use tokio::sync::oneshot;
@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::commands::Start;
 use super::{Desk, decide, report};
 use crate::Replica;
-use crate::budget::{Ask, Offer, Permit, Served, Take};
+use crate::budget::{Ask, Causes, Offer, Permit, Served, Take};
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -36,7 +36,8 @@ pub(crate) async fn run(replica: &Replica, reason: Reason, desks: &[Desk]) -> Ou
     }
     let desks: BTreeMap<&SmolStr, &Desk> = {
         let cluster = replica.snapshot();
-        let has_subjects = |desk: &&Desk| cluster.claims_in(&desk.pool).any(|claim| is_subject(&cluster, claim, reason));
+        let has_subjects =
+            |desk: &&Desk| cluster.claims_in(&desk.pool).any(|claim| is_subject(&cluster, claim, reason));
         desks.iter().filter(has_subjects).map(|desk| (&desk.pool, desk)).collect()
     };
     let (mut offered, mut wait) = (Allowance::new(), None::<Duration>);
@@ -54,7 +55,9 @@ pub(crate) async fn run(replica: &Replica, reason: Reason, desks: &[Desk]) -> Ou
     let (began, allowance) = (Instant::now(), offered.clone());
     let round = decide(replica, move |inputs| disruption::propose(inputs, reason, &allowance)).await;
     report::evaluated(replica, reason, &round, began.elapsed());
-    let blockers = || round.stays.iter().filter_map(|(_, why)| if let Why::Blocked(blocker) = why { Some(blocker) } else { None });
+    crate::metrics::reconciled("disruption", began, true);
+    let blockers =
+        || round.stays.iter().filter_map(|(_, why)| if let Why::Blocked(blocker) = why { Some(blocker) } else { None });
     let outcome = if round.proposals.is_empty() {
         Outcome::Fruitless {
             passing: blockers().any(|blocker| blocker.is_passing()),
@@ -64,7 +67,7 @@ pub(crate) async fn run(replica: &Replica, reason: Reason, desks: &[Desk]) -> Ou
         Outcome::Proposed
     };
 
-    let mut beginning = Vec::new();
+    let (mut staying, mut beginning) = (causes(replica, &round.stays), Vec::new());
     for proposal in round.proposals.into_iter().filter(|proposal| !is_overtaken(replica, proposal)) {
         let Some(permits) = permits(&desks, reason, &proposal).await else { continue };
         let (begun, receiver) = oneshot::channel();
@@ -72,10 +75,18 @@ pub(crate) async fn run(replica: &Replica, reason: Reason, desks: &[Desk]) -> Ou
         beginning.push(receiver);
     }
     for pool in offered.keys() {
-        desks[pool].budget.do_send(Served(reason));
+        desks[pool].budget.do_send(Served { reason, staying: staying.remove(pool).unwrap_or_default() });
     }
     join_all(beginning).await;
     outcome
+}
+
+fn causes(replica: &Replica, stays: &[(SmolStr, Why)]) -> BTreeMap<SmolStr, Causes> {
+    let (cluster, mut by_pool) = (replica.snapshot(), BTreeMap::<_, Causes>::new());
+    for (claim, why) in stays.iter().filter_map(|(name, why)| Some((cluster.claims().get(name)?, why))) {
+        *by_pool.entry(claim.pool.clone()).or_default().entry(why.label()).or_default() += 1;
+    }
+    by_pool
 }
 
 /// Whether another command has taken one of its nodes while it was being planned. This only saves a needless taint.
@@ -86,7 +97,9 @@ fn is_overtaken(replica: &Replica, proposal: &Proposal) -> bool {
         Destination::Launch(_) => None,
     });
     let involved = hosts.chain(proposal.candidates.iter().map(|claim| &claim.name));
-    involved.filter_map(|name| cluster.claims().get(name)).any(|claim| claim.is_deleting() || own_command(claim).is_some())
+    involved
+        .filter_map(|name| cluster.claims().get(name))
+        .any(|claim| claim.is_deleting() || claim.leaving_by().is_some())
 }
 
 /// A permit from the pool of each of its nodes, or none at all.

@@ -41,7 +41,8 @@ impl Draft {
         let name = |pool: &Pool| writes::claim_name(replica, &pool.name);
         let planned = proposal.launches.iter().map(|launch| launch.to_claim(&name(&launch.pool)));
         let fixed = replica.snapshot().pools.get(tenure.pool()).filter(|pool| pool.is_static()).cloned();
-        let replacements: Vec<_> = planned.chain(fixed.map(|pool| schedule::template_claim(&pool, &name(&pool)))).collect();
+        let replacements: Vec<_> =
+            planned.chain(fixed.map(|pool| schedule::template_claim(&pool, &name(&pool)))).collect();
         let command = Command {
             // The older command outranks the newer.
             id: format_smolstr!("{:013}-{}", started.as_millisecond(), replica.random_name(6)),
@@ -62,7 +63,8 @@ impl Draft {
         let names = || self.proposal.candidates.iter().map(|claim| &claim.name);
         report::found(replica, &self.command, &self.proposal);
 
-        let records: Vec<_> = names().map(|name| self.record(Phase::Tentative, &self.proposal.transfers, name)).collect();
+        let records: Vec<_> =
+            names().map(|name| self.record(Phase::Tentative, &self.proposal.transfers, name)).collect();
         written(join_all(names().zip(&records).map(|(name, record)| marks::mark(tenure, name, record))).await)?;
         self.seen(replica).await?;
         sleep(BINDING_LAG).await;

@@ -50,7 +50,9 @@ pub(crate) async fn edit(
     let mut attempts = 0;
     loop {
         let cluster = tenure.replica().snapshot();
-        let Some(write) = cluster.claims().get(claim).and_then(|claim| wanted(&cluster, claim)) else { return Ok(false) };
+        let Some(write) = cluster.claims().get(claim).and_then(|claim| wanted(&cluster, claim)) else {
+            return Ok(false);
+        };
         drop(cluster);
         attempts += 1;
         match write.send(tenure).await {
@@ -112,7 +114,8 @@ fn pool_of(claim: &NodeClaim) -> &str {
 
 fn refused(tenure: &Tenure, claim: &NodeClaim, failure: &ApiError) {
     error!(NodePool = pool_of(claim), error = %failure, "failed creating nodeclaim");
-    if let Some(pool) = tenure.replica().snapshot().pools.get(pool_of(claim)).filter(|_| *failure != ApiError::Deposed) {
+    if let Some(pool) = tenure.replica().snapshot().pools.get(pool_of(claim)).filter(|_| *failure != ApiError::Deposed)
+    {
         let message = format!("Could not create a NodeClaim: {failure}");
         tenure.replica().record(crate::Event::warning(pool.target(), "FailedCreate", message));
     }

@@ -106,10 +106,12 @@ impl Passes for Detector {
         if !self.tenure.replica().is_synced() {
             return rest(RETRY);
         }
-        let (tenure, instances, names) = (self.tenure.clone(), self.instances.clone(), std::mem::take(&mut self.unchecked));
+        let (tenure, instances, names) =
+            (self.tenure.clone(), self.instances.clone(), std::mem::take(&mut self.unchecked));
         let marking = async move {
             let mark = async |name: SmolStr| {
-                let outcome = edit(&tenure, &name, |cluster, claim| correction(tenure.replica(), cluster, claim, &instances));
+                let outcome =
+                    edit(&tenure, &name, |cluster, claim| correction(tenure.replica(), cluster, claim, &instances));
                 let error = outcome.await.err()?;
                 error!(controller = "nodeclaim.disruption", NodeClaim = %name, %error, "Reconciler error");
                 Some(name)

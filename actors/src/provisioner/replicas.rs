@@ -87,7 +87,9 @@ impl Passes for Replicas {
                     let deletions = surplus.iter().map(|claim| Write::Delete(claim.target()).send(&tenure));
                     for (outcome, claim) in join_all(deletions).await.into_iter().zip(&surplus) {
                         match outcome {
-                            Ok(()) => info!(NodePool = %pool.name, NodeClaim = %claim.name, "deleting surplus nodeclaim"),
+                            Ok(()) => {
+                                info!(NodePool = %pool.name, NodeClaim = %claim.name, "deleting surplus nodeclaim")
+                            }
                             Err(ApiError::Conflict(_) | ApiError::NotFound) => {}
                             Err(error) => error!(NodeClaim = %claim.name, %error, "Reconciler error"),
                         }

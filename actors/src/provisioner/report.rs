@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use joiner_planner::model::Pod;
-use joiner_planner::schedule::{Launch, Plan, Refusal, Unplaced};
+use joiner_planner::schedule::{Launch, Plan, PoolRefusal, Refusal, Unplaced};
 use tracing::{debug, error, info};
 
 use crate::{Event, Object, Replica, Series, Tenure};
@@ -29,15 +29,12 @@ pub(super) fn planned(tenure: &Tenure, plan: &Plan, took: Duration) {
         nominated(replica, &placement.pod, &names.iter().flatten().join(", "));
     }
 
-    let (mut ignored, mut unschedulable) = (0, 0);
     for Unplaced { pods, refusal } in &plan.unplaced {
         tenure.judged(pods, false);
         let (first, why) = (pods.first().map(|pod| pod.key.to_string()), refusal.to_string());
         if matches!(refusal, Refusal::Ignored(_)) {
-            ignored += pods.len();
             debug!(Pod = first, pods = pods.len(), reason = why, "ignoring pod");
         } else {
-            unschedulable += pods.len();
             error!(Pod = first, pods = pods.len(), error = why, "could not schedule pod");
         }
         for pod in pods {
@@ -45,7 +42,7 @@ pub(super) fn planned(tenure: &Tenure, plan: &Plan, took: Duration) {
             replica.record(Event::warning(pod.target(), "FailedScheduling", message).every(REFUSAL_EVERY));
         }
     }
-    post(tenure, ignored, unschedulable);
+    post(tenure, &plan.unplaced);
 }
 
 pub(super) fn launching(replica: &Replica, launch: &Launch, claim: &str) {
@@ -54,14 +51,41 @@ pub(super) fn launching(replica: &Replica, launch: &Launch, claim: &str) {
 }
 
 pub(super) fn nothing_waits(tenure: &Tenure) {
-    post(tenure, 0, 0);
+    post(tenure, &[]);
 }
 
 fn nominated(replica: &Replica, pod: &Pod, host: &str) {
     replica.record(Event::normal(pod.target(), "Nominated", format!("Pod should schedule on: {host}")));
 }
 
-fn post(tenure: &Tenure, ignored: usize, unschedulable: usize) {
+/// The most telling cause, as one of a few words.
+fn cause(refusal: &Refusal) -> &'static str {
+    let pools = match refusal {
+        Refusal::Ignored(_) => return "ignored",
+        Refusal::NoUsablePool => return "no_usable_pool",
+        Refusal::Pools(pools) => pools,
+    };
+    let telling = pools.iter().find_map(|(_, refusal)| match refusal {
+        PoolRefusal::Limit { .. } => Some("limit"),
+        PoolRefusal::SoldOut => Some("sold_out"),
+        PoolRefusal::TooLarge { .. } => Some("too_large"),
+        PoolRefusal::Topology { .. } => Some("topology"),
+        PoolRefusal::Deferred => Some("deferred"),
+        _ => None,
+    });
+    telling.unwrap_or("incompatible")
+}
+
+fn post(tenure: &Tenure, unplaced: &[Unplaced]) {
+    let waiting = |Unplaced { pods, refusal }: &Unplaced| {
+        Series::new(&[("nodepool", tenure.pool()), ("reason", cause(refusal))], pods.len() as f64)
+    };
+    tenure.post("joiner_pods_waiting", unplaced.iter().map(waiting));
+    let count = |ignored| {
+        let groups = unplaced.iter().filter(|group| matches!(group.refusal, Refusal::Ignored(_)) == ignored);
+        groups.map(|group| group.pods.len()).sum::<usize>()
+    };
+    let (ignored, unschedulable) = (count(true), count(false));
     tenure.post("karpenter_scheduler_ignored_pods_count", [Series::new(&[], ignored as f64)]);
     let series = Series::new(&[("controller", "provisioner")], unschedulable as f64);
     tenure.post("karpenter_scheduler_unschedulable_pods_count", [series]);

@@ -12,6 +12,6 @@ pub mod replicas;
 pub mod timers;
 
 pub use candidate::{Blocker, Screen, is_empty, is_subject};
-pub use command::{COMMAND_TIMEOUT, Cancel, Step, Stray, members, next_step, own_command, strays, verify};
+pub use command::{COMMAND_TIMEOUT, Cancel, Step, Stray, members, next_step, strays, verify};
 pub use joiner_api::node_pool::DisruptionReason as Reason;
 pub use propose::{Round, Why, propose, propose_for_pool};

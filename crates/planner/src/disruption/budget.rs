@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use joiner_api::conditions;
 use smol_str::SmolStr;
 
-use super::{COMMAND_TIMEOUT, Cancel, Reason, own_command};
+use super::{COMMAND_TIMEOUT, Cancel, Reason};
 use crate::Snapshot;
 use crate::model::{Claim, Pool};
 
@@ -32,7 +32,7 @@ impl Usage {
         let mut usage = Self::default();
         for claim in cluster.claims_in(pool).filter(|claim| is_counted(claim)) {
             let Some(node) = cluster.node_of(claim) else { continue };
-            let leaving = claim.is_deleting() || node.deletion.is_some() || own_command(claim).is_some();
+            let leaving = claim.is_deleting() || node.deletion.is_some() || claim.leaving_by().is_some();
             usage.nodes += 1;
             usage.unavailable += usize::from(leaving || !node.is_ready() || permitted.contains(&claim.name));
         }

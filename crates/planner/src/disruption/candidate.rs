@@ -9,8 +9,8 @@ use joiner_api::node_pool::ConsolidationPolicy;
 use joiner_api::{conditions, labels};
 use smol_str::SmolStr;
 
+use super::Reason;
 use super::timers::consolidate_after;
-use super::{Reason, own_command};
 use crate::Snapshot;
 use crate::model::{Claim, Key, Node, Pod};
 use crate::schedule::{self, Inputs};
@@ -86,7 +86,7 @@ impl<'a> Screen<'a> {
     pub fn check(&self, claim: &Claim, reason: Reason) -> Result<(), Blocker> {
         let Inputs { cluster, catalog, now, .. } = self.inputs;
         let node = subject(cluster, claim, reason)?;
-        if own_command(claim).is_some() || node.is_tainted_disrupted() {
+        if claim.leaving_by().is_some() || node.is_tainted_disrupted() {
             return Err(Blocker::Leaving);
         }
         let market = catalog.market(&claim.pool).ok_or(Blocker::UnknownPool)?;
@@ -106,7 +106,7 @@ impl<'a> Screen<'a> {
 
 /// Whether the reason applies to the claim at all. Cheap, unlike [`Screen::check`].
 pub fn is_subject(cluster: &Snapshot, claim: &Claim, reason: Reason) -> bool {
-    own_command(claim).is_none() && subject(cluster, claim, reason).is_ok()
+    claim.leaving_by().is_none() && subject(cluster, claim, reason).is_ok()
 }
 
 /// Whether no pod on the node counts. A low enough deletion cost or priority makes a pod count for nothing.
@@ -163,7 +163,9 @@ fn evictable(cluster: &Snapshot, pod: &Pod) -> Result<(), Blocker> {
         (Some(first), Some(second)) => {
             Err(Blocker::SeveralPdbs { pod: pod.key.clone(), first: first.key.clone(), second: second.key.clone() })
         }
-        (Some(pdb), None) if pdb.allowed == 0 && !pdb.exempts(pod) => Err(Blocker::PdbExhausted { pdb: pdb.key.clone() }),
+        (Some(pdb), None) if pdb.allowed == 0 && !pdb.exempts(pod) => {
+            Err(Blocker::PdbExhausted { pdb: pdb.key.clone() })
+        }
         _ => Ok(()),
     }
 }
@@ -178,7 +180,7 @@ pub(super) fn is_sending(cluster: &Snapshot, claim: &Claim) -> bool {
 fn receivers(cluster: &Snapshot) -> BTreeMap<&str, &SmolStr> {
     let mut receivers = BTreeMap::new();
     for claim in cluster.claims().values() {
-        if let Some(command) = own_command(claim).filter(|_| is_sending(cluster, claim)) {
+        if let Some(command) = claim.leaving_by().filter(|_| is_sending(cluster, claim)) {
             let hosts = command.moves.iter().map(|step| &step.to).chain(&command.replacements);
             receivers.extend(hosts.map(|host| (host.as_str(), &claim.name)));
         }

@@ -58,18 +58,17 @@ impl Cancel {
     }
 }
 
-/// The command that is removing the claim, as opposed to the one that it is a replacement for.
-pub fn own_command(claim: &Claim) -> Option<&Command> {
-    claim.command.as_ref().filter(|command| !command.replacements.contains(&claim.name))
-}
-
 /// The claims that a command is removing.
 pub fn members<'a>(cluster: &'a Snapshot, id: &'a str) -> impl Iterator<Item = &'a Arc<Claim>> {
-    cluster.claims().values().filter(move |claim| own_command(claim).is_some_and(|command| command.id == id))
+    cluster.claims().values().filter(move |claim| claim.leaving_by().is_some_and(|command| command.id == id))
 }
 
 /// Whether a tentative command may commit, now that its nodes take no more pods. Answers with where their pods go.
-pub fn verify(inputs: Inputs, command: &Command, proposal: &Proposal) -> Result<BTreeMap<SmolStr, Vec<Transfer>>, Cancel> {
+pub fn verify(
+    inputs: Inputs,
+    command: &Command,
+    proposal: &Proposal,
+) -> Result<BTreeMap<SmolStr, Vec<Transfer>>, Cancel> {
     let Inputs { cluster, now, .. } = inputs;
     let claims: Vec<_> = members(cluster, &command.id).cloned().collect();
     if claims.len() != command.candidates || !claims.iter().all(|claim| is_tainted(cluster, claim)) {
@@ -94,7 +93,7 @@ pub fn next_step(cluster: &Snapshot, command: &Command, now: Timestamp) -> Step 
     if staying.is_empty() {
         return Step::Done;
     }
-    let committed = |claim: &Arc<Claim>| own_command(claim).is_some_and(|record| record.phase == Phase::Committed);
+    let committed = |claim: &Arc<Claim>| claim.leaving_by().is_some_and(|record| record.phase == Phase::Committed);
     if all.len() != command.candidates || !staying.iter().all(|claim| committed(claim) && is_tainted(cluster, claim)) {
         return Step::Cancel(Cancel::Incomplete);
     }
@@ -143,7 +142,9 @@ fn may_leave(cluster: &Snapshot, command: &Command, claims: &[Arc<Claim>], now: 
 fn not_counted_on(cluster: &Snapshot, command: &Command, claims: &[Arc<Claim>]) -> Result<(), Cancel> {
     for sender in cluster.claims().values() {
         let prevails = |other: &&Command| other.id != command.id && (other.id < command.id || sender.is_deleting());
-        let Some(other) = own_command(sender).filter(prevails).filter(|_| is_sending(cluster, sender)) else { continue };
+        let Some(other) = sender.leaving_by().filter(prevails).filter(|_| is_sending(cluster, sender)) else {
+            continue;
+        };
         if let Some(claim) = claims.iter().find(|claim| other.moves.iter().any(|step| step.to == claim.name)) {
             return Err(blocked(claim, Blocker::Receiving { from: sender.name.clone() }));
         }
@@ -153,10 +154,10 @@ fn not_counted_on(cluster: &Snapshot, command: &Command, claims: &[Arc<Claim>]) 
 
 fn destinations_stand(cluster: &Snapshot, claims: &[Arc<Claim>]) -> Result<(), Cancel> {
     let stands = |host: &SmolStr| match cluster.claims().get(host) {
-        Some(claim) => !claim.is_deleting() && own_command(claim).is_none_or(|other| other.phase == Phase::Tentative),
+        Some(claim) => !claim.is_deleting() && claim.leaving_by().is_none_or(|other| other.phase == Phase::Tentative),
         None => cluster.nodes().get(host).is_some_and(|node| node.deletion.is_none()),
     };
-    let mut moves = claims.iter().filter_map(|claim| own_command(claim)).flat_map(|record| &record.moves);
+    let mut moves = claims.iter().filter_map(|claim| claim.leaving_by()).flat_map(|record| &record.moves);
     moves.find(|step| !stands(&step.to)).map_or(Ok(()), |step| Err(Cancel::DestinationLost { host: step.to.clone() }))
 }
 
@@ -199,7 +200,7 @@ pub enum Stray {
 pub fn strays(cluster: &Snapshot, pool: &str, running: &BTreeSet<SmolStr>, now: Timestamp) -> Vec<Stray> {
     let (mut strays, mut found) = (Vec::new(), BTreeSet::new());
     for claim in cluster.claims_in(pool).filter(|claim| !claim.is_deleting()) {
-        let is_stray = match (&claim.command, own_command(claim)) {
+        let is_stray = match (&claim.command, claim.leaving_by()) {
             (_, Some(command)) if command.pool == pool => {
                 if !running.contains(&command.id) && found.insert(&command.id) {
                     strays.push(Stray::Command(command.clone()));

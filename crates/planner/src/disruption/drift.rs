@@ -154,7 +154,10 @@ fn image(claim: &Claim, class: &EC2NodeClass, catalog: &Catalog) -> Check {
     let market = catalog.market(&claim.pool)?;
     let kind = &market.types()[market.find_type(claim.label(labels::INSTANCE_TYPE)?)?];
     let selected = class.image_for(&kind.labels).map(|image| image.id.as_str());
-    Some((selected != Some(running)).then(|| Drift::Image { running: running.into(), selected: selected.map(Into::into) }))
+    Some(
+        (selected != Some(running))
+            .then(|| Drift::Image { running: running.into(), selected: selected.map(Into::into) }),
+    )
 }
 
 fn security_groups(class: &EC2NodeClass, instance: &InstanceFacts) -> Check {

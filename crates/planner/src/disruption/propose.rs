@@ -27,6 +27,22 @@ pub enum Why {
     NoMove(Stay),
 }
 
+impl Why {
+    /// One of a few words, for a metric.
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Blocked(Blocker::NodeProtected | Blocker::PodProtected { .. }) => "do_not_disrupt",
+            Self::Blocked(blocker) if blocker.pdb().is_some() => "pdb",
+            Self::Blocked(blocker) if blocker.is_passing() => "pods_arriving",
+            Self::NoMove(Stay::Awaited) => "pods_arriving",
+            Self::NoMove(Stay::NoPlace { .. } | Stay::RoomTaken { .. }) => "no_place_for_pods",
+            Self::NoMove(Stay::SpotToSpotOff | Stay::TooFewSpotTypes { .. }) => "spot_rules",
+            Self::Blocked(_) | Self::NoMove(Stay::UnknownPrice) => "other",
+            Self::NoMove(_) => "too_little_saving",
+        }
+    }
+}
+
 impl fmt::Display for Why {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -80,7 +96,8 @@ pub fn propose(inputs: Inputs, reason: Reason, offered: &Allowance) -> Round {
 fn replace(inputs: Inputs, candidates: Vec<Arc<Claim>>, allowance: &Allowance) -> Outcome {
     let pools = &inputs.cluster.pools;
     let (fixed, dynamic): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|claim| pools[&claim.pool].is_static());
-    let spare = allowance.iter().map(|(name, room)| (name.clone(), replicas::spare(inputs.cluster, &pools[name]).min(*room)));
+    let spare =
+        allowance.iter().map(|(name, room)| (name.clone(), replicas::spare(inputs.cluster, &pools[name]).min(*room)));
     let mut outcome = each_alone(inputs, fixed, spare.collect());
     if !dynamic.is_empty() {
         let simulated = relocate::replace(inputs, &dynamic, allowance);
@@ -101,8 +118,7 @@ fn each_alone(inputs: Inputs, candidates: Vec<Arc<Claim>>, mut allowance: Allowa
             price_before: price,
             price_after: if inputs.cluster.pools[&claim.pool].is_static() { price } else { 0.0 },
             candidates: vec![claim],
-            launches: Vec::new(),
-            transfers: Default::default(),
+            ..Proposal::default()
         });
     }
     Outcome { proposals, stays: Vec::new() }

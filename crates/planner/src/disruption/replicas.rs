@@ -5,7 +5,6 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use joiner_api::resources;
 
-use super::own_command;
 use crate::Snapshot;
 use crate::model::{Claim, Pool};
 
@@ -48,7 +47,7 @@ fn counted<'a>(cluster: &'a Snapshot, pool: &Pool) -> impl Iterator<Item = &'a A
     let is_understudy = |claim: &Claim| {
         let mut replaced = claim.replaces.iter().filter_map(|name| cluster.claims().get(name));
         replaced.any(|old| {
-            !old.is_deleting() && own_command(old).is_some_and(|command| command.replacements.contains(&claim.name))
+            !old.is_deleting() && old.leaving_by().is_some_and(|command| command.replacements.contains(&claim.name))
         })
     };
     cluster.claims_in(&pool.name).filter(move |claim| !claim.is_deleting() && !is_understudy(claim))

@@ -76,7 +76,10 @@ fn a_grace_period_lets_drift_past_pods_but_not_past_the_node() {
     let cluster = graced.with(node("a").drifted()).with(pod("db").do_not_disrupt().on("a")).with(pdb("db", 0));
     assert_eq!(check(&cluster, Reason::Drifted), Ok(()));
     assert_eq!(check(&cluster, Reason::Underutilized), Err(Blocker::PodProtected { pod: key("db") }));
-    assert_eq!(check(&cluster.with(node("a").drifted().do_not_disrupt()), Reason::Drifted), Err(Blocker::NodeProtected));
+    assert_eq!(
+        check(&cluster.with(node("a").drifted().do_not_disrupt()), Reason::Drifted),
+        Err(Blocker::NodeProtected)
+    );
 }
 
 #[test]

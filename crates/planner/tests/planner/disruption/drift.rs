@@ -40,7 +40,8 @@ fn verdict(cluster: &Cluster) -> Verdict {
 }
 
 fn marked_for(reason: &str, node: NodeBuilder) -> NodeBuilder {
-    let condition = json!({ "type": "Drifted", "status": "True", "reason": reason, "message": "", "lastTransitionTime": NOW });
+    let condition =
+        json!({ "type": "Drifted", "status": "True", "reason": reason, "message": "", "lastTransitionTime": NOW });
     node.patch_claim(json!({ "status": { "conditions": [condition] } }))
 }
 
