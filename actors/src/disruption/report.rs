@@ -42,7 +42,7 @@ pub(super) fn evaluated(replica: &Replica, reason: Reason, round: &Round, took: 
                 // Keyed, so that a passing cause does not silence the one that lasts.
                 let key = if blocker.is_passing() { "passing" } else { "" };
                 on_both(replica, claim, |about| Event::normal(about, "DisruptionBlocked", &message).keyed(key));
-                if blocker.pdb().is_some() {
+                if blocker.is_pdb() {
                     on_both(replica, claim, |about| Event::normal(about, "DisruptionBlockedByPDB", &message));
                 }
             }

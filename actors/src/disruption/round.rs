@@ -61,7 +61,7 @@ pub(crate) async fn run(replica: &Replica, reason: Reason, desks: &[Desk]) -> Ou
     let outcome = if round.proposals.is_empty() {
         Outcome::Fruitless {
             passing: blockers().any(|blocker| blocker.is_passing()),
-            pdbs: blockers().any(|blocker| blocker.pdb().is_some()),
+            pdbs: blockers().any(|blocker| blocker.is_pdb()),
         }
     } else {
         Outcome::Proposed

@@ -46,8 +46,8 @@ pub enum Blocker {
     PodProtected { pod: Key },
     #[error("Pdb prevents pod evictions (PodDisruptionBudget=[{pdb}])")]
     PdbExhausted { pdb: Key },
-    #[error("pod {pod} matches more than one Pdb ({first} and {second}), so it cannot be evicted")]
-    SeveralPdbs { pod: Key, first: Key, second: Key },
+    #[error("pod {pod} matches more than one Pdb ({names}), so it cannot be evicted")]
+    SeveralPdbs { pod: Key, names: String },
     #[error("it has just joined, and its pods may still be arriving")]
     Settling,
     #[error("it is nominated for pods that are waiting for a node")]
@@ -62,11 +62,8 @@ impl Blocker {
         matches!(self, Self::Settling | Self::Nominated | Self::Receiving { .. })
     }
 
-    pub fn pdb(&self) -> Option<&Key> {
-        match self {
-            Self::PdbExhausted { pdb } | Self::SeveralPdbs { first: pdb, .. } => Some(pdb),
-            _ => None,
-        }
+    pub fn is_pdb(&self) -> bool {
+        matches!(self, Self::PdbExhausted { .. } | Self::SeveralPdbs { .. })
     }
 }
 
@@ -161,7 +158,7 @@ fn evictable(cluster: &Snapshot, pod: &Pod) -> Result<(), Blocker> {
     let mut pdbs = cluster.pdbs_of(pod);
     match (pdbs.next(), pdbs.next()) {
         (Some(first), Some(second)) => {
-            Err(Blocker::SeveralPdbs { pod: pod.key.clone(), first: first.key.clone(), second: second.key.clone() })
+            Err(Blocker::SeveralPdbs { pod: pod.key.clone(), names: format!("{}, {}", first.key, second.key) })
         }
         (Some(pdb), None) if pdb.allowed == 0 && !pdb.exempts(pod) => {
             Err(Blocker::PdbExhausted { pdb: pdb.key.clone() })

@@ -32,7 +32,7 @@ impl Why {
     pub fn label(&self) -> &'static str {
         match self {
             Self::Blocked(Blocker::NodeProtected | Blocker::PodProtected { .. }) => "do_not_disrupt",
-            Self::Blocked(blocker) if blocker.pdb().is_some() => "pdb",
+            Self::Blocked(blocker) if blocker.is_pdb() => "pdb",
             Self::Blocked(blocker) if blocker.is_passing() => "pods_arriving",
             Self::NoMove(Stay::Awaited) => "pods_arriving",
             Self::NoMove(Stay::NoPlace { .. } | Stay::RoomTaken { .. }) => "no_place_for_pods",
