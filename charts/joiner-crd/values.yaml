@@ -1,0 +1,2 @@
+# Added to every CRD.
+additionalAnnotations: {}

@@ -1,0 +1,89 @@
+{{- define "joiner.image" -}}
+{{- $image := .Values.image | default dict }}
+{{- $repository := $image.repository | default (index .Chart.Annotations "joiner.sh/image-repository") }}
+{{- $repository = required "set image.repository: only a released chart knows where its image is" $repository }}
+{{- if $image.digest }}
+  {{- printf "%s@%s" $repository $image.digest }}
+{{- else }}
+  {{- printf "%s:%v" $repository ($image.tag | default .Chart.AppVersion) }}
+{{- end }}
+{{- end }}
+
+{{- define "joiner.metricsPort" -}}
+{{ dig "metrics" "port" 8080 .Values.controller | int }}
+{{- end }}
+
+{{- define "joiner.probePort" -}}
+{{ dig "healthProbe" "port" 8081 .Values.controller | int }}
+{{- end }}
+
+{{/* Where the Leases and the ConfigMap of live settings are. */}}
+{{- define "joiner.leaseNamespace" -}}
+{{- $namespace := .Release.Namespace }}
+{{- range .Values.controller.env }}
+  {{- if and (eq .name "LEADER_ELECTION_NAMESPACE") .value }}{{ $namespace = .value }}{{ end }}
+{{- end }}
+{{- $namespace }}
+{{- end }}
+
+{{/* Karpenter's gates in Karpenter's order. Joiner's own is named only when it is off. */}}
+{{- define "joiner.featureGates" -}}
+{{- $gates := .Values.settings.featureGates | default dict }}
+{{- $list := list }}
+{{- range list "ReservedCapacity" "SpotToSpotConsolidation" "NodeRepair" "NodeOverlay" "StaticCapacity" "CapacityBuffer" }}
+  {{- $list = append $list (printf "%s=%v" . (dig (untitle .) (eq . "ReservedCapacity") $gates)) }}
+{{- end }}
+{{- if not (include "joiner.placementHints" .) }}{{ $list = append $list "PlacementHints=false" }}{{ end }}
+{{- join "," $list }}
+{{- end }}
+
+{{/* Empty when the gate is off. */}}
+{{- define "joiner.placementHints" -}}
+{{- if ne (dig "placementHints" true (.Values.settings.featureGates | default dict) | toString) "false" }}on{{ end }}
+{{- end }}
+
+{{- define "joiner.env" -}}
+{{- $settings := .Values.settings }}
+{{- $values := dict
+  "AMI_REFRESH_INTERVAL" $settings.amiRefreshInterval
+  "BATCH_IDLE_DURATION" $settings.batchIdleDuration
+  "BATCH_MAX_DURATION" $settings.batchMaxDuration
+  "CLUSTER_CA_BUNDLE" $settings.clusterCABundle
+  "CLUSTER_ENDPOINT" $settings.clusterEndpoint
+  "CLUSTER_NAME" (tpl (required "set settings.clusterName to the name of the cluster" $settings.clusterName | toString) .)
+  "DISABLE_CLUSTER_STATE_OBSERVABILITY" $settings.disableClusterStateObservability
+  "DISABLE_DRY_RUN" $settings.disableDryRun
+  "EKS_CONTROL_PLANE" $settings.eksControlPlane
+  "ENABLE_ZONAL_SHIFT" $settings.enableZonalShift
+  "FEATURE_GATES" (include "joiner.featureGates" .)
+  "HEALTH_PROBE_PORT" (include "joiner.probePort" .)
+  "IGNORE_DRA_REQUESTS" $settings.ignoreDRARequests
+  "INTERRUPTION_QUEUE" $settings.interruptionQueue
+  "ISOLATED_VPC" $settings.isolatedVPC
+  "LOG_ERROR_OUTPUT_PATHS" (join "," .Values.logErrorOutputPaths)
+  "LOG_LEVEL" .Values.logLevel
+  "LOG_OUTPUT_PATHS" (join "," .Values.logOutputPaths)
+  "METRICS_PORT" (include "joiner.metricsPort" .)
+  "MIN_VALUES_POLICY" $settings.minValuesPolicy
+  "PREFERENCE_POLICY" $settings.preferencePolicy
+  "RESERVED_ENIS" $settings.reservedENIs
+  "SUBNET_REFRESH_INTERVAL" $settings.subnetRefreshInterval
+  "VM_MEMORY_OVERHEAD_PERCENT" $settings.vmMemoryOverheadPercent }}
+{{- $own := list
+  (dict "name" "POD_NAME" "valueFrom" (dict "fieldRef" (dict "fieldPath" "metadata.name")))
+  (dict "name" "CPU_REQUESTS" "valueFrom" (dict "resourceFieldRef" (dict "resource" "requests.cpu" "divisor" "1m"))) }}
+{{- range $name, $value := $values }}
+  {{- $text := ternary "" (toString $value) (kindIs "invalid" $value) }}
+  {{- /* A variable would hide the same one in controller.envFrom, so a switch that is off by default is left out. */}}
+  {{- if and $text (or (ne $text "false") (eq $name "IGNORE_DRA_REQUESTS")) }}
+    {{- $own = append $own (dict "name" $name "value" $text) }}
+  {{- end }}
+{{- end }}
+{{- /* Server-side apply refuses a name that is listed twice. */}}
+{{- $given := .Values.controller.env | default list }}
+{{- $taken := list }}
+{{- range $given }}{{ $taken = append $taken .name }}{{ end }}
+{{- $kept := list }}
+{{- range $own }}{{ if not (has .name $taken) }}{{ $kept = append $kept . }}{{ end }}{{ end }}
+{{- concat $kept $given | toYaml }}
+{{- end }}

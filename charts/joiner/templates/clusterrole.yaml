@@ -1,0 +1,74 @@
+{{- $role := dict "root" . "namespace" "" -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "joiner.metadata" $role | nindent 2 }}
+rules:
+  # What plans are made from.
+  - apiGroups: [""]
+    resources: [namespaces, persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes, storageclasses, volumeattachments]
+    verbs: [list, watch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeoverlays]
+    verbs: [list, watch]
+  # Pools and classes are the user's. Joiner writes their hashes, finalizers and status.
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [karpenter.k8s.aws]
+    resources: [ec2nodeclasses]
+    verbs: [list, watch, patch]
+  - apiGroups: [karpenter.k8s.aws]
+    resources: [ec2nodeclasses/status]
+    verbs: [patch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims/status, nodeoverlays/status, nodepools/status]
+    verbs: [patch]
+  # The life of a node.
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch, delete]
+  # A pod is deleted, not evicted, only to meet its node's terminationGracePeriod.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [""]
+    resources: [events, pods/eviction]
+    verbs: [create]
+  {{- if include "joiner.placementHints" . }}
+  # Placement hints.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  {{- end }}
+  {{- with .Values.additionalClusterRoleRules }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+---
+{{ include "joiner.binding" $role }}
+---
+# For people who hold the admin role across the cluster, as under Karpenter's chart. Joiner is not bound to it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- $aggregated := dict "rbac.authorization.k8s.io/aggregate-to-admin" "true" }}
+  {{- include "joiner.metadata" (dict "root" . "namespace" "" "suffix" "-admin" "labels" $aggregated) | nindent 2 }}
+rules:
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims, nodeclaims/status, nodepools, nodepools/status]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [karpenter.k8s.aws]
+    resources: [ec2nodeclasses]
+    verbs: [get, list, watch, create, patch, delete]

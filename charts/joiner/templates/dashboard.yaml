@@ -1,0 +1,10 @@
+{{- $options := .Values.grafanaDashboard | default dict }}
+{{- if $options.enabled }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- $labels := $options.labels | default (dict "grafana_dashboard" "1") }}
+  {{- include "joiner.metadata" (dict "root" . "suffix" "-dashboard" "labels" $labels) | nindent 2 }}
+data:
+  joiner.json: {{ .Files.Get "files/dashboard.json" | quote }}
+{{- end }}

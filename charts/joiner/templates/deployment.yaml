@@ -1,0 +1,74 @@
+{{- $controller := .Values.controller -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "joiner.metadata" (dict "root" .) | nindent 2 }}
+spec:
+  replicas: {{ dig "replicas" 2 .Values.AsMap }}
+  revisionHistoryLimit: {{ dig "revisionHistoryLimit" 10 .Values.AsMap }}
+  {{- with .Values.strategy }}
+  {{- /* The default's rollingUpdate is merged into a Recreate strategy, where it is not allowed. */}}
+  strategy:
+    {{- ternary (pick . "type") . (eq (.type | default "") "Recreate") | toYaml | nindent 4 }}
+  {{- end }}
+  selector:
+    matchLabels:
+      {{- include "joiner.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "joiner.strings" (list .Values.podLabels (include "joiner.selector" . | fromYaml)) | nindent 8 }}
+      {{- with include "joiner.strings" (list .Values.podAnnotations) }}
+      annotations:
+        {{- nindent 8 . }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "joiner.serviceAccount" . | quote }}
+      automountServiceAccountToken: true
+      {{- if not (kindIs "invalid" .Values.terminationGracePeriodSeconds) }}
+      terminationGracePeriodSeconds: {{ int .Values.terminationGracePeriodSeconds }}
+      {{- end }}
+      {{- $pod := pick .Values "imagePullSecrets" "dnsPolicy" "dnsConfig" "hostNetwork" "initContainers" }}
+      {{- $pod = merge $pod (dict "securityContext" .Values.podSecurityContext "volumes" .Values.extraVolumes) }}
+      {{- include "joiner.present" $pod | trim | nindent 6 }}
+      {{- include "joiner.placement" . | trim | nindent 6 }}
+      containers:
+        - name: {{ $controller.containerName | default "controller" | quote }}
+          image: {{ include "joiner.image" . | quote }}
+          imagePullPolicy: {{ .Values.imagePullPolicy | default "IfNotPresent" }}
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            privileged: false
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+            {{- $profiles := pick ($controller.securityContext | default dict) "appArmorProfile" "seLinuxOptions" "seccompProfile" }}
+            {{- with include "joiner.present" $profiles }}{{ trim . | nindent 12 }}{{ end }}
+          env:
+            {{- include "joiner.env" . | nindent 12 }}
+          ports:
+            - name: http-metrics
+              containerPort: {{ include "joiner.metricsPort" . }}
+            - name: http
+              containerPort: {{ include "joiner.probePort" . }}
+          # Both ports open before anything is read, so neither probe needs a long delay.
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            initialDelaySeconds: 10
+            timeoutSeconds: 30
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 30
+          terminationMessagePolicy: FallbackToLogsOnError
+          {{- $extras := merge (pick $controller "envFrom" "resources") (dict "volumeMounts" $controller.extraVolumeMounts) }}
+          {{- with include "joiner.present" $extras }}{{ trim . | nindent 10 }}{{ end }}
+        {{- range $controller.sidecarContainer }}
+          {{- $sidecar := deepCopy . }}
+          {{- $shared := concat ($controller.extraVolumeMounts | default list) ($controller.sidecarVolumeMounts | default list) }}
+          {{- with concat (.volumeMounts | default list) $shared }}{{ $_ := set $sidecar "volumeMounts" (uniq .) }}{{ end }}
+          {{- list $sidecar | toYaml | nindent 8 }}
+        {{- end }}

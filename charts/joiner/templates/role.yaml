@@ -1,0 +1,30 @@
+{{- $own := dict "root" . "namespace" (include "joiner.leaseNamespace" .) }}
+{{- $dns := dict "root" . "namespace" "kube-system" "suffix" "-dns" -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "joiner.metadata" $own | nindent 2 }}
+rules:
+  # Leases are named after pods and pools, and RBAC cannot match part of a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [karpenter-global-settings]
+    verbs: [list, watch]
+---
+{{ include "joiner.binding" $own }}
+---
+# New nodes are told the address of the cluster's DNS.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "joiner.metadata" $dns | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [kube-dns]
+    verbs: [get]
+---
+{{ include "joiner.binding" $dns }}

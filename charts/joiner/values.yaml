@@ -1,0 +1,159 @@
+# Karpenter's values mean the same here. Those marked "Joiner" are new. The templates give each new value its default
+# as well, because `helm upgrade --reuse-values` from Karpenter's chart does not read this file.
+
+# Joiner. Karpenter's controller.image is ignored, so that an old values file cannot bring its image along.
+image:
+  # A released chart has this filled in.
+  repository: ""
+  # Empty: the chart's appVersion.
+  tag: ""
+  # Wins over the tag.
+  digest: ""
+imagePullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# docs/settings.md explains each setting.
+settings:
+  # Required.
+  clusterName: ""
+  clusterEndpoint: ""
+  clusterCABundle: ""
+  # Without a queue, spot nodes end with no drain.
+  interruptionQueue: ""
+  isolatedVPC: false
+  eksControlPlane: false
+  enableZonalShift: false
+  disableDryRun: false
+  vmMemoryOverheadPercent: 0.075
+  reservedENIs: "0"
+  amiRefreshInterval: 1m
+  subnetRefreshInterval: 1m
+  batchMaxDuration: 10s
+  batchIdleDuration: 1s
+  preferencePolicy: Respect
+  minValuesPolicy: Strict
+  ignoreDRARequests: true
+  disableClusterStateObservability: false
+  featureGates:
+    reservedCapacity: true
+    spotToSpotConsolidation: false
+    nodeRepair: false
+    nodeOverlay: false
+    staticCapacity: false
+    capacityBuffer: false
+    # Joiner. Off also takes away the right to write pods/status.
+    placementHints: true
+
+logLevel: info
+logOutputPaths: [stdout]
+logErrorOutputPaths: [stderr]
+# Joiner. The ConfigMap karpenter-global-settings, whose key logLevel changes the level without a restart.
+globalSettings:
+  # Turn it off if something else owns that ConfigMap.
+  create: true
+
+# The label app.kubernetes.io/name. Empty: karpenter, which existing selectors and scrape jobs look for.
+nameOverride: ""
+fullnameOverride: ""
+additionalLabels: {}
+additionalAnnotations: {}
+
+# Every replica works: they divide the NodePools between them.
+replicas: 2
+revisionHistoryLimit: 10
+strategy:
+  rollingUpdate:
+    maxUnavailable: 1
+podDisruptionBudget:
+  # Empty: the name of the other objects.
+  name: ""
+  maxUnavailable: 1
+
+serviceAccount:
+  create: true
+  name: ""
+  # For IRSA, eks.amazonaws.com/role-arn goes here.
+  annotations: {}
+additionalClusterRoleRules: []
+
+service:
+  annotations: {}
+# This and prometheusRule are rendered only where the Prometheus Operator's API exists.
+serviceMonitor:
+  enabled: false
+  additionalLabels: {}
+  relabelings: []
+  metricRelabelings: []
+  # Further fields of the endpoint, such as interval.
+  endpointConfig: {}
+  sampleLimit: null
+# Joiner.
+prometheusRule:
+  enabled: false
+  additionalLabels: {}
+  # Names of alerts to leave out.
+  disabled: []
+  # What goes before docs/runbooks.md in each alert's link. Empty: the source of a released chart.
+  sourceURL: ""
+# Joiner. A ConfigMap for Grafana's dashboard sidecar.
+grafanaDashboard:
+  enabled: false
+  # Empty: grafana_dashboard=1.
+  labels: {}
+
+podLabels: {}
+podAnnotations: {}
+podSecurityContext:
+  fsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+priorityClassName: system-cluster-critical
+schedulerName: default-scheduler
+# Use Default if the cluster's DNS runs on nodes that Joiner has yet to launch.
+dnsPolicy: ClusterFirst
+dnsConfig: {}
+hostNetwork: false
+# A replica needs up to 8 seconds to hand its pools over.
+terminationGracePeriodSeconds: null
+initContainers: []
+extraVolumes: []
+
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - key: CriticalAddonsOnly
+    operator: Exists
+# A pod affinity term or a spread constraint that has no labelSelector selects the replicas.
+affinity:
+  nodeAffinity:
+    # Never on a node that Joiner could take away.
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions:
+            - key: karpenter.sh/nodepool
+              operator: DoesNotExist
+  podAntiAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      - topologyKey: kubernetes.io/hostname
+topologySpreadConstraints:
+  - topologyKey: topology.kubernetes.io/zone
+    maxSkew: 1
+    whenUnsatisfiable: DoNotSchedule
+
+controller:
+  containerName: controller
+  # A variable here replaces the one that the chart would set.
+  env: []
+  envFrom: []
+  # The CPU request also sizes the planner's thread pool.
+  resources: {}
+  # Takes appArmorProfile, seLinuxOptions and seccompProfile. The rest is fixed.
+  securityContext: {}
+  extraVolumeMounts: []
+  sidecarContainer: []
+  # Added to each sidecar, as are extraVolumeMounts.
+  sidecarVolumeMounts: []
+  metrics:
+    port: 8080
+  healthProbe:
+    port: 8081
