@@ -3,6 +3,7 @@
 mod aliases;
 mod images;
 mod network;
+mod placement;
 mod profiles;
 mod query;
 mod validation;
@@ -11,6 +12,7 @@ use joiner_cloud::LookupError;
 
 pub(crate) use images::Images;
 pub(crate) use network::Network;
+pub(crate) use placement::PlacementGroups;
 pub(crate) use profiles::Profiles;
 pub(crate) use validation::Validator;
 

@@ -8,16 +8,16 @@ use aws_sdk_ec2::types::{Filter, LaunchTemplate, ResourceType};
 use dashmap::DashMap;
 use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
-use joiner_api::ec2_node_class::{AmiFamily, PlacementGroupSelector};
+use joiner_api::ec2_node_class::AmiFamily;
 use joiner_api::{EC2NodeClass, InstanceType, labels, resources};
 use joiner_cloud::{CloudError, LaunchRequest, LookupError};
 use tokio::time::Instant;
 
 use super::blueprint::{Blueprint, Inputs, NAME_PREFIX, Shape};
 use crate::api::{Api, codes, filter, timestamp};
-use crate::class::invalid;
+use crate::class::{PlacementGroups, invalid};
 use crate::cluster::Cluster;
-use crate::memo::{Memo, just_under};
+use crate::memo::Memo;
 use crate::user_data::{self, Node};
 use crate::{AwsSettings, tags};
 
@@ -30,20 +30,19 @@ pub(crate) struct Templates {
     reserved_capacity: bool,
     created: Memo<String, ()>,
     last_used: DashMap<String, Instant>,
-    /// Group ids, by filter name and value.
-    placement_groups: Memo<(&'static str, String), Option<String>>,
+    placement_groups: PlacementGroups,
 }
 
 impl Templates {
     pub fn new(api: Arc<Api>, cluster: Arc<Cluster>, settings: &AwsSettings) -> Self {
         Self {
+            placement_groups: PlacementGroups::new(api.clone()),
             api,
             cluster,
             reserved_enis: settings.reserved_enis,
             reserved_capacity: settings.reserved_capacity,
             created: Memo::new(Duration::from_hours(1)),
             last_used: DashMap::new(),
-            placement_groups: Memo::new(just_under(Duration::from_secs(60))),
         }
     }
 
@@ -70,7 +69,7 @@ impl Templates {
             _ => None,
         };
         let placement_group = match &class.spec.placement_group_selector {
-            Some(selector) => Some(self.placement_group(selector).await?),
+            Some(selector) => Some(self.placement_groups.id(selector).await?),
             None => None,
         };
         let node = Node::new(&self.cluster, service_cidr, request, shape.max_pods);
@@ -84,25 +83,6 @@ impl Templates {
             ipv6: self.cluster.is_ipv6(),
             avoids_reservations: self.reserved_capacity && class.spec.capacity_reservation_selector_terms.is_empty(),
         }))
-    }
-
-    async fn placement_group(&self, selector: &PlacementGroupSelector) -> Result<String, LookupError> {
-        let (field, value) = match (&selector.id, &selector.name) {
-            (Some(id), _) => ("id", id.clone()),
-            (None, name) => ("name", name.clone().unwrap_or_default()),
-        };
-        let describe = async {
-            let request = self.api.ec2().describe_placement_groups().filters(filter("state", ["available"]));
-            let request = if field == "id" { request.group_ids(&value) } else { request.group_names(&value) };
-            match self.api.call("DescribePlacementGroups", request.send()).await {
-                Err(error) if error.code.starts_with("InvalidPlacementGroup") => Ok(None),
-                answer => Ok(answer?.placement_groups.into_iter().flatten().find_map(|group| group.group_id)),
-            }
-        };
-        let found = self.placement_groups.get((field, value.clone()), describe).await?;
-        found.ok_or_else(|| {
-            invalid("PlacementGroupNotFound", format!("no available placement group has {field} {value:?}"))
-        })
     }
 
     pub async fn ensure(&self, blueprints: &[&Blueprint]) -> Result<(), CloudError> {

@@ -7,6 +7,7 @@ mod images;
 mod instances;
 mod launch;
 mod limits;
+mod policy;
 mod profiles;
 mod queue_and_health;
 mod selectors;

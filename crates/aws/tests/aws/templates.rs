@@ -166,3 +166,22 @@ async fn placement_group_and_tenancy_reach_the_template() {
     let placement = data.placement().unwrap();
     assert_eq!((placement.group_id(), placement.tenancy().unwrap().as_str()), (Some("pg-1"), "dedicated"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_known_placement_group_outlasts_a_failed_lookup() {
+    let mut account = Account::new();
+    let lookups = serve!(account, Ec2::describe_placement_groups, |_, earlier| match earlier {
+        0 => xml!(
+            "DescribePlacementGroups",
+            "<placementGroupSet><item><groupId>pg-1</groupId></item></placementGroupSet>"
+        ),
+        _ => ec2_error(503, "RequestLimitExceeded"),
+    });
+    let cloud = account.connect().await;
+    let request = request(&cloud, class(json!({ "placementGroupSelector": { "id": "pg-1" } })));
+    cloud.launch(&request).await.unwrap();
+    tokio::time::advance(std::time::Duration::from_mins(5)).await;
+
+    assert!(cloud.launch(&request).await.is_ok());
+    assert_eq!(lookups.count(), 2);
+}
