@@ -2,6 +2,25 @@
 
 pub mod fixtures;
 
+mod affinity;
+mod checker;
+mod consolidation;
+mod daemons;
 mod disruption;
 mod lifecycle;
+mod overlays;
+mod pending;
+mod plan_properties;
+mod pools;
+mod preferences;
+mod price;
+mod removal_properties;
+mod replacement;
+mod requirements;
+mod resources;
 mod sharding;
+mod spare_room;
+mod spread;
+mod taints;
+mod volumes;
+mod written_claim;

@@ -1,0 +1,102 @@
+//! The NodeClaim that a launch writes.
+
+use joiner_api::labels::{self, INSTANCE_TYPE, annotations};
+use joiner_api::resources::{CPU, PODS};
+use joiner_planner::model::{Claim, Seats};
+use serde_json::json;
+
+use crate::fixtures::*;
+
+fn claim_from(pool: PoolBuilder) -> Claim {
+    cluster().with(pool).with(pod("p").tolerate("gpu")).plan().order_for("p").claim.clone()
+}
+
+#[test]
+fn a_claim_is_owned_by_its_pool() {
+    let owners = claim_from(pool("web")).object.metadata.owner_references.unwrap_or_default();
+    let expected = json!([{
+        "apiVersion": "karpenter.sh/v1", "kind": "NodePool", "name": "web", "uid": "uid-web", "blockOwnerDeletion": true,
+    }]);
+    assert_eq!(json!(owners), expected);
+}
+
+#[test]
+fn a_claim_copies_the_template() {
+    let pool = pool("web")
+        .label("tier", "front")
+        .taint("gpu:NoSchedule")
+        .startup_taint("cni:NoExecute")
+        .template(json!({ "expireAfter": "90m", "terminationGracePeriod": "1h30m" }))
+        .patch(json!({ "spec": { "template": { "metadata": { "annotations": { "note": "kept" } } } } }));
+    let (template, claim) = (json!(pool.build().object.spec.template.spec), claim_from(pool));
+    for field in ["taints", "startupTaints", "nodeClassRef", "expireAfter", "terminationGracePeriod"] {
+        assert_eq!(json!(claim.object.spec)[field], template[field], "{field}");
+    }
+    assert_eq!((claim.label("tier"), claim.annotation("note")), (Some("front"), Some("kept")));
+}
+
+#[test]
+fn custom_labels_are_chosen_now_and_well_known_ones_wait_for_the_launch() {
+    let pool = pool("web")
+        .zones(&["a"])
+        .require("team", "In", &["x"])
+        .require("shard", "Gt", &["6"])
+        .require("shard", "Lt", &["8"])
+        .require("never", "DoesNotExist", &[]);
+    let expected = json!({ labels::NODE_POOL: "web", labels::NODE_CLASS: "default", "team": "x", "shard": "7" });
+    assert_eq!(json!(claim_from(pool).labels), expected);
+}
+
+#[test]
+fn a_claim_records_the_template_that_it_was_planned_from() {
+    let claim = claim_from(pool("web"));
+    assert_eq!(claim.annotation(annotations::POOL_HASH), Some(pool("web").build().hash.as_str()));
+    assert!(claim.annotation(annotations::POOL_HASH_VERSION).is_some_and(|version| version != "v3"));
+    assert_eq!(claim.annotation(annotations::MIN_VALUES_RELAXED), Some("false"));
+    assert_eq!(claim.annotation(annotations::PRICE_OVERLAY_APPLIED), None);
+}
+
+#[test]
+fn a_claim_records_the_pods_that_it_is_for() {
+    let cluster = cluster().with(pool("web").types(&["m.4"])).with(pod("p").replicas(3));
+    assert_eq!(cluster.plan().order_for("p-0").claim.seats, Seats::from([(cluster.pod("p-0").class.id, 3)]));
+}
+
+#[test]
+fn a_claim_lists_the_600_cheapest_types() {
+    let types = (0..700).map(|n| instance_type(&format!("t{:03}.1", 699 - n), 1, 4, 1.0 + f64::from(n) / 1e4));
+    let plan = cluster_selling(types).with(pool("web")).with(pod("p")).plan();
+    let types = plan.order_for("p").types();
+    assert_eq!((types.len(), types[0]), (600, "t100.1"));
+}
+
+#[test]
+fn cutting_the_list_of_types_keeps_min_values() {
+    const FAMILY: &str = "karpenter.k8s.aws/instance-family";
+    let common = (0..650).map(|n| instance_type(&format!("m.{n}"), 1, 4, 1.0));
+    let cluster = cluster_selling(common.chain([instance_type("rare.1", 1, 4, 9.0)]));
+    let plan = cluster.with(pool("web").min_values(FAMILY, 2)).with(pod("p")).plan();
+    assert_eq!(plan.order_for("p").values(FAMILY), ["m", "rare"]);
+}
+
+#[test]
+fn a_bound_and_an_exclusion_on_one_key_are_both_written() {
+    const CPUS: &str = "karpenter.k8s.aws/instance-cpu";
+    let claim = claim_from(pool("web").require(CPUS, "Gt", &["2"]).require(CPUS, "NotIn", &["8"]));
+    assert_eq!(["2", "4", "8"].map(|cpus| claim.requirements.allows(CPUS, Some(cpus))), [false, true, false]);
+}
+
+#[test]
+fn a_claim_names_only_capacity_types_that_are_on_sale() {
+    let cluster = cluster_selling([instance_type("m.1", 1, 4, 0.05).without_spot()]);
+    let plan = cluster.with(pool("web").capacity_types(&["spot", "on-demand"])).with(pod("p")).plan();
+    assert!(!plan.order_for("p").claim.requirements.allows(labels::CAPACITY_TYPE, Some("spot")));
+}
+
+#[test]
+fn a_claim_requests_its_pods_and_the_least_that_its_daemons_need() {
+    let daemons = vec![daemon_set(pod("all").cpu("100m")), daemon_set(pod("some").select(INSTANCE_TYPE, "m.8"))];
+    let plan = cluster().with(pool("web").types(&["m.4", "m.8"])).with(daemons).with(pod("p").replicas(2)).plan();
+    let requests = &plan.order_for("p-0").claim.requests;
+    assert_eq!((requests.get(CPU), requests.get(PODS)), (2100, 3));
+}
