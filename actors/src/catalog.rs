@@ -9,8 +9,8 @@ use std::time::Duration;
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, StreamHandler, WrapFuture};
 use joiner_api::EC2NodeClass;
 use joiner_api::ec2_node_class::EC2NodeClassSpec;
+use joiner_planner::Catalog;
 use joiner_planner::catalog::Shelf;
-use joiner_planner::{Catalog, Snapshot};
 use serde_json::json;
 use smol_str::SmolStr;
 use tracing::error;
@@ -23,33 +23,33 @@ const FIRST_RETRY: Duration = Duration::from_secs(30);
 const LAST_RETRY: Duration = Duration::from_mins(15);
 
 pub(crate) fn start(replica: &Replica, life: &Tenure) {
-    life.start(Cataloguer {
-        replica: replica.clone(),
-        loads: 0,
-        retry: FIRST_RETRY,
-        built: Some(Built::default()),
-        stale: false,
-    });
+    let (wanted, built, shelves) = (Inputs::default(), Inputs::default(), Some(Shelves::new()));
+    life.start(Cataloguer { replica: replica.clone(), retry: FIRST_RETRY, wanted, built, shelves });
     life.spawn(stock::expire_facts(replica.clone()));
 }
 
 struct Cataloguer {
     replica: Replica,
-    /// How many times the cloud has loaded its types and prices.
-    loads: u64,
     retry: Duration,
-    /// `None` while a build has it.
-    built: Option<Built>,
-    stale: bool,
+    wanted: Inputs,
+    /// Of the current catalog, or of the one being built.
+    built: Inputs,
+    /// `None` while a build has them.
+    shelves: Option<Shelves>,
 }
 
-/// What the current catalog was made from.
-#[derive(Default)]
-struct Built {
+/// By the shape of the classes that they serve.
+type Shelves = BTreeMap<String, Arc<Shelf>>;
+
+/// All that a catalog depends on. A status that merely changes, as a busy pool's does all the time, is not among it.
+#[derive(Clone, Default, PartialEq)]
+struct Inputs {
+    /// How many times the cloud has loaded its types and prices.
     loads: u64,
-    shelves_by_shape: BTreeMap<String, Arc<Shelf>>,
-    /// The uid and generation of each pool and overlay, and the shape of each class.
-    inputs: Vec<(SmolStr, String)>,
+    /// The uid and generation of each pool and overlay.
+    generations: Vec<(SmolStr, Option<i64>)>,
+    /// By class.
+    shapes: BTreeMap<SmolStr, String>,
 }
 
 impl Actor for Cataloguer {
@@ -64,7 +64,15 @@ impl Actor for Cataloguer {
 }
 
 impl StreamHandler<Changes> for Cataloguer {
-    fn handle(&mut self, _: Changes, ctx: &mut Context<Self>) {
+    fn handle(&mut self, changes: Changes, ctx: &mut Context<Self>) {
+        let cluster = self.replica.snapshot();
+        let pools = cluster.pools.values().map(|pool| (pool.target().uid, pool.object.metadata.generation));
+        let overlays = cluster.overlays.values().map(|overlay| (overlay.target().uid, overlay.metadata.generation));
+        self.wanted.generations = pools.chain(overlays).collect();
+        if changes.has(Kind::NodeClasses) {
+            self.wanted.shapes =
+                cluster.node_classes.iter().map(|(name, class)| (name.clone(), shape(class))).collect();
+        }
         self.build(ctx);
     }
 }
@@ -85,53 +93,39 @@ impl Cataloguer {
                 }
             };
             // A failure may be partial, such as types without prices.
-            this.loads += 1;
+            this.wanted.loads += 1;
             this.build(ctx);
             ctx.run_later(this.replica.jitter(wait), Self::refresh);
         }));
     }
 
     fn build(&mut self, ctx: &mut Context<Self>) {
-        self.stale = true;
-        let can_build = self.loads > 0 && self.replica.is_synced();
-        let Some(built) = self.built.take_if(|_| can_build) else { return };
-        self.stale = false;
-        let (replica, loads) = (self.replica.clone(), self.loads);
-        let building = async move { replica.clone().compute(move || built.update(&replica, loads)).await };
-        ctx.spawn(building.into_actor(self).map(|built, this, ctx| {
-            this.built = Some(built);
-            if this.stale {
-                this.build(ctx);
-            }
+        let is_due = self.wanted.loads > 0 && self.wanted != self.built && self.replica.is_synced();
+        let Some(mut shelves) = self.shelves.take_if(|_| is_due) else { return };
+        if self.wanted.loads != self.built.loads {
+            shelves.clear();
+        }
+        self.built = self.wanted.clone();
+        self.replica.0.stock.begin_build();
+        let replica = self.replica.clone();
+        let building = async move { replica.clone().compute(move || restock(&replica, shelves)).await };
+        ctx.spawn(building.into_actor(self).map(|shelves, this, ctx| {
+            this.shelves = Some(shelves);
+            this.build(ctx);
         }));
     }
 }
 
-impl Built {
-    fn update(mut self, replica: &Replica, loads: u64) -> Self {
-        let cluster = replica.snapshot();
-        let shapes: Vec<_> = cluster.node_classes.iter().map(|(name, class)| (name.clone(), shape(class))).collect();
-        let inputs = generations(&cluster).chain(shapes.iter().cloned()).collect();
-        if loads != self.loads {
-            self.shelves_by_shape.clear();
-        } else if inputs == self.inputs {
-            return self;
-        }
-        let mut shelves = BTreeMap::new();
-        for (name, shape) in &shapes {
-            let stock = || Arc::new(Shelf::new(replica.cloud().instance_types(&cluster.node_classes[name])));
-            shelves.insert(name.clone(), self.shelves_by_shape.entry(shape.clone()).or_insert_with(stock).clone());
-        }
-        self.shelves_by_shape.retain(|kept, _| shapes.iter().any(|(_, shape)| shape == kept));
-        replica.0.stock.install(Catalog::new(&cluster, &shelves, replica.settings().gates.node_overlay), shelves);
-        Self { loads, inputs, ..self }
+/// Installs a new catalog, and answers with the shelves that it uses.
+fn restock(replica: &Replica, mut old: Shelves) -> Shelves {
+    let (cluster, mut by_shape, mut by_class) = (replica.snapshot(), Shelves::new(), BTreeMap::new());
+    for (name, class) in &cluster.node_classes {
+        let fill = || Arc::new(Shelf::new(replica.cloud().instance_types(class)));
+        let shelf = by_shape.entry(shape(class)).or_insert_with_key(|shape| old.remove(shape).unwrap_or_else(fill));
+        by_class.insert(name.clone(), shelf.clone());
     }
-}
-
-fn generations(cluster: &Snapshot) -> impl Iterator<Item = (SmolStr, String)> {
-    let pools = cluster.pools.values().map(|pool| (pool.target().uid, pool.object.metadata.generation));
-    let overlays = cluster.overlays.values().map(|overlay| (overlay.target().uid, overlay.metadata.generation));
-    pools.chain(overlays).map(|(uid, generation)| (uid, generation.unwrap_or(0).to_string()))
+    replica.0.stock.install(Catalog::new(&cluster, &by_class, replica.settings().gates.node_overlay), by_class);
+    by_shape
 }
 
 /// All of a class but what is known not to affect its instance types. Classes of one shape share a shelf.

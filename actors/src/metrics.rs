@@ -69,6 +69,7 @@ fn seconds_between(start: Timestamp, end: Timestamp) -> f64 {
 }
 
 pub(crate) fn start(replica: &Replica, life: &Tenure) {
+    open_replica();
     life.spawn(observe(replica.clone()));
 }
 
@@ -107,7 +108,37 @@ pub(crate) fn open_pool(pool: &str) {
     let pool = pool.to_owned();
     metrics::counter!("karpenter_nodes_created", "nodepool" => pool.clone()).increment(0);
     metrics::counter!("karpenter_nodes_terminated", "nodepool" => pool.clone(), "reason" => "deleted").increment(0);
-    metrics::counter!("karpenter_consolidation_pods_evicted_total", "nodepool" => pool).increment(0);
+    metrics::counter!("karpenter_consolidation_pods_evicted_total", "nodepool" => pool.clone()).increment(0);
+    for reason in ["empty", "underutilized", "insufficient_capacity", "launch_timeout"] {
+        for capacity_type in ["on-demand", "spot"] {
+            let labels =
+                [("reason", reason.into()), ("nodepool", pool.clone()), ("capacity_type", capacity_type.into())];
+            metrics::counter!("karpenter_nodeclaims_disrupted_total", &labels).increment(0);
+        }
+    }
+}
+
+/// Does the same for the counters of the whole replica that alerts read.
+fn open_replica() {
+    const MESSAGE_TYPES: [&str; 6] = [
+        "spot_interrupted",
+        "rebalance_recommendation",
+        "scheduled_change",
+        "instance_stopped",
+        "instance_terminated",
+        "no_op",
+    ];
+    metrics::counter!("joiner_membership_lapses_total").increment(0);
+    for change in ["acquired", "released", "lost"] {
+        metrics::counter!("joiner_nodepool_handovers_total", "change" => change).increment(0);
+    }
+    for method in cloud::METHODS {
+        cloud::errors(method, "").increment(0);
+    }
+    for kind in MESSAGE_TYPES {
+        metrics::counter!("karpenter_interruption_received_messages_total", "message_type" => kind).increment(0);
+    }
+    let _registered = metrics::histogram!("karpenter_interruption_message_queue_duration_seconds");
 }
 
 /// Counts one pass of an actor under the names that dashboards for controller-runtime read.
@@ -148,6 +179,8 @@ impl Replica {
         page.add("joiner_replica_synced", "", synced);
         page.add("joiner_mailbox_depth", "", depth);
         page.add("workqueue_depth", &page::labels([("name", "joiner"), ("controller", "joiner")]), depth);
+        let waiting: usize = scope.pools.iter().map(|pool| self.waiting(pool).len()).sum();
+        page.add("karpenter_scheduler_queue_depth", &page::labels([("controller", "provisioner")]), waiting as f64);
         let lease = page::labels([("name", self.settings().duties_lease.as_str())]);
         page.add("leader_election_master_status", &lease, f64::from(scope.duties));
         if scope.duties {

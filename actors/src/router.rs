@@ -8,7 +8,7 @@ use futures::StreamExt;
 use joiner_planner::model::{ClassId, Pod, PodClass};
 use joiner_planner::schedule;
 use smol_str::SmolStr;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::changes::Notice;
 use crate::replica::lock;
@@ -16,6 +16,8 @@ use crate::{Kind, Replica, Tenure};
 
 /// Lets the changes of a burst gather.
 const PAUSE: Duration = Duration::from_millis(50);
+/// Pools that are edited without a break do not keep pods waiting for the next catalog longer than this.
+const HELD_AT_MOST: Duration = Duration::from_secs(3);
 /// Every rollout brings new classes, so the cache is emptied when it gets this big.
 const MOST_CLASSES: usize = 50_000;
 
@@ -67,7 +69,7 @@ pub(crate) fn start(replica: &Replica, life: &Tenure) {
 async fn announce_waiting(replica: Replica) {
     const ROUTING: [Kind; 5] = [Kind::Unbound, Kind::Pools, Kind::NodeClasses, Kind::Catalog, Kind::Constraints];
     let topics = ROUTING.into_iter().chain([Kind::Claims, Kind::Nodes, Kind::Pods]).map(Kind::any);
-    let mut subscription = replica.subscribe(topics);
+    let (mut subscription, mut held_since) = (replica.subscribe(topics), None);
     while let Some(changes) = subscription.next().await {
         let cluster = replica.snapshot();
         let node_leaves = |name| cluster.nodes().get(name).is_none_or(|node| node.deletion.is_some());
@@ -76,6 +78,11 @@ async fn announce_waiting(replica: Replica) {
         if leaving || ROUTING.into_iter().any(|kind| changes.has(kind)) {
             let handle = replica.clone();
             let after = replica.compute(move || queues(&handle)).await;
+            // A pool that has just turned ready would be planned with what its class offered before, which is nothing.
+            if replica.0.stock.is_building() && held_since.get_or_insert_with(Instant::now).elapsed() < HELD_AT_MOST {
+                continue;
+            }
+            held_since = None;
             let before = std::mem::replace(&mut *lock(&replica.0.routes.queues), after.clone());
             let pools: BTreeSet<_> = before.keys().chain(after.keys()).collect();
             for pool in pools.into_iter().filter(|pool| !demand(&before, pool).eq(demand(&after, pool))) {

@@ -43,6 +43,7 @@ struct State {
     shelves: BTreeMap<SmolStr, Arc<Shelf>>,
     /// How many catalogs have been installed.
     revision: u64,
+    building: bool,
     /// When each fact expires, by the replica that reported it.
     facts: BTreeMap<(SmolStr, Fact), Instant>,
     in_force: BTreeSet<Fact>,
@@ -71,11 +72,20 @@ impl Stock {
         lock(&self.state).revision
     }
 
+    /// Whether a newer catalog is on its way. [`Kind::Catalog`] tells when it is there.
+    pub fn is_building(&self) -> bool {
+        lock(&self.state).building
+    }
+
+    pub(super) fn begin_build(&self) {
+        lock(&self.state).building = true;
+    }
+
     pub(super) fn install(&self, mut catalog: Catalog, shelves: BTreeMap<SmolStr, Arc<Shelf>>) {
         let mut state = lock(&self.state);
         apply(&state.in_force, &mut catalog);
         (state.catalog, state.shelves) = (Arc::new(catalog), shelves);
-        state.revision += 1;
+        (state.revision, state.building) = (state.revision + 1, false);
         self.hub.publish(Kind::Catalog);
     }
 

@@ -8,8 +8,10 @@ use joiner_cloud::{
     ClassFindings, Cloud, CloudError, HealthReport, Instance, LaunchError, LaunchRequest, Launched, QueueMessage,
     Refusal, Termination,
 };
-use metrics::{counter, histogram};
+use metrics::{Counter, counter, histogram};
 use tokio::time::Instant;
+
+pub(super) const METHODS: [&str; 6] = ["Create", "Delete", "Get", "List", "GetInstanceTypes", "ReceiveNotices"];
 
 pub(crate) struct Metered(pub Arc<dyn Cloud>);
 
@@ -19,14 +21,13 @@ async fn timed<T, E>(method: &'static str, call: impl Future<Output = Result<T, 
     histogram!("karpenter_cloudprovider_duration_seconds", "method" => method, "provider" => "aws")
         .record(began.elapsed());
     if outcome.is_err() {
-        count_error(method, "");
+        errors(method, "").increment(1);
     }
     outcome
 }
 
-fn count_error(method: &'static str, error: &'static str) {
+pub(super) fn errors(method: &'static str, error: &'static str) -> Counter {
     counter!("karpenter_cloudprovider_errors_total", "method" => method, "provider" => "aws", "error" => error)
-        .increment(1);
 }
 
 #[async_trait]
@@ -54,8 +55,8 @@ impl Cloud for Metered {
     async fn launch(&self, request: &LaunchRequest) -> Result<Launched, LaunchError> {
         let launched = timed("Create", self.0.launch(request)).await?;
         match launched.refusal {
-            Some(Refusal::NoCapacity(_)) => count_error("Create", "InsufficientCapacityError"),
-            Some(Refusal::Failed { .. }) => count_error("Create", ""),
+            Some(Refusal::NoCapacity(_)) => errors("Create", "InsufficientCapacityError").increment(1),
+            Some(Refusal::Failed { .. }) => errors("Create", "").increment(1),
             None => {}
         }
         Ok(launched)
@@ -82,11 +83,12 @@ impl Cloud for Metered {
     }
 
     async fn receive_notices(&self) -> Result<Option<Vec<QueueMessage>>, CloudError> {
-        self.0.receive_notices().await
+        // A long poll, so its duration says nothing.
+        self.0.receive_notices().await.inspect_err(|_| errors("ReceiveNotices", "").increment(1))
     }
 
     async fn acknowledge(&self, receipts: &[String]) -> Result<(), CloudError> {
-        self.0.acknowledge(receipts).await
+        self.0.acknowledge(receipts).await.inspect_err(|_| errors("ReceiveNotices", "").increment(1))
     }
 
     async fn health(&self) -> Result<Vec<HealthReport>, CloudError> {

@@ -1,5 +1,7 @@
 //! A replica's view of the cluster, its catalog and its gauges.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use futures::{FutureExt, StreamExt};
@@ -136,5 +138,23 @@ fn each_gauge_of_an_object_comes_from_one_replica_and_goes_with_it() {
         rig.delete("nodepools", "p0");
         pass(2, &all).await;
         assert_eq!(series("karpenter_").iter().find(|line| line.contains("\"odd\"") || line.contains("\"p0\"")), None);
+    });
+}
+
+#[test]
+fn a_value_in_a_config_map_is_followed_as_it_comes_changes_and_goes() {
+    with_pools(0, async |rig| {
+        let (a, seen) = (rig.start("a"), Rc::new(RefCell::new(Vec::new())));
+        let values = seen.clone();
+        let note = move |value: Option<&str>| values.borrow_mut().push(value.unwrap_or("none").to_owned());
+        tokio::task::spawn_local(a.replica.clone().follow_config_map("settings", "logLevel", note));
+        pass(1, [&a]).await;
+        let address = Address::new("configmaps", "kube-system", "settings");
+        let metadata = json!({"name": "settings", "namespace": "kube-system"});
+        rig.create("configmaps", json!({"metadata": metadata, "data": {"logLevel": "debug"}}));
+        rig.server.store().patch(&address, &json!({"data": {"logLevel": "error"}}), false).unwrap();
+        rig.server.store().delete(&address, &json!({})).unwrap();
+        pass(2, [&a]).await;
+        assert_eq!(*seen.borrow(), ["none", "debug", "error", "none"]);
     });
 }
