@@ -45,7 +45,7 @@ fn run_controller(settings: Settings) -> ExitCode {
     }
     // actix does not restart an actor that panics, and a replica with a dead actor would keep its Leases.
     std::panic::set_hook(Box::new(|panic| {
-        tracing::error!(error = %panic, "Panicked");
+        tracing::error!(error = %panic, "panicked");
         std::process::abort();
     }));
     // This fails only when a provider is already installed, which serves as well.
@@ -53,7 +53,7 @@ fn run_controller(settings: Settings) -> ExitCode {
     match actix::System::new().block_on(run::run(settings)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            tracing::error!(error = format!("{error:#}"), "Stopped");
+            tracing::error!(error = format!("{error:#}"), "stopped");
             ExitCode::FAILURE
         }
     }

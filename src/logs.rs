@@ -34,7 +34,10 @@ pub fn install(settings: &Settings) -> anyhow::Result<()> {
     tracing_subscriber::registry().with(filter).with(JsonLines(Mutex::new(journal))).try_init()?;
     FILTER.get_or_init(|| handle);
     for gate in &settings.feature_gates.unknown {
-        tracing::warn!(gate, "Ignoring unknown feature gate");
+        tracing::warn!(gate, "ignoring unknown feature gate");
+    }
+    for setting in settings.unsupported() {
+        tracing::warn!(setting, "ignoring a setting that this version does not support");
     }
     Ok(())
 }
@@ -42,7 +45,7 @@ pub fn install(settings: &Settings) -> anyhow::Result<()> {
 /// Changes the level of a running process.
 pub fn set_level(level: LogLevel) {
     if let Some(Err(error)) = FILTER.get().map(|handle| handle.reload(filter(level))) {
-        tracing::error!(%error, "Could not change the log level");
+        tracing::error!(%error, "could not change the log level");
     }
 }
 
@@ -131,12 +134,12 @@ impl Line {
 /// The kind of object that a field names.
 fn kind_of(field: &str) -> Option<&'static str> {
     Some(match field {
-        "pool" => "NodePool",
-        "claim" => "NodeClaim",
-        "node" => "Node",
-        "pod" => "Pod",
-        "node_class" => "EC2NodeClass",
-        "overlay" => "NodeOverlay",
+        "NodePool" | "nodepool" | "pool" => "NodePool",
+        "NodeClaim" | "nodeclaim" | "claim" => "NodeClaim",
+        "Node" | "node" => "Node",
+        "Pod" | "pod" => "Pod",
+        "EC2NodeClass" | "ec2nodeclass" | "node_class" | "class" => "EC2NodeClass",
+        "NodeOverlay" | "overlay" => "NodeOverlay",
         _ => return None,
     })
 }

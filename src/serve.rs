@@ -43,7 +43,7 @@ pub fn start(
         metrics: serve(settings.metrics_port, "--metrics-port (METRICS_PORT)", metrics(Arc::new(render_metrics)))?,
     };
     std::thread::Builder::new().name("serve".into()).spawn(move || runtime.block_on(std::future::pending::<()>()))?;
-    tracing::info!(probes = %addresses.probes, metrics = %addresses.metrics, "Serving");
+    tracing::info!(probes = %addresses.probes, metrics = %addresses.metrics, "serving");
     Ok(addresses)
 }
 

@@ -38,7 +38,7 @@ pub struct Settings {
     /// Whether a pod waits when minValues cannot be met
     #[arg(long, env, default_value = "Strict", help_heading = "Scheduling")]
     pub min_values_policy: MinValuesPolicy,
-    /// Launch nothing for pods that have dynamic resource claims
+    /// Launch nothing for pods that have dynamic resource claims. False is not supported
     #[arg(long, env, default_value = "true", value_parser = parse::boolean, help_heading = "Scheduling")]
     pub ignore_dra_requests: bool,
 
@@ -114,7 +114,7 @@ pub struct AwsSettings {
     /// Skip the trial launch that checks each EC2NodeClass
     #[arg(long, env, default_value = "false", value_parser = parse::boolean)]
     pub disable_dry_run: bool,
-    /// Launch nothing in a zone that traffic has been shifted away from
+    /// Not supported: zonal shifts are not followed
     #[arg(long, env, default_value = "false", value_parser = parse::boolean)]
     pub enable_zonal_shift: bool,
     /// The fraction of an instance's memory that its kubelet is expected not to see
@@ -193,6 +193,16 @@ impl Settings {
             self.metrics_port
         );
         Ok(())
+    }
+
+    /// What was asked for that Karpenter would do and Joiner does not.
+    pub fn unsupported(&self) -> impl Iterator<Item = &'static str> {
+        let asked = [
+            ("ENABLE_ZONAL_SHIFT=true", self.aws.enable_zonal_shift),
+            ("IGNORE_DRA_REQUESTS=false", !self.ignore_dra_requests),
+            ("CapacityBuffer=true", self.feature_gates.capacity_buffer),
+        ];
+        asked.into_iter().filter_map(|(setting, is_asked)| is_asked.then_some(setting))
     }
 
     /// How many CPUs the container asked for, at least one.

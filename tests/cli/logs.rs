@@ -19,8 +19,9 @@ fn failure_to_start_is_a_json_line_that_gives_the_cause() {
 }
 
 #[test]
-fn unknown_gate_is_logged() {
-    let log = lines(&run(&[("FEATURE_GATES", "NodeOverlays=true")], &[]).stdout);
+fn unknown_gate_and_unsupported_setting_are_logged() {
+    let log = lines(&run(&[("FEATURE_GATES", "NodeOverlays=true")], &["--enable-zonal-shift"]).stdout);
+    assert!(log.iter().any(|line| line["setting"] == "ENABLE_ZONAL_SHIFT=true"), "{log:?}");
     assert!(log.iter().any(|line| line["gate"] == "NodeOverlays"), "{log:?}");
 }
 
