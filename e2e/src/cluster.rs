@@ -96,7 +96,7 @@ impl Cluster {
 
     async fn run_kubectl(&self, arguments: impl IntoIterator<Item = &OsStr>, input: &str) -> Result<String> {
         let mut command = Command::new(self.tools().join("kubectl"));
-        command.args(arguments).env("KUBECONFIG", self.kubeconfig());
+        command.args(arguments).env("KUBECONFIG", self.kubeconfig()).process_group(self.plane.sandbox.group());
         command.env("KUBECACHEDIR", self.plane.sandbox.path().join("kubectl")).env("KUBERC", "off");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let mut kubectl = command.spawn().context("cannot run kubectl")?;

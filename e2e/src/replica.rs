@@ -36,7 +36,8 @@ impl Replica {
     pub fn spawn(cluster: &Cluster, name: &str, settings: &[(&str, &str)]) -> Result<Self> {
         let [probe_port, metrics_port] = free_ports()?;
         let mut command = Command::new(binary()?);
-        command.args(["run", "--cloud", "simulated", "--bind-address", "127.0.0.1", "--pod-name", name]);
+        command.args(["run", "--bind-address", "127.0.0.1", "--pod-name", name]);
+        command.env("JOINER_CLOUD", "simulated");
         command.env("HEALTH_PROBE_PORT", probe_port.to_string()).env("METRICS_PORT", metrics_port.to_string());
         command.env("KUBECONFIG", cluster.kubeconfig()).env("LEADER_ELECTION_NAMESPACE", "kube-system");
         for elsewhere in ["KUBERNETES_SERVICE_HOST", "HTTPS_PROXY", "https_proxy"] {

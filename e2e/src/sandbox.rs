@@ -11,10 +11,12 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-/// Its input closes when this process ends, even by SIGKILL. It then clears up and kills its own process group.
-const WATCHDOG: &str = r#"read -r _; rm -rf -- "$0"; kill -s KILL 0"#;
+/// Its input closes when this process ends, even by SIGKILL. The servers die first, because they make files anew.
+const WATCHDOG: &str = r#"read -r _; kill -s KILL -- "-$1"; rm -rf -- "$0" || { sleep 1; rm -rf -- "$0"; }"#;
 
 pub struct Sandbox {
+    /// Does nothing but give the other processes a group to join.
+    leader: Child,
     watchdog: Child,
     folder: TempDir,
 }
@@ -22,21 +24,30 @@ pub struct Sandbox {
 impl Sandbox {
     pub fn new() -> Result<Self> {
         let folder = TempDir::with_prefix("joiner-").context("cannot make a temporary folder")?;
-        let mut watchdog = Command::new("sh");
-        watchdog.args(["-c", WATCHDOG]).arg(folder.path()).stdin(Stdio::piped()).process_group(0);
-        Ok(Self { watchdog: watchdog.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?, folder })
+        let start = |command: &mut Command| {
+            command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn()
+        };
+        let leader = start(&mut Command::new("cat"))?;
+        let watchdog =
+            start(Command::new("sh").args(["-c", WATCHDOG]).arg(folder.path()).arg(leader.id().to_string()))?;
+        Ok(Self { leader, watchdog, folder })
+    }
+
+    /// The process group that is killed when the sandbox goes.
+    pub fn group(&self) -> i32 {
+        self.leader.id().cast_signed()
     }
 
     pub fn path(&self) -> &Path {
         self.folder.path()
     }
 
-    /// Starts the command in the watchdog's process group, with its output in `NAME.log`.
+    /// Starts the command in the sandbox's process group, with its output in `NAME.log`.
     pub fn spawn(&self, name: &str, command: &mut Command) -> Result<Process> {
         let log = self.path().join(format!("{name}.log"));
         let output = File::options().create(true).append(true).open(&log)?;
         command.current_dir(self.path()).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
-        let child = command.process_group(self.watchdog.id().cast_signed()).spawn();
+        let child = command.process_group(self.group()).spawn();
         let child = child.with_context(|| format!("cannot start {}", command.get_program().display()))?;
         Ok(Process { name: name.into(), child, log })
     }
@@ -46,6 +57,7 @@ impl Drop for Sandbox {
     fn drop(&mut self) {
         // Waiting closes its input first.
         let _ = self.watchdog.wait();
+        let _ = self.leader.wait();
     }
 }
 

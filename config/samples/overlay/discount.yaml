@@ -8,4 +8,8 @@ spec:
     - key: karpenter.k8s.aws/instance-category
       operator: In
       values: [m]
+    # Without this requirement, the discount holds in every pool.
+    - key: karpenter.sh/nodepool
+      operator: In
+      values: [small]
   priceAdjustment: "-45%"

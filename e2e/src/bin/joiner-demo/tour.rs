@@ -85,7 +85,7 @@ impl Tour {
         report::heading("A discount on m types moves a pod");
         self.apply_sample("overlay/small-pool.yaml").await?;
         self.small_pod_on("c6g.medium").await?;
-        println!("That is the cheaper of the pool's two types, until an overlay takes 45% off every m type");
+        println!("That is the cheaper of the pool's two types, until an overlay takes 45% off its m types");
         self.apply_sample("overlay/discount.yaml").await?;
         let list_price = self.small_pod_on("m6g.medium").await?;
         println!("The pod moved from c6g.medium to m6g.medium, which now counts as ${:.4} an hour.", list_price * 0.55);
