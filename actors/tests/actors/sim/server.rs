@@ -34,6 +34,7 @@ pub struct Call {
     pub subresource: String,
     pub query: BTreeMap<String, String>,
     pub body: Value,
+    text: String,
 }
 
 /// Sees every write that a client sends, with the store locked.
@@ -77,7 +78,7 @@ impl ApiServer {
     async fn serve(self, wire: Arc<Wire>, request: Request<kube::client::Body>) -> Result<Response<Body>, BoxError> {
         let call = Call::read(wire.clone(), request).await?;
         let label = format!("{} {}/{}", call.method, call.address.plural, call.subresource);
-        wire.carry(&label, false).await;
+        wire.carry(&label, &call.text, false).await;
         let cut_off = wire.faults().cut_off.end();
         if let Some(end) = cut_off {
             sleep_until(end).await;
@@ -87,7 +88,7 @@ impl ApiServer {
             return Ok(respond(200, watch(self, &call)));
         }
         let outcome = if call.method == Method::GET { self.read(&call) } else { self.write(&call) };
-        wire.carry(&label, true).await;
+        wire.carry(&label, &call.text, true).await;
         if wire.flakes(6) {
             wire.trace.note("fault", format_args!("{} loses the reply to {label} {}", wire.name, call.address.name));
             return Err("connection reset".into());
@@ -143,8 +144,8 @@ impl ApiServer {
 impl Call {
     async fn read(sender: Arc<Wire>, request: Request<kube::client::Body>) -> Result<Self, BoxError> {
         let (head, body) = request.into_parts();
-        let body = body.collect_bytes().await?;
-        let body = if body.is_empty() { Value::Null } else { serde_json::from_slice(&body)? };
+        let text = String::from_utf8(body.collect_bytes().await?.into())?;
+        let body = if text.is_empty() { Value::Null } else { serde_json::from_str(&text)? };
         let segments: Vec<_> = head.uri.path().split('/').skip(1).collect();
         let (namespace, rest) = match &segments[if segments[0] == "api" { 2 } else { 3 }..] {
             ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (*namespace, rest),
@@ -153,7 +154,7 @@ impl Call {
         let part = |index| rest.get(index).copied().unwrap_or_default();
         let query = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
         let address = Address::new(part(0), namespace, part(1));
-        Ok(Self { sender, method: head.method, address, subresource: part(2).into(), query, body })
+        Ok(Self { sender, method: head.method, address, subresource: part(2).into(), query, body, text })
     }
 
     pub fn number(&self, parameter: &str) -> Option<u64> {

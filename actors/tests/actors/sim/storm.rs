@@ -3,11 +3,13 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use joiner_api::labels;
+use itertools::Itertools;
+use joiner_api::labels::{self, annotations};
+use joiner_api::taints;
 use joiner_cloud::simulated::Mishap;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::kubernetes::{delete, write};
 use super::manifests;
@@ -18,7 +20,7 @@ use super::world::World;
 /// The last has no limit and is never deleted, so every pod can run somewhere.
 const POOLS: [&str; 3] = ["capped", "spot", "open"];
 const WATCHES: [&str; 6] = ["pods", "nodes", "nodeclaims", "nodepools", "leases", "poddisruptionbudgets"];
-const SORE_POINTS: [&str; 8] = [
+const SORE_POINTS: [&str; 12] = [
     "CreateFleet",
     "CreateFleet",
     "TerminateInstances",
@@ -27,6 +29,10 @@ const SORE_POINTS: [&str; 8] = [
     "DELETE nodeclaims",
     "PATCH nodes",
     "PUT leases",
+    "DELETE nodeclaims",
+    annotations::LAUNCH,
+    "providerID",
+    "Committed",
 ];
 const MISHAPS: [Mishap; 5] = [
     Mishap::SpotInterruption,
@@ -111,6 +117,20 @@ impl World {
         }
     }
 
+    /// Protects a node that is about to go while some replica is frozen, so that a successor undoes the command
+    /// whose last write may still be on its way.
+    pub fn have_second_thoughts(&mut self) {
+        let mut processes = self.seats.iter().filter_map(|seat| seat.process.as_ref());
+        if processes.any(|process| process.wire.frozen_until().is_some()) {
+            let mut store = self.server.store();
+            let leaving =
+                store.all("nodes").find(|node| node.taints().contains(&taints::DISRUPTED) && !node.is_deleting());
+            if let Some(node) = leaving.cloned() {
+                write(&mut store, "nodes", &node, protection(Some("true")));
+            }
+        }
+    }
+
     pub fn break_something(&mut self) {
         let random = &mut self.random;
         let length = Duration::from_millis(random.random_range(1_000..35_000));
@@ -136,11 +156,7 @@ impl World {
                 wire.faults().cut_off.extend(length);
                 note("is cut off from the API server");
             }
-            4 | 5 => {
-                let watch = *WATCHES.choose(random).unwrap();
-                wire.faults().stale.insert((watch, Default::default())).1.extend(length);
-                note(&format!("has a stale watch of {watch}"));
-            }
+            4 | 5 => wire.stall_watch(WATCHES.choose(random).unwrap(), length),
             6 | 7 => {
                 wire.faults().flaky.extend(length);
                 note("meets conflicts, errors and lost replies");
@@ -165,7 +181,10 @@ impl World {
             _ => {
                 let on = SORE_POINTS.choose(random).unwrap();
                 let (after_effect, fatal) = (random.random_ratio(1, 3), random.random_ratio(1, 3));
-                wire.faults().trap = Some(Trap { on, after_effect, freeze: length, fatal });
+                let victims = if random.random_ratio(1, 3) { wires } else { vec![wire] };
+                for wire in victims {
+                    wire.faults().trap = Some(Trap { on, after_effect, freeze: length, fatal });
+                }
             }
         }
     }
@@ -180,8 +199,15 @@ impl World {
             process.wire.faults().trap = None;
         }
         let mut store = self.server.store();
+        for node in store.list("nodes") {
+            write(&mut store, "nodes", &node, protection(None));
+        }
         for pod in store.list("pods").iter().filter(|pod| pod.label("app") == Some(AMBUSH)) {
             delete(&mut store, "pods", pod, None);
         }
     }
+}
+
+fn protection(value: Option<&str>) -> Value {
+    json!({"metadata": {"annotations": {annotations::DO_NOT_DISRUPT: value}}})
 }

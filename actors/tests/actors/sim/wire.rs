@@ -34,7 +34,7 @@ impl Spell {
 /// Freezes the process at the worst moment: when a write has passed the process's own checks, or has just landed.
 #[derive(Debug, Clone, Copy)]
 pub struct Trap {
-    /// Part of the request's description, such as `CreateFleet` or `DELETE nodeclaims`.
+    /// Part of the request's description or of its body, such as `CreateFleet` or `DELETE nodeclaims`.
     pub on: &'static str,
     pub after_effect: bool,
     pub freeze: Duration,
@@ -95,8 +95,9 @@ impl Wire {
     }
 
     /// Carries a request there, or (`after_effect`) its reply back.
-    pub async fn carry(&self, request: &str, after_effect: bool) {
-        let sprung = self.faults().trap.take_if(|trap| trap.after_effect == after_effect && request.contains(trap.on));
+    pub async fn carry(&self, request: &str, body: &str, after_effect: bool) {
+        let is_bait = |on| request.contains(on) || body.contains(on);
+        let sprung = self.faults().trap.take_if(|trap| trap.after_effect == after_effect && is_bait(trap.on));
         if let Some(trap) = sprung {
             self.trace.note("fault", format_args!("{} is caught at {request} by {trap:?}", self.name));
             let mut faults = self.faults();
@@ -113,6 +114,11 @@ impl Wire {
         self.faults().frozen.end()
     }
 
+    pub fn stall_watch(&self, plural: &'static str, length: Duration) {
+        self.faults().stale.insert((plural, Spell::default())).1.extend(length);
+        self.trace.note("fault", format_args!("{} has a stale watch of {plural} ({length:?})", self.name));
+    }
+
     /// Until when the watch of a collection delivers nothing.
     pub fn silent_until(&self, plural: &str) -> Option<Instant> {
         let faults = self.faults();
@@ -124,7 +130,7 @@ impl Wire {
 #[async_trait]
 impl Link for Wire {
     async fn request(&self, action: &'static str) -> Result<(), CloudError> {
-        self.carry(action, false).await;
+        self.carry(action, "", false).await;
         let throttled = self.faults().throttled.is_on() && self.random.lock().unwrap().random_ratio(3, 4);
         if matches!(action, "CreateFleet" | "TerminateInstances") {
             self.trace.note(&self.name, format_args!("{action}{}", if throttled { " is throttled" } else { "" }));
@@ -133,7 +139,7 @@ impl Link for Wire {
     }
 
     async fn reply(&self, action: &'static str) -> Result<(), CloudError> {
-        self.carry(action, true).await;
+        self.carry(action, "", true).await;
         if self.flakes(3) { Err(cloud_error(action, "RequestTimeout")) } else { Ok(()) }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use itertools::Itertools;
 use joiner_api::labels::annotations;
@@ -23,6 +24,7 @@ pub struct Scribe {
     pub referee: Referee,
     pub trace: Trace,
     /// Set: a do-not-disrupt pod lands on the next node to be disrupted, just before its taint does.
+    /// Half the time, the replica's watch of pods stalls as well.
     pub ambush: Arc<AtomicBool>,
 }
 
@@ -31,6 +33,9 @@ impl Witness for Scribe {
         let taints_node = items(&call.body["spec"]["taints"]).iter().any(|taint| taint["key"] == taints::DISRUPTED);
         if taints_node && self.ambush.load(Ordering::SeqCst) && lay_ambush(store, call) {
             self.ambush.store(false, Ordering::SeqCst);
+            if store.version.is_multiple_of(2) {
+                call.sender.stall_watch("pods", call.sender.up_to(Duration::from_secs(30)));
+            }
         }
         narrate(store, &self.trace);
     }

@@ -89,6 +89,9 @@ impl World {
             if self.random.random_ratio(1, 8) {
                 self.break_something();
             }
+            if self.random.random_ratio(1, 6) {
+                self.have_second_thoughts();
+            }
             self.step().await?;
         }
         self.calm();
@@ -96,7 +99,7 @@ impl World {
         while resting_since.elapsed() < REST {
             self.step().await?;
             let settled = at_rest(&self.server.store(), &self.cloud);
-            if let Err(unrest) = settled.and_then(|()| self.all_pools_owned()) {
+            if let Err(unrest) = settled.and_then(|()| self.leases_are_in_order()) {
                 if calm_at.elapsed() > RECOVERY {
                     return Err(format!("{RECOVERY:?} after the faults stopped, {unrest}"));
                 }
@@ -134,13 +137,16 @@ impl World {
         Ok(owners)
     }
 
-    fn all_pools_owned(&self) -> Result<(), String> {
-        let owners = self.owners()?;
-        let pools = self.server.store().list("nodepools");
-        pools
-            .iter()
-            .find(|pool| !owners.contains_key(pool.name()))
-            .map_or(Ok(()), |pool| Err(format!("pool {} has no owner", pool.name())))
+    fn leases_are_in_order(&self) -> Result<(), String> {
+        let (owners, store) = (self.owners()?, self.server.store());
+        if let Some(pool) = store.all("nodepools").find(|pool| !owners.contains_key(pool.name())) {
+            return Err(format!("pool {} has no owner", pool.name()));
+        }
+        let members = self.seats.iter().map(|seat| format!("joiner-member-{}", seat.name));
+        let pools = store.all("nodepools").map(|pool| format!("joiner-pool-{}", pool.name()));
+        let needed: Vec<_> = members.chain(pools).chain([Settings::default().duties_lease]).collect();
+        let stray = store.all("leases").find(|lease| !needed.iter().any(|name| name == lease.name()));
+        stray.map_or(Ok(()), |lease| Err(format!("lease {} is left behind", lease.name())))
     }
 
     fn restart_replicas(&mut self) {
@@ -166,7 +172,7 @@ impl World {
         let most = [0, 0, 5, 90][self.random.random_range(0..4)];
         let skew = SignedDuration::from_secs(self.random.random_range(-most..=most));
         let wire = Wire::new(&format!("{}#{}", seat.name, self.starts), self.random.next_u64(), &self.trace);
-        self.trace.note("fault", format_args!("{} starts, its clock {skew:#} ahead", wire.name));
+        self.trace.note("fault", format_args!("{} starts, its clock off by {} s", wire.name, skew.as_secs()));
         let settings = Settings { replica_name: seat.name.clone(), state_metrics: false, ..Settings::default() };
         Process::start(&self.server, &self.cloud, wire, settings, skew, self.random.next_u64())
     }
