@@ -1,3 +1,4 @@
+mod faults;
 mod leases;
 mod rig;
 mod sim;

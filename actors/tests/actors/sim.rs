@@ -1,8 +1,5 @@
 //! A deterministic fault simulation: several replicas of the real actors, on paused time, against an API server in
 //! memory and the simulated cloud. Everything follows from the seed.
-//!
-//! `JOINER_SIM_SEEDS=0..10000` picks the seeds, and `JOINER_SIM_SEEDS=17` replays one. A seed that fails leaves its
-//! trace in a file, and so does a seed that is run alone.
 
 mod kubernetes;
 pub mod manifests;
@@ -23,9 +20,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Once;
 
-use itertools::Itertools;
 use jiff::Timestamp;
-use rayon::prelude::*;
 use tokio::task::LocalSet;
 
 use self::trace::Trace;
@@ -34,20 +29,19 @@ use self::world::World;
 /// The wall time at which every run starts.
 pub const EPOCH: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
-const QUICK_SEEDS: Range<u64> = 0..16;
-const LINES_SHOWN: usize = 60;
-
 thread_local! {
     /// tokio catches a task's panic, but in production it ends the process.
     static PANIC: RefCell<Option<String>> = const { RefCell::new(None) };
 }
 
-struct Run {
-    verdict: Result<(), String>,
-    trace: String,
+pub struct Run {
+    seed: u64,
+    /// The error is the rule that was broken.
+    pub verdict: Result<(), String>,
+    pub trace: String,
 }
 
-fn run(seed: u64) -> Run {
+pub fn run(seed: u64) -> Run {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let report = std::panic::take_hook();
@@ -62,50 +56,32 @@ fn run(seed: u64) -> Run {
         let trace = Trace::new();
         let _logs = trace.capture_logs();
         let verdict = World::new(seed, &trace).play().await;
-        Run { verdict: PANIC.take().map_or(verdict, Err), trace: trace.text() }
+        Run { seed, verdict: PANIC.take().map_or(verdict, Err), trace: trace.text() }
     })
 }
 
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("JOINER_SIM_SEEDS") else { return QUICK_SEEDS };
-    let number = |part: &str| part.parse().unwrap_or_else(|_| panic!("JOINER_SIM_SEEDS={text:?} is not 17 or 0..1000"));
-    let seeds = match text.split_once("..") {
-        Some((first, end)) => number(first)..number(end),
-        None => number(&text)..number(&text) + 1,
+/// Reads `17` or `0..1000`.
+pub fn parse_seeds(text: &str) -> Result<Range<u64>, String> {
+    let seeds = || match text.split_once("..") {
+        Some((first, end)) => Some(first.parse().ok()?..end.parse().ok()?),
+        None => text.parse().ok().map(|seed: u64| seed..seed.saturating_add(1)),
     };
-    assert!(!seeds.is_empty(), "JOINER_SIM_SEEDS={text:?} holds no seed");
-    seeds
+    seeds()
+        .filter(|seeds| !seeds.is_empty())
+        .ok_or_else(|| format!("{text:?} is not a seed such as 17, or a range such as 0..1000"))
 }
 
-fn keep(name: &str, trace: &str) -> String {
-    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("sim-{name}.txt"));
-    std::fs::write(&path, trace).unwrap();
-    path.display().to_string()
-}
-
-#[test]
-fn no_fault_breaks_a_rule() {
-    let alone = seeds().count() == 1;
-    let failures: Vec<_> = seeds()
-        .into_par_iter()
-        .filter_map(|seed| {
-            let Run { verdict, trace } = run(seed);
-            if verdict.is_err() || alone {
-                let outcome = verdict.as_ref().err().map_or("passed", String::as_str);
-                println!("JOINER_SIM_SEEDS={seed}: {outcome} (trace in {})", keep(&seed.to_string(), &trace));
-            }
-            verdict.is_err().then(|| (seed, trace.lines().tail(LINES_SHOWN).join("\n")))
-        })
-        .collect();
-    if let Some((seed, ending)) = failures.first() {
-        panic!("{} of the seeds {:?} failed. Seed {seed} ends:\n{ending}", failures.len(), seeds());
-    }
-}
-
-#[test]
-fn a_seed_replays_exactly() {
-    for seed in seeds().take(2) {
-        let [first, second] = [seed, seed].map(|seed| run(seed).trace);
-        assert!(first == second, "seed {seed} differs: {} and {}", keep("first", &first), keep("second", &second));
+impl Run {
+    /// The outcome in one line. The trace of a failure is saved in `directory`, and so is any other if `keep` is set.
+    pub fn report(&self, directory: &Path, keep: bool) -> String {
+        let outcome = self.verdict.as_ref().err().map_or("passed", String::as_str);
+        if self.verdict.is_ok() && !keep {
+            return outcome.into();
+        }
+        let path = directory.join(format!("sim-{}.txt", self.seed));
+        match std::fs::write(&path, &self.trace) {
+            Ok(()) => format!("{outcome} (trace in {})", path.display()),
+            Err(error) => format!("{outcome} (cannot write {}: {error})", path.display()),
+        }
     }
 }

@@ -110,6 +110,11 @@ impl Wire {
         }
     }
 
+    pub fn is_faulty(&self) -> bool {
+        let Faults { frozen, cut_off, flaky, throttled, stale, .. } = *self.faults();
+        [frozen, cut_off, flaky, throttled].into_iter().chain(stale.map(|(_, spell)| spell)).any(Spell::is_on)
+    }
+
     pub fn frozen_until(&self) -> Option<Instant> {
         self.faults().frozen.end()
     }

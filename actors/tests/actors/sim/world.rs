@@ -23,9 +23,9 @@ use super::wire::Wire;
 use super::witness::{Scribe, narrate};
 
 const STEP: Duration = Duration::from_secs(1);
-const STORM: Duration = Duration::from_secs(150);
-/// Longer than any fault lasts, so that the last late write has landed.
-const REST: Duration = Duration::from_secs(45);
+const STORM: Duration = Duration::from_secs(100);
+/// How long the cluster must stay at rest, once the last fault is over and the last late write has landed.
+const REST: Duration = Duration::from_secs(10);
 /// Longer than the launch, registration and command timeouts, which may have to run one after another.
 const RECOVERY: Duration = Duration::from_mins(30);
 
@@ -46,6 +46,8 @@ pub struct World {
     pub trace: Trace,
     pub ambush: Arc<AtomicBool>,
     kubernetes: Kubernetes,
+    /// Of every process so far. A dead one may still have a request on its way.
+    wires: Vec<Arc<Wire>>,
     starts: u32,
 }
 
@@ -74,6 +76,7 @@ impl World {
             trace: trace.clone(),
             ambush,
             kubernetes: Kubernetes::default(),
+            wires: Vec::new(),
             starts: 0,
         }
     }
@@ -83,10 +86,10 @@ impl World {
         self.furnish();
         let calm_at = Instant::now() + STORM;
         while Instant::now() < calm_at {
-            if self.random.random_ratio(1, 8) {
+            if self.random.random_ratio(1, 7) {
                 self.change_something();
             }
-            if self.random.random_ratio(1, 8) {
+            if self.random.random_ratio(1, 6) {
                 self.break_something();
             }
             if self.random.random_ratio(1, 6) {
@@ -98,6 +101,10 @@ impl World {
         let mut resting_since = Instant::now();
         while resting_since.elapsed() < REST {
             self.step().await?;
+            if self.wires.iter().any(|wire| wire.is_faulty()) {
+                resting_since = Instant::now();
+                continue;
+            }
             let settled = at_rest(&self.server.store(), &self.cloud);
             if let Err(unrest) = settled.and_then(|()| self.leases_are_in_order()) {
                 if calm_at.elapsed() > RECOVERY {
@@ -173,6 +180,7 @@ impl World {
         let skew = SignedDuration::from_secs(self.random.random_range(-most..=most));
         let wire = Wire::new(&format!("{}#{}", seat.name, self.starts), self.random.next_u64(), &self.trace);
         self.trace.note("fault", format_args!("{} starts, its clock off by {} s", wire.name, skew.as_secs()));
+        self.wires.push(wire.clone());
         let settings = Settings { replica_name: seat.name.clone(), state_metrics: false, ..Settings::default() };
         Process::start(&self.server, &self.cloud, wire, settings, skew, self.random.next_u64())
     }

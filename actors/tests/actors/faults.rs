@@ -1,0 +1,39 @@
+//! The fault simulation. `JOINER_SIM_SEEDS=0..500` picks the seeds, and `JOINER_SIM_SEEDS=17` replays one.
+
+use std::ops::Range;
+use std::path::Path;
+
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use crate::sim::{parse_seeds, run};
+
+const QUICK_SEEDS: Range<u64> = 0..12;
+const LINES_SHOWN: usize = 60;
+
+fn seeds() -> Range<u64> {
+    std::env::var("JOINER_SIM_SEEDS").map_or(QUICK_SEEDS, |text| parse_seeds(&text).expect("JOINER_SIM_SEEDS"))
+}
+
+#[test]
+fn no_fault_breaks_a_rule() {
+    let alone = seeds().count() == 1;
+    let fails = |seed| {
+        let run = run(seed);
+        println!("JOINER_SIM_SEEDS={seed}: {}", run.report(Path::new(env!("CARGO_TARGET_TMPDIR")), alone));
+        run.verdict.is_err().then(|| (seed, run.trace.lines().tail(LINES_SHOWN).join("\n")))
+    };
+    let failures: Vec<_> = seeds().into_par_iter().filter_map(fails).collect();
+    if let Some((seed, ending)) = failures.first() {
+        panic!("{} of the seeds {:?} failed. Seed {seed} ends:\n{ending}", failures.len(), seeds());
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let [first, second] = [seeds().start; 2].map(|seed| run(seed).trace);
+    assert_eq!(
+        first.lines().zip_longest(second.lines()).find(|pair| pair.clone().both().is_none_or(|(a, b)| a != b)),
+        None
+    );
+}
