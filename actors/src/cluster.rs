@@ -60,6 +60,13 @@ fn read(resource: Resource, object: &str) -> Option<Entry> {
     Entry::read(resource, object).inspect_err(|error| error!(%error, kind = resource.kind(), "skipping an object")).ok()
 }
 
+pub(crate) async fn refresh_pods(replica: &Replica, node: &str) -> Result<(), ApiError> {
+    let path = format!("{}?fieldSelector=spec.nodeName%3D{node}", Resource::Pods.path(""));
+    let (entries, _) = watch::list(&replica.0.api, &path, |object| read(Resource::Pods, object)).await?;
+    entries.into_iter().for_each(|entry| replica.0.store.fold(entry));
+    Ok(())
+}
+
 pub(crate) async fn refresh_claims(replica: &Replica, pool: Option<&str>) -> Result<(), ApiError> {
     const POOL_LABEL: &str = "karpenter.sh%2Fnodepool";
     const LONGEST_LABEL: usize = 63;

@@ -155,6 +155,20 @@ impl Replica {
         self.read(target).await
     }
 
+    /// Reads the pods that are bound to a Node into the snapshot. A watch can stall without failing, so only this
+    /// shows that the Node has no other pod.
+    pub async fn refresh_pods(&self, node: &str) -> Result<(), ApiError> {
+        crate::cluster::refresh_pods(self, node).await
+    }
+
+    /// Reads a Node into the snapshot, if it exists.
+    pub async fn refresh_node(&self, name: &str) -> Result<(), ApiError> {
+        match self.read(Target::named(Resource::Nodes, name)).await {
+            Ok(_) | Err(ApiError::NotFound) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
     /// Reads a pool's claims, or all claims, from the API server into the snapshot.
     pub async fn refresh_claims(&self, pool: Option<&str>) -> Result<(), ApiError> {
         crate::cluster::refresh_claims(self, pool).await

@@ -20,7 +20,7 @@ use super::writes::{self, Write};
 use super::{decide, marks, report};
 use crate::{ApiError, Object, Replica, Tenure};
 
-/// The scheduler may have chosen a node just before it was tainted. Such a pod is bound, and seen, within this time.
+/// The scheduler may have chosen a node just before it was tainted. Such a pod is bound within this time.
 const BINDING_LAG: Duration = Duration::from_secs(2);
 const WATCH_PATIENCE: Duration = Duration::from_secs(15);
 /// How often a waiting command glances at its replacements, and how often it checks everything.
@@ -68,6 +68,8 @@ impl Draft {
         written(join_all(names().zip(&records).map(|(name, record)| marks::mark(tenure, name, record))).await)?;
         self.seen(replica).await?;
         sleep(BINDING_LAG).await;
+        let nodes = self.proposal.candidates.iter().filter_map(|claim| claim.node_name());
+        written(join_all(nodes.map(|node| replica.refresh_pods(node))).await)?;
 
         let (command, proposal) = (self.command.clone(), self.proposal.clone());
         let verdict = decide(replica, move |inputs| disruption::verify(inputs, &command, &proposal)).await;

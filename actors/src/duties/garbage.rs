@@ -62,11 +62,24 @@ async fn collect_once(tenure: &Tenure) -> Result<(), Failure> {
 }
 
 async fn bury(tenure: &Tenure, claim: &Claim) {
-    match retire(tenure, claim, claim.target(), "garbage_collected").await.map_err(Failure::from) {
-        Ok(()) => info!(nodeclaim = %claim.name, "provider-id" = %claim.provider_id, "garbage collected nodeclaim"),
+    match retire_unless_ready(tenure, claim).await.map_err(Failure::from) {
+        Ok(true) => info!(nodeclaim = %claim.name, "provider-id" = %claim.provider_id, "garbage collected nodeclaim"),
+        Ok(false) => {}
         Err(error) if error.is_routine() => {}
         Err(error) => error!(%error, nodeclaim = %claim.name, "could not garbage collect nodeclaim"),
     }
+}
+
+/// EC2 and the watch of Nodes can both be behind, so the Node is read afresh.
+async fn retire_unless_ready(tenure: &Tenure, claim: &Claim) -> Result<bool, ApiError> {
+    let replica = tenure.replica();
+    if let Some(node) = claim.node_name() {
+        replica.refresh_node(node).await?;
+    }
+    if replica.snapshot().nodes_of(claim).any(|node| node.is_ready()) {
+        return Ok(false);
+    }
+    retire(tenure, claim, claim.target(), "garbage_collected").await.map(|()| true)
 }
 
 async fn end_orphan(tenure: &Tenure, provider_id: &str) -> Result<(), Failure> {

@@ -1,6 +1,7 @@
 //! Carries out one step.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -8,12 +9,12 @@ use joiner_api::labels::{self, TERMINATION_FINALIZER, annotations};
 use joiner_api::{Taint, conditions};
 use joiner_cloud::{CloudError, InstanceState, Termination, instance_id};
 use joiner_planner::lifecycle::{Amendment, Cause, Fate, Registration, Step, should_be_visible};
-use joiner_planner::model::{Claim, Node};
+use joiner_planner::model::{Claim, Node, Pod};
 use serde_json::{Value, json};
 use tracing::debug;
 
 use super::{Subject, report};
-use crate::{ApiError, Object, Resource, Target, Tenure};
+use crate::{ApiError, Object, Replica, Resource, Target, Tenure};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -143,9 +144,28 @@ async fn probe(tenure: &Tenure, subject: &Subject) -> Result<Option<Fate>, Failu
     })
 }
 
+/// Fails if the API server knows of a Node or a pod that the drain, which goes by the watches, has not seen.
+async fn confirm_drained(replica: &Replica, node: &str) -> Result<(), ApiError> {
+    let before = replica.snapshot();
+    let knew_node = before.nodes().contains_key(node);
+    if !knew_node {
+        replica.refresh_node(node).await?;
+    }
+    replica.refresh_pods(node).await?;
+    let after = replica.snapshot();
+    let is_new = |pod: &Arc<Pod>| before.pods_on(node).iter().all(|known| known.uid != pod.uid);
+    if after.nodes().contains_key(node) && (!knew_node || after.pods_on(node).iter().any(is_new)) {
+        return Err(ApiError::Conflict(format!("node {node} has more to drain")));
+    }
+    Ok(())
+}
+
 async fn terminate(tenure: &Tenure, claim: &Claim) -> Result<Option<Fate>, Failure> {
     // No call could end an instance with such an id. If one exists, garbage collection finds it by its tags.
     let Some(id) = instance_id(&claim.provider_id) else { return Ok(Some(Fate::Gone)) };
+    if let Some(node) = claim.node_name().filter(|_| !claim.is(conditions::INSTANCE_TERMINATING)) {
+        confirm_drained(tenure.replica(), node).await?;
+    }
     if !tenure.is_valid() {
         return Err(ApiError::Deposed.into());
     }

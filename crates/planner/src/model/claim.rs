@@ -80,7 +80,10 @@ impl Claim {
         &self.object.spec.node_class_ref.name
     }
 
-    pub fn conditions(&self) -> &[Condition] {
+    /// Set once it has registered.
+pub fn node_name(&self) -> Option<&str> { self.object.status.as_ref()?.node_name.as_deref() }
+
+pub fn conditions(&self) -> &[Condition] {
         self.object.status.as_ref().map_or(&[], |status| &status.conditions)
     }
 
