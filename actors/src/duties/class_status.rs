@@ -35,8 +35,8 @@ pub fn class_status(
             let is_current =
                 |old: &Condition| old.status != "Unknown" && old.observed_generation == metadata.generation;
             if !conditions::get(list, kind).is_some_and(is_current) {
-                let message = format!("{} failed: {}", error.action, error.code);
-                conditions::set(list, kind, Verdict::unknown("LookupFailed", message), metadata, now);
+                
+                conditions::set(list, kind, Verdict::unknown("LookupFailed", error.to_string()), metadata, now);
             }
             outage.get_or_insert(error);
         }
@@ -45,6 +45,7 @@ pub fn class_status(
     for (kind, judgement) in lookups {
         apply(list, kind, judgement);
     }
+    apply(list, conditions::PLACEMENT_GROUP_READY, Ok(placement(&validation)));
     let unmet: Vec<_> = dependencies.into_iter().filter(|kind| !conditions::is_true(list, kind)).collect();
     let validated = if unmet.is_empty() {
         judge(validation)
@@ -54,7 +55,6 @@ pub fn class_status(
         Ok(Verdict::new(status, "DependenciesNotReady", format!("Awaiting {}", unmet.join(", "))))
     };
     apply(list, conditions::VALIDATION_SUCCEEDED, validated);
-    apply(list, conditions::PLACEMENT_GROUP_READY, Ok(placement(class)));
     let mut parts = conditions::CLASS_PARTS.to_vec();
     if reserved_capacity {
         apply(list, conditions::CAPACITY_RESERVATIONS_READY, Ok(reservations(class)));
@@ -86,11 +86,11 @@ fn judge(outcome: Result<(), LookupError>) -> Judgement {
     }
 }
 
-/// Launching outside the group that was asked for would be worse than not launching.
-fn placement(class: &EC2NodeClass) -> Verdict {
-    match class.spec.placement_group_selector {
-        None => Verdict::yes(),
-        Some(_) => Verdict::no("PlacementGroupResolutionFailed", "Joiner does not launch into placement groups"),
+/// The cloud looks the group up as part of validation.
+fn placement(validation: &Result<(), LookupError>) -> Verdict {
+    match validation {
+        Err(LookupError::Invalid { reason: reason @ "PlacementGroupNotFound", message }) => Verdict::no(*reason, message),
+        _ => Verdict::yes(),
     }
 }
 
