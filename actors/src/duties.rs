@@ -14,10 +14,11 @@ use actix::{Actor, ActorFutureExt, AsyncContext, Context, SpawnHandle, StreamHan
 use smol_str::SmolStr;
 use tracing::error;
 
-use crate::lifecycle::backoff;
+use crate::lifecycle::{backoff, start_for_strays};
 use crate::{Changes, Kind, Replica, Tenure};
 
 pub(crate) fn start(replica: &Replica, tenure: &Tenure) {
+    start_for_strays(tenure);
     tenure.start(Duties { replica: replica.clone(), tenure: tenure.clone(), classes: BTreeMap::new() });
 }
 

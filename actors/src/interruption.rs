@@ -103,7 +103,7 @@ async fn handle(
     let mut is_handled = true;
     for (claim, outcome) in named.iter().zip(join_all(named.iter().map(|claim| heed(tenure, claim, &notice))).await) {
         if let Err(error) = outcome {
-            error!(%error, nodeclaim = %claim.name, "could not act on an interruption message");
+            error!(%error, claim = %claim.name, "could not act on an interruption message");
             is_handled = false;
         }
     }
@@ -160,7 +160,7 @@ pub(crate) async fn interrupt(
         Err(ApiError::NotFound | ApiError::Conflict(_)) => return Ok(()),
         Err(error) => return Err(error),
     }
-    info!(nodeclaim = %claim.name, nodepool = %claim.pool, kind, "initiating delete from interruption message");
+    info!(claim = %claim.name, pool = %claim.pool, kind, "initiating delete from interruption message");
     on_both(tenure.replica(), claim, |about| Event::warning(about, reason, message));
     on_both(tenure.replica(), claim, |about| {
         Event::warning(about, "TerminatingOnInterruption", "Draining the node because of an interruption")

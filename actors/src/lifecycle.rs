@@ -41,25 +41,26 @@ const TICK: Duration = Duration::from_secs(1);
 /// A settled claim has no timer finer than its expiry and its repair.
 const TICKS_BETWEEN_SWEEPS: u64 = 5;
 
-pub(crate) fn start(replica: &Replica, tenure: &Tenure) {
-    tenure.start(Lifecycle {
-        replica: replica.clone(),
-        tenure: tenure.clone(),
-        tracks: BTreeMap::new(),
-        unsettled: BTreeSet::new(),
-        policy: Policy::default(),
-        ticks: 0,
-        launches: Launches::default(),
-        evictions: Evictions::default(),
-        hints: Hints::default(),
-        naming: Naming::default(),
-        pool: PoolState::default(),
-    });
+pub(crate) fn start(_replica: &Replica, tenure: &Tenure) {
+    tenure.start(Lifecycle::new(tenure, Scope::Claims));
+}
+
+/// For the duties holder, because a Node with no claim may have no pool, and so no other owner.
+pub(crate) fn start_for_strays(tenure: &Tenure) {
+    tenure.start(Lifecycle::new(tenure, Scope::Strays));
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scope {
+    /// Those of the tenure's pool.
+    Claims,
+    Strays,
 }
 
 struct Lifecycle {
     replica: Replica,
     tenure: Tenure,
+    scope: Scope,
     tracks: BTreeMap<Name, Track>,
     /// Starting or leaving, and so looked at on every tick.
     unsettled: BTreeSet<Name>,
@@ -112,9 +113,12 @@ impl Actor for Lifecycle {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
+        ctx.run_interval(TICK, Self::tick);
+        if self.scope == Scope::Strays {
+            return;
+        }
         let kinds = [Kind::Pools, Kind::NodeClasses, Kind::Claims, Kind::Nodes, Kind::Pods, Kind::Attachments];
         ctx.add_stream(self.replica.subscribe(kinds.map(|kind| kind.of(self.tenure.pool()))));
-        ctx.run_interval(TICK, Self::tick);
         report::start_counters(self.tenure.pool());
     }
 }
@@ -135,6 +139,23 @@ impl StreamHandler<Changes> for Lifecycle {
 }
 
 impl Lifecycle {
+    fn new(tenure: &Tenure, scope: Scope) -> Self {
+        Self {
+            replica: tenure.replica().clone(),
+            tenure: tenure.clone(),
+            scope,
+            tracks: BTreeMap::new(),
+            unsettled: BTreeSet::new(),
+            policy: Policy::default(),
+            ticks: 0,
+            launches: Launches::default(),
+            evictions: Evictions::default(),
+            hints: Hints::default(),
+            naming: Naming::default(),
+            pool: PoolState::default(),
+        }
+    }
+
     fn tick(&mut self, ctx: &mut Context<Self>) {
         self.ticks += 1;
         if self.ticks.is_multiple_of(TICKS_BETWEEN_SWEEPS) {
@@ -157,11 +178,10 @@ impl Lifecycle {
             is_shrinking: cluster.claims_in(&pool).any(|claim| claim.is_deleting()),
         };
         self.evictions.forget_departed(&cluster);
-        let mut names: BTreeSet<_> = cluster.claims_in(&pool).map(|claim| Name::Claim(claim.name.clone())).collect();
-        // A stray's pool may be gone and have no owner, so all strays go to the owner of the claims with no pool.
-        if pool.is_empty() {
-            names.extend(decide::strays(&cluster).map(|node| Name::Stray(node.name.clone())));
-        }
+        let mut names: BTreeSet<_> = match self.scope {
+            Scope::Claims => cluster.claims_in(&pool).map(|claim| Name::Claim(claim.name.clone())).collect(),
+            Scope::Strays => decide::strays(&cluster).map(|node| Name::Stray(node.name.clone())).collect(),
+        };
         names.extend(self.tracks.keys().cloned());
         for name in names {
             self.examine(name, ctx);
@@ -249,7 +269,7 @@ impl Lifecycle {
                 }
             }
             Err(failure) if failure.is_routine() => {}
-            Err(error) => error!(%error, nodepool = %self.tenure.pool(), subject = ?name, "Reconciler error"),
+            Err(error) => error!(%error, pool = %self.tenure.pool(), subject = ?name, "Reconciler error"),
         }
         if let Some(track) = self.tracks.get_mut(&name).filter(|track| track.uid == subject.uid()) {
             let again_at = track.finish(step, &outcome);

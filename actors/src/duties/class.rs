@@ -62,7 +62,7 @@ async fn stamp(tenure: &Tenure, class: &EC2NodeClass) -> Result<Target, ApiError
         let patch = json!({ "metadata": { "annotations": CLASS_STAMP.restamp(claim, &class.metadata, &hash) } });
         let failure = tenure.patch(claim.target(), patch).await.err().map(Failure::from);
         if let Some(error) = failure.filter(|failure| !failure.is_routine()) {
-            error!(%error, nodeclaim = %claim.name, "could not restamp nodeclaim");
+            error!(%error, claim = %claim.name, "could not restamp nodeclaim");
         }
     };
     join_all(foreign.map(restamp)).await;

@@ -35,7 +35,6 @@ pub fn class_status(
             let is_current =
                 |old: &Condition| old.status != "Unknown" && old.observed_generation == metadata.generation;
             if !conditions::get(list, kind).is_some_and(is_current) {
-                
                 conditions::set(list, kind, Verdict::unknown("LookupFailed", error.to_string()), metadata, now);
             }
             outage.get_or_insert(error);
@@ -89,7 +88,9 @@ fn judge(outcome: Result<(), LookupError>) -> Judgement {
 /// The cloud looks the group up as part of validation.
 fn placement(validation: &Result<(), LookupError>) -> Verdict {
     match validation {
-        Err(LookupError::Invalid { reason: reason @ "PlacementGroupNotFound", message }) => Verdict::no(*reason, message),
+        Err(LookupError::Invalid { reason: reason @ "PlacementGroupNotFound", message }) => {
+            Verdict::no(*reason, message)
+        }
         _ => Verdict::yes(),
     }
 }

@@ -49,7 +49,7 @@ async fn collect_once(tenure: &Tenure) -> Result<(), Failure> {
     // An orphan ends without a drain, so its claim must be known to be absent, not merely unseen.
     replica.refresh_claims(None).await?;
     if let Some(unreadable) = replica.unreadable(Resource::Claims).first() {
-        error!(nodeclaim = %unreadable.name, "not collecting instances while a nodeclaim is unreadable");
+        error!(claim = %unreadable.name, "not collecting instances while a nodeclaim is unreadable");
         return Ok(());
     }
     let end = async |orphan: &Listed| {
@@ -63,10 +63,10 @@ async fn collect_once(tenure: &Tenure) -> Result<(), Failure> {
 
 async fn bury(tenure: &Tenure, claim: &Claim) {
     match retire_unless_ready(tenure, claim).await.map_err(Failure::from) {
-        Ok(true) => info!(nodeclaim = %claim.name, "provider-id" = %claim.provider_id, "garbage collected nodeclaim"),
+        Ok(true) => info!(claim = %claim.name, "provider-id" = %claim.provider_id, "garbage collected nodeclaim"),
         Ok(false) => {}
         Err(error) if error.is_routine() => {}
-        Err(error) => error!(%error, nodeclaim = %claim.name, "could not garbage collect nodeclaim"),
+        Err(error) => error!(%error, claim = %claim.name, "could not garbage collect nodeclaim"),
     }
 }
 

@@ -49,7 +49,7 @@ async fn treat_all(tenure: &Tenure, mut reports: Vec<HealthReport>) {
     });
     join_all(cases.map(async |((suspect, problem), remedy)| {
         if let Err(error) = treat(tenure, &suspect.claim, *problem, remedy).await {
-            error!(%error, nodeclaim = %suspect.claim.name, "could not replace unhealthy instance");
+            error!(%error, claim = %suspect.claim.name, "could not replace unhealthy instance");
         }
     }))
     .await;

@@ -188,7 +188,7 @@ fn share(
     let instance = instances.get(ordinal?).filter(|instance| instance.state != InstanceState::Terminated)?;
     let provider_id = instance.provider_id();
     if let Some(holder) = replica.snapshot().claims_with(&provider_id).find(|holder| holder.name != claim.name) {
-        error!(nodeclaim = %claim.name, holder = %holder.name, %provider_id, "instance already belongs to another nodeclaim");
+        error!(claim = %claim.name, holder = %holder.name, %provider_id, "instance already belongs to another nodeclaim");
         return None;
     }
     let named = |kind: &&Arc<InstanceType>| kind.name == instance.instance_type;

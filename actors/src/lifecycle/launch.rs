@@ -170,7 +170,7 @@ impl Lifecycle {
             None => Duration::ZERO,
         };
         if let Some(Verdict { reason, message, .. }) = &answer.failure {
-            error!(nodepool = %self.tenure.pool(), nodeclaims = claims.len(), %reason, error = %message, "failed launching nodeclaim");
+            error!(pool = %self.tenure.pool(), nodeclaims = claims.len(), %reason, error = %message, "failed launching nodeclaim");
         }
         self.weigh_launch(&answer, now + wait);
         for (claim, state) in claims.iter().zip(answer.states) {

@@ -44,7 +44,7 @@ impl Lifecycle {
             self.naming.is_busy = true;
             ctx.spawn(tag(self.tenure.clone(), claim).into_actor(self).map(move |outcome, this, ctx| {
                 if let Some(error) = outcome.err().filter(|failure| !failure.is_routine()) {
-                    error!(%error, nodeclaim = %name, "could not tag instance");
+                    error!(%error, claim = %name, "could not tag instance");
                 }
                 this.naming.is_busy = false;
                 this.name_next(ctx);

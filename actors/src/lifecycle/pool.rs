@@ -66,7 +66,7 @@ impl Lifecycle {
                         ctx.run_later(Duration::from_millis(250), Self::tend_pool);
                     }
                     Err(error) => {
-                        error!(%error, nodepool = %this.tenure.pool(), "could not update nodepool");
+                        error!(%error, pool = %this.tenure.pool(), "could not update nodepool");
                         this.pool.is_stale = true;
                     }
                 }

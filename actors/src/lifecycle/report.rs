@@ -84,8 +84,8 @@ fn progress(replica: &Replica, claim: &Claim, status: &NodeClaimStatus) {
     for new in status.conditions.iter().filter(|new| attains(claim, status, &new.type_)) {
         match new.type_.as_str() {
             conditions::LAUNCHED => info!(
-                %nodeclaim,
-                %nodepool,
+                claim = %nodeclaim,
+                pool = %nodepool,
                 "provider-id" = status.provider_id.as_deref(),
                 "instance-type" = claim.label(labels::INSTANCE_TYPE),
                 zone = claim.label(labels::ZONE),
@@ -94,12 +94,12 @@ fn progress(replica: &Replica, claim: &Claim, status: &NodeClaimStatus) {
                 "launched nodeclaim"
             ),
             conditions::REGISTERED => {
-                info!(%nodeclaim, %nodepool, node, "registered nodeclaim");
+                info!(claim = %nodeclaim, pool = %nodepool, node, "registered nodeclaim");
                 let zone = label(&claim.labels, labels::ZONE);
                 counter!("karpenter_nodes_created_total", "nodepool" => nodepool.clone(), "zone" => zone).increment(1);
                 counter!("karpenter_nodes_created", "nodepool" => nodepool.clone()).increment(1);
             }
-            conditions::INITIALIZED => info!(%nodeclaim, %nodepool, node, "initialized nodeclaim"),
+            conditions::INITIALIZED => info!(claim = %nodeclaim, pool = %nodepool, node, "initialized nodeclaim"),
             conditions::DRAINED => {
                 counter!("karpenter_nodes_drained_total", "nodepool" => nodepool.clone()).increment(1)
             }
@@ -150,10 +150,12 @@ fn retired(replica: &Replica, claim: &Claim, cause: &Cause) {
     let (nodeclaim, nodepool) = (&claim.name, &claim.pool);
     match cause {
         Cause::InsufficientCapacity(_) | Cause::ClassNotReady(_) => {
-            error!(%nodeclaim, %nodepool, error = %why, "failed launching nodeclaim");
+            error!(claim = %nodeclaim, pool = %nodepool, error = %why, "failed launching nodeclaim");
         }
-        Cause::Unhealthy(condition) => info!(%nodeclaim, %nodepool, %condition, "deleting unhealthy node"),
-        _ => info!(%nodeclaim, %nodepool, reason = cause.label(), cause = %why, "deleting nodeclaim"),
+        Cause::Unhealthy(condition) => {
+            info!(claim = %nodeclaim, pool = %nodepool, %condition, "deleting unhealthy node")
+        }
+        _ => info!(claim = %nodeclaim, pool = %nodepool, reason = cause.label(), cause = %why, "deleting nodeclaim"),
     }
     let message = format!("Deleting NodeClaim {nodeclaim}: {why}");
     on_both(replica, claim, |about| match cause {
@@ -174,7 +176,7 @@ fn node_ended(node: &Node, claim: Option<&Claim>, now: Timestamp) {
 }
 
 fn claim_ended(replica: &Replica, claim: &Claim) {
-    info!(nodeclaim = %claim.name, nodepool = %claim.pool, "deleted nodeclaim");
+    info!(claim = %claim.name, pool = %claim.pool, "deleted nodeclaim");
     replica.record(Event::normal(claim.target(), "Finalized", format!("Finalized {}", labels::TERMINATION_FINALIZER)));
     counter!(
         "karpenter_nodeclaims_terminated_total",

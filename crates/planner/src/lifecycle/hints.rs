@@ -10,6 +10,7 @@ use jiff::SignedDuration;
 use joiner_api::{conditions, resources};
 use smol_str::SmolStr;
 
+use super::Ticket;
 use crate::Snapshot;
 use crate::model::{Claim, ClassId, Pod};
 
@@ -67,7 +68,8 @@ pub fn hints(cluster: &Snapshot, claims: &[Arc<Claim>]) -> Vec<Hint> {
 /// if its own zone opened before the others.
 pub fn awaits_siblings(cluster: &Snapshot, claim: &Claim) -> bool {
     let is_sibling = |other: &&Arc<Claim>| other.created().duration_since(claim.created()).abs() <= BATCH_SPAN;
-    let is_booting = |other: &Arc<Claim>| other.is_launched() && is_closed(other) && cluster.node_of(other).is_none();
+    let is_booting =
+        |other: &Arc<Claim>| Ticket::of(other).is_some() && is_closed(other) && cluster.node_of(other).is_none();
     cluster.claims_in(&claim.pool).filter(is_sibling).any(is_booting)
 }
 

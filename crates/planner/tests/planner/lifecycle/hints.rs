@@ -52,7 +52,8 @@ fn a_pod_is_not_sent_away_from_its_volume() {
 
 #[test]
 fn a_node_waits_only_for_those_planned_with_it() {
-    let booting = |age| seating(node("b").stage(Stage::Launched).created(ago(age)), &[(&pod("web"), 1)]);
+    let sent = planned("b", "1").annotate_claim(annotations::LAUNCH, r#"{"id":"x","count":1,"ordinal":0,"epoch":1}"#);
+    let booting = |age| seating(sent.clone().created(ago(age)), &[(&pod("web"), 1)]);
     let waits = |sibling| {
         let cluster = cluster().with(closed("a").created(ago(40))).with(sibling);
         awaits_siblings(&cluster.snapshot, &cluster.claim("a"))
