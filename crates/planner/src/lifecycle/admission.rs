@@ -28,24 +28,30 @@ pub struct Ledger {
     promised: Resources,
     /// What each counted claim takes, until a replacement is credited with it.
     taken: BTreeMap<SmolStr, Resources>,
-/// What each claim of a command takes. The command may yet be undone, so only its replacements get this room.
-held: BTreeMap<SmolStr, Resources>,
+    /// What each claim of a command takes. The command may yet be undone, so only its replacements get this room.
+    held: BTreeMap<SmolStr, Resources>,
 }
 
 impl Ledger {
     /// `charge_of` gives the charge of a claim whose launch is under way.
     pub fn new(cluster: &Snapshot, pool: &str, charge_of: impl Fn(&Claim) -> Option<Resources>) -> Self {
         let limits = cluster.pools.get(pool).map(|pool| pool.limits.clone()).unwrap_or_default();
-        let mut ledger = Self { left: limits.clone(), limits, promised: Resources::default(), taken: BTreeMap::new(), held: BTreeMap::new() };
+        let mut ledger = Self {
+            left: limits.clone(),
+            limits,
+            promised: Resources::default(),
+            taken: BTreeMap::new(),
+            held: BTreeMap::new(),
+        };
         if ledger.limits.is_empty() {
             return ledger;
         }
         for claim in cluster.claims_in(pool).filter(|claim| !claim.is_deleting()) {
-if !counts(claim) {
-let held = footprint(capacity(cluster, claim), &ledger.limits);
-ledger.promised.add(&held);
-ledger.held.insert(claim.name.clone(), held);
-} else if claim.is_launched() {
+            if !counts(claim) {
+                let held = footprint(capacity(cluster, claim), &ledger.limits);
+                ledger.promised.add(&held);
+                ledger.held.insert(claim.name.clone(), held);
+            } else if claim.is_launched() {
                 let taken = footprint(capacity(cluster, claim), &ledger.limits);
                 ledger.left.subtract(&taken);
                 ledger.taken.insert(claim.name.clone(), taken);
@@ -68,7 +74,9 @@ ledger.held.insert(claim.name.clone(), held);
         }
         let mut headroom = at_best.clone();
         headroom.subtract(&self.promised);
-for credit in claim.replaces.iter().filter_map(|name| self.held.get(name)) { headroom.add(credit); }
+        for credit in claim.replaces.iter().filter_map(|name| self.held.get(name)) {
+            headroom.add(credit);
+        }
         match shop.options(claim, &headroom) {
             Ok(options) => {
                 self.promised.add(&options.charge(&self.limits));
