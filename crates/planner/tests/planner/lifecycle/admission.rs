@@ -102,3 +102,17 @@ fn a_repeated_request_suits_all_its_claims_and_stays_within_its_charge() {
     let batch = at_desk(&cluster, |desk| desk.rebuild(&ticket, &[cluster.claim("a"), cluster.claim("b")])).unwrap();
     assert!(batch.options.choices.iter().all(|choice| choice.instance_type.name == "m.4"));
 }
+
+#[test]
+fn the_room_of_a_commands_node_goes_only_to_its_replacement() {
+    let command = json!({
+        "id": "1", "pool": "default", "reason": "Drifted", "phase": "Committed", "started": "2026-01-01T00:00:00Z",
+        "candidates": 1, "replacements": ["new"], "moves": [],
+    });
+    let old = node("old").annotate_claim(annotations::COMMAND, &command.to_string());
+    let full = ready(pool("default").limit("cpu", "4")).with(old);
+    let other = admit(&full.clone().with(planned("other", "4")));
+    assert!(other.batches.is_empty() && other.refused.is_empty());
+    let replacement = planned("new", "4").annotate_claim(annotations::REPLACES, "old");
+    assert_eq!(batches(&admit(&full.with(replacement))), [["new"]]);
+}
