@@ -39,6 +39,11 @@ impl Kubernetes {
             if now < *self.silent_since.entry(node.name().into()).or_insert(now) + NODE_GRACE {
                 continue;
             }
+            // As the cloud controller does. Nodes that Joiner has registered are left for Joiner to remove.
+            if node.finalizers().next().is_none() {
+                delete(store, "nodes", node, None);
+                continue;
+            }
             let mut taints = items(&node["spec"]["taints"]).to_vec();
             taints.push(json!({"key": UNREACHABLE, "effect": "NoSchedule"}));
             write(store, "nodes", node, json!({"spec": {"taints": taints}}));

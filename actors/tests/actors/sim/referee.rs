@@ -142,7 +142,9 @@ impl Notes {
             let ordinal = *ordinals.entry(launch.clone()).and_modify(|ordinal| *ordinal += 1).or_insert(0);
             let claims = self.tickets.get(launch.as_str()).and_then(|tickets| tickets.get(&ordinal));
             require!(claims.is_some(), "instance {id} of launch {launch:?} was bought for no claim");
-            for claim in claims.into_iter().flatten() {
+            // A claim whose instance died before it was recorded is rightly given another.
+            let died = instance.state != InstanceState::Running && self.stricken.contains(&id);
+            for claim in claims.into_iter().flatten().filter(|_| !died) {
                 let other = dealt.insert(claim, id.clone());
                 require!(other.is_none(), "claim {claim} got two instances, {id} and {other:?}");
             }
