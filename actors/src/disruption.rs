@@ -6,7 +6,7 @@
 mod commands;
 mod marks;
 pub(crate) mod passes;
-mod report;
+pub(crate) mod report;
 pub(crate) mod round;
 mod runner;
 pub(crate) mod writes;

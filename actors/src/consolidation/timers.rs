@@ -15,6 +15,7 @@ use smol_str::SmolStr;
 use tracing::{debug, error};
 
 use crate::disruption::passes::{Alarm, Passes, rest};
+use crate::disruption::report;
 use crate::disruption::writes::{Write, edit, with_condition};
 use crate::{Changes, Kind, Object, Replica, Tenure};
 
@@ -52,12 +53,13 @@ impl StreamHandler<Changes> for Timers {
         }
         for name in claims {
             let claim = cluster.claims().get(&name).filter(|claim| claim.pool == *pool && !claim.is_deleting());
-            match claim.and_then(|claim| cluster.node_of(claim)).map(|node| cluster.pods_on(&node.name)) {
-                Some(pods) => {
-                    self.activity.entry(name).or_insert_with(|| Activity::first_seen(pods, now)).observe(pods, now)
-                }
-                None => drop(self.activity.remove(&name)),
-            }
+            let Some(node) = claim.and_then(|claim| cluster.node_of(claim)) else {
+                self.activity.remove(&name);
+                continue;
+            };
+            let pods = cluster.pods_on(&node.name);
+            self.activity.entry(name).or_insert_with(|| Activity::first_seen(pods, now)).observe(pods, now);
+            pods.iter().filter(|pod| pod.is_active()).for_each(|pod| report::protection(self.tenure.replica(), pod));
         }
         self.wake(GATHER, ctx);
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use itertools::Itertools;
 use joiner_api::labels;
 use joiner_planner::disruption::{Blocker, Cancel, Reason, Round, Why};
-use joiner_planner::model::{Claim, Command};
+use joiner_planner::model::{Claim, Command, Pod, Protection};
 use joiner_planner::relocate::Proposal;
 use metrics::{Label, counter, histogram};
 use smol_str::SmolStr;
@@ -15,6 +15,7 @@ use tracing::{debug, info};
 use crate::{Event, Object, Replica, Target};
 
 const UNCONSOLIDATABLE_EVERY: Duration = Duration::from_mins(15);
+const PROTECTION_EVERY: Duration = Duration::from_hours(1);
 
 pub(super) fn label(reason: Reason) -> &'static str {
     match reason {
@@ -54,6 +55,27 @@ pub(super) fn evaluated(replica: &Replica, reason: Reason, round: &Round, took: 
             }),
         }
     }
+}
+
+/// Tells a pod when its `do-not-disrupt` annotation runs out, or that it has no effect.
+pub(crate) fn protection(replica: &Replica, pod: &Pod) {
+    let event = match pod.protection {
+        Protection::None | Protection::Always => return,
+        Protection::Invalid => {
+            let message = "Ignoring karpenter.sh/do-not-disrupt: it must be \"true\" or a positive duration";
+            Event::warning(pod.target(), "InvalidDoNotDisruptAnnotation", message)
+        }
+        Protection::Until(end) if pod.is_protected(replica.now()) => {
+            let message = format!("The pod is protected from disruption until {end:.0}");
+            Event::normal(pod.target(), "DoNotDisruptUntil", message).keyed(end.to_string())
+        }
+        Protection::Until(_) => Event::normal(
+            pod.target(),
+            "DoNotDisruptGracePeriodElapsed",
+            "The pod is no longer protected from disruption",
+        ),
+    };
+    replica.record(event.every(PROTECTION_EVERY));
 }
 
 pub(super) fn found(replica: &Replica, command: &Command, proposal: &Proposal) {

@@ -42,6 +42,16 @@ pub(super) fn planned(tenure: &Tenure, plan: &Plan, took: Duration) {
             replica.record(Event::warning(pod.target(), "FailedScheduling", message).every(REFUSAL_EVERY));
         }
     }
+    let by_pool = plan.unplaced.iter().flat_map(|group| match &group.refusal {
+        Refusal::Pools(pools) => pools.as_slice(),
+        _ => &[],
+    });
+    let typeless = by_pool.filter(|(_, refusal)| *refusal == PoolRefusal::NoTypes);
+    for pool in typeless.filter_map(|(name, _)| cluster.pools.get(name)) {
+        let message = "NodePool requirements filtered out all compatible available instance types";
+        replica
+            .record(Event::warning(pool.target(), "NoCompatibleInstanceTypes", message).every(Duration::from_mins(1)));
+    }
     post(tenure, &plan.unplaced);
 }
 
