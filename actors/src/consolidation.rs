@@ -14,18 +14,18 @@ use tokio::time::{Instant, sleep};
 
 use self::timers::Timers;
 use crate::disruption::Desk;
-use crate::disruption::passes::{Alarm, Passes, Window, doubling, rest};
+use crate::disruption::passes::{Alarm, Passes, Window, doubling};
 use crate::disruption::round::{self, Outcome};
 use crate::{Changes, Kind, Tenure};
 
 /// A scale-down is seen whole, so that no pod is moved twice.
 const QUIET: Duration = Duration::from_secs(1);
 const LONGEST_WINDOW: Duration = Duration::from_secs(8);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const AT_REST: Duration = Duration::from_mins(5);
 const ACROSS_POOLS_EVERY: Duration = Duration::from_secs(5);
 /// A search that finds nothing is followed by a pause this many times as long as it took.
-const IDLE_FACTOR: u32 = 10;
+const IDLE_FACTOR: u32 = 5;
 
 pub(crate) fn start(tenure: &Tenure, desk: Desk) {
     tenure.start(Timers::new(tenure));
@@ -33,8 +33,7 @@ pub(crate) fn start(tenure: &Tenure, desk: Desk) {
         tenure: tenure.clone(),
         desk,
         window: Window::new(tenure.replica().jitter(QUIET), LONGEST_WINDOW),
-        last: [Outcome::NoSubjects; 2],
-        fruitless: 0,
+        searches: [Reason::Empty, Reason::Underutilized].map(Search::new),
         alarm: Alarm::default(),
     });
     tenure.spawn(across_pools(tenure.clone()));
@@ -44,30 +43,72 @@ struct Consolidation {
     tenure: Tenure,
     desk: Desk,
     window: Window,
-    /// Of the last rounds, for emptiness and then for underutilization.
-    last: [Outcome; 2],
-    /// Searches in a row that found nothing.
-    fruitless: u32,
+    /// Empty nodes go first, so that no pod is moved onto one.
+    searches: [Search; 2],
     alarm: Alarm,
 }
 
-impl Consolidation {
-    fn pause(&self) -> Duration {
-        doubling(QUIET / 2, self.fruitless, LONGEST_PAUSE)
+/// When to look for one reason's nodes.
+struct Search {
+    reason: Reason,
+    last: Outcome,
+    /// Rounds in a row that found nothing.
+    fruitless: u32,
+    due: Instant,
+    /// A change brings the next round forward to this, and no further.
+    not_before: Instant,
+}
+
+impl Search {
+    fn new(reason: Reason) -> Self {
+        Self { reason, last: Outcome::NoSubjects, fruitless: 0, due: Instant::now(), not_before: Instant::now() }
     }
 
-    fn after(&mut self, outcomes: [Outcome; 2]) -> Duration {
-        self.last = outcomes;
-        let is_resting = matches!(outcomes[1], Outcome::Fruitless { .. });
-        self.fruitless = if is_resting { self.fruitless.saturating_add(1) } else { 0 };
-        self.tenure.replica().0.desks.set_resting(&self.desk, is_resting);
-        let waits = outcomes.map(|outcome| match outcome {
+    fn changed(&mut self) {
+        self.due = self.due.min(self.not_before);
+    }
+
+    /// Whoever is queueing for the budget must keep asking, or lose its place.
+    fn is_queueing(&self) -> bool {
+        matches!(self.last, Outcome::Wait(time) if time < QUIET)
+    }
+
+    /// Answers with the longest that the next round may wait.
+    fn ended(&mut self, outcome: Outcome, took: Duration) -> Duration {
+        let is_fruitless = matches!(outcome, Outcome::Fruitless { .. });
+        let pause = doubling(QUIET, self.fruitless, LONGEST_PAUSE).max(took * IDLE_FACTOR);
+        self.not_before = Instant::now() + if is_fruitless { pause } else { Duration::ZERO };
+        self.fruitless = if is_fruitless { self.fruitless.saturating_add(1) } else { 0 };
+        self.last = outcome;
+        match outcome {
             Outcome::Wait(time) => time,
             Outcome::Proposed => QUIET,
-            Outcome::Fruitless { passing: true, .. } => self.pause().clamp(QUIET, QUIET * 3),
-            Outcome::NoSubjects | Outcome::Fruitless { .. } => self.tenure.replica().jitter(AT_REST),
-        });
-        waits[0].min(waits[1])
+            Outcome::Fruitless { passing: true, .. } => pause,
+            Outcome::NoSubjects | Outcome::Fruitless { .. } => AT_REST,
+        }
+    }
+}
+
+impl Consolidation {
+    fn wait_for(&self, search: &Search) -> Duration {
+        let window = self.window.remaining().filter(|_| !search.is_queueing());
+        (search.due - Instant::now()).max(window.unwrap_or_default())
+    }
+
+    fn wait(&self) -> Duration {
+        self.searches.iter().map(|search| self.wait_for(search)).min().unwrap_or(AT_REST)
+    }
+
+    fn ended(&mut self, index: usize, outcome: Outcome, took: Duration) {
+        let (search, replica) = (&mut self.searches[index], self.tenure.replica());
+        let changed_meanwhile = search.due <= Instant::now();
+        search.due = Instant::now() + replica.jitter(search.ended(outcome, took));
+        if changed_meanwhile {
+            search.changed();
+        }
+        if search.reason == Reason::Underutilized {
+            replica.0.desks.set_resting(&self.desk, matches!(outcome, Outcome::Fruitless { .. }));
+        }
     }
 }
 
@@ -82,16 +123,20 @@ impl Actor for Consolidation {
 
 impl StreamHandler<Changes> for Consolidation {
     fn handle(&mut self, changes: Changes, ctx: &mut Context<Self>) {
-        if changes.has(Kind::Pools) || changes.has(Kind::Catalog) {
-            self.fruitless = 0;
-        } else if changes.claims.is_empty() {
-            if self.last.iter().any(|outcome| matches!(outcome, Outcome::Fruitless { pdbs: true, .. })) {
-                self.wake(self.pause(), ctx);
-            }
-            return;
+        let terms_changed = changes.has(Kind::Pools) || changes.has(Kind::Catalog);
+        let concerns_pool = terms_changed || !changes.claims.is_empty();
+        if concerns_pool {
+            self.window.extend();
         }
-        let wait = self.window.extend().max(self.pause());
-        self.wake(wait, ctx);
+        for search in &mut self.searches {
+            if terms_changed {
+                search.fruitless = 0;
+            }
+            if concerns_pool || matches!(search.last, Outcome::Fruitless { pdbs: true, .. }) {
+                search.changed();
+            }
+        }
+        self.wake(self.wait(), ctx);
     }
 }
 
@@ -101,20 +146,30 @@ impl Passes for Consolidation {
     }
 
     fn pass(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Duration> {
-        // Whoever is queueing for the budget must keep asking, or lose its place.
-        let is_queueing = self.last.iter().any(|outcome| matches!(outcome, Outcome::Wait(time) if *time < QUIET));
-        if let Some(left) = self.window.remaining().filter(|_| !is_queueing) {
-            return rest(left);
+        let due = self.searches.each_ref().map(|search| self.wait_for(search).is_zero());
+        let mut reasons = Vec::new();
+        for (index, search) in self.searches.iter_mut().enumerate().filter(|(index, _)| due[*index]) {
+            (search.due, search.not_before) = (Instant::now() + AT_REST, Instant::now());
+            reasons.push((index, search.reason));
         }
-        self.window.close();
+        if self.window.remaining().is_none() {
+            self.window.close();
+        }
         let (replica, desks) = (self.tenure.replica().clone(), [self.desk.clone()]);
         let rounds = async move {
-            [
-                round::run(&replica, Reason::Empty, &desks).await,
-                round::run(&replica, Reason::Underutilized, &desks).await,
-            ]
+            let mut ended = Vec::new();
+            for (index, reason) in reasons {
+                let began = Instant::now();
+                ended.push((index, round::run(&replica, reason, &desks).await, began.elapsed()));
+            }
+            ended
         };
-        Box::pin(rounds.into_actor(self).map(|outcomes, this, _| this.after(outcomes)))
+        Box::pin(rounds.into_actor(self).map(|ended, this, _| {
+            for (index, outcome, took) in ended {
+                this.ended(index, outcome, took);
+            }
+            this.wait()
+        }))
     }
 }
 

@@ -30,6 +30,7 @@ pub(crate) fn start(replica: &Replica, tenure: &Tenure) {
     tenure.start(Provisioner {
         tenure: tenure.clone(),
         batch: Window::new(settings.batch_idle, settings.batch_max),
+        urgent: false,
         waiting: BTreeSet::new(),
         last: Planned::default(),
         setbacks: 0,
@@ -44,6 +45,8 @@ pub(crate) fn start(replica: &Replica, tenure: &Tenure) {
 struct Provisioner {
     tenure: Tenure,
     batch: Window,
+    /// Pods of a deleting node wait for no batch: it may have two minutes to live.
+    urgent: bool,
     /// The uids of the pods.
     waiting: BTreeSet<SmolStr>,
     last: Planned,
@@ -78,8 +81,7 @@ impl Provisioner {
         let known = std::mem::replace(&mut self.waiting, pods.iter().map(|pod| pod.uid.clone()).collect());
         let mut newcomers = pods.iter().filter(|pod| !known.contains(&pod.uid));
         let wait = if newcomers.clone().any(|pod| pod.node.is_some()) {
-            // Their node may have two minutes to live.
-            self.batch.close();
+            self.urgent = true;
             AT_ONCE
         } else if newcomers.next().is_some() {
             self.batch.extend()
@@ -127,7 +129,8 @@ impl Passes for Provisioner {
     }
 
     fn pass(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Duration> {
-        if let Some(left) = self.batch.remaining() {
+        let is_urgent = std::mem::take(&mut self.urgent);
+        if let Some(left) = self.batch.remaining().filter(|_| !is_urgent) {
             return rest(left);
         }
         self.batch.close();

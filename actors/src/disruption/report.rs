@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use joiner_api::labels;
+use joiner_api::node_pool::ConsolidationPolicy;
 use joiner_planner::disruption::{Blocker, Cancel, Reason, Round, Why};
 use joiner_planner::model::{Claim, Command, Pod, Protection};
-use joiner_planner::relocate::Proposal;
+use joiner_planner::relocate::{Proposal, Stay};
 use metrics::{Label, counter, histogram};
 use smol_str::SmolStr;
 use tracing::{debug, info};
@@ -37,6 +38,9 @@ pub(super) fn evaluated(replica: &Replica, reason: Reason, round: &Round, took: 
         let Some(claim) = cluster.claims().get(name) else { continue };
         debug!(NodeClaim = %name, reason = label(reason), %why, "keeping node");
         let message = format!("Not disrupting ({reason}): {why}");
+        if let Why::NoMove(Stay::NotWorthTheEvictions { .. }) = why {
+            count_balanced(replica, &claim.pool, "rejected");
+        }
         match why {
             Why::Blocked(Blocker::Settling | Blocker::Leaving) => {}
             Why::Blocked(blocker) => {
@@ -115,6 +119,9 @@ pub(super) fn committed(replica: &Replica, command: &Command, proposal: &Proposa
         "replacement-nodes" = command.replacements.join(", "),
         "disrupting node(s)"
     );
+    if command.reason == Reason::Underutilized {
+        count_balanced(replica, &command.pool, "approved");
+    }
     counter!("karpenter_voluntary_disruption_decisions_total", labels_of(command)).increment(1);
     for pool in proposal.candidates.iter().map(|claim| &claim.pool).sorted().dedup() {
         let mut labels = labels_of(command);
@@ -159,6 +166,14 @@ pub(super) fn cancelled(replica: &Replica, command: &Command, claims: &[Arc<Clai
     }
     if cancel.is_failure() {
         counter!("karpenter_voluntary_disruption_queue_failures_total", labels_of(command)).increment(1);
+    }
+}
+
+fn count_balanced(replica: &Replica, pool: &str, decision: &'static str) {
+    let policy = replica.snapshot().pools.get(pool).map(|pool| pool.object.spec.disruption.consolidation_policy);
+    if policy == Some(ConsolidationPolicy::Balanced) {
+        let labels = [("decision", decision.to_owned()), ("nodepool", pool.to_owned()), ("policy", "Balanced".into())];
+        counter!("karpenter_consolidation_moves_total", &labels).increment(1);
     }
 }
 

@@ -21,7 +21,7 @@ use crate::sim::{EPOCH, manifests};
 
 pub struct Rig {
     pub server: ApiServer,
-    cloud: SimulatedCloud,
+    pub cloud: SimulatedCloud,
     trace: Trace,
     started: u64,
     writes: Writes,

@@ -1,7 +1,7 @@
 //! A deterministic fault simulation: several replicas of the real actors, on paused time, against an API server in
 //! memory and the simulated cloud. Everything follows from the seed.
 
-mod kubernetes;
+pub mod kubernetes;
 pub mod manifests;
 pub mod object;
 pub mod process;

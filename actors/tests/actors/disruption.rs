@@ -1,0 +1,124 @@
+//! Commands from their first mark to their last, across restarts and failures.
+
+use serde_json::{Value, json};
+
+use crate::sim::{kubernetes, manifests};
+use crate::stage::{Stage, with_budget};
+
+fn new_release() -> Value {
+    json!({"template": {"metadata": {"labels": {"release": "2"}}}})
+}
+
+fn is_unmarked(stage: &Stage) -> bool {
+    let claims = stage.list("nodeclaims");
+    stage.tainted().is_empty()
+        && claims.iter().all(|claim| claim.annotation("joiner.sh/command").is_none() && !claim.is("DisruptionReason"))
+}
+
+#[test]
+fn a_committed_command_carries_on_after_a_restart() {
+    with_budget(1, async |stage| {
+        stage.deploy("web", 1).await;
+        let old = stage.claim_names().remove(0);
+        stage.edit_pool(new_release());
+        stage.until(10, "a replacement", |stage| stage.claims_created() == 2).await;
+        stage.restart();
+        stage.until(120, "the old node is gone", |stage| !stage.claim_names().contains(&old)).await;
+        stage.until(30, "no mark is left", |stage| is_unmarked(stage) && stage.all_run()).await;
+        assert_eq!(stage.claims_created(), 2);
+    });
+}
+
+#[test]
+fn a_tentative_command_is_undone_after_a_restart() {
+    with_budget(1, async |stage| {
+        stage.deploy("web", 1).await;
+        stage.edit_pool(new_release());
+        stage.until(10, "a taint", |stage| !stage.tainted().is_empty()).await;
+        stage.restart();
+        stage.until(30, "no mark is left", is_unmarked).await;
+        assert_eq!(stage.claims_created(), 1);
+    });
+}
+
+#[test]
+fn a_protected_pod_that_lands_with_the_taint_keeps_its_node() {
+    with_budget(1, async |stage| {
+        stage.deploy("web", 1).await;
+        stage.edit_pool(new_release());
+        stage.until(10, "a taint", |stage| !stage.tainted().is_empty()).await;
+        let mut job = manifests::pod("job", 100);
+        job["metadata"]["annotations"] = json!({"karpenter.sh/do-not-disrupt": "true"});
+        job["spec"]["nodeName"] = stage.tainted()[0].name().into();
+        stage.rig.create("pods", job);
+        stage.pass(60).await;
+        assert!(is_unmarked(stage) && stage.has_event("DisruptionCancelled", "default/job-"));
+        assert_eq!(stage.claims_created(), 1);
+    });
+}
+
+#[test]
+fn a_pool_whose_replacements_fail_keeps_its_node_and_backs_off() {
+    with_budget(1, async |stage| {
+        stage.deploy("web", 1).await;
+        let (old, pod) = (stage.claim_names().remove(0), stage.list("pods").remove(0));
+        stage.edit_pool(new_release());
+        for _ in 0..300 {
+            stage.pass(1).await;
+            for claim in stage.list("nodeclaims").iter().filter(|claim| claim.name() != old && !claim.is_deleting()) {
+                stage.rig.delete("nodeclaims", claim.name());
+            }
+        }
+        assert!(is_unmarked(stage));
+        assert_eq!(stage.list("pods")[0].uid(), pod.uid());
+        assert_eq!(stage.claims_created() - 1, 6, "after pauses of 5, 10, 20, 40 and 80 seconds");
+    });
+}
+
+#[test]
+fn an_empty_node_leaves_during_a_roll_that_could_use_the_whole_budget() {
+    with_budget(1, async |stage| {
+        stage.deploy("web", 8).await;
+        let old = stage.claim_names();
+        stage.edit_pool(new_release());
+        // Its node is not drifted, and is then closed to other pods, so only emptiness can remove it.
+        let mut job = manifests::pod("job", 7000);
+        job["metadata"]["name"] = "job".into();
+        stage.rig.create("pods", job);
+        let job = |stage: &Stage| stage.list("pods").into_iter().find(|pod| pod.name() == "job").unwrap();
+        stage.until(120, "the job runs", |stage| job(stage).is("Ready")).await;
+        let (node, nodes) = (job(stage).node_name().to_owned(), stage.list("nodes"));
+        let cordon = json!({"spec": {"taints": [{"key": "reserved", "effect": "NoSchedule"}]}});
+        stage.patch("nodes", nodes.iter().find(|found| found.name() == node).unwrap(), cordon);
+        let finished = job(stage);
+        kubernetes::delete(&mut stage.rig.server.store(), "pods", &finished, Some(0));
+        stage.until(300, "its node is gone", |stage| stage.list("nodes").iter().all(|left| left.name() != node)).await;
+        assert!(stage.claim_names().iter().filter(|name| old.contains(name)).count() > 2, "the roll is not over");
+    });
+}
+
+#[test]
+fn a_stray_taint_is_removed_and_others_are_kept() {
+    with_budget(0, async |stage| {
+        stage.deploy("web", 1).await;
+        let taints = ["karpenter.sh/disrupted", "monitoring"].map(|key| json!({"key": key, "effect": "NoSchedule"}));
+        stage.patch("nodes", &stage.list("nodes")[0], json!({"spec": {"taints": taints}}));
+        stage.until(5, "no mark is left", is_unmarked).await;
+        assert_eq!(stage.list("nodes")[0].taints().collect::<Vec<_>>(), ["monitoring"]);
+    });
+}
+
+#[test]
+fn a_restart_does_not_reset_consolidate_after() {
+    with_budget(1, async |stage| {
+        stage.edit_pool(json!({"disruption": {"consolidateAfter": "2m"}}));
+        stage.deploy("web", 1).await;
+        stage.pass(60).await;
+        stage.patch("replicasets", &stage.list("replicasets")[0], json!({"spec": {"replicas": 0}}));
+        stage.pass(80).await;
+        stage.restart();
+        stage.pass(35).await;
+        assert!(is_unmarked(stage));
+        stage.until(15, "the empty node leaves", |stage| !stage.tainted().is_empty()).await;
+    });
+}
