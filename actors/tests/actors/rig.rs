@@ -50,6 +50,8 @@ pub fn with_pools(count: usize, test: impl AsyncFnOnce(&mut Rig)) {
             Options { types: manifests::TYPES.clone(), seed: 1, clock, ..Options::live(TypeSettings::default()) };
         server.set_witness(writes.clone());
         let mut rig = Rig { server, cloud: SimulatedCloud::new(options), trace: Trace::new(), started: 0, writes };
+        // tracing can silence a log line on every thread if it is first reached on one with no subscriber.
+        let _logs = rig.trace.capture_logs();
         rig.create("ec2nodeclasses", manifests::node_class());
         (0..count).for_each(|index| rig.create("nodepools", manifests::pool(&format!("p{index}"), 0)));
         test(&mut rig).await;
