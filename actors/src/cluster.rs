@@ -7,8 +7,11 @@ mod store;
 mod watch;
 
 use std::collections::BTreeSet;
+use std::pin::pin;
 
+use futures::future;
 use itertools::Itertools;
+use smol_str::SmolStr;
 use tracing::error;
 
 pub(crate) use self::entry::Entry;
@@ -17,8 +20,16 @@ pub(crate) use self::watch::{Mirror, follow};
 use crate::{ApiError, Object, Replica, Resource, Tenure};
 
 pub(crate) fn start(replica: &Replica, life: &Tenure) {
-    for resource in replica.0.store.awaited() {
-        life.spawn(follow(replica.clone(), resource.path(""), Feed { replica: replica.clone(), resource }));
+    for resource in replica.0.store.watched.clone() {
+        life.spawn(feed(replica.clone(), resource));
+    }
+}
+
+async fn feed(replica: Replica, resource: Resource) {
+    loop {
+        let following = follow(replica.clone(), resource.path(""), Feed { replica: replica.clone(), resource });
+        future::select(pin!(replica.0.store.distrusted()), pin!(following)).await;
+        replica.0.store.set_connected(resource, false);
     }
 }
 
@@ -67,20 +78,39 @@ pub(crate) async fn refresh_pods(replica: &Replica, node: &str) -> Result<(), Ap
     Ok(())
 }
 
-pub(crate) async fn refresh_claims(replica: &Replica, pool: Option<&str>) -> Result<(), ApiError> {
+/// Reads the objects that carry a pool's label, or all of them, into the snapshot. Answers with their names.
+async fn fold_labelled(
+    replica: &Replica,
+    resource: Resource,
+    pool: Option<&str>,
+) -> Result<BTreeSet<SmolStr>, ApiError> {
     const POOL_LABEL: &str = "karpenter.sh%2Fnodepool";
     const LONGEST_LABEL: usize = 63;
     let selector = match pool {
         None => String::new(),
         Some("") => format!("?labelSelector=%21{POOL_LABEL}"),
-        Some(pool) if pool.len() > LONGEST_LABEL => return Ok(()),
+        Some(pool) if pool.len() > LONGEST_LABEL => return Ok(BTreeSet::new()),
         Some(pool) => format!("?labelSelector={POOL_LABEL}%3D{pool}"),
     };
-    let before = replica.snapshot();
-    let path = Resource::Claims.path("") + &selector;
-    let (entries, _) = watch::list(&replica.0.api, &path, |object| read(Resource::Claims, object)).await?;
-    let listed: BTreeSet<_> = entries.iter().map(|entry| entry.target.key.name.clone()).collect();
+    let path = resource.path("") + &selector;
+    let (entries, _) = watch::list(&replica.0.api, &path, |object| read(resource, object)).await?;
+    let listed = entries.iter().map(|entry| entry.target.key.name.clone()).collect();
     entries.into_iter().for_each(|entry| replica.0.store.fold(entry));
+    Ok(listed)
+}
+
+/// The Nodes come second, so that none is older than its claim: an initialized claim without one has no room for pods.
+pub(crate) async fn refresh_pool(replica: &Replica, pool: &str) -> Result<(), ApiError> {
+    refresh_claims(replica, Some(pool)).await?;
+    if replica.snapshot().claims_in(pool).any(|claim| claim.is_launched()) {
+        fold_labelled(replica, Resource::Nodes, Some(pool)).await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn refresh_claims(replica: &Replica, pool: Option<&str>) -> Result<(), ApiError> {
+    let before = replica.snapshot();
+    let listed = fold_labelled(replica, Resource::Claims, pool).await?;
     let known = match pool {
         Some(pool) => before.claims_in(pool).collect_vec(),
         None => before.claims().values().collect(),

@@ -10,6 +10,7 @@ use joiner_planner::Snapshot;
 use joiner_planner::model::Key;
 use smol_str::SmolStr;
 use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
 use tracing::error;
 
 use super::Entry;
@@ -20,6 +21,8 @@ use crate::{Kind, Resource, Settings, Target};
 
 pub(crate) struct Store {
     hub: Arc<Hub>,
+    pub(super) watched: BTreeSet<Resource>,
+    distrusted: Notify,
     state: Mutex<State>,
     advanced: [Notify; Resource::ALL.len()],
 }
@@ -48,13 +51,20 @@ struct Track {
 impl Store {
     pub fn new(hub: Arc<Hub>, settings: &Settings) -> Self {
         let watched = Resource::ALL.into_iter().filter(|it| *it != Resource::Overlays || settings.gates.node_overlay);
-        let state = State { broken: watched.collect(), ..State::default() };
-        Self { hub, state: Mutex::new(state), advanced: Default::default() }
+        let watched: BTreeSet<_> = watched.collect();
+        let state = Mutex::new(State { broken: watched.clone(), ..State::default() });
+        Self { hub, watched, distrusted: Notify::new(), state, advanced: Default::default() }
     }
 
-    /// Before any watch has started, that is all of them.
-    pub(super) fn awaited(&self) -> BTreeSet<Resource> {
-        lock(&self.state).broken.clone()
+    /// Lists everything again, and counts as out of sync until then. A watch does not say how far behind it is.
+    pub fn distrust(&self) {
+        lock(&self.state).broken = self.watched.clone();
+        self.distrusted.notify_waiters();
+        self.hub.publish(Kind::Sync);
+    }
+
+    pub(super) fn distrusted(&self) -> Notified<'_> {
+        self.distrusted.notified()
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {

@@ -67,6 +67,8 @@ impl Shards {
             } else {
                 error!(identity = %me, "lost the member lease, stopping all work until it is regained");
                 metrics::counter!("joiner_membership_lapses_total").increment(1);
+                // Whatever stopped the renewals has held up the watches too.
+                replica.0.store.distrust();
             }
             self.membership.term = None;
             replica.0.ledger.book().set_permit(Permit::None);

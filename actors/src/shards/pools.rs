@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::lease::{Identity, Lease, Subject};
 use super::{Shards, requests};
-use crate::{ApiError, Replica, Resource, Target};
+use crate::{ApiError, Replica, Resource, Target, cluster};
 
 /// A member that has missed a renewal is given nothing more, though it keeps what it has until it is revoked.
 const RESPONSIVE_WITHIN: Duration = Duration::from_secs(4);
@@ -85,7 +85,7 @@ impl Shards {
         }
     }
 
-    /// The last owner's final writes may not have come through the watch yet, so the pool's claims are read first.
+    /// The last owner's final writes may not have come through the watch yet, so the pool is read afresh first.
     fn open(&mut self, pool: &SmolStr, lease: Lease, ctx: &mut Context<Self>) {
         let (replica, subject) = (self.replica.clone(), lease.subject.clone());
         if self.tenures.is_running(&subject) {
@@ -97,7 +97,7 @@ impl Shards {
             return self.request(subject.clone(), requests::grant(replica, subject, Some(lease), me), ctx);
         }
         let pool = pool.clone();
-        let reading = async move { replica.refresh_claims(Some(&pool)).await };
+        let reading = async move { cluster::refresh_pool(&replica, &pool).await };
         self.request_then(subject.clone(), reading, ctx, move |this, ()| {
             let unchanged = this.seen(&subject).is_some_and(|seen| seen.lease.version == lease.version);
             let still_me = this.replica.0.ledger.book().me == lease.holder && this.replica.0.ledger.may_act();

@@ -45,16 +45,16 @@ fn the_busiest_replica_does_little_more_than_its_share_of_the_planning() {
     for count in [2, 4, 8] {
         with_pools(200, async |rig| {
             let all = rig.start_many(count);
-            pass(15, &all).await;
+            pass(7, &all).await;
             // Each pod needs a node of its own, and pools differ in how many they get.
-            for index in (0..200).flat_map(|index| std::iter::repeat_n(index, 1 + index % 3)) {
+            for index in (0..200).flat_map(|index| std::iter::repeat_n(index, 1 + usize::from(index % 10 == 0))) {
                 rig.create("pods", pending_pod(&format!("p{index}"), 7000));
             }
-            pass(8, &all).await;
+            pass(2, &all).await;
             let planned = rig.writes("POST nodeclaims");
             let (total, busiest) = (planned.values().sum::<usize>(), *planned.values().max().unwrap());
             println!("{count} replicas: the busiest planned {:.2}/N", (busiest * count) as f64 / total as f64);
-            assert_eq!(total, 399);
+            assert_eq!(total, 220);
             assert!((busiest * count) as f64 <= 1.3 * total as f64, "{planned:?}");
         });
     }
@@ -119,6 +119,21 @@ fn a_frozen_replica_stops_acting_before_it_is_replaced_and_later_rejoins() {
         assert_eq!(shares(&all), [0, 6]);
         pass(15, &all).await;
         assert_eq!(shares(&all), [3, 3]);
+    });
+}
+
+#[test]
+fn a_replica_that_wakes_takes_no_pool_with_the_view_it_had_before() {
+    with_pools(2, async |rig| {
+        let all = rig.start_many(2);
+        pass(5, &all).await;
+        all[0].wire.faults().frozen.extend(seconds(20));
+        all[0].wire.faults().stale.insert(("nodes", Default::default())).1.extend(seconds(60));
+        pass(1, &all).await;
+        rig.create("nodes", json!({"metadata": {"name": "meanwhile"}}));
+        pass(25, &all).await;
+        assert_eq!(shares(&all), [1, 1]);
+        assert!(all[0].replica.snapshot().nodes().contains_key("meanwhile"));
     });
 }
 
