@@ -168,7 +168,7 @@ impl Supply<'_> {
         }
         // In a pool of few types, keeping 15 would force the smallest nodes. A third of them is kept instead.
         let mut holding = self.holding(offers, need, stock).peekable();
-        let mut kinds = SmallVec::<[u32; 48]>::new();
+        let mut kinds = SmallVec::<[u32; 64]>::new();
         if holding.peek().is_some_and(|&(rank, _)| self.capacity_type(rank) == CapacityType::Spot) {
             for (_, offer) in holding {
                 kinds.extend(Some(offer.kind).filter(|kind| !kinds.contains(kind)));
