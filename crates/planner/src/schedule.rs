@@ -74,6 +74,8 @@ pub struct Plan {
     pub unplaced: Vec<Unplaced>,
     /// The pods of `launches` and `placements`, in an order in which kube-scheduler could bind them.
     pub order: Vec<Key>,
+    /// Dollars an hour that no fleet could beat for the pods of `launches`, each in the pool that it was given.
+    pub lower_bound: f64,
 }
 
 /// A pod that has room on a node that exists or is on its way.
@@ -103,7 +105,7 @@ pub fn plan(inputs: Inputs, wanted: &dyn Fn(&PodClass) -> bool) -> Plan {
     let mut solver = Solver::new(&world, state);
     let left = solver.solve(standing.into_iter().filter(|&entry| is_wanted(entry)).collect());
 
-    let mut plan = Plan::default();
+    let mut plan = Plan { lower_bound: solver.lower_bound(), ..Plan::default() };
     let seated = seated.into_iter().filter(|&(entry, _)| is_wanted(entry));
     for (entry, spot) in seated.map(|(entry, slot)| (entry, Spot::Slot(slot))).chain(solver.placed.iter().copied()) {
         let pod = &world.entries[entry].pod;

@@ -108,6 +108,12 @@ pub(super) fn pack<'w>(
     (bins, entries.into_iter().flatten().collect())
 }
 
+/// What the demand would cost if nodes and pods could be split at will, on any offer within these reaches.
+pub(super) fn lower_bound<'r>(supply: &Supply, reaches: impl Iterator<Item = &'r Rc<Reach>>, demand: &[i64]) -> f64 {
+    let menu = Menu::of(supply, reaches);
+    worth::shares(demand, &menu.choices.iter().collect::<Vec<_>>(), supply.shapes()).iter().sum()
+}
+
 impl Packer<'_> {
     fn spend(&self, steps: usize) {
         self.spent.set(self.spent.get() + steps as u64);

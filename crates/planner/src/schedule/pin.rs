@@ -5,13 +5,12 @@
 
 use std::rc::Rc;
 
-use joiner_api::{Requirement, Requirements};
+use joiner_api::Requirement;
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
-use super::census::NodeFilter;
 use super::job::{Job, Level};
-use super::reach::Reach;
+use super::reach::{self, Reach};
 use super::state::State;
 use super::supply::Supply;
 use super::topology::Rule;
@@ -78,31 +77,31 @@ impl Pinner<'_, '_> {
     }
 }
 
-/// Counts a pinned pod. Its pool may still change, so only what the pod itself requires is taken as known.
-pub(super) fn count(world: &World, state: &mut State, job: &Job, reach: &Reach, pins: &Pins) {
-    for &counter in &job.traits.counted_in {
-        let definition = &world.census.definitions[counter as usize];
-        let Some((_, Some(domain))) = pins.iter().find(|(key, _)| *key == definition.key) else { continue };
-        match &definition.filter {
-            Some(filter) if never_passes(filter, &reach.requirements) => {}
-            filter => {
-                let certain = filter.as_ref().is_none_or(|filter| always_passes(filter, job, &reach.requirements));
-                state.counts_mut(counter).add_pods(domain, 1, certain);
-            }
+/// For each counter of a job: `None` if a node within the reach is never counted, and else whether it always is.
+pub(super) fn certainties(world: &World, supply: &Supply, job: &Job, reach: &Reach) -> SmallVec<[Option<bool>; 2]> {
+    let possible = |key: &SmolStr| {
+        let of_pool = reach::pool_label(supply, key);
+        match (of_pool, reach.requirements.get(key)) {
+            (Some(of_pool), Some(of_pod)) => Some(of_pool.intersection(of_pod)),
+            (of_pool, of_pod) => of_pool.or(of_pod.cloned()),
+        }
+    };
+    let implied = |(key, wanted): (&SmolStr, &Requirement)| possible(key).is_some_and(|own| own.intersection(wanted) == own);
+    let excluded = |(key, wanted): (&SmolStr, &Requirement)| possible(key).is_some_and(|own| !own.intersection(wanted).is_satisfiable());
+    let certainty = |&counter: &u32| {
+        let Some(filter) = &world.census.definitions[counter as usize].filter else { return Some(true) };
+        let may_pass = filter.tolerates(&supply.pool.object.spec.template.spec.taints)
+            && !filter.terms.iter().all(|term| term.iter().any(excluded));
+        may_pass.then(|| filter.terms.iter().any(|term| term.iter().all(implied)))
+    };
+    job.traits.counted_in.iter().map(certainty).collect()
+}
+
+pub(super) fn count(world: &World, state: &mut State, supply: &Supply, job: &Job, reach: &Reach, pins: &Pins) {
+    for (&counter, certainty) in job.traits.counted_in.iter().zip(certainties(world, supply, job, reach)) {
+        let domain = pins.iter().find(|(key, _)| key == world.census.key(counter)).and_then(|(_, value)| value.as_ref());
+        if let Some((domain, certain)) = domain.zip(certainty) {
+            state.counts_mut(counter).add_pods(domain, 1, certain);
         }
     }
-}
-
-fn always_passes(filter: &NodeFilter, job: &Job, required: &Requirements) -> bool {
-    let implied =
-        |(key, wanted): (&SmolStr, &Requirement)| required.get(key).is_some_and(|own| own.intersection(wanted) == *own);
-    filter.terms.iter().any(|term| term.iter().all(implied))
-        && filter.tolerations.as_ref().is_none_or(|theirs| job.class.tolerations.iter().all(|own| theirs.contains(own)))
-}
-
-fn never_passes(filter: &NodeFilter, required: &Requirements) -> bool {
-    let excluded = |(key, wanted): (&SmolStr, &Requirement)| {
-        required.get(key).is_some_and(|own| !own.intersection(wanted).is_satisfiable())
-    };
-    filter.terms.iter().all(|term| term.iter().any(excluded))
 }

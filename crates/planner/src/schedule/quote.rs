@@ -166,18 +166,17 @@ impl Supply<'_> {
             let found = self.values_holding(offers, need, stock);
             min_values.iter_mut().zip(found).for_each(|(wanted, found)| *wanted = found.min(*wanted));
         }
-        // In a pool of few types, keeping 15 would force the smallest nodes. A third of them is kept instead.
         let mut holding = self.holding(offers, need, stock).peekable();
-        let mut kinds = SmallVec::<[u32; 64]>::new();
+        let mut kinds = SmallVec::<[u32; 16]>::new();
         if holding.peek().is_some_and(|&(rank, _)| self.capacity_type(rank) == CapacityType::Spot) {
             for (_, offer) in holding {
                 kinds.extend(Some(offer.kind).filter(|kind| !kinds.contains(kind)));
-                if kinds.len() == 3 * SPOT_TYPES as usize {
+                if kinds.len() == SPOT_TYPES as usize {
                     break;
                 }
             }
         }
-        Variety { min_values, spot_types: kinds.len() as u32 / 3 }
+        Variety { min_values, spot_types: if kinds.len() == SPOT_TYPES as usize { SPOT_TYPES } else { 0 } }
     }
 
     fn values_holding(&self, offers: &FixedBitSet, need: &[i64], stock: &Stock) -> Vec<u32> {

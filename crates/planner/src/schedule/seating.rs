@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use jiff::SignedDuration;
-use joiner_api::{Requirements, conditions};
+use itertools::Itertools;
+use joiner_api::{Requirement, conditions};
 use rustc_hash::FxHashMap;
+use smol_str::SmolStr;
 
 use super::slot::Slot;
 use super::state::State;
@@ -23,7 +25,12 @@ pub(super) fn seat(world: &World, state: &mut State, entries: Range<usize>) -> (
     let mut seats = vacant_seats(world);
     let mut moves: FxHashMap<usize, Vacancies> = FxHashMap::default();
     let (mut seated, mut unmoved, mut standing) = (Vec::new(), Vec::new(), Vec::new());
-    for entry in entries {
+    // Pods of one class may differ in their volumes. Those with the least choice take their seats first.
+    let choice = |&entry: &usize| {
+        let wanted = world.job_of(entry).volume_terms.iter().flat_map(|term| term.iter());
+        wanted.filter_map(|(_, wanted)| Some(wanted.listed()?.len())).sum1().unwrap_or(usize::MAX)
+    };
+    for entry in entries.sorted_by_cached_key(choice) {
         let pod = &world.entries[entry].pod;
         let origin = pod.node.as_ref().and_then(|node| world.slot_of_node(node));
         let planned = origin.map(|origin| moves.entry(origin).or_insert_with(|| planned_moves(world, origin)));
@@ -48,12 +55,13 @@ pub(super) fn seat(world: &World, state: &mut State, entries: Range<usize>) -> (
 fn take(world: &World, state: &mut State, vacancies: &mut Vacancies, entry: usize) -> Option<usize> {
     let job = world.job_of(entry);
     let rules = &job.levels.last()?.rules;
+    // A claim that was planned for the pod already requires what its volumes do.
     let reaches_volumes = |slot: &Slot| {
-        let is_open = |key: &str| !slot.is_launched() && slot.label(key).is_none();
-        let allows = |term: &Requirements| {
-            term.iter().all(|(key, wanted)| is_open(key) || wanted.allows(slot.label(key).map(|value| value.as_str())))
+        let implied = |(key, wanted): (&SmolStr, &Requirement)| match slot.claim.and_then(|c| c.requirements.get(key)) {
+            Some(own) => own.intersection(wanted) == *own,
+            None => wanted.allows(slot.label(key).map(SmolStr::as_str)),
         };
-        job.volume_terms.is_empty() || job.volume_terms.iter().any(allows)
+        job.volume_terms.is_empty() || job.volume_terms.iter().any(|term| term.iter().all(implied))
     };
     let suits = |index: usize| {
         let slot = &world.slots[index];
@@ -112,7 +120,7 @@ fn awaits_replacement(world: &World, origin: usize, entry: usize) -> bool {
     let class = world.entries[entry].pod.class.id;
     let command = world.slots[origin].claim.filter(|claim| !claim.is_deleting()).and_then(|claim| claim.leaving_by());
     command.is_some_and(|command| {
-        let unborn = |name: &smol_str::SmolStr| command.replacements.contains(name) && world.slot_named(name).is_none();
+        let unborn = |name: &SmolStr| command.replacements.contains(name) && world.slot_named(name).is_none();
         command.moves.iter().any(|planned| planned.class == class && unborn(&planned.to))
     })
 }

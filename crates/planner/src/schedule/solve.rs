@@ -11,6 +11,7 @@ use itertools::Itertools;
 use joiner_api::{CapacityType, labels};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::amounts::{self, Amounts};
 use super::bin::Bin;
 use super::job::{Job, Level};
 use super::launch::{Launch, Terms};
@@ -207,7 +208,7 @@ impl<'w> Solver<'w> {
                 }
                 *pinned += 1;
             }
-            pin::count(world, &mut self.state, job, &reach, &pins);
+            pin::count(world, &mut self.state, supply, job, &reach, &pins);
             self.placed.push((entry, Spot::New));
             let ticket = Ticket { entry, level, first_supply: supply.index, reach, pins };
             round.tickets.entry(supply.index).or_default().push(ticket);
@@ -216,7 +217,7 @@ impl<'w> Solver<'w> {
         Verdict::Refused
     }
 
-    /// What one pool cannot take goes, with its pins, to the next that could.
+    /// What one pool cannot take goes, with its pins, to the next where it would be counted the same.
     fn pack(&mut self, mut tickets: BTreeMap<usize, Vec<Ticket<'w>>>) -> Vec<Ticket<'w>> {
         let (world, mut unpacked) = (self.world, Vec::new());
         while let Some((index, queue)) = tickets.pop_first() {
@@ -239,7 +240,9 @@ impl<'w> Solver<'w> {
                     let repin = |reach: Rc<Reach>, (key, value): &(_, Option<_>)| {
                         reach.pinned(next, key, value.as_ref().map(smol_str::SmolStr::as_str))
                     };
-                    Some((next.index, ticket.pins.iter().try_fold(self.reach(next, ticket.level).ok()?, repin)?))
+                    let reach = ticket.pins.iter().try_fold(self.reach(next, ticket.level).ok()?, repin)?;
+                    let counted = |supply, reach| pin::certainties(world, supply, world.job_of(ticket.entry), reach);
+                    (counted(next, &reach) == counted(supply, &ticket.reach)).then(|| (next.index, reach.clone()))
                 });
                 match next {
                     Some((next, reach)) => tickets.entry(next).or_default().push(Ticket { reach, ..ticket }),
@@ -325,7 +328,7 @@ impl<'w> Solver<'w> {
         let job = self.world.job_of(entry);
         self.bins[bin].add(entry, reach, &job.need, &level.rules.host);
         self.state.count_on_hosts(&level.rules.host, 1);
-        pin::count(self.world, &mut self.state, job, reach, pins);
+        pin::count(self.world, &mut self.state, &self.world.supplies[self.bins[bin].supply], job, reach, pins);
         self.placed.push((entry, Spot::New));
     }
 
@@ -380,6 +383,20 @@ impl<'w> Solver<'w> {
             launch
         };
         self.bins.iter().map(launch).collect()
+    }
+
+    pub fn lower_bound(&self) -> f64 {
+        let of_pool = |(supply, bins): (usize, Vec<&Bin>)| {
+            let supply = &self.world.supplies[supply];
+            let mut demand = Amounts::from_elem(0, self.world.axes.count());
+            bins.iter().for_each(|bin| amounts::add(&mut demand, &bin.load, 1));
+            let levels = bins.iter().flat_map(|bin| &bin.entries).flat_map(|&e| self.world.job_of(e).bare_levels());
+            let demands = levels.map(|level| &level.demand).unique_by(|demand| Rc::as_ptr(demand));
+            let reaches: Vec<_> = demands.filter_map(|demand| demand.reach(supply).ok()).collect();
+            pack::lower_bound(supply, reaches.iter(), &demand)
+        };
+        let by_pool = self.bins.iter().into_group_map_by(|bin| bin.supply);
+        by_pool.into_iter().sorted_by_key(|&(supply, _)| supply).map(of_pool).sum()
     }
 
     pub fn capacity_type(&self, bin: &Bin) -> CapacityType {

@@ -117,11 +117,13 @@ impl<'a> Supply<'a> {
     pub(super) fn on_offer(&self) -> &FixedBitSet {
         self.on_offer.get_or_init(|| {
             let (market, shortages) = (self.market, &self.inputs.catalog.shortages);
+            // A claim for a reservation lists its one type.
+            let needs_choice = !self.inputs.options.relax_min_values && self.min_values.iter().any(|&(_, n)| n > 1);
             let mut offers = self.permitted().clone();
             retain(&mut offers, |rank| {
                 let offer = &market.offers()[rank];
                 let (kind, offering) = (market.instance_type(offer), market.offering(offer));
-                offer.available && !shortages.cover(self.pool.node_class(), &kind.name, offering)
+                offer.available && !(needs_choice && offering.reservation.is_some()) && !shortages.cover(self.pool.node_class(), &kind.name, offering)
             });
             offers
         })

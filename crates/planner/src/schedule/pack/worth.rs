@@ -11,6 +11,7 @@ use super::Packer;
 use super::menu::Choice;
 use crate::schedule::amounts::{self, Amounts};
 use crate::schedule::quote::Stock;
+use crate::schedule::supply::Shapes;
 
 pub(super) type Rates = SmallVec<[f64; 6]>;
 
@@ -38,7 +39,10 @@ impl Worth {
         let mut demand = Amounts::from_elem(0, packer.supply.axes.count());
         counts.iter().for_each(|&(group, count)| amounts::add(&mut demand, packer.groups[group].need, count.into()));
         let paid: Vec<_> = menu.choices.iter().filter(|choice| !choice.reserved).collect();
-        let rates = rates(&demand, &paid, |choice| shapes.room(choice.offer.kind));
+        let shares = shares(&demand, &paid, shapes);
+        let least = LEAST_SHARE * shares.iter().sum::<f64>().max(1e-12);
+        let rate = |(share, &demand): (&f64, &i64)| if demand > 0 { share.max(least) / demand as f64 } else { 0.0 };
+        let rates = shares.iter().zip(&demand).map(rate).collect();
         packer.spend(menu.choices.len() * 40 + 10_000);
 
         let mut worth = Self { demand, rates, premiums: Vec::new(), best_premiums: Vec::new(), ideal_nodes: 1.0 };
@@ -106,34 +110,34 @@ impl Worth {
     }
 }
 
+/// The dollars that the whole demand for each resource is worth. No fleet of these choices costs less than their sum.
+///
 /// Few offers bind, so each is added to the program only once it would be worth more than its price.
-fn rates<'r>(demand: &[i64], choices: &[&Choice], room: impl Fn(&Choice) -> &'r [i64]) -> Rates {
+pub(super) fn shares(demand: &[i64], choices: &[&Choice], shapes: &Shapes) -> Rates {
     let axes: Vec<usize> = (0..demand.len()).filter(|&axis| demand[axis] > 0).collect();
     let row = |choice: &Choice| -> Rates {
-        axes.iter().map(|&axis| (room(choice)[axis] as f64 / demand[axis] as f64).min(1.0) / choice.price).collect()
+        let room = shapes.room(choice.offer.kind);
+        axes.iter().map(|&axis| (room[axis] as f64 / demand[axis] as f64).min(1.0) / choice.price).collect()
     };
     let rows: Vec<Rates> = choices.iter().map(|choice| row(choice)).collect();
-    let highest =
-        |score: &dyn Fn(&Rates) -> f64| rows.iter().map(|row| (score(row), row)).max_by(|a, b| a.0.total_cmp(&b.0));
+    let highest = |score: &dyn Fn(&Rates) -> f64| rows.iter().map(|row| (score(row), row)).max_by(|a, b| a.0.total_cmp(&b.0));
+    let best_under = |shares: &[f64]| highest(&|row| row.iter().zip(shares).map(|(a, b)| a * b).sum());
     let mut binding: Vec<&Rates> = (0..axes.len()).filter_map(|axis| Some(highest(&|row| row[axis])?.1)).collect();
-    let mut shares = vec![1.0; axes.len()];
+    let mut solved = vec![1.0; axes.len()];
     for _ in 0..8 * axes.len() {
-        let Some(solved) = solve(&binding, axes.len()) else { break };
-        shares = solved;
-        match highest(&|row| row.iter().zip(&shares).map(|(a, b)| a * b).sum()) {
+        let Some(next) = solve(&binding, axes.len()) else { break };
+        solved = next;
+        match best_under(&solved) {
             Some((efficiency, row)) if efficiency > 1.0 + 1e-4 => binding.push(row),
             _ => break,
         }
     }
-    let least = LEAST_SHARE * shares.iter().sum::<f64>().max(1e-12);
-    let mut rates = Rates::from_elem(0.0, demand.len());
-    for (&axis, share) in axes.iter().zip(shares) {
-        rates[axis] = share.max(least) / demand[axis] as f64;
-    }
-    rates
+    let efficiency = best_under(&solved).map_or(1.0, |(efficiency, _)| efficiency).max(f64::MIN_POSITIVE);
+    let mut shares = Rates::from_elem(0.0, demand.len());
+    axes.iter().zip(solved).for_each(|(&axis, share)| shares[axis] = share / efficiency);
+    shares
 }
 
-/// The dollars that the whole demand for each resource is worth.
 fn solve(rows: &[&Rates], axes: usize) -> Option<Vec<f64>> {
     let mut problem = Problem::new(OptimizationDirection::Maximize);
     let shares: Vec<_> = (0..axes).map(|_| problem.add_var(1.0, (0.0, f64::INFINITY))).collect();
