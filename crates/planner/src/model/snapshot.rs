@@ -43,6 +43,8 @@ pub struct Tenants {
     pub requests: Resources,
     /// The daemons' part of `requests`.
     pub daemon_requests: Resources,
+    /// The class of each active pod, in order. Counting these spares a visit to every pod.
+    pub active: Vec<ClassId>,
 }
 
 /// Names by a key that several objects may share.
@@ -165,6 +167,10 @@ impl Snapshot {
         self.tenants.get(node).map(Arc::as_ref)
     }
 
+    pub(crate) fn all_tenants(&self) -> impl Iterator<Item = (&SmolStr, &Tenants)> {
+ self.tenants.iter().map(|(node, tenants)| (node, tenants.as_ref()))
+}
+
     pub fn pods_on(&self, node: &str) -> &[Arc<Pod>] {
         self.tenants(node).map_or(&[], |tenants| &tenants.pods)
     }
@@ -215,11 +221,17 @@ fn daemon_set_of(class: &PodClass) -> Option<Key> {
 impl Tenants {
     fn admit(&mut self, pod: &Arc<Pod>) {
         self.pods.insert(self.pods.partition_point(|other| other.key < pod.key), pod.clone());
+        if pod.is_active() {
+ self.active.insert(self.active.partition_point(|&id| id < pod.class.id), pod.class.id);
+}
         self.account(pod, Resources::add);
     }
 
     fn release(&mut self, pod: &Pod) {
         self.pods.remove(self.pods.partition_point(|other| other.key < pod.key));
+        if pod.is_active() {
+ self.active.remove(self.active.partition_point(|&id| id < pod.class.id));
+}
         self.account(pod, Resources::subtract);
     }
 

@@ -58,7 +58,7 @@ impl<'a> Simulator<'a> {
         let running: BTreeSet<_> = cluster.claims().values().filter_map(|c| Some(&c.leaving_by()?.id)).collect();
         let is_busy = |claim: &Claim| claim.command.as_ref().is_some_and(|command| running.contains(&command.id));
         for (index, slot) in world.slots.iter().enumerate() {
-            if slot.claim.is_some_and(|claim| !claim.is_initialized() || is_busy(claim) || !welcomes(claim)) {
+            if slot.claim.is_some_and(|claim| !slot.initialized || is_busy(claim) || !welcomes(claim)) {
                 base.open.remove(index);
             }
         }

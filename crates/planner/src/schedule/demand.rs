@@ -1,15 +1,15 @@
 //! What a pod asks of a node's labels and taints. Many classes ask the same, and share the work of finding out.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
-use joiner_api::{Effect, Requirements, Taint, Toleration};
+use joiner_api::{Effect, Requirements, Taint, Toleration, labels};
 use rustc_hash::FxHashMap;
 
-use super::reach::Reach;
+use super::reach::{self, Reach};
 use super::refusal::PoolRefusal;
-use super::slot::Slot;
 use super::supply::Supply;
+use super::world::World;
 use crate::model::HostPort;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -23,7 +23,8 @@ pub(super) struct Asks {
 
 pub(super) struct Demand {
     pub asks: Asks,
-    suited_slots: RefCell<Vec<Option<bool>>>,
+    suited_slots: OnceCell<Vec<usize>>,
+    suited_supplies: OnceCell<Vec<usize>>,
     reaches: RefCell<FxHashMap<usize, Result<Rc<Reach>, PoolRefusal>>>,
 }
 
@@ -36,16 +37,31 @@ impl Asks {
 
 impl Demand {
     pub fn new(asks: Asks) -> Self {
-        Self { asks, suited_slots: RefCell::default(), reaches: RefCell::default() }
+        Self { asks, suited_slots: OnceCell::new(), suited_supplies: OnceCell::new(), reaches: RefCell::default() }
     }
 
-    pub fn suits(&self, slots: &[Slot], index: usize) -> bool {
-        let mut known = self.suited_slots.borrow_mut();
-        known.resize(slots.len(), None);
-        let slot = &slots[index];
-        *known[index].get_or_insert_with(|| {
-            self.asks.untolerated(&slot.taints).is_none() && self.asks.requirements.matches(&slot.labels)
+    /// The slots whose labels and taints suit it, in order.
+    pub fn slots(&self, world: &World) -> &[usize] {
+        self.suited_slots.get_or_init(|| {
+            let mut slots = world.slots_matching(&self.asks.requirements);
+            slots.retain(|&slot| self.asks.untolerated(&world.slots[slot].taints).is_none());
+            slots
         })
+    }
+
+    pub fn suits(&self, world: &World, slot: usize) -> bool {
+        self.slots(world).binary_search(&slot).is_ok()
+    }
+
+    /// The pools whose own labels and taints suit it, in order.
+    pub fn supplies(&self, world: &World) -> &[usize] {
+        let suits = |supply: &&Supply| {
+            let pool = supply.pool;
+            let named = self.asks.requirements.allows(labels::NODE_POOL, Some(&pool.name));
+            named && self.asks.untolerated(&pool.object.spec.template.spec.taints).is_none()
+                && reach::check_own_labels(pool, supply.market, &self.asks.requirements).is_ok()
+        };
+        self.suited_supplies.get_or_init(|| world.supplies.iter().filter(suits).map(|supply| supply.index).collect())
     }
 
     pub fn reach(&self, supply: &Supply) -> Result<Rc<Reach>, PoolRefusal> {

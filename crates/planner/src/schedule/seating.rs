@@ -65,8 +65,8 @@ fn take(world: &World, state: &mut State, vacancies: &mut Vacancies, entry: usiz
     };
     let suits = |index: usize| {
         let slot = &world.slots[index];
-        let labelled = !slot.is_launched() || job.bare_levels().iter().any(|l| l.demand.suits(&world.slots, index));
-        !slot.leaving && labelled && reaches_volumes(slot) && state.has_room(index, &job.need, rules)
+        let labelled = !slot.is_launched() || job.bare_levels().iter().any(|l| l.demand.suits(world, index));
+        !slot.leaving && labelled && reaches_volumes(slot) && state.has_room(world, index, &job.need, rules)
     };
     let index = vacancies.get(&job.class.id)?.keys().copied().find(|&index| suits(index))?;
     use_up(vacancies, job.class.id, index);
@@ -93,7 +93,7 @@ fn vacant_seats(world: &World) -> Vacancies {
         for (&class, &count) in claim.seats.iter().filter(|(_, count)| **count > 0) {
             seats.entry(class).or_default().insert(index, count);
         }
-        slot.tenants.iter().for_each(|pod| use_up(&mut seats, pod.class.id, index));
+        slot.tenants.pods.iter().for_each(|pod| use_up(&mut seats, pod.class.id, index));
     }
     for pod in world.inputs.cluster.unbound_pods() {
         if let Some(index) = pod.nominated_node.as_ref().and_then(|node| world.slot_of_node(node)) {

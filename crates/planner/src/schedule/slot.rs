@@ -1,65 +1,95 @@
 //! A node that exists or is on its way, as the planner sees it.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use itertools::Itertools;
 use joiner_api::{Effect, Labels, Resources, Taint, labels};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smol_str::SmolStr;
 
 use super::amounts::{self, Amounts, Axes, UNLIMITED};
+use super::census::Census;
 use super::supply::Daemon;
+use super::tally::Tally;
 use crate::Snapshot;
-use crate::model::{Claim, Command, Key, Node, Pod};
+use crate::model::{Claim, Command, Key, Node, Tenants};
 
 /// Tells which command, if any, counts as removing a claim.
 pub(crate) type LeavingBy<'f> = dyn for<'c> Fn(&'c Claim) -> Option<&'c Command> + 'f;
 
 pub(crate) struct Slot<'a> {
     /// The claim's name, or the Node's if it has no claim.
-    pub name: SmolStr,
+    pub name: &'a SmolStr,
     pub claim: Option<&'a Arc<Claim>>,
     pub node: Option<&'a Arc<Node>>,
     pub leaving: bool,
+    pub initialized: bool,
     pub(super) labels: Cow<'a, Labels>,
     pub(super) taints: Cow<'a, [Taint]>,
-    pub(super) tenants: &'a [Arc<Pod>],
+    pub(super) tenants: &'a Tenants,
 }
+
+/// What is left on a slot.
+#[derive(Clone)]
+pub(super) struct Room {
+    pub free: Amounts,
+    pub host: Tally,
+}
+
+static NOBODY: LazyLock<Tenants> = LazyLock::new(Tenants::default);
 
 impl<'a> Slot<'a> {
     /// In the order in which they are filled: working nodes first.
+    ///
+    /// Every plan starts here, so the objects are joined by hashing rather than through the snapshot's ordered indexes.
     pub(super) fn all(cluster: &'a Snapshot, leaving_by: &LeavingBy) -> Vec<Self> {
-        let is_first = |claim: &&Arc<Claim>| {
-            let first = cluster.claims_with(&claim.provider_id).next();
-            first.is_none_or(|first| first.name == claim.name)
-        };
-        let claimed = cluster.claims().values().filter(is_first).map(|c| Self::of_claim(cluster, c, leaving_by));
-        let unclaimed = cluster.nodes().values().filter(|node| cluster.claim_of(node).is_none());
-        let mut slots: Vec<_> = unclaimed.map(|node| Self::of_node(cluster, node)).chain(claimed).collect();
-        slots.sort_by_key(|slot| !slot.is_initialized());
+        let tenants: FxHashMap<_, _> = cluster.all_tenants().collect();
+        let tenants_of = |node: &Node| tenants.get(&node.name).copied().unwrap_or(&NOBODY);
+        let mut owners = FxHashMap::with_capacity_and_hasher(cluster.claims().len(), FxBuildHasher);
+        let mut claims: Vec<(&Arc<Claim>, Option<&Arc<Node>>)> = Vec::with_capacity(cluster.claims().len());
+        for claim in cluster.claims().values() {
+            if !claim.is_launched() || *owners.entry(&claim.provider_id).or_insert(claims.len()) == claims.len() {
+                claims.push((claim, None));
+            }
+        }
+        let mut slots = Vec::with_capacity(claims.len());
+        for node in cluster.nodes().values() {
+            match owners.get(&node.provider_id) {
+                Some(&owner) => claims[owner].1 = claims[owner].1.or(Some(node)),
+                None => slots.push(Self::of_node(node, tenants_of(node))),
+            }
+        }
+        let mut starting = Vec::new();
+        for (claim, node) in claims {
+            let slot = Self::of_claim(claim, node, node.map_or(&NOBODY, |node| tenants_of(node)), leaving_by);
+            if slot.initialized { slots.push(slot) } else { starting.push(slot) }
+        }
+        slots.append(&mut starting);
         slots
     }
 
-    fn of_node(cluster: &'a Snapshot, node: &'a Arc<Node>) -> Self {
+    fn of_node(node: &'a Arc<Node>, tenants: &'a Tenants) -> Self {
         Self {
-            name: node.name.clone(),
+            name: &node.name,
             claim: None,
             node: Some(node),
             leaving: node.deletion.is_some(),
+            initialized: true,
             labels: Cow::Borrowed(&node.labels),
             taints: Cow::Borrowed(&node.taints),
-            tenants: cluster.pods_on(&node.name),
+            tenants,
         }
     }
 
-    fn of_claim(cluster: &'a Snapshot, claim: &'a Arc<Claim>, leaving_by: &LeavingBy) -> Self {
-        let node = cluster.node_of(claim);
-        let spec = &claim.object.spec;
-        let (mut labels, mut taints) = match node.filter(|node| node.labels.contains_key(labels::REGISTERED)) {
+    fn of_claim(claim: &'a Arc<Claim>, node: Option<&'a Arc<Node>>, tenants: &'a Tenants, leaving_by: &LeavingBy) -> Self {
+        let (spec, initialized) = (&claim.object.spec, claim.is_initialized());
+        let registered = node.filter(|node| initialized || node.labels.contains_key(labels::REGISTERED));
+        let (mut labels, mut taints) = match registered {
             Some(node) => (Cow::Borrowed(&node.labels), Cow::Borrowed(&node.taints[..])),
             None => (Cow::Borrowed(&claim.labels), Cow::Borrowed(&spec.taints[..])),
         };
-        if !claim.is_initialized() {
+        if !initialized {
             let passing = |taint: &Taint| taint.is_ephemeral() || spec.startup_taints.iter().any(|t| t.is_same(taint));
             taints.to_mut().retain(|taint| !passing(taint));
             let settled = claim.requirements.iter().filter_map(|(key, wanted)| Some((key, wanted.single()?)));
@@ -68,19 +98,10 @@ impl<'a> Slot<'a> {
             labels.extend([labels::REGISTERED, labels::INITIALIZED].map(|key| (key.into(), "true".into())));
             labels.entry(labels::HOSTNAME.into()).or_insert_with(|| claim.name.clone());
         }
-        Self {
-            name: claim.name.clone(),
-            claim: Some(claim),
-            node,
-            leaving: claim.is_deleting() || leaving_by(claim).is_some() || node.is_some_and(|n| n.deletion.is_some()),
-            labels,
-            taints,
-            tenants: node.map_or(&[], |node| cluster.pods_on(&node.name)),
-        }
-    }
-
-    pub fn is_initialized(&self) -> bool {
-        self.claim.is_none_or(|claim| claim.is_initialized())
+        let lost = initialized && node.is_none();
+        let deleting = claim.is_deleting() || node.is_some_and(|node| node.deletion.is_some());
+        let leaving = lost || deleting || leaving_by(claim).is_some();
+        Self { name: &claim.name, claim: Some(claim), node, leaving, initialized, labels, taints, tenants }
     }
 
     /// Until then its size and most of its labels are open, and it takes only the pods that it was planned for.
@@ -92,25 +113,34 @@ impl<'a> Slot<'a> {
         self.labels.get(key)
     }
 
-    pub(super) fn runs(&self, daemon: &Daemon) -> bool {
+    fn runs(&self, daemon: &Daemon) -> bool {
         let mut hard = self.taints.iter().filter(|taint| taint.effect != Effect::PreferNoSchedule);
         hard.all(|taint| taint.is_tolerated_by(&daemon.class.tolerations))
             && daemon.terms.iter().any(|term| term.matches(&self.labels))
     }
 
     /// What is left once its pods, and the daemons that are yet to come, have theirs.
-    pub(super) fn free(&self, cluster: &Snapshot, axes: &Axes, daemons: &[&Daemon]) -> Amounts {
+    pub(super) fn room(&self, cluster: &Snapshot, axes: &Axes, census: &Census, daemons: &[Daemon]) -> Room {
+        let daemons: Vec<_> = daemons.iter().filter(|daemon| self.runs(daemon)).collect();
+        let listeners = daemons.iter().map(|daemon| &daemon.class).filter(|class| !class.host_ports.is_empty());
+        let coming = listeners.map(|class| class.id).filter(|id| !self.tenants.active.contains(id));
+        let mut host = Tally::default();
+        for traits in self.tenants.active.iter().copied().chain(coming).filter_map(|id| census.traits(id)) {
+            host.add(&traits.host, 1);
+        }
+        Room { free: self.free(cluster, axes, &daemons), host }
+    }
+
+    fn free(&self, cluster: &Snapshot, axes: &Axes, daemons: &[&Daemon]) -> Amounts {
         if !self.is_launched() {
             return axes.amounts(|_| UNLIMITED, |_| UNLIMITED);
         }
-        let promised = self.claim.filter(|claim| !claim.is_initialized()).map(|claim| &claim.allocatable);
+        let promised = self.claim.filter(|_| !self.initialized).map(|claim| &claim.allocatable);
         let allocatable = |name: &str| {
             let reported = self.node.map(|node| node.allocatable.get(name)).filter(|&amount| amount > 0);
             reported.or(promised.map(|promised| promised.get(name))).unwrap_or(0)
         };
-        let nothing = Resources::default();
-        let tenants = self.node.and_then(|node| cluster.tenants(&node.name));
-        let (used, by_daemons) = tenants.map_or((&nothing, &nothing), |t| (&t.requests, &t.daemon_requests));
+        let (used, by_daemons) = (&self.tenants.requests, &self.tenants.daemon_requests);
         if used.iter().any(|(name, amount)| amount > 0 && amount > allocatable(name)) {
             return axes.amounts(|_| 0, |_| 0);
         }
@@ -121,14 +151,14 @@ impl<'a> Slot<'a> {
         let limits = self.node.and_then(|node| cluster.storage.attach_limits.get(&node.name));
         let attached = if axes.has_volumes() { self.attached(cluster) } else { Resources::default() };
         let volumes = |driver: &str| {
-            let assumed = if self.is_initialized() { UNLIMITED } else { amounts::volumes_of_a_new_node(driver) };
+            let assumed = if self.initialized { UNLIMITED } else { amounts::volumes_of_a_new_node(driver) };
             limits.and_then(|limits| limits.stated(driver)).unwrap_or(assumed) - attached.get(driver)
         };
         axes.amounts(resource, volumes)
     }
 
     fn attached(&self, cluster: &Snapshot) -> Resources {
-        let pods = self.tenants.iter().filter(|pod| !pod.is_terminal());
+        let pods = self.tenants.pods.iter().filter(|pod| !pod.is_terminal());
         let claims = pods.flat_map(|pod| pod.volume_claims.iter().map(|name| (&pod.key.namespace, name)));
         let mut attached = Resources::default();
         for (namespace, name) in claims.sorted().dedup() {

@@ -157,15 +157,12 @@ impl<'w> Solver<'w> {
         round
     }
 
-    /// Every slot before `cursor` has refused this job for good.
+    /// The level's first `cursor` slots have refused this job for good.
     fn try_slots(&mut self, entry: usize, level: &Level, cursor: &mut usize) -> bool {
         let (world, need) = (self.world, &self.world.job_of(entry).need);
-        for index in *cursor..world.slots.len() {
-            let possible = self.state.open.contains(index)
-                && self.state.has_room(index, need, &level.rules)
-                && level.demand.suits(&world.slots, index);
-            if !possible {
-                *cursor += usize::from(*cursor == index);
+        for (position, &index) in level.demand.slots(world).iter().enumerate().skip(*cursor) {
+            if !self.state.open.contains(index) || !self.state.has_room(world, index, need, &level.rules) {
+                *cursor += usize::from(*cursor == position);
             } else if self.state.topology_allows(world, &level.rules, index) {
                 self.state.put(world, entry, &level.rules, index);
                 self.placed.push((entry, Spot::Slot(index)));
@@ -193,7 +190,8 @@ impl<'w> Solver<'w> {
         round: &mut Round<'w>,
     ) -> Verdict {
         let (world, job) = (self.world, self.world.job_of(entry));
-        for supply in world.supplies.iter().filter(|_| level.rules.beside.is_empty()) {
+        let supplies = level.demand.supplies(world).iter().filter(|_| level.rules.beside.is_empty());
+for supply in supplies.map(|&index| &world.supplies[index]) {
             let Ok(reach) = self.reach(supply, level) else { continue };
             let stock = self.state.stock(supply);
             let mut price = |reach: &Reach| {
@@ -260,7 +258,7 @@ impl<'w> Solver<'w> {
             let job = world.job_of(entries[0]);
             let mut place = |entry: usize| {
                 job.levels.iter().any(|level| match level.rules.beside.is_empty() {
-                    true => !wants_company(job) && self.try_bins(entry, level, true),
+                    true => !wants_company(job) && is_limited(world, level) && self.try_bins(entry, level, true),
                     false => {
                         self.try_slots(entry, level, &mut 0)
                             || self.try_bins(entry, level, false)
@@ -402,6 +400,10 @@ impl<'w> Solver<'w> {
     pub fn capacity_type(&self, bin: &Bin) -> CapacityType {
         self.world.supplies[bin.supply].capacity_type(bin.quote.rank)
     }
+}
+
+fn is_limited(world: &World, level: &Level) -> bool {
+ level.demand.supplies(world).iter().any(|&supply| !world.supplies[supply].limits.is_empty())
 }
 
 fn wants_company(job: &Job) -> bool {

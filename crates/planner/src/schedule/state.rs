@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
+use itertools::Itertools;
 use joiner_api::{Labels, Resources, labels};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::SmolStr;
@@ -12,12 +14,12 @@ use super::amounts::{self, Amounts, fits};
 use super::census::Traits;
 use super::job::{Level, Rules};
 use super::quote::Stock;
-use super::slot::Slot;
+use super::slot::{Room, Slot};
 use super::supply::Supply;
 use super::tally::{Counter, Tally};
 use super::topology::Counts;
 use super::world::World;
-use crate::model::Pod;
+use crate::model::{ClassId, Key, Pod};
 
 #[derive(Clone)]
 pub(crate) struct State {
@@ -25,9 +27,8 @@ pub(crate) struct State {
     pub open: FixedBitSet,
     /// The slots that have been given one.
     pub promised: FixedBitSet,
-    axes: usize,
-    free: Vec<i64>,
-    hosts: Vec<Rc<Tally>>,
+    /// Of the promised slots.
+    rooms: FxHashMap<usize, Room>,
     /// By counter, for those by hostname: the count over all hosts.
     totals: Vec<i32>,
     /// By counter, for the others.
@@ -40,48 +41,36 @@ pub(crate) struct State {
 impl State {
     pub(super) fn new(world: &World) -> Self {
         let (cluster, slots, counters) = (world.inputs.cluster, world.slots.len(), world.census.definitions.len());
-        let (no_pods, no_counts) = (Rc::<Tally>::default(), Rc::<Counts>::default());
         let mut state = Self {
             open: FixedBitSet::with_capacity(slots),
             promised: FixedBitSet::with_capacity(slots),
-            axes: world.axes.count(),
-            free: Vec::with_capacity(slots * world.axes.count()),
-            hosts: vec![no_pods; slots],
+            rooms: FxHashMap::default(),
             totals: vec![0; counters],
-            counts: vec![no_counts; counters],
+            counts: std::iter::repeat_n(Rc::default(), counters).collect(),
             headroom: BTreeMap::new(),
             reserved: BTreeMap::new(),
         };
         state.find_domains(world);
-        let moving: FxHashSet<*const Pod> = world.entries.iter().map(|entry| &raw const *entry.pod).collect();
+        let moving: FxHashSet<&Key> = world.entries.iter().map(|entry| &entry.pod).filter(|pod| pod.node.is_some()).map(|pod| &pod.key).collect();
         for (index, slot) in world.slots.iter().enumerate() {
-            let daemons: Vec<_> = world.daemons.iter().filter(|daemon| slot.runs(daemon)).collect();
-            state.free.extend(slot.free(cluster, &world.axes, &daemons));
             state.open.set(index, !slot.leaving && slot.is_launched());
             let awaited = slot.claim.and_then(|claim| claim.requirements.get(labels::RESERVATION_ID)?.single());
             if let Some(reservation) = awaited {
                 *state.reserved.entry(reservation.clone()).or_default() += 1;
             }
-            if world.census.counts_nothing() {
-                continue;
-            }
-            let stays =
-                |pod: &Pod| !slot.leaving || !(pod.class.is_tied_to_node() || moving.contains(&&raw const *pod));
-            for pod in slot.tenants.iter().filter(|pod| pod.is_active() && stays(pod)) {
-                state.house(world, pod, index);
-            }
-            let absent = |id| !slot.tenants.iter().any(|pod| pod.class.id == id && pod.is_active());
-            let coming =
-                daemons.iter().map(|daemon| &daemon.class).filter(|c| !c.host_ports.is_empty() && absent(c.id));
-            for traits in coming.filter_map(|class| world.census.traits(class.id)) {
-                Rc::make_mut(&mut state.hosts[index]).add(&traits.host, 1);
+            if slot.leaving {
+                let stays = |pod: &&Arc<Pod>| pod.is_active() && !pod.class.is_tied_to_node() && !moving.contains(&pod.key);
+                state.count_tenants(world, slot, slot.tenants.pods.iter().filter(stays).map(|pod| pod.class.id), 1);
+            } else if !world.census.counts_nothing() {
+                state.count_tenants(world, slot, slot.tenants.active.iter().copied(), 1);
             }
         }
         for pod in cluster.unbound_pods().filter(|pod| pod.is_active() && !pod.class.is_tied_to_node()) {
             let Some(index) = pod.nominated_node.as_ref().and_then(|node| world.slot_of_node(node)) else { continue };
             let attachments = cluster.storage.needs(pod).map_or(Resources::default(), |needs| needs.attachments);
-            state.take_room(index, &world.axes.need(&pod.class.requests, &attachments));
-            state.house(world, pod, index);
+            let traits = world.census.traits(pod.class.id).cloned().unwrap_or_default();
+            state.take_room(world, index, &world.axes.need(&pod.class.requests, &attachments), &traits.host);
+            state.count_at(world, &traits, &world.slots[index], 1);
         }
         state
     }
@@ -93,7 +82,8 @@ impl State {
             let Some(filter) = &definition.filter else { continue };
             let domains = known.entry((&definition.key, filter)).or_insert_with(|| {
                 let mut domains = Counts::default();
-                let nodes = world.slots.iter().filter(|s| !s.leaving && filter.passes(&s.labels, &s.taints));
+                let matching = filter.terms.iter().map(|term| world.slots_matching(term)).kmerge().dedup();
+let nodes = matching.map(|slot| &world.slots[slot]).filter(|slot| !slot.leaving && filter.tolerates(&slot.taints));
                 let open = world.open_domains(&definition.key, filter);
                 for domain in nodes.filter_map(|slot| slot.label(&definition.key)).chain(&open) {
                     domains.add_source(domain, 1);
@@ -104,24 +94,25 @@ impl State {
         }
     }
 
-    fn house(&mut self, world: &World, pod: &Pod, index: usize) {
-        if let Some(traits) = world.census.traits(pod.class.id) {
-            self.join_host(index, &traits.host);
-            self.count_at(world, traits, &world.slots[index], 1);
+    fn count_tenants(&mut self, world: &World, slot: &Slot, classes: impl Iterator<Item = ClassId>, sign: i32) {
+        for (count, class) in classes.dedup_with_count() {
+            if let Some(traits) = world.census.traits(class) {
+                self.count_on_hosts(&traits.host, sign * count as i32);
+                self.count_at(world, traits, slot, sign * count as i32);
+            }
         }
     }
 
-    fn take_room(&mut self, index: usize, need: &[i64]) {
-        let free = &mut self.free[index * self.axes..][..self.axes];
-        free.iter_mut().zip(need).for_each(|(free, need)| *free = (*free - need).max(0));
+    fn room<'r>(&'r self, world: &'r World, index: usize) -> &'r Room {
+        if self.promised.contains(index) { &self.rooms[&index] } else { world.room(index) }
+    }
+
+    fn take_room(&mut self, world: &World, index: usize, need: &[i64], host: &Tally) {
+        let room = self.rooms.entry(index).or_insert_with(|| world.room(index).clone());
+        room.free.iter_mut().zip(need).for_each(|(free, need)| *free = (*free - need).max(0));
+        room.host.add(host, 1);
+        self.count_on_hosts(host, 1);
         self.promised.insert(index);
-    }
-
-    fn join_host(&mut self, index: usize, pod: &Tally) {
-        if !pod.is_empty() {
-            Rc::make_mut(&mut self.hosts[index]).add(pod, 1);
-            self.count_on_hosts(pod, 1);
-        }
     }
 
     pub(super) fn count_on_hosts(&mut self, pod: &Tally, change: i32) {
@@ -159,8 +150,9 @@ impl State {
         Rc::make_mut(&mut self.counts[counter as usize])
     }
 
-    pub(super) fn has_room(&self, index: usize, need: &[i64], rules: &Rules) -> bool {
-        fits(need, &self.free[index * self.axes..][..self.axes]) && self.hosts[index].room_for(&rules.host) > 0
+    pub(super) fn has_room(&self, world: &World, index: usize, need: &[i64], rules: &Rules) -> bool {
+        let room = self.room(world, index);
+        fits(need, &room.free) && room.host.room_for(&rules.host) > 0
     }
 
     /// Whether the pods that it must share a host with are there, or it is the first of them.
@@ -180,13 +172,12 @@ impl State {
 
     /// The part of a slot's verdict that other placements can turn from no to yes.
     pub(super) fn topology_allows(&self, world: &World, rules: &Rules, index: usize) -> bool {
-        self.has_company(&self.hosts[index], rules) && self.domains_allow(world, rules, &world.slots[index].labels)
+        self.has_company(&self.room(world, index).host, rules) && self.domains_allow(world, rules, &world.slots[index].labels)
     }
 
     pub(super) fn put(&mut self, world: &World, entry: usize, rules: &Rules, index: usize) {
         let job = world.job_of(entry);
-        self.take_room(index, &job.need);
-        self.join_host(index, &rules.host);
+        self.take_room(world, index, &job.need, &rules.host);
         self.count_at(world, &job.traits, &world.slots[index], 1);
     }
 
@@ -195,8 +186,8 @@ impl State {
         let job = world.job_of(entry);
         let allows = |level: &&Level| {
             self.open.contains(index)
-                && self.has_room(index, &job.need, &level.rules)
-                && level.demand.suits(&world.slots, index)
+                && self.has_room(world, index, &job.need, &level.rules)
+                && level.demand.suits(world, index)
                 && self.topology_allows(world, &level.rules, index)
         };
         let level = job.bare_levels().iter().find(allows);
@@ -218,11 +209,7 @@ impl State {
     pub fn remove(&mut self, world: &World, index: usize) {
         let slot = &world.slots[index];
         self.open.remove(index);
-        let tenants = slot.tenants.iter().filter(|pod| pod.is_active());
-        for traits in tenants.filter_map(|pod| world.census.traits(pod.class.id)) {
-            self.count_on_hosts(&traits.host, -1);
-            self.count_at(world, traits, slot, -1);
-        }
+        self.count_tenants(world, slot, slot.tenants.active.iter().copied(), -1);
         for (definition, counter) in world.census.definitions.iter().zip(0..) {
             let counts = definition.filter.as_ref().is_some_and(|filter| filter.passes(&slot.labels, &slot.taints));
             if let Some(domain) = slot.label(&definition.key).filter(|_| counts) {

@@ -20,10 +20,6 @@ struct Line {
 }
 
 impl Tally {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// Makes one pod count, once.
     pub fn mark(&mut self, counter: Counter) {
         self.line(counter).count = 1;

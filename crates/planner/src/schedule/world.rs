@@ -1,10 +1,11 @@
 //! All that stays the same throughout a plan, compiled once.
 
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use joiner_api::{Effect, Taint};
+use joiner_api::{Effect, Requirements, Taint};
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
@@ -14,7 +15,7 @@ use super::census::{Census, NodeFilter};
 use super::demand::Asks;
 use super::job::{Compiler, Job};
 use super::reach::Reach;
-use super::slot::{LeavingBy, Slot};
+use super::slot::{LeavingBy, Room, Slot};
 use super::supply::{Daemon, Supply};
 use crate::model::{ClassId, Pod, VolumeNeeds};
 
@@ -27,8 +28,11 @@ pub(crate) struct World<'a> {
     pub(super) supplies: Vec<Supply<'a>>,
     pub(super) axes: Rc<Axes>,
     pub(super) census: Census,
-    pub(super) daemons: Rc<[Daemon]>,
-    slots_by_name: FxHashMap<SmolStr, usize>,
+    daemons: Rc<[Daemon]>,
+    slots_by_name: FxHashMap<&'a str, usize>,
+    /// Most plans can use few of the slots, so these are worked out only when asked for.
+    rooms: Vec<OnceCell<Room>>,
+    slots_by_label: RefCell<FxHashMap<SmolStr, FxHashMap<SmolStr, Vec<usize>>>>,
 }
 
 pub(crate) struct Entry {
@@ -68,8 +72,32 @@ impl<'a> World<'a> {
             demands: FxHashMap::default(),
         };
         let jobs = kinds.into_iter().map(|(class, volumes)| compiler.compile(&class, volumes)).collect();
-        let slots_by_name = slots.iter().enumerate().map(|(index, slot)| (slot.name.clone(), index)).collect();
-        Self { inputs, entries, slots, jobs, supplies, axes, census, daemons, slots_by_name }
+        let slots_by_name = slots.iter().enumerate().map(|(index, slot)| (slot.name.as_str(), index)).collect();
+        let (rooms, slots_by_label) = (vec![OnceCell::new(); slots.len()], RefCell::default());
+        Self { inputs, entries, slots, jobs, supplies, axes, census, daemons, slots_by_name, rooms, slots_by_label }
+    }
+
+    /// As the snapshot has it.
+    pub(super) fn room(&self, slot: usize) -> &Room {
+        let room = || self.slots[slot].room(self.inputs.cluster, &self.axes, &self.census, &self.daemons);
+        self.rooms[slot].get_or_init(room)
+    }
+
+    /// The slots whose labels meet the requirements, in order.
+    pub(super) fn slots_matching(&self, requirements: &Requirements) -> Vec<usize> {
+        let matches = |&slot: &usize| requirements.matches(&self.slots[slot].labels);
+        let Some((key, value)) = requirements.iter().find_map(|(key, wanted)| Some((key, wanted.single()?))) else {
+            return (0..self.slots.len()).filter(matches).collect();
+        };
+        let mut indexes = self.slots_by_label.borrow_mut();
+        let by_value = indexes.entry(key.clone()).or_insert_with(|| {
+            let mut by_value: FxHashMap<SmolStr, Vec<usize>> = FxHashMap::default();
+            for (index, value) in self.slots.iter().enumerate().filter_map(|(i, slot)| Some((i, slot.label(key)?))) {
+                by_value.entry(value.clone()).or_default().push(index);
+            }
+            by_value
+        });
+        by_value.get(value).into_iter().flatten().copied().filter(matches).collect()
     }
 
     pub fn slot_named(&self, name: &str) -> Option<usize> {
