@@ -10,6 +10,7 @@ mod census;
 mod demand;
 mod job;
 mod launch;
+mod listing;
 mod pack;
 mod pin;
 mod quote;

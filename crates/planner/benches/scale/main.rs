@@ -74,8 +74,8 @@ fn running(pods: usize, seed: u64) {
     let catalog = cluster.catalog();
     let all = cluster.candidates();
     // As the controller does it: each pool on its own, with a budget of 10%.
-    let of_pool = |cluster: &Cluster, pool| {
-        let candidates: Vec<_> = all.iter().filter(|claim| claim.pool == *pool).cloned().collect();
+    let of_pool = |cluster: &Cluster, pool: &str| {
+        let candidates: Vec<_> = all.iter().filter(|claim| claim.pool == pool).cloned().collect();
         relocate::consolidate(cluster.inputs(&catalog), &candidates, &cluster.allowing(candidates.len().div_ceil(10)))
     };
     let (milliseconds, outcomes) = timed(|| cluster.snapshot.pools.keys().map(|p| of_pool(&cluster, p)).collect::<Vec<_>>());

@@ -36,11 +36,16 @@ pub fn pending(shape: &str, pods: usize, seed: u64) -> Cluster {
     let mut cluster = cluster_selling(catalog());
     let pools = if matches!(shape, "many-pools" | "overlays" | "hopeless") { pods.div_ceil(PODS_PER_POOL) } else { 1 };
     for index in 0..pools {
-        cluster.add(pool(&format!("pool-{index}")).budget("10%").require("karpenter.k8s.aws/instance-cpu", "Lt", &["33"]));
+        cluster.add(pool(&format!("pool-{index}")).budget("10%").require(
+            "karpenter.k8s.aws/instance-cpu",
+            "Lt",
+            &["33"],
+        ));
     }
     for index in 0..if shape == "overlays" { pods / 500 } else { 0 } {
         let family = format!("{}{}", dice.pick(&["c", "m", "r"]), dice.below(20));
-        let of_family = overlay(&format!("overlay-{index}")).require("karpenter.k8s.aws/instance-family", "In", &[&family]);
+        let of_family =
+            overlay(&format!("overlay-{index}")).require("karpenter.k8s.aws/instance-family", "In", &[&family]);
         let of_pool = of_family.require(NODE_POOL, "In", &[&format!("pool-{}", dice.below(pools))]);
         cluster.add(of_pool.weight(1 + index as i32).adjust("-20%"));
     }

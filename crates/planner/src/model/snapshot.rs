@@ -168,8 +168,8 @@ impl Snapshot {
     }
 
     pub(crate) fn all_tenants(&self) -> impl Iterator<Item = (&SmolStr, &Tenants)> {
- self.tenants.iter().map(|(node, tenants)| (node, tenants.as_ref()))
-}
+        self.tenants.iter().map(|(node, tenants)| (node, tenants.as_ref()))
+    }
 
     pub fn pods_on(&self, node: &str) -> &[Arc<Pod>] {
         self.tenants(node).map_or(&[], |tenants| &tenants.pods)
@@ -222,16 +222,16 @@ impl Tenants {
     fn admit(&mut self, pod: &Arc<Pod>) {
         self.pods.insert(self.pods.partition_point(|other| other.key < pod.key), pod.clone());
         if pod.is_active() {
- self.active.insert(self.active.partition_point(|&id| id < pod.class.id), pod.class.id);
-}
+            self.active.insert(self.active.partition_point(|&id| id < pod.class.id), pod.class.id);
+        }
         self.account(pod, Resources::add);
     }
 
     fn release(&mut self, pod: &Pod) {
         self.pods.remove(self.pods.partition_point(|other| other.key < pod.key));
         if pod.is_active() {
- self.active.remove(self.active.partition_point(|&id| id < pod.class.id));
-}
+            self.active.remove(self.active.partition_point(|&id| id < pod.class.id));
+        }
         self.account(pod, Resources::subtract);
     }
 

@@ -58,7 +58,8 @@ impl Demand {
         let suits = |supply: &&Supply| {
             let pool = supply.pool;
             let named = self.asks.requirements.allows(labels::NODE_POOL, Some(&pool.name));
-            named && self.asks.untolerated(&pool.object.spec.template.spec.taints).is_none()
+            named
+                && self.asks.untolerated(&pool.object.spec.template.spec.taints).is_none()
                 && reach::check_own_labels(pool, supply.market, &self.asks.requirements).is_ok()
         };
         self.suited_supplies.get_or_init(|| world.supplies.iter().filter(suits).map(|supply| supply.index).collect())

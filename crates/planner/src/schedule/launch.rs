@@ -1,22 +1,22 @@
 //! A node to buy, and the NodeClaim that asks for it.
 
-use std::collections::BTreeSet;
 use std::fmt;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 use joiner_api::labels::{self, annotations};
 use joiner_api::{CapacityType, InstanceType, Labels, NodeClaim, Operator, Requirement, Requirements, Resources};
+use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::amounts::{self, Amounts, fits};
-use super::bin::{Bin, shared_offers};
+use super::bin::Bin;
+use super::listing::Listing;
 use super::quote::{Stock, Values};
 use super::supply::Supply;
 use super::template;
 use super::world::World;
-use crate::catalog::{Market, retain};
+use crate::catalog::Market;
 use crate::model::{Pod, Pool, Seats};
 
 /// Keeps a claim well within what etcd stores.
@@ -33,9 +33,9 @@ pub struct Launch {
     market: Arc<Market>,
     /// Cheapest first.
     types: Vec<u32>,
-    capacity_types: BTreeSet<CapacityType>,
+    capacity_types: SmallVec<[CapacityType; 4]>,
     /// What its pods add to the pool's requirements.
-    narrowed: Requirements,
+    narrowed: Arc<Requirements>,
     /// The `minValues` that are lower than the pool's.
     relaxed: Vec<(SmolStr, u32)>,
 }
@@ -50,38 +50,28 @@ pub(crate) struct Terms {
 
 impl Launch {
     /// Takes from `stock` what its larger types add to the charge: at most an equal share of what is left.
-    pub(super) fn new(world: &World, bin: &Bin, terms: &Terms, stock: &mut Stock, sharers: usize) -> Option<Self> {
+    pub(super) fn new(
+        world: &World,
+        bin: &Bin,
+        listing: &Listing,
+        terms: &Terms,
+        stock: &mut Stock,
+        sharers: usize,
+    ) -> Option<Self> {
         let supply = &world.supplies[bin.supply];
-        let (market, shapes) = (supply.market, supply.shapes());
-        let mut narrowed = Requirements::default();
-        bin.reaches.iter().for_each(|reach| narrowed.add_all(&reach.requirements));
-        if let Some(id) = &bin.quote.reservation {
-            narrowed.add(labels::RESERVATION_ID, Requirement::exactly(Some(id)));
-        }
-
+        let shapes = supply.shapes();
         let share = |(charge, left): (&i64, &i64)| charge + left.max(&0) / sharers as i64;
         let allowed: Amounts = bin.quote.charge.iter().zip(&stock.headroom).map(share).collect();
-        let (mut types, mut capacity_types, mut price) = (Vec::new(), BTreeSet::new(), None);
-        let mut listed = FixedBitSet::with_capacity(market.types().len());
-        let offers = offers_within(supply, bin, terms)?;
-        for offer in offers.ones().map(|rank| &market.offers()[rank]) {
-            let is_new = !listed.contains(offer.kind as usize);
-            if is_new && fits(&bin.load, shapes.room(offer.kind)) && fits(shapes.charge(offer.kind), &allowed) {
-                listed.insert(offer.kind as usize);
-                types.push(offer.kind);
-                price.get_or_insert(offer.price);
-            }
-        }
+        let (load, limited) = (&bin.load[..], !allowed.is_empty());
+        let holds = |&kind: &u32| fits(load, shapes.room(kind)) && (!limited || fits(shapes.charge(kind), &allowed));
+        let mut types = Vec::with_capacity(listing.types.len());
+        types.extend(listing.types.iter().copied().filter(holds));
         let relaxed = truncate(supply, bin, &mut types, terms.most_types.unwrap_or(MOST_TYPES))?;
-        listed.clear();
-        listed.extend(types.iter().map(|&kind| kind as usize));
-        for offer in offers.ones().map(|rank| &market.offers()[rank]).filter(|o| listed.contains(o.kind as usize)) {
-            capacity_types.insert(market.offering(offer).capacity_type);
-            if capacity_types.len() == supply.capacity_types().len() {
-                break;
-            }
-        }
-        if !allowed.is_empty() {
+        let price = listing.prices[*types.first()? as usize];
+        let sells =
+            |(_, sellers): &(&CapacityType, &FixedBitSet)| types.iter().any(|&kind| sellers.contains(kind as usize));
+        let capacity_types = listing.sellers.iter().filter(sells).map(|(&capacity_type, _)| capacity_type).collect();
+        if limited {
             let mut charge = bin.quote.charge.clone();
             types.iter().for_each(|&kind| amounts::raise(&mut charge, shapes.charge(kind)));
             amounts::add(&mut stock.headroom, &bin.quote.charge, 1);
@@ -91,8 +81,8 @@ impl Launch {
         let pods: Vec<_> = bin.entries.iter().map(|&entry| world.entries[entry].pod.clone()).collect();
         let mut requests = least_overhead(supply, &types);
         pods.iter().for_each(|pod| requests.add(&pod.class.requests));
-        let (pool, market) = (supply.pool.clone(), market.clone());
-        Some(Self { pool, pods, requests, price: price?, market, types, capacity_types, narrowed, relaxed })
+        let (pool, market, narrowed) = (supply.pool.clone(), supply.market.clone(), listing.narrowed.clone());
+        Some(Self { pool, pods, requests, price, market, types, capacity_types, narrowed, relaxed })
     }
 
     /// Cheapest first.
@@ -133,27 +123,6 @@ impl Launch {
         claim.spec.resources.requests = self.requests.clone().without_zeros().to_quantities();
         claim
     }
-}
-
-/// The bin's offers, without the types that could launch above the highest price.
-fn offers_within(supply: &Supply, bin: &Bin, terms: &Terms) -> Option<FixedBitSet> {
-    let market = supply.market;
-    let mut offers = shared_offers(bin.reaches.iter().map(Rc::as_ref))?;
-    let priced_as = supply.capacity_type(bin.quote.rank);
-    if terms.highest_price.is_some() || supply.capacity_types().contains(&CapacityType::Reserved) {
-        retain(&mut offers, |rank| {
-            let offering = market.offering(&market.offers()[rank]);
-            offering.reservation.as_ref().map(|reservation| &reservation.id) == bin.quote.reservation.as_ref()
-                && (terms.highest_price.is_none() || offering.capacity_type == priced_as)
-        });
-    }
-    if let Some(highest) = terms.highest_price {
-        let mut too_dear = FixedBitSet::with_capacity(market.types().len());
-        let above = offers.ones().map(|rank| &market.offers()[rank]).filter(|offer| offer.price > highest);
-        too_dear.extend(above.map(|offer| offer.kind as usize));
-        retain(&mut offers, |rank| !too_dear.contains(market.offers()[rank].kind as usize));
-    }
-    Some(offers)
 }
 
 /// Keeps the cheapest types and those that `minValues` needs. Answers with the keys that are below the pool's wish.

@@ -10,7 +10,7 @@ mod improve;
 mod menu;
 mod worth;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -24,7 +24,7 @@ use super::supply::Supply;
 use super::tally::Tally;
 
 /// In steps of a few nanoseconds. A large problem gets a narrower search rather than more time.
-const EFFORT: u64 = 16_000_000;
+const EFFORT: u64 = 8_000_000;
 
 pub(super) struct Item<'w> {
     pub entry: usize,
@@ -67,6 +67,7 @@ struct Packer<'w> {
     groups: Vec<Group<'w>>,
     menu: Rc<Menu>,
     spent: Cell<u64>,
+    contenders: RefCell<fill::Contenders>,
 }
 
 /// Answers with the nodes, which it takes from `stock`, and the entries that the stock leaves no node for.
@@ -87,7 +88,7 @@ pub(super) fn pack<'w>(
     }
     let menu = Menu::of(supply, groups.iter().map(|group| &group.reach));
     groups.iter_mut().for_each(|group| group.column = menu.column(&group.reach));
-    let packer = Packer { supply, groups, menu, spent: Cell::new(0) };
+    let packer = Packer { supply, groups, menu, spent: Cell::new(0), contenders: RefCell::default() };
 
     let counts: Counts = entries.iter().map(|entries| entries.len() as u32).enumerate().collect();
     let packing = packer.polish(packer.best_of_styles(&counts, stock));

@@ -86,8 +86,11 @@ pub(super) fn certainties(world: &World, supply: &Supply, job: &Job, reach: &Rea
             (of_pool, of_pod) => of_pool.or(of_pod.cloned()),
         }
     };
-    let implied = |(key, wanted): (&SmolStr, &Requirement)| possible(key).is_some_and(|own| own.intersection(wanted) == own);
-    let excluded = |(key, wanted): (&SmolStr, &Requirement)| possible(key).is_some_and(|own| !own.intersection(wanted).is_satisfiable());
+    let implied =
+        |(key, wanted): (&SmolStr, &Requirement)| possible(key).is_some_and(|own| own.intersection(wanted) == own);
+    let excluded = |(key, wanted): (&SmolStr, &Requirement)| {
+        possible(key).is_some_and(|own| !own.intersection(wanted).is_satisfiable())
+    };
     let certainty = |&counter: &u32| {
         let Some(filter) = &world.census.definitions[counter as usize].filter else { return Some(true) };
         let may_pass = filter.tolerates(&supply.pool.object.spec.template.spec.taints)
@@ -99,7 +102,8 @@ pub(super) fn certainties(world: &World, supply: &Supply, job: &Job, reach: &Rea
 
 pub(super) fn count(world: &World, state: &mut State, supply: &Supply, job: &Job, reach: &Reach, pins: &Pins) {
     for (&counter, certainty) in job.traits.counted_in.iter().zip(certainties(world, supply, job, reach)) {
-        let domain = pins.iter().find(|(key, _)| key == world.census.key(counter)).and_then(|(_, value)| value.as_ref());
+        let domain =
+            pins.iter().find(|(key, _)| key == world.census.key(counter)).and_then(|(_, value)| value.as_ref());
         if let Some((domain, certain)) = domain.zip(certainty) {
             state.counts_mut(counter).add_pods(domain, 1, certain);
         }

@@ -155,7 +155,11 @@ pub(super) fn narrow(
 
 /// What the pool alone says about a label's value, if anything.
 pub(super) fn pool_label(supply: &Supply, key: &str) -> Option<Requirement> {
-    if supply.market.decides(key) { supply.pool.requirements.get(key).cloned() } else { Some(own_label(supply.pool, key)) }
+    if supply.market.decides(key) {
+        supply.pool.requirements.get(key).cloned()
+    } else {
+        Some(own_label(supply.pool, key))
+    }
 }
 
 /// The values that the pool's nodes can have of a label that the cloud does not decide.

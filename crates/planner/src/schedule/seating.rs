@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use jiff::SignedDuration;
 use itertools::Itertools;
+use jiff::SignedDuration;
 use joiner_api::{Requirement, conditions};
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;

@@ -82,7 +82,12 @@ impl<'a> Slot<'a> {
         }
     }
 
-    fn of_claim(claim: &'a Arc<Claim>, node: Option<&'a Arc<Node>>, tenants: &'a Tenants, leaving_by: &LeavingBy) -> Self {
+    fn of_claim(
+        claim: &'a Arc<Claim>,
+        node: Option<&'a Arc<Node>>,
+        tenants: &'a Tenants,
+        leaving_by: &LeavingBy,
+    ) -> Self {
         let (spec, initialized) = (&claim.object.spec, claim.is_initialized());
         let registered = node.filter(|node| initialized || node.labels.contains_key(labels::REGISTERED));
         let (mut labels, mut taints) = match registered {

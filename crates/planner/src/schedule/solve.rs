@@ -10,11 +10,13 @@ use std::rc::Rc;
 use itertools::Itertools;
 use joiner_api::{CapacityType, labels};
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 
 use super::amounts::{self, Amounts};
 use super::bin::Bin;
 use super::job::{Job, Level};
 use super::launch::{Launch, Terms};
+use super::listing::Listing;
 use super::pack::{self, Item};
 use super::pin::{self, Pinner, Pins};
 use super::reach::Reach;
@@ -191,7 +193,7 @@ impl<'w> Solver<'w> {
     ) -> Verdict {
         let (world, job) = (self.world, self.world.job_of(entry));
         let supplies = level.demand.supplies(world).iter().filter(|_| level.rules.beside.is_empty());
-for supply in supplies.map(|&index| &world.supplies[index]) {
+        for supply in supplies.map(|&index| &world.supplies[index]) {
             let Ok(reach) = self.reach(supply, level) else { continue };
             let stock = self.state.stock(supply);
             let mut price = |reach: &Reach| {
@@ -371,11 +373,17 @@ for supply in supplies.map(|&index| &world.supplies[index]) {
     /// so that the claims can list larger types too.
     pub fn launches(&mut self, terms: impl Fn(&Bin) -> Terms) -> Vec<Option<Launch>> {
         let mut unwritten = self.bins.iter().counts_by(|bin| bin.supply);
+        let mut listings = FxHashMap::default();
         let launch = |bin: &Bin| {
             let supply = &self.world.supplies[bin.supply];
             let sharers = unwritten.get_mut(&bin.supply)?;
             let mut stock = self.state.stock(supply);
-            let launch = Launch::new(self.world, bin, &terms(bin), &mut stock, *sharers);
+            let terms = terms(bin);
+            let reaches: SmallVec<[u32; 4]> = bin.reaches.iter().map(|reach| reach.id).sorted().collect();
+            let priced = terms.highest_price.map(|price| (price.to_bits(), bin.quote.rank));
+            let listing = listings.entry((bin.supply, reaches, bin.quote.reservation.clone(), priced));
+            let listing = listing.or_insert_with(|| Listing::new(supply, bin, terms.highest_price)).as_ref()?;
+            let launch = Launch::new(self.world, bin, listing, &terms, &mut stock, *sharers);
             *sharers -= 1;
             self.state.set_stock(supply, stock);
             launch
@@ -403,7 +411,7 @@ for supply in supplies.map(|&index| &world.supplies[index]) {
 }
 
 fn is_limited(world: &World, level: &Level) -> bool {
- level.demand.supplies(world).iter().any(|&supply| !world.supplies[supply].limits.is_empty())
+    level.demand.supplies(world).iter().any(|&supply| !world.supplies[supply].limits.is_empty())
 }
 
 fn wants_company(job: &Job) -> bool {

@@ -51,7 +51,8 @@ impl State {
             reserved: BTreeMap::new(),
         };
         state.find_domains(world);
-        let moving: FxHashSet<&Key> = world.entries.iter().map(|entry| &entry.pod).filter(|pod| pod.node.is_some()).map(|pod| &pod.key).collect();
+        let moving: FxHashSet<&Key> =
+            world.entries.iter().map(|entry| &entry.pod).filter(|pod| pod.node.is_some()).map(|pod| &pod.key).collect();
         for (index, slot) in world.slots.iter().enumerate() {
             state.open.set(index, !slot.leaving && slot.is_launched());
             let awaited = slot.claim.and_then(|claim| claim.requirements.get(labels::RESERVATION_ID)?.single());
@@ -59,7 +60,8 @@ impl State {
                 *state.reserved.entry(reservation.clone()).or_default() += 1;
             }
             if slot.leaving {
-                let stays = |pod: &&Arc<Pod>| pod.is_active() && !pod.class.is_tied_to_node() && !moving.contains(&pod.key);
+                let stays =
+                    |pod: &&Arc<Pod>| pod.is_active() && !pod.class.is_tied_to_node() && !moving.contains(&pod.key);
                 state.count_tenants(world, slot, slot.tenants.pods.iter().filter(stays).map(|pod| pod.class.id), 1);
             } else if !world.census.counts_nothing() {
                 state.count_tenants(world, slot, slot.tenants.active.iter().copied(), 1);
@@ -83,7 +85,9 @@ impl State {
             let domains = known.entry((&definition.key, filter)).or_insert_with(|| {
                 let mut domains = Counts::default();
                 let matching = filter.terms.iter().map(|term| world.slots_matching(term)).kmerge().dedup();
-let nodes = matching.map(|slot| &world.slots[slot]).filter(|slot| !slot.leaving && filter.tolerates(&slot.taints));
+                let nodes = matching
+                    .map(|slot| &world.slots[slot])
+                    .filter(|slot| !slot.leaving && filter.tolerates(&slot.taints));
                 let open = world.open_domains(&definition.key, filter);
                 for domain in nodes.filter_map(|slot| slot.label(&definition.key)).chain(&open) {
                     domains.add_source(domain, 1);
@@ -172,7 +176,8 @@ let nodes = matching.map(|slot| &world.slots[slot]).filter(|slot| !slot.leaving 
 
     /// The part of a slot's verdict that other placements can turn from no to yes.
     pub(super) fn topology_allows(&self, world: &World, rules: &Rules, index: usize) -> bool {
-        self.has_company(&self.room(world, index).host, rules) && self.domains_allow(world, rules, &world.slots[index].labels)
+        self.has_company(&self.room(world, index).host, rules)
+            && self.domains_allow(world, rules, &world.slots[index].labels)
     }
 
     pub(super) fn put(&mut self, world: &World, entry: usize, rules: &Rules, index: usize) {

@@ -1,12 +1,11 @@
 //! A usable pool, compiled: its offers, what each type has room for once the daemons run, and what its limits leave.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
-use joiner_api::{CapacityType, Effect, InstanceType, Requirements, Resources, labels, resources};
+use joiner_api::{Effect, InstanceType, Requirements, Resources, labels, resources};
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
@@ -40,7 +39,6 @@ pub(crate) struct Supply<'a> {
     reaches_made: Cell<u32>,
     permitted: OnceCell<FixedBitSet>,
     on_offer: OnceCell<FixedBitSet>,
-    capacity_types: OnceCell<BTreeSet<CapacityType>>,
     shapes: OnceCell<Shapes>,
 }
 
@@ -99,7 +97,6 @@ impl<'a> Supply<'a> {
             reaches_made: Cell::new(0),
             permitted: OnceCell::new(),
             on_offer: OnceCell::new(),
-            capacity_types: OnceCell::new(),
             shapes: OnceCell::new(),
         };
         pools.into_iter().enumerate().map(supply).collect()
@@ -123,14 +120,12 @@ impl<'a> Supply<'a> {
             retain(&mut offers, |rank| {
                 let offer = &market.offers()[rank];
                 let (kind, offering) = (market.instance_type(offer), market.offering(offer));
-                offer.available && !(needs_choice && offering.reservation.is_some()) && !shortages.cover(self.pool.node_class(), &kind.name, offering)
+                offer.available
+                    && !(needs_choice && offering.reservation.is_some())
+                    && !shortages.cover(self.pool.node_class(), &kind.name, offering)
             });
             offers
         })
-    }
-
-    pub(super) fn capacity_types(&self) -> &BTreeSet<CapacityType> {
-        self.capacity_types.get_or_init(|| self.on_offer().ones().map(|rank| self.capacity_type(rank)).collect())
     }
 
     pub(super) fn shapes(&self) -> &Shapes {

@@ -24,13 +24,53 @@ pub(super) struct Filled {
     pub worth: f64,
 }
 
-type Direction = SmallVec<[f32; 6]>;
+type Scales = SmallVec<[f32; 6]>;
 
-struct Contender {
-    pile: usize,
-    taken: u32,
-    /// Dotted with the free room, it gives the score.
-    direction: Direction,
+/// The piles that may still join the node, laid out flat because this is the planner's innermost loop.
+#[derive(Default)]
+pub(super) struct Contenders {
+    /// Each pile, and how many of its pods are still to be had.
+    piles: Vec<(usize, u32)>,
+    /// For each pile and axis: what a pod needs, and a weight that gives the score when multiplied by the free room.
+    axes: Vec<(i64, f32)>,
+}
+
+impl Contenders {
+    fn push(&mut self, index: usize, left: u32, need: &[i64], bias: f32, scales: &[f32]) {
+        let shares = || need.iter().zip(scales).map(|(&amount, scale)| amount as f32 * scale);
+        let factor = bias / shares().map(|share| share * share).sum::<f32>().sqrt().max(1e-20);
+        self.piles.push((index, left));
+        self.axes.extend(need.iter().zip(shares().zip(scales)).map(|(&n, (share, scale))| (n, share * scale * factor)));
+    }
+
+    fn remove(&mut self, position: usize, width: usize) {
+        self.piles.swap_remove(position);
+        let last = self.axes.len() - width;
+        self.axes.copy_within(last.., position * width);
+        self.axes.truncate(last);
+    }
+
+    /// Also drops those that no longer fit.
+    fn best(&mut self, free: &[i64]) -> Option<usize> {
+        let left: Scales = free.iter().map(|&amount| amount as f32).collect();
+        let (mut best, mut best_score, mut position, width) = (None, f32::MIN, 0, free.len());
+        while let Some(axes) = self.axes.get(position * width..(position + 1) * width) {
+            let (mut fits, mut score) = (true, 0.0);
+            for ((&(need, weight), free), left) in axes.iter().zip(free).zip(&left[..]) {
+                fits &= need <= *free;
+                score += weight * left;
+            }
+            if !fits {
+                self.remove(position, width);
+                continue;
+            }
+            if score > best_score {
+                (best, best_score) = (Some(position), score);
+            }
+            position += 1;
+        }
+        best
+    }
 }
 
 impl Packer<'_> {
@@ -40,57 +80,54 @@ impl Packer<'_> {
         let scales = scales(room, demand);
         let seed = &self.groups[piles[shortlist[0]].group];
         let (mut free, mut host, mut choices) = (Amounts::from(room), seed.host.clone(), seed.reach.choices.clone());
-        amounts::add(&mut free, seed.need, -1);
-        let mut filled = Filled { members: vec![(shortlist[0], 1)], worth: piles[shortlist[0]].worth };
+        let free = &mut free[..];
+        amounts::add(free, seed.need, -1);
+        let mut filled = Filled { members: Vec::with_capacity(16), worth: piles[shortlist[0]].worth };
+        filled.members.push((shortlist[0], 1));
 
-        let contender = |&index: &usize| {
-            let (pile, taken) = (&piles[index], u32::from(index == shortlist[0]));
-            let group = &self.groups[pile.group];
-            (pile.left > taken && fits(group.need, &free) && self.menu.serves(choice, group.column)).then(|| {
-                let mut direction: Direction = group.need.iter().zip(&scales).map(|(&n, s)| n as f32 * s).collect();
-                let factor = pile.bias / direction.iter().map(|x| x * x).sum::<f32>().sqrt().max(1e-20);
-                direction.iter_mut().zip(&scales).for_each(|(x, scale)| *x *= factor * scale);
-                Contender { pile: index, taken, direction }
-            })
-        };
-        let mut contenders: Vec<Contender> = shortlist.iter().filter_map(contender).collect();
-        self.spend(3 * shortlist.len());
-
-        while !contenders.is_empty() {
-            self.spend(contenders.len());
-            let left: Direction = free.iter().map(|&amount| amount as f32).collect();
-            let (mut best, mut best_score) = (0, f32::MIN);
-            for (index, contender) in contenders.iter().enumerate() {
-                let score: f32 = contender.direction.iter().zip(&left).map(|(a, b)| a * b).sum();
-                if score > best_score {
-                    (best, best_score) = (index, score);
-                }
+        // A fill ends with no contender left, so the buffers come back empty.
+        let mut contenders = self.contenders.borrow_mut();
+        for &index in shortlist {
+            let (pile, group) = (&piles[index], &self.groups[piles[index].group]);
+            let left = pile.left - u32::from(index == shortlist[0]);
+            if left > 0
+                && self.menu.serves(choice, group.column)
+                && fits(group.need, free)
+                && host.room_for(group.host) > 0
+            {
+                contenders.push(index, left, group.need, pile.bias, &scales);
             }
-            let contender = &mut contenders[best];
-            let (pile, group) = (&piles[contender.pile], &self.groups[piles[contender.pile].group]);
-            let fitting = amounts::copies(group.need, &free);
+        }
+        self.spend(50 + 3 * shortlist.len());
+
+        while let Some(position) = contenders.best(free) {
+            self.spend(10 + contenders.piles.len());
+            let (index, left) = contenders.piles[position];
+            let group = &self.groups[piles[index].group];
             // A quarter at a time is quick, and leaves room to correct the shape.
-            let count = (pile.left - contender.taken).min(host.room_for(group.host)).min(fitting.div_ceil(4));
+            let count = left.min(host.room_for(group.host)).min(amounts::copies(group.need, free).div_ceil(4));
             if count == 0 || !reach::agree(&mut choices, &group.reach.choices) {
-                contenders.swap_remove(best);
+                contenders.remove(position, free.len());
                 continue;
             }
-            amounts::add(&mut free, group.need, -i64::from(count));
+            amounts::add(free, group.need, -i64::from(count));
             host.add(group.host, count);
-            contender.taken += count;
-            filled.worth += pile.worth * f64::from(count);
-            match filled.members.iter_mut().find(|(index, _)| *index == contender.pile) {
+            filled.worth += piles[index].worth * f64::from(count);
+            match filled.members.iter_mut().find(|(member, _)| *member == index) {
                 Some((_, taken)) => *taken += count,
-                None => filled.members.push((contender.pile, count)),
+                None => filled.members.push((index, count)),
             }
-            contenders.retain(|c| c.taken < piles[c.pile].left && fits(self.groups[piles[c.pile].group].need, &free));
+            contenders.piles[position].1 -= count;
+            if count == left {
+                contenders.remove(position, free.len());
+            }
         }
         filled
     }
 }
 
 /// Measures each resource as a share of the node, and fades out those that the demand will not exhaust.
-fn scales(room: &[i64], demand: &[i64]) -> Direction {
+fn scales(room: &[i64], demand: &[i64]) -> Scales {
     let pressure = |(&room, &demand): (&i64, &i64)| if room > 0 { demand as f32 / room as f32 } else { 0.0 };
     let highest = room.iter().zip(demand).map(pressure).fold(1e-20, f32::max);
     let scale = |pair: (&i64, &i64)| (2.0 * pressure(pair) / highest).min(1.0).powi(2) / (*pair.0).max(1) as f32;

@@ -39,11 +39,8 @@ impl Worth {
         let mut demand = Amounts::from_elem(0, packer.supply.axes.count());
         counts.iter().for_each(|&(group, count)| amounts::add(&mut demand, packer.groups[group].need, count.into()));
         let paid: Vec<_> = menu.choices.iter().filter(|choice| !choice.reserved).collect();
-        let shares = shares(&demand, &paid, shapes);
-        let least = LEAST_SHARE * shares.iter().sum::<f64>().max(1e-12);
-        let rate = |(share, &demand): (&f64, &i64)| if demand > 0 { share.max(least) / demand as f64 } else { 0.0 };
-        let rates = shares.iter().zip(&demand).map(rate).collect();
-        packer.spend(menu.choices.len() * 40 + 10_000);
+        let rates = steady_rates(&demand, &paid, shapes);
+        packer.spend(menu.choices.len() * 30 + 10_000);
 
         let mut worth = Self { demand, rates, premiums: Vec::new(), best_premiums: Vec::new(), ideal_nodes: 1.0 };
         let (mut best, mut best_of_all) = (vec![0.0f64; menu.audiences.len()], 0.0);
@@ -110,6 +107,22 @@ impl Worth {
     }
 }
 
+/// When CPU and memory are about equally scarce, the program gives all the worth to one of them, and the other is then
+/// wasted until it runs short. The mean of the answers for a little more of each is steadier, and still a bound.
+fn steady_rates(demand: &[i64], choices: &[&Choice], shapes: &Shapes) -> Rates {
+    let mut rates = Rates::from_elem(0.0, demand.len());
+    for scarcer in [0, 1] {
+        let mut demand = Amounts::from(demand);
+        demand[scarcer] = demand[scarcer].saturating_add(demand[scarcer] / 5);
+        let shares = shares(&demand, choices, shapes);
+        let least = LEAST_SHARE * shares.iter().sum::<f64>().max(1e-12);
+        for ((rate, share), &demand) in rates.iter_mut().zip(shares).zip(&demand).filter(|(_, demand)| **demand > 0) {
+            *rate += share.max(least) / demand as f64 / 2.0;
+        }
+    }
+    rates
+}
+
 /// The dollars that the whole demand for each resource is worth. No fleet of these choices costs less than their sum.
 ///
 /// Few offers bind, so each is added to the program only once it would be worth more than its price.
@@ -120,7 +133,8 @@ pub(super) fn shares(demand: &[i64], choices: &[&Choice], shapes: &Shapes) -> Ra
         axes.iter().map(|&axis| (room[axis] as f64 / demand[axis] as f64).min(1.0) / choice.price).collect()
     };
     let rows: Vec<Rates> = choices.iter().map(|choice| row(choice)).collect();
-    let highest = |score: &dyn Fn(&Rates) -> f64| rows.iter().map(|row| (score(row), row)).max_by(|a, b| a.0.total_cmp(&b.0));
+    let highest =
+        |score: &dyn Fn(&Rates) -> f64| rows.iter().map(|row| (score(row), row)).max_by(|a, b| a.0.total_cmp(&b.0));
     let best_under = |shares: &[f64]| highest(&|row| row.iter().zip(shares).map(|(a, b)| a * b).sum());
     let mut binding: Vec<&Rates> = (0..axes.len()).filter_map(|axis| Some(highest(&|row| row[axis])?.1)).collect();
     let mut solved = vec![1.0; axes.len()];
