@@ -78,7 +78,8 @@ fn running(pods: usize, seed: u64) {
         let candidates: Vec<_> = all.iter().filter(|claim| claim.pool == pool).cloned().collect();
         relocate::consolidate(cluster.inputs(&catalog), &candidates, &cluster.allowing(candidates.len().div_ceil(10)))
     };
-    let (milliseconds, outcomes) = timed(|| cluster.snapshot.pools.keys().map(|p| of_pool(&cluster, p)).collect::<Vec<_>>());
+    let (milliseconds, outcomes) =
+        timed(|| cluster.snapshot.pools.keys().map(|p| of_pool(&cluster, p)).collect::<Vec<_>>());
     println!("consolidation,{pods},{nodes},{milliseconds:.1},{},", peak_mib());
     assert_accepted(&check::proposals(cluster.inputs(&catalog), &outcomes[0].proposals));
 

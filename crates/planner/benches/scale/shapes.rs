@@ -57,7 +57,7 @@ pub fn pending(shape: &str, pods: usize, seed: u64) -> Cluster {
         let name = format!("app-{left}");
         let replicas = if shape == "all-different" { 1 } else { left.min(dice.pick(&[2, 3, 5, 10, 20, 40, 80])) };
         let home = format!("pool-{}", dice.below(pools));
-        add_replicas(&mut cluster, &service(&mut dice, shape, &name).select(NODE_POOL, &home), replicas);
+        add_replicas(&mut cluster, &service(&mut dice, shape, &name, replicas).select(NODE_POOL, &home), replicas);
         left -= replicas;
     }
     cluster
@@ -70,7 +70,7 @@ pub fn add_replicas(cluster: &mut Cluster, template: &PodBuilder, replicas: usiz
     }
 }
 
-fn service(dice: &mut Dice, shape: &str, name: &str) -> PodBuilder {
+fn service(dice: &mut Dice, shape: &str, name: &str, replicas: usize) -> PodBuilder {
     let odd = if shape == "all-different" { dice.below(100) } else { 0 };
     let millicores = dice.pick(&[100, 100, 250, 250, 500, 500, 1000, 2000]) + odd;
     let mebibytes = millicores * dice.pick(&[1, 2, 2, 4, 4, 8]) + odd * dice.below(4);
@@ -83,7 +83,7 @@ fn service(dice: &mut Dice, shape: &str, name: &str) -> PodBuilder {
         ("hopeless", 10..18) => app.cpu(&format!("{}", 500 + dice.below(500))),
         ("all-different", _) => app,
         (_, 0..5) => app.spread(spread(ZONE, name)),
-        (_, 5) => app.apart(term(HOSTNAME, name)),
+        (_, 5..10) if replicas <= 5 => app.apart(term(HOSTNAME, name)),
         _ => app,
     }
 }

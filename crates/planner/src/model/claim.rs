@@ -33,6 +33,9 @@ pub struct Claim {
     pub command: Option<Command>,
     /// Without `spec.requirements`, so it must be written with patches only.
     pub object: NodeClaim,
+    /// Every plan asks these of every claim.
+    initialized: bool,
+    deleting: bool,
 }
 
 impl Claim {
@@ -43,7 +46,10 @@ impl Claim {
         let provider_id: SmolStr = status.and_then(|status| status.provider_id.as_deref()).unwrap_or_default().into();
         let labels = labels::compact(object.metadata.labels.iter().flatten());
         let annotation = |key| object.metadata.annotations.as_ref()?.get(key).map(String::as_str);
+        let is = |condition| status.is_some_and(|status| conditions::is_true(&status.conditions, condition));
         Ok(Self {
+            initialized: is(conditions::INITIALIZED),
+            deleting: object.metadata.deletion_timestamp.is_some() || is(conditions::INSTANCE_TERMINATING),
             name: object.metadata.name.as_deref().unwrap_or_default().into(),
             pool: labels.get(labels::NODE_POOL).cloned().unwrap_or_default(),
             requirements: Requirements::from_specs(requirements.iter().filter(|_| provider_id.is_empty())),
@@ -81,9 +87,11 @@ impl Claim {
     }
 
     /// Set once it has registered.
-pub fn node_name(&self) -> Option<&str> { self.object.status.as_ref()?.node_name.as_deref() }
+    pub fn node_name(&self) -> Option<&str> {
+        self.object.status.as_ref()?.node_name.as_deref()
+    }
 
-pub fn conditions(&self) -> &[Condition] {
+    pub fn conditions(&self) -> &[Condition] {
         self.object.status.as_ref().map_or(&[], |status| &status.conditions)
     }
 
@@ -110,7 +118,7 @@ pub fn conditions(&self) -> &[Condition] {
     }
 
     pub fn is_initialized(&self) -> bool {
-        self.is(conditions::INITIALIZED)
+        self.initialized
     }
 
     /// The command that is removing it. A replacement carries its command's record too.
@@ -119,6 +127,6 @@ pub fn conditions(&self) -> &[Condition] {
     }
 
     pub fn is_deleting(&self) -> bool {
-        self.deletion().is_some() || self.is(conditions::INSTANCE_TERMINATING)
+        self.deleting
     }
 }

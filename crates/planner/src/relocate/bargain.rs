@@ -12,9 +12,11 @@ use super::simulator::{Candidate, Simulator, eviction_cost};
 use super::{Proposal, Stay};
 use crate::schedule::{Bin, SPOT_TYPES, State, Terms};
 
-/// The share of the removed nodes' price that must be saved, whichever types are launched. It keeps a fleet from
-/// chasing small changes in spot prices, and bounds how often the same pods can be moved.
-const LEAST_SAVING: f64 = 0.03;
+/// The share of the removed nodes' price that must be saved, whichever types are launched. It starts above zero, so that
+/// a fleet does not chase small changes in spot prices, and rises with each pod evicted, up to a ceiling.
+const LEAST_SAVING: f64 = 0.02;
+const SAVING_PER_EVICTION: f64 = 0.004;
+const MOST_SAVING_ASKED: f64 = 0.10;
 
 const BALANCED_SCORE: f64 = 0.5;
 
@@ -53,7 +55,9 @@ impl<'s> Appraiser<'s> {
         let price: f64 = set.iter().map(|candidate| candidate.price).sum::<Option<_>>().ok_or(Stay::UnknownPrice)?;
         let mut solver = self.simulator.solve(state, set, only)?;
         let replacement: f64 = solver.bins.iter().map(|bin| bin.quote.price).sum();
-        let slack = price * (1.0 - LEAST_SAVING) - replacement;
+        let evictions: f64 = set.iter().map(|candidate| candidate.eviction_cost).sum();
+        let asked = (LEAST_SAVING + SAVING_PER_EVICTION * (evictions - 1.0)).min(MOST_SAVING_ASKED);
+        let slack = price * (1.0 - asked) - replacement;
         if !solver.bins.is_empty() && slack <= 0.0 {
             return Err(Stay::NothingCheaper { price, replacement });
         }
@@ -79,7 +83,6 @@ impl<'s> Appraiser<'s> {
 
         let saving = proposal.price_before - proposal.price_after;
         self.check_balance(set, saving / price.max(f64::MIN_POSITIVE))?;
-        let evictions: f64 = set.iter().map(|candidate| candidate.eviction_cost).sum();
         Ok(Bargain { proposal, after: solver.state, score: saving / evictions.powf(EVICTION_EXPONENT) })
     }
 

@@ -96,7 +96,7 @@ fn has_settled(cluster: &Snapshot, claim: &Claim) -> bool {
         !pool.is_static()
             && pool.object.spec.disruption.consolidate_after.duration().is_some_and(|wait| !wait.is_zero())
     };
-    claim.is(conditions::CONSOLIDATABLE) || !cluster.pools.get(&claim.pool).is_some_and(waits)
+    !cluster.pools.get(&claim.pool).is_some_and(waits) || claim.is(conditions::CONSOLIDATABLE)
 }
 
 fn fullness(cluster: &Snapshot, claim: &Claim) -> f64 {

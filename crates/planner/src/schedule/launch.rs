@@ -98,7 +98,11 @@ impl Launch {
 
     fn requirements(&self) -> Requirements {
         let mut all = self.pool.requirements.clone();
-        all.add_all(&self.narrowed);
+        // A pod may only shun a custom label that the pool lacks, and the claim must not invent a value for it.
+        let is_given = |key: &str| labels::is_well_known(key) || self.pool.requirements.get(key).is_some();
+        for (key, wanted) in self.narrowed.iter().filter(|(key, _)| is_given(key)) {
+            all.add(key, wanted.clone());
+        }
         let capacity_types = self.capacity_types.iter().map(|kind| kind.as_str());
         all.add(labels::CAPACITY_TYPE, Requirement::new(Operator::In, capacity_types));
         all.add(labels::INSTANCE_TYPE, Requirement::new(Operator::In, self.instance_types().map(|t| t.name.clone())));
