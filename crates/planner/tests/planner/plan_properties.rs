@@ -18,11 +18,59 @@ fn spelled_out(plan: &Plan) -> Value {
 }
 
 #[test]
+fn the_checker_accepts_every_plan() {
+    for_seeds(400, |dice| {
+        let cluster = dice.busy_cluster();
+        let catalog = cluster.catalog();
+        let plan = joiner_planner::schedule::plan(cluster.inputs(&catalog), &|_| true);
+        assert_accepted(&joiner_planner::check::plan(cluster.inputs(&catalog), &plan));
+    });
+}
+
+#[test]
 fn equal_inputs_give_equal_plans() {
     for_seeds(60, |dice| {
         let seed = dice.below(1 << 30) as u64;
         let plan = || spelled_out(&Dice::new(seed).busy_cluster().plan());
         assert_eq!(plan(), plan());
+    });
+}
+
+#[test]
+fn a_pod_that_plainly_fits_some_pool_is_placed() {
+    for_seeds(150, |dice| {
+        let (zone, mut cluster) = (dice.pick(&ZONES), dice.busy_cluster());
+        cluster.shortages.clear();
+        let roomy = pool("roomy").label("roomy", "yes").zones(&[zone]);
+        let plain = dice.sized_pod("plain").select("roomy", "yes").replicas(5);
+        let plan = cluster.with(roomy).with(plain).plan();
+        let missed = plan.left_out().into_iter().find(|name| name.starts_with("plain"));
+        assert_eq!(missed.map(|name| plan.fate(name)), None);
+    });
+}
+
+#[test]
+fn planning_again_once_the_claims_are_written_launches_nothing() {
+    for_seeds(150, |dice| {
+        let cluster = dice.busy_cluster();
+        let first = cluster.plan();
+        assert_eq!(cluster.with_claims_of(&first).plan().fleet(), [""; 0]);
+    });
+}
+
+#[test]
+fn whatever_the_cloud_picks_the_planned_pods_need_no_second_launch() {
+    for_seeds(150, |dice| {
+        let mut cluster = dice.busy_cluster();
+        let first = cluster.plan();
+        for pod in first.unplaced.iter().flat_map(|unplaced| &unplaced.pods) {
+            cluster.snapshot.remove_pod(&pod.key);
+        }
+        for order in &first.orders {
+            let stage = dice.pick(&[Stage::Launched, Stage::Registered]);
+            cluster.add(order.machine(dice.below(order.choices.len())).stage(stage));
+        }
+        assert_eq!(cluster.plan().fleet(), [""; 0]);
     });
 }
 

@@ -149,3 +149,9 @@ fn claims_not_yet_launched_hold_their_places_in_a_reservation() {
     let second = cluster.with_claims_of(&first).with(pod("second").cpu("4")).plan();
     assert_eq!((reserved_claims(&first), reserved_claims(&second), second.launches.len()), (2, 0, 1));
 }
+
+#[test]
+fn a_reservation_does_not_excuse_min_values() {
+    let diverse = reserving("default").min_values(joiner_api::labels::INSTANCE_TYPE, 2);
+    assert_eq!(with_two_reserved().with(diverse).with(pod("p")).plan().order_for("p").types(), ["m.2", "m.4"]);
+}

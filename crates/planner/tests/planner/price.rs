@@ -56,6 +56,14 @@ fn spot_is_bought_where_the_pool_allows_it_with_on_demand_kept_in_reserve() {
 }
 
 #[test]
+fn spot_claims_list_fifteen_types_where_the_pool_has_them() {
+    let cluster = cluster_selling(assorted_types()).with(pool("default").capacity_types(&["spot"]));
+    let plan = cluster.with(pod("p").replicas(64)).plan();
+    assert_eq!(plan.left_out().len(), 0);
+    assert!(plan.orders.iter().all(|order| order.types().len() >= 15), "{:?}", plan.fleet());
+}
+
+#[test]
 fn a_sold_out_type_gives_way_to_the_next_cheapest() {
     let plan = assorted().with(sold_out(Some("c.4"), None, None)).with(pod("p").cpu("4")).plan();
     assert_eq!(plan.fleet(), ["a.4"]);

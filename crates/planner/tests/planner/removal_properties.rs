@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
+use joiner_planner::check;
 use joiner_planner::disruption::{self, Reason};
 use joiner_planner::model::{Claim, Pod};
 use joiner_planner::relocate::Proposal;
@@ -64,6 +65,16 @@ fn no_protected_pod_is_evicted() {
                 assert!(!pod.is_protected(NOW), "{} asks not to be disrupted", pod.key);
                 assert!(cluster.snapshot.pdbs_of(pod).all(|budget| budget.allowed > 0), "{} has no budget", pod.key);
             }
+        }
+    });
+}
+
+#[test]
+fn every_evicted_pod_has_a_place() {
+    for_seeds(300, |dice| {
+        let cluster = guarded_cluster(dice);
+        for reason in REASONS {
+            assert_accepted(&check::proposals(cluster.inputs(&cluster.catalog()), &round(&cluster, reason)));
         }
     });
 }
