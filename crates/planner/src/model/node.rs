@@ -24,6 +24,8 @@ pub struct Node {
     pub created: Timestamp,
     pub deletion: Option<Timestamp>,
     pub do_not_disrupt: bool,
+    /// Every plan asks this of every Node.
+    pub labelled_initialized: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -44,6 +46,7 @@ impl Node {
         };
         Ok(Self {
             do_not_disrupt: metadata.annotations.get(annotations::DO_NOT_DISRUPT).is_some_and(|value| value == "true"),
+            labelled_initialized: metadata.labels.contains_key(labels::INITIALIZED),
             name: metadata.name,
             uid: metadata.uid,
             resource_version: metadata.resource_version,

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
 use itertools::Itertools;
-use joiner_api::{Effect, Labels, Resources, Taint, labels};
+use jiff::{SignedDuration, Timestamp};
+use joiner_api::{Effect, Labels, Resources, Taint, conditions, labels};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smol_str::SmolStr;
 
@@ -37,13 +38,16 @@ pub(super) struct Room {
     pub host: Tally,
 }
 
+/// An initialized claim whose Node has been missing for longer has lost it.
+const WATCH_SKEW: SignedDuration = SignedDuration::from_secs(30);
+
 static NOBODY: LazyLock<Tenants> = LazyLock::new(Tenants::default);
 
 impl<'a> Slot<'a> {
     /// In the order in which they are filled: working nodes first.
     ///
     /// Every plan starts here, so the objects are joined by hashing rather than through the snapshot's ordered indexes.
-    pub(super) fn all(cluster: &'a Snapshot, leaving_by: &LeavingBy) -> Vec<Self> {
+    pub(super) fn all(cluster: &'a Snapshot, now: Timestamp, leaving_by: &LeavingBy) -> Vec<Self> {
         let tenants: FxHashMap<_, _> = cluster.all_tenants().collect();
         let tenants_of = |node: &Node| tenants.get(&node.name).copied().unwrap_or(&NOBODY);
         let mut owners = FxHashMap::with_capacity_and_hasher(cluster.claims().len(), FxBuildHasher);
@@ -62,7 +66,7 @@ impl<'a> Slot<'a> {
         }
         let mut starting = Vec::new();
         for (claim, node) in claims {
-            let slot = Self::of_claim(claim, node, node.map_or(&NOBODY, |node| tenants_of(node)), leaving_by);
+            let slot = Self::of_claim(claim, node, node.map_or(&NOBODY, |node| tenants_of(node)), now, leaving_by);
             if slot.initialized { slots.push(slot) } else { starting.push(slot) }
         }
         slots.append(&mut starting);
@@ -86,9 +90,12 @@ impl<'a> Slot<'a> {
         claim: &'a Arc<Claim>,
         node: Option<&'a Arc<Node>>,
         tenants: &'a Tenants,
+        now: Timestamp,
         leaving_by: &LeavingBy,
     ) -> Self {
-        let (spec, initialized) = (&claim.object.spec, claim.is_initialized());
+        let spec = &claim.object.spec;
+        // Claims and Nodes come by separate watches, so a claim may be ahead of its Node.
+        let initialized = claim.is_initialized() && node.is_some_and(|node| node.labelled_initialized);
         let registered = node.filter(|node| initialized || node.labels.contains_key(labels::REGISTERED));
         let (mut labels, mut taints) = match registered {
             Some(node) => (Cow::Borrowed(&node.labels), Cow::Borrowed(&node.taints[..])),
@@ -103,7 +110,8 @@ impl<'a> Slot<'a> {
             labels.extend([labels::REGISTERED, labels::INITIALIZED].map(|key| (key.into(), "true".into())));
             labels.entry(labels::HOSTNAME.into()).or_insert_with(|| claim.name.clone());
         }
-        let lost = initialized && node.is_none();
+        let since = if node.is_none() { claim.true_since(conditions::INITIALIZED) } else { None };
+        let lost = since.is_some_and(|since| now.duration_since(since) > WATCH_SKEW);
         let deleting = claim.is_deleting() || node.is_some_and(|node| node.deletion.is_some());
         let leaving = lost || deleting || leaving_by(claim).is_some();
         Self { name: &claim.name, claim: Some(claim), node, leaving, initialized, labels, taints, tenants }

@@ -60,7 +60,7 @@ impl<'a> World<'a> {
         let census = Census::new(cluster, kinds.iter().map(|(class, _)| class));
         let daemons = Daemon::all(cluster);
         let supplies = Supply::all(inputs, &axes, &daemons);
-        let slots = Slot::all(cluster, leaving_by);
+        let slots = Slot::all(cluster, inputs.now, leaving_by);
 
         let is_soft = |taint: &Taint| taint.effect == Effect::PreferNoSchedule;
         let mut compiler = Compiler {

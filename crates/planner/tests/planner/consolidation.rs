@@ -80,14 +80,24 @@ fn one_node_can_become_several() {
 
 #[test]
 fn three_nodes_can_become_two_where_no_smaller_step_saves() {
-    let types = [instance_type("m.4", 4, 16, 0.2), instance_type("m.6", 6, 24, 0.29)];
+    let types = [instance_type("m.4", 4, 16, 0.2), instance_type("m.6", 6, 24, 0.27)];
     let start = cluster_selling(types).with(pool("default"));
     let cluster = ["a", "b", "c"].into_iter().fold(start, |cluster, name| {
         cluster.with(node(name)).with(pod("web").named(name).cpu("2").on(name).replicas(2))
     });
     let outcome = cluster.consolidate();
     assert_eq!(outcome.proposals.len(), 1);
-    assert_eq!(outcome.proposals[0].to_string(), "3 nodes to 2, saves $0.020/h");
+    assert_eq!(outcome.proposals[0].to_string(), "3 nodes to 2, saves $0.060/h");
+}
+
+#[test]
+fn a_small_saving_is_worth_one_eviction_but_not_forty() {
+    let proposals = |pods: usize| {
+        let types = [instance_type("m.4", 4, 16, 0.2), instance_type("n.4", 4, 16, 0.19)];
+        let cluster = cluster_selling(types).with(pool("default")).with(node("a"));
+        cluster.with(pod("web").cpu("100m").on("a").replicas(pods)).consolidate().proposals.len()
+    };
+    assert_eq!((proposals(1), proposals(40)), (1, 0));
 }
 
 #[test]

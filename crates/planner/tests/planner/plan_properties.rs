@@ -52,9 +52,14 @@ fn a_pod_that_plainly_fits_some_pool_is_placed() {
 #[test]
 fn planning_again_once_the_claims_are_written_launches_nothing() {
     for_seeds(150, |dice| {
-        let cluster = dice.busy_cluster();
+        let mut cluster = dice.busy_cluster();
         let first = cluster.plan();
-        assert_eq!(cluster.with_claims_of(&first).plan().fleet(), [""; 0]);
+        // kube-scheduler fills the nodes that are open before any new one joins.
+        let is_open = |host: &str| cluster.snapshot.claims().get(host).is_none_or(|claim| claim.is_initialized());
+        let bound: Vec<_> = first.placements.iter().filter(|placed| is_open(&placed.host)).cloned().collect();
+        cluster.fulfil(&[], &bound);
+        let second = cluster.with_claims_of(&first).plan();
+        assert!(second.launches.is_empty(), "{:#}\nand then {:#}", spelled_out(&first), spelled_out(&second));
     });
 }
 

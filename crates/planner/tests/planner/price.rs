@@ -80,3 +80,10 @@ fn a_pod_whose_only_zone_is_sold_out_waits() {
     let plan = assorted().with(sold_out(None, Some("b"), None)).with(vec![pod("p").select(ZONE, "b"), pod("q")]).plan();
     assert_eq!(plan.left_out(), ["p"]);
 }
+
+#[test]
+fn a_plan_knows_how_far_it_is_from_the_best() {
+    let plan = cluster().with(pool("default")).with(pod("p").cpu("3").replicas(2)).plan();
+    assert_dollars(plan.lower_bound, 0.3);
+    assert_dollars(plan.price(), 0.4);
+}

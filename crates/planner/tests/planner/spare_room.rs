@@ -106,3 +106,11 @@ fn a_commands_pods_hold_their_room_and_its_node_takes_no_more() {
         assert_eq!(cluster.with(pod("p").cpu("2")).plan().fleet(), ["m.2"]);
     }
 }
+
+#[test]
+fn a_claim_that_is_ahead_of_its_node_keeps_the_room_that_it_promised() {
+    let ahead = |stage| node("a").stage(stage).claim_condition("Initialized", "True", ago(1));
+    for stage in [Stage::Launched, Stage::Registered] {
+        assert_eq!(empty().with(ahead(stage)).with(pod("p")).plan().host_of("p"), Some("a"));
+    }
+}

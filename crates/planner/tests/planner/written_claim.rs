@@ -100,3 +100,9 @@ fn a_claim_requests_its_pods_and_the_least_that_its_daemons_need() {
     let requests = &plan.order_for("p-0").claim.requests;
     assert_eq!((requests.get(CPU), requests.get(PODS)), (2100, 3));
 }
+
+#[test]
+fn a_label_that_a_pod_only_shuns_is_not_invented() {
+    let plan = cluster().with(pool("default")).with(pod("p").require("team", "NotIn", &["y"])).plan();
+    assert_eq!(plan.order_for("p").claim.label("team"), None);
+}
