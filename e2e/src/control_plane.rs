@@ -2,13 +2,13 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use serde_json::json;
 
-use crate::project_path;
 use crate::sandbox::{Process, Sandbox, free_ports};
+use crate::tool;
 
 const ETCD: &str = "--data-dir etcd --unsafe-no-fsync --logger zap --log-level error \
     --heartbeat-interval 20 --election-timeout 100 --experimental-watch-progress-notify-interval 5s";
@@ -32,7 +32,7 @@ pub struct ControlPlane {
 impl ControlPlane {
     /// Starts etcd and the API server. The rest would give up on an API server that is not ready yet.
     pub async fn start() -> Result<Self> {
-        let mut plane = Self { tools: fetch_tools().await?, servers: Vec::new(), sandbox: Sandbox::new()? };
+        let mut plane = Self { tools: tool("kubernetes", "").await?, servers: Vec::new(), sandbox: Sandbox::new()? };
         let [client_port, peer_port, api_port] = free_ports()?;
         plane.write_credentials(api_port)?;
         let [etcd, peer] = [client_port, peer_port].map(|port| format!("http://127.0.0.1:{port}"));
@@ -85,12 +85,4 @@ impl ControlPlane {
         });
         Ok(fs::write(self.kubeconfig(), kubeconfig.to_string())?)
     }
-}
-
-async fn fetch_tools() -> Result<PathBuf> {
-    let mut command = tokio::process::Command::new(project_path("e2e/tools"));
-    command.arg("kubernetes").stdout(Stdio::piped()).kill_on_drop(true);
-    let output = command.spawn().context("cannot run e2e/tools")?.wait_with_output().await?;
-    ensure!(output.status.success(), "could not fetch etcd and Kubernetes from conda-forge");
-    Ok(String::from_utf8(output.stdout)?.trim_end().into())
 }

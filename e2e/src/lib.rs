@@ -9,15 +9,17 @@ pub mod manifests;
 mod replica;
 mod sandbox;
 mod scene;
+mod tools;
 mod wait;
 
 use std::path::{Path, PathBuf};
 
 pub use crate::cluster::Cluster;
 pub use crate::fleet::{Fleet, FleetNode};
-pub use crate::replica::Replica;
+pub use crate::replica::{Replica, fetch};
 pub use crate::sandbox::{Process, Sandbox, free_ports};
 pub use crate::scene::Scene;
+pub use crate::tools::tool;
 pub use crate::wait::{holds_for, until};
 
 /// A path from the root of the repository.

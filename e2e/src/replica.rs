@@ -1,4 +1,4 @@
-//! One process of the built `joiner run --cloud simulated`.
+//! One process of the built `joiner run`, on the simulated cloud unless its settings name another.
 
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
@@ -95,8 +95,8 @@ fn binary() -> Result<PathBuf> {
     found.context("there is no joiner binary: run `cargo build`, or set JOINER_BIN")
 }
 
-/// The body of a 200 reply.
-async fn fetch(port: u16, path: &str) -> Result<String> {
+/// The body of a 200 reply from a port on loopback.
+pub async fn fetch(port: u16, path: &str) -> Result<String> {
     let (mut stream, mut reply) = (TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?, String::new());
     stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
     stream.read_to_string(&mut reply).await?;

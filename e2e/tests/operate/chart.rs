@@ -1,0 +1,155 @@
+use std::fs;
+
+use anyhow::Result;
+use joiner_e2e::project_path;
+use serde_json::{Value, json};
+
+use crate::alerts;
+use crate::helm::{Rendered, items, read_yaml, text};
+
+#[tokio::test]
+async fn release_named_karpenter_keeps_the_old_names_labels_and_ports() -> Result<()> {
+    let chart = Rendered::with("").await?;
+    let selector = json!({"app.kubernetes.io/name": "karpenter", "app.kubernetes.io/instance": "karpenter"});
+    for kind in ["Deployment", "Service", "ServiceAccount", "PodDisruptionBudget"] {
+        assert_eq!(chart.get(kind)?["metadata"]["name"], "karpenter", "{kind}");
+    }
+    assert_eq!(chart.get("Deployment")?["spec"]["selector"]["matchLabels"], selector);
+    assert_eq!(chart.pod()?["topologySpreadConstraints"][0]["labelSelector"]["matchLabels"], selector);
+    let ports = json!([
+        {"name": "http-metrics", "port": 8080, "targetPort": "http-metrics"},
+        {"name": "http", "port": 80, "targetPort": "http-metrics"},
+    ]);
+    assert_eq!(chart.get("Service")?["spec"]["ports"], ports);
+    Ok(())
+}
+
+#[tokio::test]
+async fn other_releases_are_named_as_karpenters_chart_named_them() -> Result<()> {
+    for (release, values, name) in [
+        ("joiner", "", "joiner"),
+        ("nodes", "", "nodes-karpenter"),
+        ("nodes", "nameOverride: scaler", "nodes-scaler"),
+        ("nodes", "fullnameOverride: scaler", "scaler"),
+    ] {
+        let chart = Rendered::of(&format!("{release} charts/joiner -f e2e/install/values.yaml"), values).await?;
+        assert_eq!(chart.get("Deployment")?["metadata"]["name"], name);
+        assert_eq!(chart.get("ClusterRoleBinding")?["subjects"][0]["name"], name);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn every_setting_reaches_a_variable_that_joiner_reads() -> Result<()> {
+    let manual = fs::read_to_string(project_path("docs/settings.md"))?;
+    let settings = "settings: {clusterEndpoint: 'https://a.test', clusterCABundle: YQ==, interruptionQueue: q, \
+        isolatedVPC: true, eksControlPlane: true, enableZonalShift: true, disableDryRun: true, \
+        disableClusterStateObservability: true}";
+    let chart = Rendered::with(settings).await?;
+    let names: Vec<_> = items(&chart.pod()?["containers"][0]["env"]).map(|it| text(&it["name"])).collect();
+    for name in &names {
+        assert!(manual.contains(&format!("| `{name}` |")), "{name} is not a setting");
+    }
+    for key in read_yaml("charts/joiner/values.yaml")?["settings"].as_object().into_iter().flat_map(|it| it.keys()) {
+        assert!(
+            names.iter().any(|name| name.replace('_', "").eq_ignore_ascii_case(key)),
+            "settings.{key} sets nothing"
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn false_and_zero_count() -> Result<()> {
+    let values = "{replicas: 0, settings: {ignoreDRARequests: false, vmMemoryOverheadPercent: 0}}";
+    let chart = Rendered::with(values).await?;
+    assert_eq!(chart.env("IGNORE_DRA_REQUESTS")?, ["false"]);
+    assert_eq!(chart.env("VM_MEMORY_OVERHEAD_PERCENT")?, ["0"]);
+    assert_eq!(chart.get("Deployment")?["spec"]["replicas"], 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn users_variables_replace_the_charts_and_move_the_right_to_leases() -> Result<()> {
+    let env = "controller: {env: [{name: LOG_LEVEL, value: debug}, {name: LEADER_ELECTION_NAMESPACE, value: locks}]}";
+    let chart = Rendered::with(env).await?;
+    assert_eq!(chart.env("LOG_LEVEL")?, ["debug"]);
+    assert_eq!(chart.get("Role")?["metadata"]["namespace"], "locks");
+    assert_eq!(chart.get("RoleBinding")?["subjects"][0]["namespace"], "kube-system");
+    assert_eq!(chart.get("ConfigMap")?["metadata"]["namespace"], "locks");
+    Ok(())
+}
+
+#[tokio::test]
+async fn hints_turned_off_take_their_permission_along() -> Result<()> {
+    let may_hint = |chart: &Rendered| chart.0.iter().any(|object| object["rules"].to_string().contains("pods/status"));
+    let off = Rendered::with("settings: {featureGates: {placementHints: false}}").await?;
+    assert!(may_hint(&Rendered::with("").await?) && !may_hint(&off));
+    assert!(off.env("FEATURE_GATES")?[0].ends_with(",PlacementHints=false"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn bad_values_are_refused_by_name() -> Result<()> {
+    for (values, named) in [
+        ("logLevel: loud", "logLevel"),
+        ("replicas: -1", "replicas"),
+        ("image: {tags: v1}", "tags"),
+        ("settings: {batchMaxDuration: '10'}", "batchMaxDuration"),
+        ("settings: {vmMemoryOverheadPercent: 7.5}", "vmMemoryOverheadPercent"),
+        ("settings: {featureGates: {nodeOverlay: maybe}}", "nodeOverlay"),
+        ("prometheusRule: {enabled: true, disabled: [JoinerTypo]}", "JoinerTypo"),
+    ] {
+        let error = Rendered::with(values).await.expect_err(values).to_string();
+        assert!(error.contains(named), "{error}");
+    }
+    for (values, missing) in
+        [("image: {repository: r}", "settings.clusterName"), ("settings: {clusterName: c}", "image.repository")]
+    {
+        let error = Rendered::of("karpenter charts/joiner", values).await.expect_err(values).to_string();
+        assert!(error.contains(&format!("set {missing}")), "{error}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn monitoring_objects_hold_the_projects_rules_and_dashboard() -> Result<()> {
+    let values = "{serviceMonitor: {enabled: true, endpointConfig: {interval: 15s}}, grafanaDashboard: {enabled: true}, \
+        globalSettings: {create: false}, prometheusRule: {enabled: true, disabled: [JoinerDown], sourceURL: 'https://a.test/'}}";
+    let chart = Rendered::with(values).await?;
+    let endpoints = json!([{"port": "http-metrics", "path": "/metrics", "interval": "15s"}]);
+    assert_eq!(chart.get("ServiceMonitor")?["spec"]["endpoints"], endpoints);
+
+    let mut expected = alerts::rules()?;
+    expected.retain(|rule| rule["alert"] != "JoinerDown");
+    for link in expected.iter_mut().map(|rule| &mut rule["annotations"]["runbook_url"]) {
+        *link = format!("https://a.test/{}", text(link)).into();
+    }
+    let groups = items(&chart.get("PrometheusRule")?["spec"]["groups"]);
+    assert_eq!(groups.flat_map(|group| items(&group["rules"])).cloned().collect::<Vec<_>>(), expected);
+    let dashboard = fs::read_to_string(project_path("config/grafana/joiner.json"))?;
+    assert_eq!(chart.get("ConfigMap")?["data"]["joiner.json"], dashboard);
+
+    let without_operator = Rendered::of("karpenter charts/joiner -f e2e/install/values.yaml", values).await?;
+    assert!(without_operator.get("ServiceMonitor").is_err() && without_operator.get("PrometheusRule").is_err());
+    Ok(())
+}
+
+#[tokio::test]
+async fn both_charts_carry_the_generated_crds_and_this_version() -> Result<()> {
+    let specs = |chart: Rendered| -> Vec<Value> {
+        chart.0.iter().filter(|it| it["kind"] == "CustomResourceDefinition").map(|it| it["spec"].clone()).collect()
+    };
+    let shipped = specs(Rendered::of("charts/joiner --include-crds -f e2e/install/values.yaml", "").await?);
+    let templated = Rendered::of("charts/joiner-crd", "additionalAnnotations: {owner: platform}").await?;
+    for annotations in templated.0.iter().map(|crd| &crd["metadata"]["annotations"]) {
+        assert_eq!([&annotations["owner"], &annotations["helm.sh/resource-policy"]], ["platform", "keep"]);
+    }
+    assert_eq!(shipped.len(), fs::read_dir(project_path("config/crd"))?.count());
+    assert!(shipped == specs(templated), "the two charts' CRDs differ");
+    for name in ["joiner", "joiner-crd"] {
+        let chart = read_yaml(&format!("charts/{name}/Chart.yaml"))?;
+        assert_eq!([&chart["version"], &chart["appVersion"]], [env!("CARGO_PKG_VERSION"); 2]);
+    }
+    Ok(())
+}
