@@ -36,8 +36,9 @@ impl Stage {
         // This fails only when a provider is already installed, which serves as well.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let endpoint = env::var("JOINER_E2E_LOCALSTACK").context("set JOINER_E2E_LOCALSTACK to LocalStack's URL")?;
-        let config = Config::from_custom_kubeconfig(Kubeconfig::read_from(&kubeconfig)?, &KubeConfigOptions::default());
-        let (client, account) = (config.await?.try_into()?, Account::prepare(&endpoint).await?);
+        let file = Kubeconfig::read_from(&kubeconfig)?;
+        let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+        let (client, account) = (config.try_into()?, Account::prepare(&endpoint).await?);
         Ok(Self { client, account, endpoint, place: Place::Installed { kubeconfig } })
     }
 

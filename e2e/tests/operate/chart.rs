@@ -2,7 +2,8 @@ use std::fs;
 
 use anyhow::Result;
 use joiner_e2e::project_path;
-use serde_json::{Value, json};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinitionSpec;
+use serde_json::json;
 
 use crate::alerts;
 use crate::helm::{Rendered, items, read_yaml, text};
@@ -137,16 +138,18 @@ async fn monitoring_objects_hold_the_projects_rules_and_dashboard() -> Result<()
 
 #[tokio::test]
 async fn both_charts_carry_the_generated_crds_and_this_version() -> Result<()> {
-    let specs = |chart: Rendered| -> Vec<Value> {
-        chart.0.iter().filter(|it| it["kind"] == "CustomResourceDefinition").map(|it| it["spec"].clone()).collect()
+    // Typed, because Helm writes the number 1.0 as 1.
+    let specs = |chart: Rendered| -> Result<Vec<CustomResourceDefinitionSpec>, _> {
+        let crds = chart.0.iter().filter(|it| it["kind"] == "CustomResourceDefinition");
+        crds.map(|it| serde_json::from_value(it["spec"].clone())).collect()
     };
-    let shipped = specs(Rendered::of("charts/joiner --include-crds -f e2e/install/values.yaml", "").await?);
+    let shipped = specs(Rendered::of("charts/joiner --include-crds -f e2e/install/values.yaml", "").await?)?;
     let templated = Rendered::of("charts/joiner-crd", "additionalAnnotations: {owner: platform}").await?;
     for annotations in templated.0.iter().map(|crd| &crd["metadata"]["annotations"]) {
         assert_eq!([&annotations["owner"], &annotations["helm.sh/resource-policy"]], ["platform", "keep"]);
     }
     assert_eq!(shipped.len(), fs::read_dir(project_path("config/crd"))?.count());
-    assert!(shipped == specs(templated), "the two charts' CRDs differ");
+    assert!(shipped == specs(templated)?, "the two charts' CRDs differ");
     for name in ["joiner", "joiner-crd"] {
         let chart = read_yaml(&format!("charts/{name}/Chart.yaml"))?;
         assert_eq!([&chart["version"], &chart["appVersion"]], [env!("CARGO_PKG_VERSION"); 2]);
