@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use joiner_api::conditions;
 use smol_str::SmolStr;
@@ -19,7 +20,8 @@ use crate::schedule::Inputs;
 /// How long replacements have to become ready.
 pub const COMMAND_TIMEOUT: SignedDuration = SignedDuration::from_mins(10);
 /// How long a command that is otherwise ready waits for a PDB, which another node's drain may be using.
-const PDB_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
+const PDB_PATIENCE: SignedDuration = COMMAND_TIMEOUT;
+const CORDON: &str = "node.kubernetes.io/unschedulable";
 /// Marking a command's nodes, or unmarking them, takes less than this.
 const MARKING: SignedDuration = SignedDuration::from_mins(1);
 
@@ -41,7 +43,7 @@ pub enum Cancel {
     BudgetClosed { pool: SmolStr },
     #[error("the pods no longer fit: {0}")]
     NoRoom(String),
-    #[error("{host}, which was to take some of the pods, is leaving")]
+    #[error("{host}, which was to take some of the pods, is leaving, cordoned or not Ready")]
     DestinationLost { host: SmolStr },
     #[error("its replacement {claim} failed to launch")]
     ReplacementLost { claim: SmolStr },
@@ -78,6 +80,13 @@ pub fn verify(
         candidate::subject(cluster, claim, command.reason).map_err(|blocker| blocked(claim, blocker))?;
     }
     may_leave(cluster, command, &claims, now)?;
+    // A smaller budget may have begun, or other nodes failed, since the permit was given.
+    for pool in claims.iter().filter_map(|claim| cluster.pools.get(&claim.pool)).dedup_by(|a, b| a.name == b.name) {
+        let usage = Usage::of(cluster, &pool.name, &BTreeSet::new());
+        if usage.unavailable > usage.limit(pool, command.reason, now) {
+            return Err(Cancel::BudgetClosed { pool: pool.name.clone() });
+        }
+    }
     let is_static = cluster.pools.get(&command.pool).is_some_and(|pool| pool.is_static());
     if command.reason == Reason::Empty || is_static {
         return Ok(BTreeMap::new());
@@ -157,8 +166,18 @@ fn destinations_stand(cluster: &Snapshot, claims: &[Arc<Claim>]) -> Result<(), C
         Some(claim) => !claim.is_deleting() && claim.leaving_by().is_none_or(|other| other.phase == Phase::Tentative),
         None => cluster.nodes().get(host).is_some_and(|node| node.deletion.is_none()),
     };
+    // Replacements are judged apart, as they are still starting.
+    let takes_pods = |host: &SmolStr| {
+        let node = match cluster.claims().get(host) {
+            Some(claim) => cluster.node_of(claim).filter(|_| claim.command.is_none()),
+            None => cluster.nodes().get(host),
+        };
+        node.is_none_or(|node| node.is_ready() && node.taints.iter().all(|taint| taint.key != CORDON))
+    };
     let mut moves = claims.iter().filter_map(|claim| claim.leaving_by()).flat_map(|record| &record.moves);
-    moves.find(|step| !stands(&step.to)).map_or(Ok(()), |step| Err(Cancel::DestinationLost { host: step.to.clone() }))
+    moves
+        .find(|step| !stands(&step.to) || !takes_pods(&step.to))
+        .map_or(Ok(()), |step| Err(Cancel::DestinationLost { host: step.to.clone() }))
 }
 
 /// Several nodes drain at once, so each PDB must allow all of their pods to go.

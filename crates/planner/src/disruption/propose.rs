@@ -79,7 +79,7 @@ pub fn propose(inputs: Inputs, reason: Reason, offered: &Allowance) -> Round {
     }
 
     let outcome = match reason {
-        Reason::Empty => each_alone(inputs, candidates, allowance),
+        Reason::Empty => each_alone(inputs, needing_no_successor(inputs, candidates), allowance),
         Reason::Underutilized => relocate::consolidate(inputs, &candidates, &allowance),
         Reason::Drifted => {
             let occupied = |claim: &Claim| cluster.node_of(claim).is_some_and(|node| !is_empty(cluster, node));
@@ -90,6 +90,24 @@ pub fn propose(inputs: Inputs, reason: Reason, offered: &Allowance) -> Round {
     round.proposals = outcome.proposals;
     round.stays.extend(outcome.stays.into_iter().map(|(claim, stay)| (claim, Why::NoMove(stay))));
     round
+}
+
+/// A node counts as empty when its pods weigh nothing. If a node had to be bought for them, that one would be empty too,
+/// and so on for ever.
+fn needing_no_successor(inputs: Inputs, mut candidates: Vec<Arc<Claim>>) -> Vec<Arc<Claim>> {
+    let cluster = inputs.cluster;
+    let has_pods = |claim: &Arc<Claim>| {
+        cluster.nodes_of(claim).flat_map(|node| cluster.pods_on(&node.name)).any(|pod| pod.is_reschedulable())
+    };
+    let occupied: Vec<_> = candidates.extract_if(.., |claim| has_pods(claim)).collect();
+    // The empty nodes go first, and the room that they have goes with them.
+    if candidates.is_empty() {
+        let unlimited = occupied.iter().map(|claim| (claim.pool.clone(), usize::MAX)).collect();
+        let moves = relocate::replace(inputs, &occupied, &unlimited).proposals.into_iter();
+        candidates
+            .extend(moves.filter(|proposal| proposal.launches.is_empty()).flat_map(|proposal| proposal.candidates));
+    }
+    candidates
 }
 
 /// A static pool's node gives way to one made from the template, whatever its pods need.

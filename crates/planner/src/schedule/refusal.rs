@@ -34,6 +34,7 @@ pub enum PoolRefusal {
     },
     SoldOut,
     PortTaken(HostPort),
+    ShunsDaemon,
     /// `short` names what no type has enough of. It is empty when only the combination is too much.
     TooLarge {
         requests: Resources,
@@ -99,6 +100,7 @@ impl fmt::Display for PoolRefusal {
             Self::NoTypeMatches { key, wanted } => write!(f, "none of its offerings has label {key} {wanted}"),
             Self::SoldOut => f.write_str("every offering that suits the pod is unavailable for now"),
             Self::PortTaken(port) => write!(f, "a DaemonSet takes host port {port} on every node"),
+            Self::ShunsDaemon => f.write_str("anti-affinity keeps the pod from a DaemonSet that runs on every node"),
             Self::TooLarge { requests, short } => {
                 write!(f, "no instance type has room for {requests} beside its DaemonSets")?;
                 if short.is_empty() { Ok(()) } else { write!(f, " (too little {})", short.join(" and ")) }

@@ -126,6 +126,15 @@ impl<'a> Slot<'a> {
         self.labels.get(key)
     }
 
+    /// Whether a PDB would hold up its drain until some of its spread pods run elsewhere. kube-scheduler counts the node's
+    /// domain all that time, so a move that needs the domain to vanish would never finish.
+    pub(super) fn outlasts_its_first_eviction(&self, cluster: &Snapshot) -> bool {
+        let spread =
+            self.tenants.pods.iter().filter(|pod| pod.is_active() && pod.class.spreads.iter().any(|s| s.required));
+        let guards = spread.flat_map(|pod| cluster.pdbs_of(pod)).sorted_by_key(|pdb| &pdb.key);
+        guards.dedup_by_with_count(|a, b| a.key == b.key).any(|(pods, pdb)| pods > pdb.allowed as usize)
+    }
+
     fn runs(&self, daemon: &Daemon) -> bool {
         let mut hard = self.taints.iter().filter(|taint| taint.effect != Effect::PreferNoSchedule);
         hard.all(|taint| taint.is_tolerated_by(&daemon.class.tolerations))
@@ -137,8 +146,13 @@ impl<'a> Slot<'a> {
         let daemons: Vec<_> = daemons.iter().filter(|daemon| self.runs(daemon)).collect();
         let listeners = daemons.iter().map(|daemon| &daemon.class).filter(|class| !class.host_ports.is_empty());
         let coming = listeners.map(|class| class.id).filter(|id| !self.tenants.active.contains(id));
+        // A terminating pod holds its ports until it is gone.
+        let closing = self.tenants.pods.iter().filter(|pod| pod.deletion.is_some() && !pod.is_terminal());
+        let closing = closing.filter(|pod| !pod.class.host_ports.is_empty()).map(|pod| pod.class.id);
         let mut host = Tally::default();
-        for traits in self.tenants.active.iter().copied().chain(coming).filter_map(|id| census.traits(id)) {
+        for traits in
+            self.tenants.active.iter().copied().chain(coming).chain(closing).filter_map(|id| census.traits(id))
+        {
             host.add(&traits.host, 1);
         }
         Room { free: self.free(cluster, axes, &daemons), host }

@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use joiner_api::{CapacityType, labels};
@@ -24,6 +25,7 @@ use super::refusal::{PoolRefusal, Refusal};
 use super::state::State;
 use super::supply::Supply;
 use super::world::World;
+use crate::model::PodClass;
 
 /// Bounds chains of affinity and repeated brushes with limits. What is left waits for the next plan.
 const ROUNDS: usize = 12;
@@ -176,6 +178,13 @@ impl<'w> Solver<'w> {
 
     fn reach(&self, supply: &Supply, level: &Level) -> Result<Rc<Reach>, PoolRefusal> {
         let reach = level.demand.reach(supply)?;
+        // Daemons are bound first, so every node bought for a pod that shuns one would refuse it.
+        let bars = |daemon: &Arc<PodClass>| {
+            self.world.census.traits(daemon.id).is_some_and(|own| own.host.room_for(&level.rules.host) == 0)
+        };
+        if supply.shapes().crews.iter().all(|(crew, _)| crew.iter().any(bars)) {
+            return Err(PoolRefusal::ShunsDaemon);
+        }
         let Some(only) = self.only else { return Ok(reach) };
         reach.pinned(supply, &labels::CAPACITY_TYPE.into(), Some(only.as_str())).ok_or(PoolRefusal::SoldOut)
     }

@@ -215,7 +215,8 @@ impl State {
         let slot = &world.slots[index];
         self.open.remove(index);
         self.count_tenants(world, slot, slot.tenants.active.iter().copied(), -1);
-        for (definition, counter) in world.census.definitions.iter().zip(0..) {
+        let lingers = slot.outlasts_its_first_eviction(world.inputs.cluster);
+        for (definition, counter) in world.census.definitions.iter().zip(0..).filter(|_| !lingers) {
             let counts = definition.filter.as_ref().is_some_and(|filter| filter.passes(&slot.labels, &slot.taints));
             if let Some(domain) = slot.label(&definition.key).filter(|_| counts) {
                 self.counts_mut(counter).add_source(domain, -1);

@@ -1,6 +1,7 @@
 //! A usable pool, compiled: its offers, what each type has room for once the daemons run, and what its limits leave.
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use super::pack::Menu;
 use super::reach;
 use crate::Snapshot;
 use crate::catalog::{Market, retain};
-use crate::model::{Claim, Phase, PodClass, Pool};
+use crate::model::{Claim, PodClass, Pool};
 
 /// A DaemonSet's next pod.
 pub(crate) struct Daemon {
@@ -147,12 +148,24 @@ impl<'a> Supply<'a> {
         charge
     }
 
+    /// A command's replacements take the place of its old nodes, so the two are charged the larger of their sums.
     pub(super) fn headroom(&self) -> Amounts {
         let mut headroom: Amounts = self.limits.iter().map(|&(_, limit)| limit).collect();
-        let replaced = |claim: &Claim| claim.leaving_by().is_some_and(|command| command.phase == Phase::Committed);
+        let mut commands: BTreeMap<&SmolStr, [Amounts; 2]> = BTreeMap::new();
         let claims = self.inputs.cluster.claims_in(&self.pool.name).filter(|_| !self.limits.is_empty());
-        for claim in claims.filter(|claim| !claim.is_deleting() && !replaced(claim)) {
-            amounts::add(&mut headroom, &self.charge_of(claim), -1);
+        for claim in claims.filter(|claim| !claim.is_deleting()) {
+            let Some(command) = &claim.command else {
+                amounts::add(&mut headroom, &self.charge_of(claim), -1);
+                continue;
+            };
+            let sides = commands
+                .entry(&command.id)
+                .or_insert_with(|| [0, 0].map(|none| Amounts::from_elem(none, self.limits.len())));
+            amounts::add(&mut sides[usize::from(claim.leaving_by().is_some())], &self.charge_of(claim), 1);
+        }
+        for [mut new, old] in commands.into_values() {
+            amounts::raise(&mut new, &old);
+            amounts::add(&mut headroom, &new, -1);
         }
         headroom
     }

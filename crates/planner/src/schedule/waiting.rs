@@ -38,6 +38,7 @@ pub(super) fn commanded_pods(cluster: &Snapshot, leaving_by: &LeavingBy) -> Vec<
 /// A drain may wait on such a pod for ever, and a node bought for it would stand idle.
 fn is_held(cluster: &Snapshot, pod: &Pod, now: Timestamp) -> bool {
     let mut budgets = cluster.pdbs_of(pod);
-    let unevictable = budgets.next().is_some_and(|first| first.forbids_all || budgets.next().is_some());
+    let unevictable =
+        budgets.next().is_some_and(|first| (first.forbids_all && !first.exempts(pod)) || budgets.next().is_some());
     pod.is_active() && (pod.is_protected(now) || (pod.is_drained(now) && unevictable))
 }

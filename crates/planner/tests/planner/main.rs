@@ -14,6 +14,7 @@ mod plan_properties;
 mod pools;
 mod preferences;
 mod price;
+mod real_scheduler;
 mod removal_properties;
 mod replacement;
 mod requirements;

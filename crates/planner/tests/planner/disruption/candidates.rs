@@ -21,6 +21,8 @@ fn daemons_finished_pods_and_worthless_pods_leave_a_node_empty() {
     let worthless = pod("filler").annotate("controller.kubernetes.io/pod-deletion-cost", "-2147483647");
     let pods = [pod("agent").owned_by("DaemonSet", "agent"), pod("old").terminating(), worthless];
     let cluster = one_node().with(Vec::from(pods.map(|pod| pod.on("a")))).with(pod("job").on("a").phase("Succeeded"));
+    assert_eq!(leaving(&cluster, Reason::Empty), [""; 0], "a node would only be bought for the worthless pod");
+    let cluster = cluster.with(node("spare").unmanaged());
     assert_eq!(leaving(&cluster, Reason::Empty), ["a"]);
     assert_eq!(check(&cluster.with(pod("web").on("a")), Reason::Empty), Err(Blocker::NotEmpty));
 }

@@ -170,3 +170,20 @@ fn another_pools_command_is_left_alone_while_that_pool_has_a_part_in_it() {
     assert_eq!(strays_in(&orphaned, &[]), [Stray::Marks("a".into())]);
     assert_eq!(strays_in(&orphaned.with(marked("b", &command).in_pool("other")), &[]), []);
 }
+
+#[test]
+fn a_destination_that_fails_or_is_cordoned_cancels_the_command() {
+    let command = Command { moves: web_moves_to("other"), ..command(Reason::Drifted, &["new"]) };
+    for other in [node("other").not_ready(), node("other").taint("node.kubernetes.io/unschedulable:NoSchedule")] {
+        let cluster = replacing(&command, node("new")).with(other);
+        assert_eq!(step(&cluster, &command), Step::Cancel(Cancel::DestinationLost { host: "other".into() }));
+    }
+}
+
+#[test]
+fn a_command_does_not_commit_once_the_budget_is_overdrawn() {
+    let command = Command { phase: Phase::Tentative, ..command(Reason::Empty, &[]) };
+    let cluster = cluster().with(pool("default").budget("1")).with(marked("a", &command)).with(node("b").not_ready());
+    let verdict = verify(cluster.inputs(&cluster.catalog()), &command, &Default::default());
+    assert_eq!(verdict, Err(Cancel::BudgetClosed { pool: "default".into() }));
+}
