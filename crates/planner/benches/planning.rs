@@ -8,6 +8,10 @@ use std::hint::black_box;
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use joiner_planner::schedule;
 
+/// As in the controller.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn planning(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("planning");
     group.sample_size(10);

@@ -13,6 +13,10 @@ use fixtures::{Cluster, assert_accepted, pod};
 use joiner_api::labels::NODE_POOL;
 use joiner_planner::{check, relocate, schedule};
 
+/// As in the controller.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const SIZES: [usize; 4] = [5_000, 15_000, 50_000, 150_000];
 
 fn main() {

@@ -78,11 +78,11 @@ fn protections_are_checked_again_before_deleting() {
 
 #[test]
 fn an_exhausted_pdb_is_waited_for_but_not_for_ever() {
-    let command = Command { started: ago(300), ..command(Reason::Drifted, &["new"]) };
+    let command = Command { started: ago(900), ..command(Reason::Drifted, &["new"]) };
     let ready_for = |seconds| replacing(&command, node("new").created(ago(seconds))).with(pdb("web", 0));
-    assert_eq!(step(&ready_for(60), &command), Step::Wait(Vec::new()));
+    assert_eq!(step(&ready_for(300), &command), Step::Wait(Vec::new()));
     let exhausted = Blocker::PdbExhausted { pdb: Key::new(NAMESPACE, "web") };
-    assert_eq!(step(&ready_for(180), &command), Step::Cancel(blocked("old", exhausted)));
+    assert_eq!(step(&ready_for(660), &command), Step::Cancel(blocked("old", exhausted)));
 }
 
 #[test]
