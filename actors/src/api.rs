@@ -9,7 +9,7 @@ use std::time::Duration;
 use http::{Method, Request, header};
 use kube::Client;
 use serde_json::Value;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout};
 
 pub(crate) use self::pace::Pace;
@@ -18,6 +18,8 @@ use crate::Settings;
 
 const DEADLINE: Duration = Duration::from_secs(15);
 const WRITES_AT_ONCE: usize = 96;
+/// A list costs the API server far more than a write, so the rate limit's burst alone would be too many.
+const LISTS_AT_ONCE: usize = 16;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ApiError {
@@ -86,13 +88,21 @@ pub(crate) struct Api {
     pub client: Client,
     /// First come, first served.
     writes: Semaphore,
+    lists: Semaphore,
     paces: [Pace; Resource::ALL.len()],
 }
 
 impl Api {
     pub fn new(client: Client, settings: &Settings) -> Self {
         let paces = Resource::ALL.map(|_| Pace::new(settings.kube_qps, settings.kube_burst));
-        Self { client, writes: Semaphore::new(WRITES_AT_ONCE), paces }
+        Self { client, writes: Semaphore::new(WRITES_AT_ONCE), lists: Semaphore::new(LISTS_AT_ONCE), paces }
+    }
+
+    /// For lists that are asked for node by node. Hold the permit until the last page is in.
+    pub async fn turn_to_list(&self, resource: Resource) -> Result<SemaphorePermit<'_>, ApiError> {
+        let permit = self.lists.acquire().await.map_err(ApiError::unknown)?;
+        self.paces[resource as usize].turn().await;
+        Ok(permit)
     }
 
     pub async fn get(&self, path: &str) -> Result<String, ApiError> {

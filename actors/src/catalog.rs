@@ -9,8 +9,8 @@ use std::time::Duration;
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, StreamHandler, WrapFuture};
 use joiner_api::EC2NodeClass;
 use joiner_api::ec2_node_class::EC2NodeClassSpec;
-use joiner_planner::Catalog;
-use joiner_planner::catalog::Shelf;
+use joiner_planner::catalog::{RealMemory, Shelf, TypeMemory};
+use joiner_planner::{Catalog, Snapshot};
 use serde_json::json;
 use smol_str::SmolStr;
 use tracing::error;
@@ -21,16 +21,26 @@ use crate::{Changes, Kind, Object, Replica, Tenure};
 const REFRESH_EVERY: Duration = Duration::from_hours(12);
 const FIRST_RETRY: Duration = Duration::from_secs(30);
 const LAST_RETRY: Duration = Duration::from_mins(15);
+/// Nodes that join together then cost one new catalog, and not one for each type.
+const LEARN_EVERY: Duration = Duration::from_secs(5);
 
 pub(crate) fn start(replica: &Replica, life: &Tenure) {
     let (wanted, built, shelves) = (Inputs::default(), Inputs::default(), Some(Shelves::new()));
-    life.start(Cataloguer { replica: replica.clone(), retry: FIRST_RETRY, wanted, built, shelves });
+    life.start(Cataloguer {
+        replica: replica.clone(),
+        retry: FIRST_RETRY,
+        memory: RealMemory::default(),
+        wanted,
+        built,
+        shelves,
+    });
     life.spawn(stock::expire_facts(replica.clone()));
 }
 
 struct Cataloguer {
     replica: Replica,
     retry: Duration,
+    memory: RealMemory,
     wanted: Inputs,
     /// Of the current catalog, or of the one being built.
     built: Inputs,
@@ -38,8 +48,8 @@ struct Cataloguer {
     shelves: Option<Shelves>,
 }
 
-/// By the shape of the classes that they serve.
-type Shelves = BTreeMap<String, Arc<Shelf>>;
+/// By the shape of the classes that they serve, and the memory that Nodes of their images have shown.
+type Shelves = BTreeMap<(String, TypeMemory), Arc<Shelf>>;
 
 /// All that a catalog depends on. A status that merely changes, as a busy pool's does all the time, is not among it.
 #[derive(Clone, Default, PartialEq)]
@@ -50,6 +60,8 @@ struct Inputs {
     generations: Vec<(SmolStr, Option<i64>)>,
     /// By class.
     shapes: BTreeMap<SmolStr, String>,
+    /// By class. Those with nothing learnt are left out.
+    memory: BTreeMap<SmolStr, TypeMemory>,
 }
 
 impl Actor for Cataloguer {
@@ -59,6 +71,10 @@ impl Actor for Cataloguer {
         ctx.add_stream(
             self.replica.subscribe([Kind::Pools, Kind::NodeClasses, Kind::Overlays, Kind::Sync].map(Kind::any)),
         );
+        ctx.run_interval(LEARN_EVERY, |this, ctx| {
+            this.learn(&this.replica.snapshot());
+            this.build(ctx);
+        });
         self.refresh(ctx);
     }
 }
@@ -72,6 +88,9 @@ impl StreamHandler<Changes> for Cataloguer {
         if changes.has(Kind::NodeClasses) {
             self.wanted.shapes =
                 cluster.node_classes.iter().map(|(name, class)| (name.clone(), shape(class))).collect();
+        }
+        if changes.has(Kind::NodeClasses) || changes.has(Kind::Sync) {
+            self.learn(&cluster);
         }
         self.build(ctx);
     }
@@ -99,6 +118,12 @@ impl Cataloguer {
         }));
     }
 
+    fn learn(&mut self, cluster: &Snapshot) {
+        self.memory.learn(cluster);
+        let by_class = cluster.node_classes.iter().map(|(name, class)| (name.clone(), self.memory.of(class)));
+        self.wanted.memory = by_class.filter(|(_, memory)| *memory != TypeMemory::default()).collect();
+    }
+
     fn build(&mut self, ctx: &mut Context<Self>) {
         let is_due = self.wanted.loads > 0 && self.wanted != self.built && self.replica.is_synced();
         let Some(mut shelves) = self.shelves.take_if(|_| is_due) else { return };
@@ -107,8 +132,8 @@ impl Cataloguer {
         }
         self.built = self.wanted.clone();
         self.replica.0.stock.begin_build();
-        let replica = self.replica.clone();
-        let building = async move { replica.clone().compute(move || restock(&replica, shelves)).await };
+        let (replica, memory) = (self.replica.clone(), self.built.memory.clone());
+        let building = async move { replica.clone().compute(move || restock(&replica, &memory, shelves)).await };
         ctx.spawn(building.into_actor(self).map(|shelves, this, ctx| {
             this.shelves = Some(shelves);
             this.build(ctx);
@@ -117,11 +142,12 @@ impl Cataloguer {
 }
 
 /// Installs a new catalog, and answers with the shelves that it uses.
-fn restock(replica: &Replica, mut old: Shelves) -> Shelves {
+fn restock(replica: &Replica, memory: &BTreeMap<SmolStr, TypeMemory>, mut old: Shelves) -> Shelves {
     let (cluster, mut by_shape, mut by_class) = (replica.snapshot(), Shelves::new(), BTreeMap::new());
     for (name, class) in &cluster.node_classes {
-        let fill = || Arc::new(Shelf::new(replica.cloud().instance_types(class)));
-        let shelf = by_shape.entry(shape(class)).or_insert_with_key(|shape| old.remove(shape).unwrap_or_else(fill));
+        let fill = |memory: &TypeMemory| Arc::new(Shelf::new(memory.correct(replica.cloud().instance_types(class))));
+        let key = (shape(class), memory.get(name).cloned().unwrap_or_default());
+        let shelf = by_shape.entry(key).or_insert_with_key(|key| old.remove(key).unwrap_or_else(|| fill(&key.1)));
         by_class.insert(name.clone(), shelf.clone());
     }
     replica.0.stock.install(Catalog::new(&cluster, &by_class, replica.settings().gates.node_overlay), by_class);

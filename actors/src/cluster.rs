@@ -73,6 +73,7 @@ fn read(resource: Resource, object: &str) -> Option<Entry> {
 
 pub(crate) async fn refresh_pods(replica: &Replica, node: &str) -> Result<(), ApiError> {
     let path = format!("{}?fieldSelector=spec.nodeName%3D{node}", Resource::Pods.path(""));
+    let _turn = replica.0.api.turn_to_list(Resource::Pods).await?;
     let (entries, _) = watch::list(&replica.0.api, &path, |object| read(Resource::Pods, object)).await?;
     entries.into_iter().for_each(|entry| replica.0.store.fold(entry));
     Ok(())

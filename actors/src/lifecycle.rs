@@ -242,7 +242,11 @@ impl Lifecycle {
 
     fn take(&mut self, name: Name, subject: Subject, step: Step, ctx: &mut Context<Self>) {
         // These rest on something being absent, which a view that has fallen behind cannot tell.
-        let needs_full_view = matches!(step, Step::Retire(_) | Step::Terminate | Step::ReleaseNode(_));
+        let needs_full_view = match step {
+            Step::Retire(_) | Step::Terminate | Step::ReleaseNode(_) => true,
+            Step::SetStatus(_) => subject.claim().is_some_and(|claim| claim.is_initialized() && !claim.is_deleting()),
+            _ => false,
+        };
         if needs_full_view && !self.replica.is_synced() {
             return;
         }

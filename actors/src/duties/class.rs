@@ -7,7 +7,7 @@ use futures::future::join_all;
 use itertools::Itertools;
 use joiner_api::hash::class_hash;
 use joiner_api::labels::NODE_CLASS_FINALIZER;
-use joiner_api::{EC2NodeClass, conditions};
+use joiner_api::{EC2NodeClass, Requirements, conditions};
 use joiner_planner::Snapshot;
 use joiner_planner::lifecycle::CLASS_STAMP;
 use joiner_planner::model::Claim;
@@ -32,7 +32,8 @@ pub async fn tend(tenure: Tenure, class: Arc<EC2NodeClass>) -> Result<Duration, 
     if !tenure.is_valid() {
         return Err(ApiError::Deposed.into());
     }
-    let findings = replica.cloud().resolve_class(&class).await;
+    let pools = pool_requirements(&replica.snapshot(), &class);
+    let findings = replica.cloud().resolve_class(&class, &pools).await;
     let (status, outage) = class_status(&class, findings, replica.settings().gates.reserved_capacity, replica.now());
     if class.status.as_ref() != Some(&status) {
         let patch = json!({
@@ -104,6 +105,11 @@ async fn release(tenure: &Tenure, class: &EC2NodeClass) -> Result<(), Failure> {
     tenure.patch(class.target(), json!({ "metadata": { "finalizers": kept } })).await?;
     replica.record(Event::normal(class.target(), "Finalized", format!("Finalized {NODE_CLASS_FINALIZER}")));
     Ok(())
+}
+
+fn pool_requirements(cluster: &Snapshot, class: &EC2NodeClass) -> Vec<Requirements> {
+    let users = cluster.pools.values().filter(|pool| class.metadata.name.as_deref() == Some(pool.node_class()));
+    users.map(|pool| pool.requirements.clone()).collect()
 }
 
 fn claims_of<'a>(cluster: &'a Snapshot, class: &'a EC2NodeClass) -> impl Iterator<Item = &'a Claim> {

@@ -52,6 +52,10 @@ pub(super) async fn perform(tenure: Tenure, subject: Subject, step: Step) -> Res
         (Step::SetStatus(status), Some(claim)) => drop(tenure.patch_status(claim.target(), json!(status)).await?),
         (Step::SetDeadline(deadline), Some(claim)) => set_deadline(&tenure, claim.target(), deadline).await?,
         (Step::Retire(Cause::NodeDeleted), Some(claim)) => tenure.delete(claim.target()).await?,
+        (Step::Retire(cause @ Cause::NodeNotFound), Some(claim)) => {
+            confirm_nodeless(tenure.replica(), claim).await?;
+            retire(&tenure, claim, claim.target(), cause.label()).await?;
+        }
         (Step::Retire(cause), Some(claim)) => retire(&tenure, claim, claim.target(), cause.label()).await?,
         (Step::ReleaseClaim, Some(claim)) => {
             let finalizers = claim.object.metadata.finalizers.iter().flatten();
@@ -142,6 +146,17 @@ async fn probe(tenure: &Tenure, subject: &Subject) -> Result<Option<Fate>, Failu
         None => Some(Fate::Gone),
         Some(instance) => is_dead(instance.state).then_some(Fate::Terminating),
     })
+}
+
+/// Fails if the claim has a Node that the watch has missed, or could not read.
+async fn confirm_nodeless(replica: &Replica, claim: &Claim) -> Result<(), ApiError> {
+    if let Some(node) = claim.node_name() {
+        replica.refresh_node(node).await?;
+    }
+    match replica.snapshot().node_of(claim) {
+        Some(node) => Err(ApiError::Conflict(format!("node {} exists", node.name))),
+        None => Ok(()),
+    }
 }
 
 /// Fails if the API server knows of a Node or a pod that the drain, which goes by the watches, has not seen.

@@ -128,6 +128,7 @@ fn retired(replica: &Replica, claim: &Claim, cause: &Cause) {
         Cause::Superseded => ("Superseded", "the replica that planned it has lost its pool".into()),
         Cause::LaunchTimeout => ("LaunchTimeout", "it was not launched within 5 minutes".into()),
         Cause::RegistrationTimeout => ("RegistrationTimeout", "no Node registered within 15 minutes".into()),
+        Cause::NodeNotFound => ("NodeNotFound", "its Node has been gone for 15 minutes".into()),
         Cause::InitializationTimeout => {
             let obstacle = conditions::get(claim.conditions(), conditions::INITIALIZED).map_or("", |c| &c.message);
             ("InitializationTimeout", format!("its Node did not initialize in time. {obstacle}"))

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::backoff;
 use super::hints::Gate;
 use super::perform::Failure;
+use crate::ApiError;
 
 pub struct Track {
     pub uid: SmolStr,
@@ -75,6 +76,15 @@ impl Track {
         };
         if let Ok(Some(fate)) = outcome {
             self.facts.fate = *fate;
+        }
+        if matches!(step, Step::Amend(_) | Step::Register(_)) {
+            match outcome {
+                Ok(_) => self.facts.refusal = None,
+                Err(Failure::Api(refusal @ ApiError::Refused { code, .. })) if *code != 429 => {
+                    self.facts.refusal = Some(refusal.to_string());
+                }
+                Err(_) => {}
+            }
         }
         let again_at = Instant::now() + wait;
         self.is_busy = false;

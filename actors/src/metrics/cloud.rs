@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use joiner_api::{EC2NodeClass, InstanceType};
+use joiner_api::{EC2NodeClass, InstanceType, Requirements};
 use joiner_cloud::{
     ClassFindings, Cloud, CloudError, HealthReport, Instance, LaunchError, LaunchRequest, Launched, QueueMessage,
     Refusal, Termination,
@@ -40,8 +40,8 @@ impl Cloud for Metered {
         self.0.instance_types(class)
     }
 
-    async fn resolve_class(&self, class: &EC2NodeClass) -> ClassFindings {
-        self.0.resolve_class(class).await
+    async fn resolve_class(&self, class: &EC2NodeClass, pools: &[Requirements]) -> ClassFindings {
+        self.0.resolve_class(class, pools).await
     }
 
     async fn release_class(&self, class: &EC2NodeClass) -> Result<(), CloudError> {

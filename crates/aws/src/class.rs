@@ -6,6 +6,7 @@ mod network;
 mod placement;
 mod profiles;
 mod query;
+mod trial_types;
 mod validation;
 
 use joiner_cloud::LookupError;

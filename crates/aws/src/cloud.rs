@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use joiner_api::{EC2NodeClass, InstanceType};
+use joiner_api::{EC2NodeClass, InstanceType, Requirements};
 use joiner_cloud::{
     ClassFindings, Cloud, CloudError, HealthReport, Instance, LaunchError, LaunchRequest, Launched, QueueMessage,
     Termination,
@@ -86,7 +86,7 @@ impl Cloud for AwsCloud {
         self.catalog.instance_types(class)
     }
 
-    async fn resolve_class(&self, class: &EC2NodeClass) -> ClassFindings {
+    async fn resolve_class(&self, class: &EC2NodeClass, pools: &[Requirements]) -> ClassFindings {
         let (subnets, security_groups, amis, instance_profile) = tokio::join!(
             self.network.subnets(&class.spec),
             self.network.security_groups(&class.spec),
@@ -94,7 +94,7 @@ impl Cloud for AwsCloud {
             self.profiles.resolve(class),
         );
         let mut findings = ClassFindings { subnets, security_groups, amis, instance_profile, validation: Ok(()) };
-        findings.validation = self.validator.validate(class, &findings).await;
+        findings.validation = self.validator.validate(class, pools, &findings).await;
         findings
     }
 

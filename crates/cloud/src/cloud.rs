@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Labels, Shortage, Taint};
+use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Labels, Requirements, Shortage, Taint};
 use smol_str::SmolStr;
 
 use crate::class::ClassFindings;
@@ -18,8 +18,9 @@ pub trait Cloud: Send + Sync + 'static {
     /// Every type, by name, as the class's spec and status shape it. Reads only what `refresh_catalog` loaded.
     fn instance_types(&self, class: &EC2NodeClass) -> Vec<InstanceType>;
 
-    /// Looks up what the class selects, and makes its instance profile if it needs one.
-    async fn resolve_class(&self, class: &EC2NodeClass) -> ClassFindings;
+    /// Looks up what the class selects, and makes its instance profile if it needs one. `pools` holds the
+    /// requirements of each pool that uses the class, so that validation tries a type that would really be launched.
+    async fn resolve_class(&self, class: &EC2NodeClass, pools: &[Requirements]) -> ClassFindings;
 
     /// Deletes the launch templates and instance profiles of a class that is going away.
     async fn release_class(&self, class: &EC2NodeClass) -> Result<(), CloudError>;

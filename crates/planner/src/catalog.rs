@@ -1,6 +1,7 @@
 //! What each pool can buy, and at what price.
 
 mod market;
+mod memory;
 mod overlay;
 mod shelf;
 
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use joiner_api::{Offering, Shortage};
 pub(crate) use market::retain;
 pub use market::{Market, Offer};
+pub use memory::{RealMemory, TypeMemory};
 pub use overlay::OverlayFault;
 pub use shelf::Shelf;
 use smol_str::SmolStr;

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use aws_sdk_ec2::types::{InstanceNetworkInterfaceSpecification, LaunchTemplateSpecification, ResourceType};
 use joiner_api::ec2_node_class::{EC2NodeClassStatus, Subnet};
-use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Labels, Offering};
+use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Labels, Offering, Requirements};
 use joiner_cloud::{ClassFindings, CloudError, LaunchOption, LaunchRequest, LookupError};
 use serde_json::json;
 
 use super::invalid;
+use super::trial_types::PoolRules;
 use crate::api::{Api, codes};
 use crate::catalog::Catalog;
 use crate::instances::Instances;
@@ -19,7 +20,6 @@ use crate::{AwsSettings, hash, tags};
 
 /// EC2 allows 50 tags on a resource, and Joiner puts up to seven on an instance.
 const MOST_OWN_TAGS: usize = 43;
-const USUAL_TYPES: [&str; 2] = ["m5.large", "m6g.large"];
 
 pub(crate) struct Validator {
     api: Arc<Api>,
@@ -47,7 +47,12 @@ impl Validator {
         Self { api, catalog, instances, templates, dry_run: !settings.disable_dry_run, trials }
     }
 
-    pub async fn validate(&self, class: &EC2NodeClass, findings: &ClassFindings) -> Result<(), LookupError> {
+    pub async fn validate(
+        &self,
+        class: &EC2NodeClass,
+        pools: &[Requirements],
+        findings: &ClassFindings,
+    ) -> Result<(), LookupError> {
         check_tags(class)?;
         let class = Arc::new(EC2NodeClass { status: Some(resolved(findings)?), ..class.clone() });
         let request = trial_request(class);
@@ -58,26 +63,31 @@ impl Validator {
         let mut subnets: Vec<_> = findings.subnets.iter().flatten().map(|subnet| &subnet.id).collect();
         subnets.sort();
         let (groups, amis) = (findings.security_groups.as_ref().ok(), findings.amis.as_ref().ok());
-        self.trials.get(hash::of(&json!([request.class.spec, subnets, groups, amis])), self.trial(request)).await
+        let rules = PoolRules::new(pools);
+        let key = hash::of(&json!([request.class.spec, subnets, groups, amis, rules]));
+        self.trials.get(key, self.trial(request, &rules)).await
     }
 
-    async fn trial(&self, request: LaunchRequest) -> Result<(), LookupError> {
+    async fn trial(&self, request: LaunchRequest, rules: &PoolRules) -> Result<(), LookupError> {
         let mut types = self.catalog.instance_types(&request.class);
         types.retain(|it| it.offerings.iter().any(is_on_demand));
-        let usual = USUAL_TYPES.iter().find_map(|name| types.iter().find(|it| it.name == *name));
-        let plainest = || types.iter().min_by_key(|it| (it.is_exotic(), it.capacity.get("cpu")));
-        let Some(first) = usual.or_else(plainest) else { return Ok(()) };
-        let outcome = self.try_type(&request, first).await;
-        if !matches!(outcome, Err(LookupError::Invalid { .. })) {
+        let (picks, mut outcome) = (rules.pick(&types), Ok(()));
+        for pick in &picks {
+            outcome = self.try_type(&request, pick).await;
+            if !matches!(outcome, Err(LookupError::Invalid { .. })) {
+                return outcome;
+            }
+        }
+        if picks.is_empty() {
             return outcome;
         }
-        // A policy may allow only some types. A class that has nodes knows one of them.
+        // A policy may allow fewer types than the pools do. A class that has nodes knows one of them.
         let is_of_class =
             |tags: &tags::Tags| tags.get(joiner_api::labels::NODE_CLASS) == request.class.metadata.name.as_ref();
         let running = self.instances.list().await.unwrap_or_default();
         let proven = running.iter().find(|instance| is_of_class(&instance.tags));
         match proven.and_then(|instance| types.iter().find(|it| it.name == instance.instance_type)) {
-            Some(proven) if proven.name != first.name => self.try_type(&request, proven).await,
+            Some(proven) if picks.iter().all(|pick| pick.name != proven.name) => self.try_type(&request, proven).await,
             _ => outcome,
         }
     }

@@ -11,7 +11,7 @@ use crate::account::*;
 const DEPRECATED: &str = "<deprecationTime>2021-01-01T00:00:00.000Z</deprecationTime>";
 
 async fn resolve(account: &Account, terms: Value) -> Result<Vec<Ami>, LookupError> {
-    account.connect().await.resolve_class(&class(json!({ "amiSelectorTerms": terms }))).await.amis
+    account.connect().await.resolve_class(&class(json!({ "amiSelectorTerms": terms })), &[]).await.amis
 }
 
 #[tokio::test(start_paused = true)]
@@ -109,9 +109,9 @@ async fn latest_moves_within_a_day_only_when_its_image_is_deprecated() {
         });
         let cloud = account.connect().await;
         let class = class(json!({ "amiSelectorTerms": [{ "alias": "windows2022@latest" }] }));
-        cloud.resolve_class(&class).await;
+        cloud.resolve_class(&class, &[]).await;
         tokio::time::advance(Duration::from_hours(1)).await;
 
-        assert_eq!(cloud.resolve_class(&class).await.amis.unwrap()[0].id, expected);
+        assert_eq!(cloud.resolve_class(&class, &[]).await.amis.unwrap()[0].id, expected);
     }
 }

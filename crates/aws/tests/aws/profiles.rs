@@ -99,7 +99,7 @@ fn names(profiles: &Profiles) -> Vec<String> {
 #[tokio::test(start_paused = true)]
 async fn the_profile_in_status_is_adopted_whatever_the_roles_path() {
     let (account, profiles) = iam(&[("nodes", "/", "worker")]);
-    let findings = account.connect().await.resolve_class(&with_role("teams/a/worker")).await;
+    let findings = account.connect().await.resolve_class(&with_role("teams/a/worker"), &[]).await;
 
     assert_eq!(findings.instance_profile.unwrap(), "nodes");
     assert_eq!(names(&profiles), ["nodes"]);
@@ -108,8 +108,8 @@ async fn the_profile_in_status_is_adopted_whatever_the_roles_path() {
 #[tokio::test(start_paused = true)]
 async fn a_new_role_gets_one_new_profile_even_across_a_restart() {
     let (account, profiles) = iam(&[("nodes", CLASS_PATH, "old")]);
-    let first = account.connect().await.resolve_class(&with_role("new")).await.instance_profile.unwrap();
-    let second = account.connect().await.resolve_class(&with_role("new")).await.instance_profile.unwrap();
+    let first = account.connect().await.resolve_class(&with_role("new"), &[]).await.instance_profile.unwrap();
+    let second = account.connect().await.resolve_class(&with_role("new"), &[]).await.instance_profile.unwrap();
 
     assert_eq!(first, second);
     let expected = [("nodes".into(), (CLASS_PATH.into(), "old".into())), (first, (CLASS_PATH.into(), "new".into()))];
@@ -119,7 +119,7 @@ async fn a_new_role_gets_one_new_profile_even_across_a_restart() {
 #[tokio::test(start_paused = true)]
 async fn a_missing_role_leaves_no_profile_behind() {
     let (account, profiles) = iam(&[]);
-    let error = account.connect().await.resolve_class(&with_role("missing")).await.instance_profile.unwrap_err();
+    let error = account.connect().await.resolve_class(&with_role("missing"), &[]).await.instance_profile.unwrap_err();
 
     assert!(error.to_string().contains("NoSuchEntity"), "{error}");
     assert!(names(&profiles).is_empty());

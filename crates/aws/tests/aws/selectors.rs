@@ -16,7 +16,7 @@ async fn subnet_terms_are_ored_and_the_roomiest_comes_first() {
         xml!("DescribeSubnets", "<subnetSet>{items}</subnetSet>{next}")
     });
     let terms = json!([{ "tags": { "tier": "a,b", "team": "*" } }, { "id": "subnet-b", "tags": { "unread": "x" } }]);
-    let findings = account.connect().await.resolve_class(&class(json!({ "subnetSelectorTerms": terms }))).await;
+    let findings = account.connect().await.resolve_class(&class(json!({ "subnetSelectorTerms": terms })), &[]).await;
 
     let ids: Vec<_> = findings.subnets.unwrap().into_iter().map(|subnet| subnet.id).collect();
     assert_eq!(ids, ["subnet-b", "subnet-a"]);
@@ -30,7 +30,7 @@ async fn subnet_terms_are_ored_and_the_roomiest_comes_first() {
 #[tokio::test(start_paused = true)]
 async fn an_empty_term_selects_nothing_rather_than_everything() {
     let spec = json!({ "subnetSelectorTerms": [{ "tags": {} }], "securityGroupSelectorTerms": [{ "name": "" }] });
-    let findings = Account::new().connect().await.resolve_class(&class(spec)).await;
+    let findings = Account::new().connect().await.resolve_class(&class(spec), &[]).await;
 
     assert_eq!(reason(&findings.subnets), "SubnetsNotFound");
     assert_eq!(reason(&findings.security_groups), "SecurityGroupsNotFound");
@@ -41,7 +41,7 @@ async fn an_empty_term_selects_nothing_rather_than_everything() {
 async fn a_failed_lookup_is_no_verdict_and_spares_the_others() {
     let mut account = Account::new();
     serve!(account, Ec2::describe_security_groups, |_, _| ec2_error(503, "RequestLimitExceeded"));
-    let findings = account.connect().await.resolve_class(&class(json!({}))).await;
+    let findings = account.connect().await.resolve_class(&class(json!({})), &[]).await;
 
     let verdicts = [reason(&findings.security_groups), reason(&findings.validation), reason(&findings.subnets)];
     assert_eq!(verdicts, ["no verdict", "no verdict", "ok"]);
@@ -60,7 +60,7 @@ async fn classes_that_select_alike_share_their_lookups_and_their_trial() {
         class.metadata.name = Some(format!("class-{number}"));
     }
 
-    let findings = join_all(classes.iter().map(|class| cloud.resolve_class(class))).await;
+    let findings = join_all(classes.iter().map(|class| cloud.resolve_class(class, &[]))).await;
     assert!(findings.iter().all(|findings| findings.validation.is_ok()));
     assert_eq!((groups.count(), trials.count()), (1, 1));
 }

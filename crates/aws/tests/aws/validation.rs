@@ -1,11 +1,12 @@
 use aws_sdk_ec2::Client as Ec2;
+use joiner_api::{Requirements, labels};
 use joiner_cloud::{Cloud, LookupError};
 use serde_json::{Value, json};
 
 use crate::account::*;
 
 async fn validate(account: &Account, spec: Value) -> Result<(), LookupError> {
-    account.connect().await.resolve_class(&class(spec)).await.validation
+    account.connect().await.resolve_class(&class(spec), &[]).await.validation
 }
 
 #[tokio::test(start_paused = true)]
@@ -100,4 +101,33 @@ async fn only_al2023_needs_eks_when_the_settings_describe_the_cluster() {
     assert_eq!(reason(&validate(&account, json!({})).await), "ClusterCIDRResolutionFailed");
     let bottlerocket = json!({ "amiSelectorTerms": [{ "alias": "bottlerocket@latest" }] });
     assert_eq!(reason(&validate(&account, bottlerocket).await), "ok");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_class_with_no_nodes_is_tried_with_the_types_that_its_pools_allow() {
+    let mut account = Account::new();
+    let runs = serve!(account, Ec2::run_instances, |input, _| match input.instance_type().unwrap().as_str() {
+        "m5.xlarge" => ec2_error(412, "DryRunOperation"),
+        _ => ec2_error(403, "UnauthorizedOperation"),
+    });
+    serve!(account, Ec2::describe_instances, |_, _| xml!(
+        "DescribeInstances",
+        "<reservationSet>{}</reservationSet>",
+        ""
+    ));
+    let (cloud, class) = (account.connect().await, class(json!({})));
+    let verdict = async |pools: &[Requirements]| cloud.resolve_class(&class, pools).await.validation;
+    let pool = |name: &str, kind: &str| {
+        let own = [(labels::NODE_POOL, name), ("team", name)];
+        Requirements::from_labels(
+            [(labels::INSTANCE_TYPE, kind), (labels::CAPACITY_TYPE, "spot")].into_iter().chain(own),
+        )
+    };
+
+    assert_eq!(reason(&verdict(&[]).await), "RunInstancesAuthCheckFailed");
+    assert_eq!(reason(&verdict(&[pool("web", "m5.large"), pool("api", "m5.xlarge")]).await), "ok");
+    assert_eq!(reason(&verdict(&[pool("api", "m5.xlarge")]).await), "ok");
+    let tried = runs.count();
+    assert_eq!(reason(&verdict(&[pool("jobs", "m5.xlarge")]).await), "ok");
+    assert_eq!(runs.count(), tried, "pools that allow the same types share a trial");
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use joiner_api::{EC2NodeClass, InstanceType};
+use joiner_api::{EC2NodeClass, InstanceType, Requirements};
 
 use super::SimulatedCloud;
 use super::account::Account;
@@ -60,7 +60,7 @@ impl Cloud for SimulatedCloud {
         self.shared.catalog.instance_types(class)
     }
 
-    async fn resolve_class(&self, class: &EC2NodeClass) -> ClassFindings {
+    async fn resolve_class(&self, class: &EC2NodeClass, _: &[Requirements]) -> ClassFindings {
         let release = self.call("DescribeImages", |account, _| account.image_release.clone()).await;
         let found = self.shared.catalog.findings(class, release.as_ref().ok().and_then(Option::as_deref));
         match release {

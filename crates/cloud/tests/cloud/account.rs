@@ -181,7 +181,7 @@ async fn each_mishap_reaches_the_queue_or_the_health_check() {
 #[tokio::test(start_paused = true)]
 async fn a_release_changes_only_unpinned_images() {
     let cloud = cloud(1);
-    let image = async |name| cloud.resolve_class(&class(alias(name))).await.amis.unwrap().remove(0).id;
+    let image = async |name| cloud.resolve_class(&class(alias(name)), &[]).await.amis.unwrap().remove(0).id;
     let (latest, pinned) = (image("al2023@latest").await, image("al2023@v20260101").await);
     cloud.set_image_release(Some("v2"));
     assert_ne!(image("al2023@latest").await, latest);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 use itertools::Itertools;
-use joiner_api::{CapacityType, InstanceType, Requirements, Resources, labels};
+use joiner_api::{CapacityType, InstanceType, Requirement, Requirements, Resources, labels};
 use smol_str::SmolStr;
 
 use crate::catalog::{Market, Offer, Shortages, retain};
@@ -103,6 +103,12 @@ impl Shop<'_> {
         retain(&mut ranks, |rank| offers[rank].available && holds[offers[rank].kind as usize]);
         for (key, requirement) in claim.requirements.iter().filter(|(key, _)| market.decides(key)) {
             market.narrow(&mut ranks, key, requirement);
+        }
+        // A launch that was only half recorded has left these labels, and its Node will be given them.
+        for key in [labels::INSTANCE_TYPE, labels::ZONE, labels::CAPACITY_TYPE] {
+            if let Some(value) = claim.label(key) {
+                market.narrow(&mut ranks, key, &Requirement::exactly(Some(value)));
+            }
         }
         ranks.ones().map(|rank| &offers[rank]).collect()
     }

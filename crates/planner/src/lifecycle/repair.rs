@@ -66,7 +66,9 @@ pub enum Remedy {
 /// nothing is forced, and the next node goes only once the replacements are up.
 pub fn triage(cluster: &Snapshot, pool: &str, suspects: &[Suspect], now: Timestamp) -> Vec<Remedy> {
     const GRACE: SignedDuration = SignedDuration::from_mins(2);
-    let most = ceiling(cluster.claims_in(pool).count());
+    // Counting a leaving node as well as its replacement would let each drain raise the ceiling for the next.
+    let serving = cluster.claims_in(pool).filter(|claim| claim.is_initialized() && !claim.is_deleting());
+    let most = ceiling(serving.count()).max(1);
     let widespread = suspects.iter().filter(|suspect| suspect.failing_since.is_some()).count() > most;
     let starting =
         cluster.claims_in(pool).filter(|claim| widespread && !claim.is_initialized() && !claim.is_deleting());

@@ -19,6 +19,7 @@ pub const INITIALIZATION_TIMEOUT: &str = "joiner.sh/initialization-timeout";
 const DEFAULT_INITIALIZATION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// A condition outside `Ready`, which widely read guides look for.
 const LAUNCHING: &str = "Launching";
+const NODE_NOT_FOUND: &str = "NodeNotFound";
 const LAUNCH_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 const REGISTRATION_TIMEOUT: SignedDuration = SignedDuration::from_mins(15);
 
@@ -45,10 +46,14 @@ pub struct Machine {
 
 impl Machine {
     /// The provider id goes last: once it is there, nobody asks the cloud about this launch again.
-    pub(super) fn record(&self, claim: &Claim, now: Timestamp) -> Step {
+    pub(super) fn record(&self, claim: &Claim, facts: &Facts, now: Timestamp) -> Step {
         let mut labels = self.labels(claim);
         labels.retain(|key, _| !claim.labels.contains_key(key));
-        if !labels.is_empty() {
+        // A claim that is being deleted needs only the id, to end its instance.
+        if !labels.is_empty() && claim.deletion().is_none() {
+            if facts.refusal.is_some() && now.duration_since(claim.created()) >= LAUNCH_TIMEOUT {
+                return Step::Retire(Cause::LaunchTimeout);
+            }
             return Step::Amend(Amendment { labels, ..Amendment::default() });
         }
         let verdicts = [
@@ -116,17 +121,31 @@ pub(super) fn next(cluster: &Snapshot, claim: &Claim, facts: &Facts, policy: Pol
             );
         } else if node.is_none() && is_late {
             return say(conditions::REGISTERED, Verdict::no("RegistrationTimeout", "No Node joined within 15 minutes"));
+        } else if is_late
+            && node.is_some_and(|node| awaits_registration(node))
+            && let Some(refusal) = &facts.refusal
+        {
+            let message = format!("The API server refused to register its Node: {refusal}");
+            return say(conditions::REGISTERED, Verdict::no("RegistrationTimeout", message));
         }
     }
     match node {
         Some(node) if awaits_registration(node) => Some(Step::Register(registration(claim, node))),
         Some(node) if claim.is_initialized() => say(conditions::CONSISTENT_STATE_FOUND, consistency(claim, node)),
-        _ if claim.is_initialized() => None,
+        None if claim.is_initialized() && is_abandoned(claim, now) => Some(Step::Retire(Cause::NodeNotFound)),
+        None if claim.is_initialized() => say(conditions::CONSISTENT_STATE_FOUND, node_not_found()),
         _ if is_stuck(cluster, claim, node, policy, now) => Some(Step::Retire(Cause::InitializationTimeout)),
         Some(node) => initialize(claim, node, now),
         None if claim.is(conditions::REGISTERED) => say(conditions::INITIALIZED, node_not_found()),
         None => None,
     }
+}
+
+/// A kubelet that restarts makes its Node again, so a Node that has vanished gets as long as a new one.
+fn is_abandoned(claim: &Claim, now: Timestamp) -> bool {
+    conditions::get(claim.conditions(), conditions::CONSISTENT_STATE_FOUND).is_some_and(|found| {
+        found.reason == NODE_NOT_FOUND && now.duration_since(found.last_transition_time.0) >= REGISTRATION_TIMEOUT
+    })
 }
 
 /// Also true of a Node that its kubelet has made again.
@@ -202,5 +221,5 @@ fn consistency(claim: &Claim, node: &Node) -> Verdict {
 }
 
 fn node_not_found() -> Verdict {
-    Verdict::unknown("NodeNotFound", "No Node has its provider id")
+    Verdict::unknown(NODE_NOT_FOUND, "No Node has its provider id")
 }

@@ -84,6 +84,8 @@ pub enum Cause {
     /// With the Node's bad condition.
     Unhealthy(SmolStr),
     NodeDeleted,
+    /// Its Node went without a drain, and has not come back.
+    NodeNotFound,
 }
 
 impl Cause {
@@ -100,17 +102,20 @@ impl Cause {
             Self::Expired => "expired",
             Self::Unhealthy(_) => "unhealthy",
             Self::NodeDeleted => "deleted",
+            Self::NodeNotFound => "node_not_found",
         }
     }
 }
 
-/// What the cloud has said about one claim, and the cluster does not show yet.
+/// What the cloud and the API server have said about one claim, and the cluster does not show yet.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Facts {
     pub launch: LaunchState,
     /// Why the last attempt to launch failed.
     pub failure: Option<Verdict>,
     pub fate: Fate,
+    /// Why the API server turned down the last amendment or registration, as an admission policy may do for ever.
+    pub refusal: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -145,7 +150,7 @@ pub struct Policy {
 
 pub fn next(cluster: &Snapshot, claim: &Claim, facts: &Facts, policy: Policy, now: Timestamp) -> Next {
     if let (false, LaunchState::Won(machine)) = (claim.is_launched(), &facts.launch) {
-        return machine.record(claim, now).into();
+        return machine.record(claim, facts, now).into();
     }
     let node = cluster.node_of(claim);
     let ailment = node.filter(|_| policy.repair.is_some()).and_then(|node| repair::overdue_condition(node, now));

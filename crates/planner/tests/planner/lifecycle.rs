@@ -4,6 +4,7 @@ mod admission;
 mod garbage;
 mod health;
 mod hints;
+mod memory;
 mod options;
 mod pool_status;
 mod startup;

@@ -72,3 +72,18 @@ fn a_widespread_alarm_forces_nothing_and_waits_for_replacements() {
 fn maintenance_drains_a_fifth_of_the_pool_at_a_time() {
     assert_eq!(remedies(&ten_nodes().with(node("a").deleting()), "abc", None), [Watch, Drain, Hold]);
 }
+
+#[test]
+fn a_replacement_does_not_raise_the_ceiling_on_forced_drains() {
+    let five = || cluster().with(('a'..='e').map(|name| node(&name.to_string())).collect::<Vec<_>>());
+    assert_eq!(remedies(&five(), "ab", Some(600)), [Drain, Hold]);
+    for stage in [Stage::Launched, Stage::Initialized] {
+        let replacing = five().with(node("a").deleting()).with(node("f").stage(stage));
+        assert_eq!(remedies(&replacing, "ab", Some(600)), [Watch, Hold], "{stage:?}");
+    }
+}
+
+#[test]
+fn a_pool_with_no_initialized_node_can_still_lose_one() {
+    assert_eq!(remedies(&cluster().with(node("a").stage(Stage::Registered)), "a", Some(600)), [Force]);
+}

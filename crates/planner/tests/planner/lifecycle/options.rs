@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use joiner_api::{CapacityType, Shortage};
+use joiner_api::{CapacityType, Shortage, labels};
 use joiner_planner::lifecycle::{Cause, LaunchOptions};
 
 use super::*;
@@ -91,4 +91,15 @@ fn an_overlay_reorders_the_options_and_says_so() {
     let options = options(cluster().with(bargain), planned("a", "1"));
     assert!(options.overlaid);
     assert_eq!(options.choices[0].instance_type.name, "m.32");
+}
+
+#[test]
+fn a_second_launch_agrees_with_the_labels_that_the_first_left() {
+    let claim = any_capacity("1")
+        .label(labels::INSTANCE_TYPE, "m.8")
+        .label(labels::ZONE, "b")
+        .label(CAPACITY_TYPE, "on-demand");
+    let options = options(cluster(), claim);
+    let places: Vec<_> = options.choices.iter().map(|it| (it.instance_type.name.as_str(), it.zone.as_str())).collect();
+    assert_eq!((options.capacity_type, places), (CapacityType::OnDemand, vec![("m.8", "b")]));
 }

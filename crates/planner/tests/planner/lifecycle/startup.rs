@@ -24,9 +24,8 @@ fn patient(seconds: u64) -> Policy {
     Policy { initialization_timeout: Some(Duration::from_secs(seconds)), ..Policy::default() }
 }
 
-#[test]
-fn a_launch_is_recorded_labels_first_and_the_claims_own_labels_win() {
-    let mut cluster = cluster().with(planned("a", "1").label(labels::OS, "mine"));
+/// The cloud has launched a spot `m.2` in zone `b`.
+fn launched(cluster: &Cluster) -> Facts {
     let machine = Machine {
         provider_id: "aws:///b/i-1".into(),
         image_id: "ami-1".into(),
@@ -35,7 +34,17 @@ fn a_launch_is_recorded_labels_first_and_the_claims_own_labels_win() {
         capacity_type: CapacityType::Spot,
         instance_type: cluster.shelf.types().iter().find(|kind| kind.name == "m.2").cloned(),
     };
-    let won = Facts { launch: LaunchState::Won(Box::new(machine)), ..Facts::default() };
+    Facts { launch: LaunchState::Won(Box::new(machine)), ..Facts::default() }
+}
+
+fn refused(facts: Facts) -> Facts {
+    Facts { refusal: Some("denied by policy".into()), ..facts }
+}
+
+#[test]
+fn a_launch_is_recorded_labels_first_and_the_claims_own_labels_win() {
+    let mut cluster = cluster().with(planned("a", "1").label(labels::OS, "mine"));
+    let won = launched(&cluster);
     let Some(Step::Amend(amendment)) = decide(&cluster, won.clone(), Policy::default()).step else { panic!() };
     assert_eq!((&*amendment.labels[labels::ZONE_ID], amendment.labels.get(labels::OS)), ("id-b", None));
 
@@ -138,4 +147,54 @@ fn expiry_and_a_deleted_node_end_a_claim_whatever_protects_it() {
     assert!(!matches!(step(&cluster().with(aged("Never"))), Some(Step::Retire(_))));
     let deleted = aged("Never").patch_node(json!({ "metadata": { "deletionTimestamp": NOW } }));
     assert_eq!(step(&cluster().with(deleted)), Some(Step::Retire(Cause::NodeDeleted)));
+}
+
+#[test]
+fn a_node_whose_registration_is_refused_times_out() {
+    let at =
+        |age| decide(&cluster().with(joining().created(ago(age))), refused(Facts::default()), Policy::default()).step;
+    assert!(matches!(at(899), Some(Step::Register(_))));
+    assert_eq!(says(&at(900), "Registered"), "False RegistrationTimeout");
+    let told = joining().created(ago(900)).patch_claim(written(at(900)));
+    assert_eq!(step(&cluster().with(told)), Some(Step::Retire(Cause::RegistrationTimeout)));
+}
+
+#[test]
+fn a_launch_whose_labels_are_refused_times_out_and_its_instance_is_ended() {
+    let won = launched(&cluster());
+    let given = |claim: NodeBuilder, facts| decide(&cluster().with(claim), facts, Policy::default()).step;
+    let aged = |age| planned("a", "1").created(ago(age));
+    assert!(matches!(given(aged(299), refused(won.clone())), Some(Step::Amend(_))));
+    assert!(matches!(given(aged(300), won.clone()), Some(Step::Amend(_))), "a late launch is still recorded");
+    assert_eq!(given(aged(300), refused(won.clone())), Some(Step::Retire(Cause::LaunchTimeout)));
+
+    let recorded = written(given(aged(300).deleting(), refused(won.clone())));
+    assert_eq!(given(aged(300).deleting().patch_claim(recorded), refused(won)), Some(Step::Terminate));
+}
+
+#[test]
+fn a_claim_whose_node_has_vanished_is_retired_unless_the_node_returns() {
+    let nodeless = |claim: NodeBuilder| {
+        let mut cluster = cluster().with(claim);
+        cluster.snapshot.remove_node("node-a");
+        cluster
+    };
+    let after = |cluster: &Cluster, seconds: i64| {
+        next(&cluster.snapshot, &cluster.claim("a"), &Facts::default(), Policy::default(), ago(-seconds)).step
+    };
+    let old = ours(Stage::Initialized).created(ago(7200)).claim_condition("ConsistentStateFound", "False", ago(7200));
+    let noticed = step(&nodeless(old.clone()));
+    assert_eq!(says(&noticed, "ConsistentStateFound"), "Unknown NodeNotFound");
+
+    let marked = old.patch_claim(written(noticed));
+    assert_eq!(after(&nodeless(marked.clone()), 899), None);
+    assert_eq!(after(&nodeless(marked.clone()), 900), Some(Step::Retire(Cause::NodeNotFound)));
+    assert_eq!(says(&after(&cluster().with(marked), 900), "ConsistentStateFound"), "True ConsistentStateFound");
+}
+
+/// The patch that a step makes to its claim's status.
+#[track_caller]
+fn written(step: Option<Step>) -> Value {
+    let Some(Step::SetStatus(status)) = step else { panic!("not a status: {step:?}") };
+    json!({ "status": status })
 }
