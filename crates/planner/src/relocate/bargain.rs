@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
+use jiff::SignedDuration;
 use joiner_api::node_pool::ConsolidationPolicy;
 use joiner_api::{CapacityType, labels};
 use smol_str::SmolStr;
@@ -17,6 +18,13 @@ use crate::schedule::{Bin, SPOT_TYPES, State, Terms};
 const LEAST_SAVING: f64 = 0.02;
 const SAVING_PER_EVICTION: f64 = 0.004;
 const MOST_SAVING_ASKED: f64 = 0.10;
+
+/// kube-scheduler does not follow a plan, so a tight move often leaves a pod over, and a small node is bought for it.
+/// Tidying that node away leaves another, without end. So a young node is moved only for a saving that matters to its
+/// pool: the lesser of these shares of the pool's price and of its mean node's.
+const YOUTH: SignedDuration = SignedDuration::from_hours(1);
+const SHARE_OF_POOL: f64 = 0.01;
+const SHARE_OF_MEAN_NODE: f64 = 0.25;
 
 const BALANCED_SCORE: f64 = 0.5;
 
@@ -32,8 +40,15 @@ pub(super) struct Bargain {
 
 pub(super) struct Appraiser<'s> {
     simulator: &'s Simulator<'s>,
-    /// The price and the eviction cost of all of a pool's nodes.
-    pool_totals: RefCell<BTreeMap<SmolStr, (f64, f64)>>,
+    pool_totals: RefCell<BTreeMap<SmolStr, Totals>>,
+}
+
+/// Of all of a pool's nodes.
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    nodes: f64,
+    price: f64,
+    eviction_cost: f64,
 }
 
 impl<'s> Appraiser<'s> {
@@ -57,7 +72,11 @@ impl<'s> Appraiser<'s> {
         let replacement: f64 = solver.bins.iter().map(|bin| bin.quote.price).sum();
         let evictions: f64 = set.iter().map(|candidate| candidate.eviction_cost).sum();
         let asked = (LEAST_SAVING + SAVING_PER_EVICTION * (evictions - 1.0)).min(MOST_SAVING_ASKED);
-        let slack = price * (1.0 - asked) - replacement;
+        let worthwhile = self.worthwhile_while_young(set);
+        let slack = price - (price * asked).max(worthwhile) - replacement;
+        if price - replacement < worthwhile && price - replacement > price * asked {
+            return Err(Stay::TooYoung { saving: price - replacement });
+        }
         if !solver.bins.is_empty() && slack <= 0.0 {
             return Err(Stay::NothingCheaper { price, replacement });
         }
@@ -86,6 +105,26 @@ impl<'s> Appraiser<'s> {
         Ok(Bargain { proposal, after: solver.state, score: saving / evictions.powf(EVICTION_EXPONENT) })
     }
 
+    fn worthwhile_while_young(&self, set: &[&Candidate]) -> f64 {
+        let now = self.simulator.world.inputs.now;
+        let young = set.iter().filter(|candidate| now.duration_since(candidate.claim.created()) < YOUTH);
+        let least = |totals: Totals| totals.price * SHARE_OF_POOL.min(SHARE_OF_MEAN_NODE / totals.nodes.max(1.0));
+        young.map(|candidate| least(self.totals(&candidate.claim.pool))).fold(0.0, f64::max)
+    }
+
+    fn totals(&self, pool: &SmolStr) -> Totals {
+        let inputs = self.simulator.world.inputs;
+        *self.pool_totals.borrow_mut().entry(pool.clone()).or_insert_with(|| {
+            let mut totals = Totals::default();
+            for claim in inputs.cluster.claims_in(pool).filter(|claim| inputs.cluster.node_of(claim).is_some()) {
+                totals.nodes += 1.0;
+                totals.price += inputs.catalog.price_of(claim).unwrap_or(0.0);
+                totals.eviction_cost += eviction_cost(inputs.cluster, claim);
+            }
+            totals
+        })
+    }
+
     /// Each `Balanced` pool's share of its price saved must be at least half the share of its pods evicted.
     fn check_balance(&self, set: &[&Candidate], share_saved: f64) -> Result<(), Stay> {
         let inputs = self.simulator.world.inputs;
@@ -95,13 +134,7 @@ impl<'s> Appraiser<'s> {
             pools.filter(|pool| pool.object.spec.disruption.consolidation_policy == ConsolidationPolicy::Balanced)
         {
             let sum = |(price, cost): (f64, f64), (more, costs): (f64, f64)| (price + more, cost + costs);
-            let (pool_price, pool_cost) =
-                *self.pool_totals.borrow_mut().entry(pool.name.clone()).or_insert_with(|| {
-                    let nodes = inputs.cluster.claims_in(&pool.name).filter(|c| inputs.cluster.node_of(c).is_some());
-                    let each =
-                        nodes.map(|c| (inputs.catalog.price_of(c).unwrap_or(0.0), eviction_cost(inputs.cluster, c)));
-                    each.fold((0.0, 0.0), sum)
-                });
+            let Totals { price: pool_price, eviction_cost: pool_cost, .. } = self.totals(&pool.name);
             let own = set.iter().filter(|candidate| candidate.claim.pool == pool.name);
             let (price, cost) = own.map(|c| (c.price.unwrap_or(0.0), c.eviction_cost)).fold((0.0, 0.0), sum);
             let score = if pool_price > 0.0 { (share_saved * price / pool_price) / (cost / pool_cost) } else { 0.0 };

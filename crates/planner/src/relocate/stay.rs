@@ -25,6 +25,10 @@ pub enum Stay {
     },
     /// No instance type, or too few for `minValues`, is cheaper in every zone that it may launch in.
     TooFewCheaperTypes,
+    /// The saving, in dollars an hour, is too small a part of the pool's price to move a node in its first hour.
+    TooYoung {
+        saving: f64,
+    },
     SpotToSpotOff,
     TooFewSpotTypes {
         found: usize,
@@ -47,6 +51,9 @@ impl fmt::Display for Stay {
             }
             Self::NothingCheaper { price, replacement } => {
                 write!(f, "replacing it would save too little: ${replacement:.4}/h instead of ${price:.4}/h")
+            }
+            Self::TooYoung { saving } => {
+                write!(f, "a saving of only ${saving:.4}/h waits until the node is an hour old")
             }
             Self::TooFewCheaperTypes => f.write_str("too few instance types are sure to be cheaper"),
             Self::SpotToSpotOff => {

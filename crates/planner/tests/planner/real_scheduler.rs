@@ -44,3 +44,16 @@ fn only_its_replacements_get_the_room_of_a_node_that_is_being_replaced() {
     let cluster = cluster().with(pool("default").limit("nodes", "1")).with(leaving).with(pod("p"));
     cluster.plan().assert_refused("p", &["nodes limit"]);
 }
+
+#[test]
+fn a_small_node_bought_for_a_leftover_pod_is_not_tidied_away_at_once() {
+    let proposals = |age: i64| {
+        let mut cluster = cluster().with(pool("default"));
+        for name in ["a", "b", "c", "d"] {
+            cluster = cluster.with(node(name).of_type("m.32")).with(pod(name).cpu("31").on(name));
+        }
+        let leftover = node("small").of_type("m.1").created(ago(age));
+        cluster.with(leftover).with(pod("late").on("small")).consolidate().proposals.len()
+    };
+    assert_eq!((proposals(60), proposals(7200)), (0, 1));
+}
