@@ -7,8 +7,8 @@ pub mod fixtures;
 mod shapes;
 
 use std::process::Command;
-use std::time::Instant;
 
+use criterion::measurement::{Measurement, WallTime};
 use fixtures::{Cluster, assert_accepted, pod};
 use joiner_api::labels::NODE_POOL;
 use joiner_planner::{check, relocate, schedule};
@@ -38,9 +38,9 @@ fn main() {
 /// The best of three runs, in milliseconds, and the answer.
 fn timed<T>(work: impl Fn() -> T) -> (f64, T) {
     let once = || {
-        let begun = Instant::now();
+        let begun = WallTime.start();
         let answer = work();
-        (begun.elapsed().as_secs_f64() * 1e3, answer)
+        (WallTime.end(begun).as_secs_f64() * 1e3, answer)
     };
     let least = once().0.min(once().0);
     let (last, answer) = once();
