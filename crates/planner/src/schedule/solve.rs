@@ -3,6 +3,10 @@
 //! A pinned pod is counted before it is packed, and later pods rely on that count. So if limits leave a pinned pod
 //! unpacked, the round is undone and repeated with fewer.
 
+mod explain;
+mod finish;
+mod singly;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -11,17 +15,13 @@ use std::sync::Arc;
 use itertools::Itertools;
 use joiner_api::{CapacityType, labels};
 use rustc_hash::{FxHashMap, FxHashSet};
-use smallvec::SmallVec;
 
-use super::amounts::{self, Amounts};
 use super::bin::Bin;
 use super::job::{Job, Level};
-use super::launch::{Launch, Terms};
-use super::listing::Listing;
 use super::pack::{self, Item};
 use super::pin::{self, Pinner, Pins};
 use super::reach::Reach;
-use super::refusal::{PoolRefusal, Refusal};
+use super::refusal::PoolRefusal;
 use super::state::State;
 use super::supply::Supply;
 use super::world::World;
@@ -261,166 +261,6 @@ impl<'w> Solver<'w> {
         }
         unpacked
     }
-
-    /// Places pods one by one where the packer cannot: beside other pods, or on the last nodes that a limit allows.
-    fn join_bins(&mut self, entries: Vec<usize>) -> Vec<usize> {
-        let (world, mut left) = (self.world, Vec::new());
-        for entries in entries.chunk_by(|&a, &b| world.entries[a].job == world.entries[b].job) {
-            let job = world.job_of(entries[0]);
-            let mut place = |entry: usize| {
-                job.levels.iter().any(|level| match level.rules.beside.is_empty() {
-                    true => !wants_company(job) && is_limited(world, level) && self.try_bins(entry, level, true),
-                    false => {
-                        self.try_slots(entry, level, &mut 0)
-                            || self.try_bins(entry, level, false)
-                            || self.try_own_bin(entry, level)
-                    }
-                })
-            };
-            let placed = entries.iter().take_while(|&&entry| place(entry)).count();
-            left.extend(&entries[placed..]);
-        }
-        left
-    }
-
-    fn try_bins(&mut self, entry: usize, level: &'w Level, only_limited: bool) -> bool {
-        let (world, job) = (self.world, self.world.job_of(entry));
-        for index in 0..self.bins.len() {
-            let supply = &world.supplies[self.bins[index].supply];
-            let bin = &self.bins[index];
-            let welcome = bin.host.room_for(&level.rules.host) > 0 && self.state.has_company(&bin.host, &level.rules);
-            if !welcome || (only_limited && supply.limits.is_empty()) {
-                continue;
-            }
-            let Ok(reach) = self.reach(supply, level) else { continue };
-            let mut stock = self.state.stock(supply);
-            let quote = |reach: &Reach| bin.quote_with(supply, reach, &job.need, &stock);
-            let pinned = self.pinner(supply, job, level).pin(&reach, &mut |reach| Some(quote(reach)?.price));
-            let Some((quote, (reach, pins))) = pinned.and_then(|pinned| Some((quote(&pinned.0)?, pinned))) else {
-                continue;
-            };
-            stock.refund(&bin.quote);
-            stock.take(&quote);
-            self.state.set_stock(supply, stock);
-            self.bins[index].quote = quote;
-            self.admit(index, entry, level, &reach, &pins);
-            return true;
-        }
-        false
-    }
-
-    /// For the first of a set of pods that all want to share a host.
-    fn try_own_bin(&mut self, entry: usize, level: &'w Level) -> bool {
-        let (world, job) = (self.world, self.world.job_of(entry));
-        if !self.state.has_company(&Default::default(), &level.rules) {
-            return false;
-        }
-        for supply in &world.supplies {
-            let Ok(reach) = self.reach(supply, level) else { continue };
-            let mut stock = self.state.stock(supply);
-            let quote = |reach: &Reach| supply.quote_alone(&reach.offers, &job.need, &stock);
-            let pinned = self.pinner(supply, job, level).pin(&reach, &mut |reach| Some(quote(reach)?.0.price));
-            let Some(((quote, variety), (reach, pins))) = pinned.and_then(|pinned| Some((quote(&pinned.0)?, pinned)))
-            else {
-                continue;
-            };
-            stock.take(&quote);
-            self.state.set_stock(supply, stock);
-            self.bins.push(Bin::new(supply, quote, variety));
-            self.admit(self.bins.len() - 1, entry, level, &reach, &pins);
-            return true;
-        }
-        false
-    }
-
-    fn admit(&mut self, bin: usize, entry: usize, level: &Level, reach: &Rc<Reach>, pins: &Pins) {
-        let job = self.world.job_of(entry);
-        self.bins[bin].add(entry, reach, &job.need, &level.rules.host);
-        self.state.count_on_hosts(&level.rules.host, 1);
-        pin::count(self.world, &mut self.state, &self.world.supplies[self.bins[bin].supply], job, reach, pins);
-        self.placed.push((entry, Spot::New));
-    }
-
-    /// Why a job's pods have no place, judged without their preferences.
-    pub fn explain(&mut self, job: usize) -> Refusal {
-        let (world, job) = (self.world, &self.world.jobs[job]);
-        if let Some(why) = &job.ignored {
-            return Refusal::Ignored(why.clone());
-        }
-        let Some(level) = job.levels.last().filter(|_| !world.supplies.is_empty()) else {
-            return Refusal::NoUsablePool;
-        };
-        let reason = |supply: &'w Supply<'w>| (supply.pool.name.clone(), self.explain_pool(supply, job, level));
-        Refusal::Pools(world.supplies.iter().map(reason).collect())
-    }
-
-    fn explain_pool(&mut self, supply: &'w Supply<'w>, job: &'w Job, level: &'w Level) -> PoolRefusal {
-        let reach = match self.reach(supply, level) {
-            Ok(reach) => reach,
-            Err(refusal) => return refusal,
-        };
-        let stock = self.state.stock(supply);
-        let mut price = |reach: &Reach| Some(supply.quote_alone(&reach.offers, &job.need, &stock)?.0.price);
-        if price(&reach).is_none() {
-            return supply.why_not(&reach.offers, &job.need, &job.class.requests, &stock);
-        }
-        let pinned = self.pinner(supply, job, level).pin(&reach, &mut price);
-        let pinner = self.pinner(supply, job, level);
-        if !level.rules.beside.is_empty() {
-            return PoolRefusal::Topology { rule: "pod affinity", key: labels::HOSTNAME.into() };
-        }
-        let blame = level.rules.domains.iter().filter(|_| pinned.is_none()).find_map(|rule| {
-            let key = self.world.census.key(rule.counter());
-            let branches = reach.split(supply, key);
-            let broken = branches.iter().find_map(|(value, _)| pinner.broken_rule(key, value.as_deref()))?;
-            Some(PoolRefusal::Topology { rule: broken.name(), key: key.clone() })
-        });
-        blame.unwrap_or(PoolRefusal::Deferred)
-    }
-
-    /// One for each bin, unless its terms leave it no instance type. The headroom left under each limit is shared out,
-    /// so that the claims can list larger types too.
-    pub fn launches(&mut self, terms: impl Fn(&Bin) -> Terms) -> Vec<Option<Launch>> {
-        let mut unwritten = self.bins.iter().counts_by(|bin| bin.supply);
-        let mut listings = FxHashMap::default();
-        let launch = |bin: &Bin| {
-            let supply = &self.world.supplies[bin.supply];
-            let sharers = unwritten.get_mut(&bin.supply)?;
-            let mut stock = self.state.stock(supply);
-            let terms = terms(bin);
-            let reaches: SmallVec<[u32; 4]> = bin.reaches.iter().map(|reach| reach.id).sorted().collect();
-            let priced = terms.highest_price.map(|price| (price.to_bits(), bin.quote.rank));
-            let listing = listings.entry((bin.supply, reaches, bin.quote.reservation.clone(), priced));
-            let listing = listing.or_insert_with(|| Listing::new(supply, bin, terms.highest_price)).as_ref()?;
-            let launch = Launch::new(self.world, bin, listing, &terms, &mut stock, *sharers);
-            *sharers -= 1;
-            self.state.set_stock(supply, stock);
-            launch
-        };
-        self.bins.iter().map(launch).collect()
-    }
-
-    pub fn lower_bound(&self) -> f64 {
-        let of_pool = |(supply, bins): (usize, Vec<&Bin>)| {
-            let supply = &self.world.supplies[supply];
-            let mut demand = Amounts::from_elem(0, self.world.axes.count());
-            bins.iter().for_each(|bin| amounts::add(&mut demand, &bin.load, 1));
-            let levels = bins.iter().flat_map(|bin| &bin.entries).flat_map(|&e| self.world.job_of(e).bare_levels());
-            let demands = levels.map(|level| &level.demand).unique_by(|demand| Rc::as_ptr(demand));
-            let reaches: Vec<_> = demands.filter_map(|demand| demand.reach(supply).ok()).collect();
-            pack::lower_bound(supply, reaches.iter(), &demand)
-        };
-        let by_pool = self.bins.iter().into_group_map_by(|bin| bin.supply);
-        by_pool.into_iter().sorted_by_key(|&(supply, _)| supply).map(of_pool).sum()
-    }
-
-    pub fn capacity_type(&self, bin: &Bin) -> CapacityType {
-        self.world.supplies[bin.supply].capacity_type(bin.quote.rank)
-    }
-}
-
-fn is_limited(world: &World, level: &Level) -> bool {
-    level.demand.supplies(world).iter().any(|&supply| !world.supplies[supply].limits.is_empty())
 }
 
 fn wants_company(job: &Job) -> bool {

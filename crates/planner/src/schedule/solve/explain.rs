@@ -1,0 +1,48 @@
+//! Finds each pool's reason for refusing a pod, once the plan is complete.
+
+use joiner_api::labels;
+
+use super::Solver;
+use crate::schedule::job::{Job, Level};
+use crate::schedule::reach::Reach;
+use crate::schedule::refusal::{PoolRefusal, Refusal};
+use crate::schedule::supply::Supply;
+
+impl<'w> Solver<'w> {
+    /// Why a job's pods have no place, judged without their preferences.
+    pub fn explain(&mut self, job: usize) -> Refusal {
+        let (world, job) = (self.world, &self.world.jobs[job]);
+        if let Some(why) = &job.ignored {
+            return Refusal::Ignored(why.clone());
+        }
+        let Some(level) = job.levels.last().filter(|_| !world.supplies.is_empty()) else {
+            return Refusal::NoUsablePool;
+        };
+        let reason = |supply: &'w Supply<'w>| (supply.pool.name.clone(), self.explain_pool(supply, job, level));
+        Refusal::Pools(world.supplies.iter().map(reason).collect())
+    }
+
+    fn explain_pool(&mut self, supply: &'w Supply<'w>, job: &'w Job, level: &'w Level) -> PoolRefusal {
+        let reach = match self.reach(supply, level) {
+            Ok(reach) => reach,
+            Err(refusal) => return refusal,
+        };
+        let stock = self.state.stock(supply);
+        let mut price = |reach: &Reach| Some(supply.quote_alone(&reach.offers, &job.need, &stock)?.0.price);
+        if price(&reach).is_none() {
+            return supply.why_not(&reach.offers, &job.need, &job.class.requests, &stock);
+        }
+        let pinned = self.pinner(supply, job, level).pin(&reach, &mut price);
+        let pinner = self.pinner(supply, job, level);
+        if !level.rules.beside.is_empty() {
+            return PoolRefusal::Topology { rule: "pod affinity", key: labels::HOSTNAME.into() };
+        }
+        let blame = level.rules.domains.iter().filter(|_| pinned.is_none()).find_map(|rule| {
+            let key = self.world.census.key(rule.counter());
+            let branches = reach.split(supply, key);
+            let broken = branches.iter().find_map(|(value, _)| pinner.broken_rule(key, value.as_deref()))?;
+            Some(PoolRefusal::Topology { rule: broken.name(), key: key.clone() })
+        });
+        blame.unwrap_or(PoolRefusal::Deferred)
+    }
+}
