@@ -47,3 +47,9 @@ fn is_leaving(claim: &NodeClaim) -> bool {
     let list = claim.status.as_ref().map_or(&[][..], |status| &status.conditions);
     claim.metadata.deletion_timestamp.is_some() || conditions::is_true(list, conditions::DISRUPTION_REASON)
 }
+
+/// A drained node gives its place in the budget back once its instance is terminating.
+fn uses_budget(claim: &NodeClaim) -> bool {
+    let list = claim.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    is_leaving(claim) && !conditions::is_true(list, conditions::INSTANCE_TERMINATING)
+}

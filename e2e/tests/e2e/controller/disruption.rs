@@ -34,7 +34,7 @@ async fn drift_rolls_the_fleet_within_its_budget() -> Result<()> {
     scene.apply(pool.set("spec.template.metadata", "{labels: {release: two}}")).await?;
     let (most_leaving, is_done) = (Cell::new(0), has_replaced(&before));
     let watch = |fleet: &joiner_e2e::Fleet| {
-        let leaving = fleet.claims.iter().filter(|claim| super::is_leaving(claim)).count();
+        let leaving = fleet.claims.iter().filter(|claim| super::uses_budget(claim)).count();
         most_leaving.set(most_leaving.get().max(leaving));
         is_done(fleet)
     };
