@@ -3,6 +3,7 @@
 mod kubelet;
 mod machine;
 mod selectors;
+mod soak;
 mod status;
 
 use std::collections::BTreeMap;
@@ -19,6 +20,7 @@ pub use self::selectors::{
     AmiSelectorTerm, CapacityReservationSelectorTerm, PlacementGroupSelector, SecurityGroupSelectorTerm,
     SubnetSelectorTerm,
 };
+pub use self::soak::{IMAGE_MIN_AGE, Release};
 pub use self::status::{Ami, CapacityReservation, EC2NodeClassStatus, SecurityGroup, Subnet};
 use crate::schema::{node_class, rule};
 use crate::{Labels, Requirements};

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
+use crate::ec2_node_class::CapacityReservation;
 use crate::labels::{self, Labels};
 use crate::resources::{self, Resources};
 
@@ -68,17 +69,20 @@ pub struct Offering {
     /// The missing price is all that makes it unavailable, so an overlay that sets one makes it available.
     pub lacks_only_price: bool,
     pub reservation: Option<Box<Reservation>>,
+    /// Within a placement group that has partitions, counted from 1.
+    pub partition: Option<SmolStr>,
 }
 
 impl Offering {
     /// The labels that vary between the offerings of one type.
-    pub const KEYS: [&str; 6] = [
+    pub const KEYS: [&str; 7] = [
         labels::ZONE,
         labels::ZONE_ID,
         labels::CAPACITY_TYPE,
         labels::RESERVATION_ID,
         labels::RESERVATION_TYPE,
         labels::RESERVATION_INTERRUPTIBLE,
+        labels::PLACEMENT_GROUP_PARTITION,
     ];
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -90,6 +94,7 @@ impl Offering {
             labels::RESERVATION_ID => reservation.map(|r| r.id.as_str()),
             labels::RESERVATION_TYPE => reservation.map(|r| r.kind.as_str()),
             labels::RESERVATION_INTERRUPTIBLE => reservation.map(|r| if r.interruptible { "true" } else { "false" }),
+            labels::PLACEMENT_GROUP_PARTITION => self.partition.as_deref(),
             _ => None,
         }
     }
@@ -103,6 +108,24 @@ pub struct Reservation {
     pub interruptible: bool,
     /// How many more instances it holds.
     pub free: u32,
+}
+
+/// EC2 takes one kind in a request. They are in the order that a launch prefers them at one price.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum ReservationKind {
+    Ordinary,
+    Block,
+    Interruptible,
+}
+
+impl Reservation {
+    pub fn sold_as(&self) -> ReservationKind {
+        match (self.kind == CapacityReservation::BLOCK, self.interruptible) {
+            (true, _) => ReservationKind::Block,
+            (false, true) => ReservationKind::Interruptible,
+            (false, false) => ReservationKind::Ordinary,
+        }
+    }
 }
 
 /// Offerings that the cloud has just refused or reclaimed. `None` stands for all.

@@ -102,6 +102,14 @@ pub mod annotations {
     pub const LAUNCH: &str = "joiner.sh/launch";
     /// On a claim: the disruption command that is removing it, or that it is a replacement for.
     pub const COMMAND: &str = "joiner.sh/command";
+    /// On a claim that was bought for a pod that a consolidation stranded: how often in a row that has happened.
+    pub const STRANDED: &str = "joiner.sh/stranded";
+    /// On a claim: when EC2 advised that its spot instance be rebalanced.
+    pub const REBALANCE_ADVISED: &str = "joiner.sh/rebalance-advised";
+    /// On a claim: the DaemonSet templates that it was launched to make room for, as a JSON list of digests.
+    pub const ROOM_FOR: &str = "joiner.sh/room-for";
+    /// On a pool: the claims that it gave up in the last hour, each with the time by which it was deleted.
+    pub const RECENT_DISRUPTIONS: &str = "joiner.sh/recent-disruptions";
 }
 
 /// Whether the cloud or the pool's name, rather than the user, gives this label its value.

@@ -15,7 +15,9 @@ pub mod quantity;
 pub mod requirements;
 pub mod resources;
 mod schema;
+mod small_map;
 pub mod taints;
+pub mod tuning;
 pub mod validation;
 
 pub use capacity_buffer::CapacityBuffer;

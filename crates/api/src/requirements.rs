@@ -3,7 +3,7 @@
 //! A requirement is the set of values that one label may have. Whether the label may be absent is tracked apart from
 //! that set, so a contradiction never passes as "label absent".
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 
 use schemars::JsonSchema;
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use crate::labels::{self, Labels};
+use crate::small_map::SmallMap;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum Operator {
@@ -182,7 +183,7 @@ impl fmt::Display for Requirement {
 
 /// Requirements on several keys, all of which must hold. Keys are kept in their stable spelling.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub struct Requirements(BTreeMap<SmolStr, Requirement>);
+pub struct Requirements(SmallMap<Requirement>);
 
 impl Requirements {
     pub fn from_specs<'a>(specs: impl IntoIterator<Item = &'a RequirementSpec>) -> Self {
@@ -208,8 +209,10 @@ impl Requirements {
 
     /// Intersects with whatever the key already requires.
     pub fn add(&mut self, key: &str, requirement: Requirement) {
-        let entry = self.0.entry(labels::normalize(key).into());
-        entry.and_modify(|own| *own = own.intersection(&requirement)).or_insert(requirement);
+        self.0.merge(labels::normalize(key).into(), |own| match own {
+            Some(own) => own.intersection(&requirement),
+            None => requirement,
+        });
     }
 
     pub fn add_all(&mut self, other: &Self) {

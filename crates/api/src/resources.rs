@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use smol_str::SmolStr;
 
 use crate::quantity::{self, BadQuantity};
+use crate::small_map::SmallMap;
 
 pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";
@@ -20,6 +21,7 @@ pub const HABANA_GAUDI: &str = "habana.ai/gaudi";
 pub const NEURON: &str = "aws.amazon.com/neuron";
 pub const NEURON_CORE: &str = "aws.amazon.com/neuroncore";
 pub const EFA: &str = "vpc.amazonaws.com/efa";
+pub const ENCLAVE_SLOTS: &str = "eks.amazonaws.com/nip-slots";
 pub const POD_ENI: &str = "vpc.amazonaws.com/pod-eni";
 
 /// Resources as a manifest spells them.
@@ -27,7 +29,7 @@ pub type Quantities = BTreeMap<String, Quantity>;
 
 /// An absent resource reads as zero. Arithmetic saturates.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
-pub struct Resources(BTreeMap<SmolStr, i64>);
+pub struct Resources(SmallMap<i64>);
 
 impl Resources {
     pub fn parse<'a>(list: impl IntoIterator<Item = (&'a String, &'a Quantity)>) -> Result<Self, BadQuantity> {
@@ -48,7 +50,7 @@ impl Resources {
     }
 
     pub fn set(&mut self, name: impl Into<SmolStr>, amount: i64) {
-        self.0.insert(name.into(), amount);
+        self.0.merge(name.into(), |_| amount);
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&SmolStr, i64)> {
@@ -60,7 +62,7 @@ impl Resources {
     }
 
     pub fn without_zeros(mut self) -> Self {
-        self.0.retain(|_, amount| *amount != 0);
+        self.0.retain(|amount| *amount != 0);
         self
     }
 
@@ -88,15 +90,16 @@ impl Resources {
 
     fn combine(&mut self, other: &Self, operation: fn(i64, i64) -> i64) {
         for (name, amount) in other.iter() {
-            let own = self.0.entry(name.clone()).or_default();
-            *own = operation(*own, amount);
+            self.0.merge(name.clone(), |own| operation(own.copied().unwrap_or(0), amount));
         }
     }
 }
 
 impl<Name: Into<SmolStr>> FromIterator<(Name, i64)> for Resources {
     fn from_iter<I: IntoIterator<Item = (Name, i64)>>(pairs: I) -> Self {
-        Self(pairs.into_iter().map(|(name, amount)| (name.into(), amount)).collect())
+        let mut all = Self::default();
+        pairs.into_iter().for_each(|(name, amount)| all.set(name, amount));
+        all
     }
 }
 

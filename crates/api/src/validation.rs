@@ -32,6 +32,11 @@ pub fn validate_pool(pool: &NodePoolSpec) -> Result<(), Invalid> {
     for (key, value) in &pool.template.metadata.labels {
         faults.note("spec.template.metadata.labels", check_pool_key(key).and_then(|()| check_value(value)));
     }
+    // The API server would refuse every claim for these, and the pool would keep its pods from the lighter ones.
+    for key in pool.template.metadata.annotations.keys().filter(|key| !is_qualified_name(&key.to_lowercase())) {
+        faults.note("spec.template.metadata.annotations", Err(format!("{key:?} is not a valid annotation key")));
+    }
+    faults.note("spec.template.spec.nodeClassRef.name", check_value(&pool.template.spec.node_class_ref.name));
     for (index, requirement) in pool.template.spec.requirements.iter().enumerate() {
         let verdict = check_pool_key(&requirement.key).and_then(|()| check_values(requirement));
         faults.note(&format!("spec.template.spec.requirements[{index}]"), verdict);

@@ -1,5 +1,6 @@
 //! What a node class's selectors resolved to.
 
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -86,4 +87,28 @@ pub struct CapacityReservation {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(extend("enum" = ["active", "expiring"], "default" = "active"))]
     pub state: String,
+}
+
+impl CapacityReservation {
+    pub const DEFAULT: &str = "default";
+    pub const BLOCK: &str = "capacity-block";
+    const EXPIRING: &str = "expiring";
+    /// EC2 starts to terminate a block's instances 30 minutes before its end. This leaves ten for draining.
+    const BLOCK_NOTICE: SignedDuration = SignedDuration::from_mins(40);
+
+    pub fn is_expiring(&self) -> bool {
+        self.state == Self::EXPIRING
+    }
+
+    /// Whether it is a capacity block whose instances must be drained by now.
+    pub fn is_ending(&self, now: Timestamp) -> bool {
+        self.reservation_type == Self::BLOCK
+            && self.end_time.as_ref().is_some_and(|end| now.duration_until(end.0) <= Self::BLOCK_NOTICE)
+    }
+
+    /// With the state that it has at `now`. `None` once it is over.
+    pub fn at(self, now: Timestamp) -> Option<Self> {
+        let state = if self.is_ending(now) { Self::EXPIRING } else { "active" };
+        self.end_time.as_ref().is_none_or(|end| now < end.0).then(|| Self { state: state.into(), ..self })
+    }
 }

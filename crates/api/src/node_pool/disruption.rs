@@ -1,9 +1,11 @@
 //! When a pool's nodes may be disrupted, and how many at a time.
 
 use std::fmt;
+use std::time::Duration;
 
 use croner::parser::{CronParser, Seconds, Year};
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -38,10 +40,21 @@ impl Disruption {
     /// How many of `nodes` may be disrupted for this reason now: `usize::MAX` if no budget applies. One bad budget is
     /// an error for every reason, and the caller must then allow none.
     pub fn allowed(&self, reason: DisruptionReason, nodes: usize, now: Timestamp) -> Result<usize, BadBudget> {
+        self.allowed_in(&TimeZone::UTC, reason, nodes, now)
+    }
+
+    /// As [`Self::allowed`], with the schedules on the wall clock of `zone`.
+    pub fn allowed_in(
+        &self,
+        zone: &TimeZone,
+        reason: DisruptionReason,
+        nodes: usize,
+        now: Timestamp,
+    ) -> Result<usize, BadBudget> {
         let mut least = usize::MAX;
         for budget in &self.budgets {
             let allowed = budget.allowed(nodes)?;
-            if budget.is_active(now)? && budget.covers(reason) {
+            if budget.time_left(now, zone)?.is_some() && budget.covers(reason) {
                 least = least.min(allowed);
             }
         }
@@ -124,16 +137,25 @@ impl Budget {
 
     /// Active from each firing, inclusive, until `duration` later, exclusive.
     pub fn is_active(&self, now: Timestamp) -> Result<bool, BadBudget> {
-        let Some(schedule) = &self.schedule else { return Ok(true) };
+        Ok(self.time_left(now, &TimeZone::UTC)?.is_some())
+    }
+
+    /// How far the zone's wall clock has to go until the present window ends. `None` while it is not active.
+    ///
+    /// Windows lie on the wall clock, so one from midnight for 24h covers its day even when that has 23 or 25 hours.
+    pub fn time_left(&self, now: Timestamp, zone: &TimeZone) -> Result<Option<Duration>, BadBudget> {
+        let Some(schedule) = &self.schedule else { return Ok(Some(Duration::MAX)) };
         let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true);
         let cron = parser.build().parse(if schedule == "@midnight" { "@daily" } else { schedule });
         let cron =
             cron.map_err(|error| BadBudget::Schedule { schedule: schedule.clone(), cause: error.to_string() })?;
-        let clock = chrono::DateTime::from_timestamp(now.as_second(), 0).unwrap_or_default();
+        let wall = now.as_second() + i64::from(zone.to_offset(now).seconds());
+        let clock = chrono::DateTime::from_timestamp(wall, 0).unwrap_or_default();
         // The search fails for a date that never comes, such as 30 February.
-        let Ok(fired) = cron.find_previous_occurrence(&clock, true) else { return Ok(false) };
-        let length = self.duration.as_ref().and_then(Span::duration);
-        Ok(length.is_none_or(|length| now.as_second().abs_diff(fired.timestamp()) < length.as_secs()))
+        let Ok(fired) = cron.find_previous_occurrence(&clock, true) else { return Ok(None) };
+        let Some(length) = self.duration.as_ref().and_then(Span::duration) else { return Ok(Some(Duration::MAX)) };
+        let left = length.saturating_sub(Duration::from_secs(wall.abs_diff(fired.timestamp())));
+        Ok(Some(left).filter(|left| !left.is_zero()))
     }
 
     /// How many of `nodes` it lets go while it is active.

@@ -7,6 +7,7 @@ mod node_classes;
 mod quantities;
 mod requirements;
 mod taints;
+mod tuning;
 mod validation;
 
 use joiner_api::ec2_node_class::EC2NodeClassSpec;

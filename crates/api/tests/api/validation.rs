@@ -37,6 +37,18 @@ fn bad_requirement_is_named_with_its_cause() {
 }
 
 #[test]
+fn pool_fails_if_no_claim_could_carry_its_annotations_or_the_name_of_its_class() {
+    let mut spec = pool("requirements: []");
+    spec.template.metadata.annotations.insert("Example.com/Note".into(), "any text".into());
+    assert_eq!(validate_pool(&spec), Ok(()));
+    spec.template.metadata.annotations.insert("cost centre".into(), "7".into());
+    spec.template.spec.node_class_ref.name = "c".repeat(64);
+    let faults = validate_pool(&spec).unwrap_err().0;
+    assert_eq!(faults[0], "spec.template.metadata.annotations: \"cost centre\" is not a valid annotation key");
+    assert!(faults[1].starts_with("spec.template.spec.nodeClassRef.name: "), "{faults:?}");
+}
+
+#[test]
 fn taint_may_not_repeat_across_the_two_lists() {
     let twice = pool("taints: [{key: a, value: x, effect: NoSchedule}], startupTaints: [{key: a, effect: NoSchedule}]");
     let error = validate_pool(&twice).unwrap_err().to_string();
