@@ -1,6 +1,6 @@
 //! What a cloud finds for a node class. The actors turn it into the class's status.
 
-use joiner_api::ec2_node_class::{Ami, SecurityGroup, Subnet};
+use joiner_api::ec2_node_class::{Ami, CapacityReservation, Release, SecurityGroup, Subnet};
 
 use crate::CloudError;
 
@@ -10,6 +10,11 @@ pub struct ClassFindings {
     pub subnets: Result<Vec<Subnet>, LookupError>,
     pub security_groups: Result<Vec<SecurityGroup>, LookupError>,
     pub amis: Result<Vec<Ami>, LookupError>,
+    /// Only for a class that sets a minimum age for images: `amis` and the releases before them, newest first.
+    pub releases: Vec<Release>,
+    /// By id, with no state. Some may be over.
+    pub reservations: Result<Vec<CapacityReservation>, LookupError>,
+    pub placement_group: Result<(), LookupError>,
     pub instance_profile: Result<String, LookupError>,
     /// Whether nodes could be launched from the spec, given that the lookups above find something.
     pub validation: Result<(), LookupError>,

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use joiner_api::instance_type::Reservation;
 use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Labels, Requirements, Shortage, Taint};
 use smol_str::SmolStr;
 
 use crate::class::ClassFindings;
+use crate::survey::Survey;
 
 #[async_trait]
 pub trait Cloud: Send + Sync + 'static {
@@ -17,6 +19,12 @@ pub trait Cloud: Send + Sync + 'static {
 
     /// Every type, by name, as the class's spec and status shape it. Reads only what `refresh_catalog` loaded.
     fn instance_types(&self, class: &EC2NodeClass) -> Vec<InstanceType>;
+
+    /// What [`Survey::apply`] must add to those types. It costs no call for a class that has no reservation and no
+    /// placement group, unless zonal shifts are followed.
+    async fn survey(&self, _class: &EC2NodeClass) -> Result<Survey, CloudError> {
+        Ok(Survey::default())
+    }
 
     /// Looks up what the class selects, and makes its instance profile if it needs one. `pools` holds the
     /// requirements of each pool that uses the class, so that validation tries a type that would really be launched.
@@ -76,7 +84,7 @@ pub struct LaunchRequest {
     pub count: u32,
     pub pool: SmolStr,
     pub class: Arc<EC2NodeClass>,
-    /// The claim's labels before launch.
+    /// The claim's labels before launch, and the placement group's partition if the launch must have one.
     pub labels: Labels,
     /// The claim's taints, then its startup taints.
     pub taints: Vec<Taint>,
@@ -84,6 +92,8 @@ pub struct LaunchRequest {
     pub dedicated: bool,
     /// The claim requests EFA, so the type's EFA interfaces are attached.
     pub efa: bool,
+    /// The claim requests enclave slots, so Nitro Enclaves are turned on.
+    pub enclave: bool,
     /// Already filtered, and cut to 60 types; cheapest first.
     pub options: Vec<LaunchOption>,
     /// An overlay changed the prices, so the cloud must follow them rather than its own.
@@ -96,6 +106,8 @@ pub struct LaunchOption {
     pub instance_type: Arc<InstanceType>,
     pub zone: SmolStr,
     pub price: f64,
+    /// In a reserved launch. All of one request are of one kind, and no two have the same type and zone.
+    pub reservation: Option<Reservation>,
 }
 
 /// A definite answer, which may hold fewer instances than were asked for.
@@ -132,6 +144,12 @@ pub struct Instance {
     pub instance_type: SmolStr,
     pub zone: SmolStr,
     pub capacity_type: CapacityType,
+    /// The id of its reservation, for as long as its capacity type is reserved.
+    pub reservation: Option<SmolStr>,
+    /// The group's id.
+    pub placement_group: Option<SmolStr>,
+    /// The answer to a launch tells it only if the launch chose it.
+    pub partition: Option<u32>,
     pub image_id: SmolStr,
     pub subnet_id: SmolStr,
     pub security_group_ids: Vec<SmolStr>,

@@ -1,5 +1,6 @@
 //! The [`Cloud`] that Joiner launches into, EC2's instance types, and a simulated cloud.
 
+mod catalog_file;
 mod class;
 mod cloud;
 mod facts;
@@ -7,10 +8,13 @@ pub mod notice;
 mod rates;
 mod shape;
 pub mod simulated;
+mod survey;
 
+pub use catalog_file::{CatalogFault, CatalogFile, CatalogFileError, ListedType};
 pub use class::{ClassFindings, LookupError};
 pub use cloud::*;
 pub use facts::{Architecture, TypeFacts};
 pub use notice::Notice;
-pub use rates::estimate_price;
+pub use rates::{currency, estimate_price, estimate_price_in};
 pub use shape::{TypeSettings, ZonePrices, instance_type, windows_build};
+pub use survey::{PlacementGroup, Survey};

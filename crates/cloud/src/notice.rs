@@ -10,7 +10,7 @@ pub(crate) const SPOT_WARNING: &str = "EC2 Spot Instance Interruption Warning";
 pub(crate) const REBALANCE: &str = "EC2 Instance Rebalance Recommendation";
 pub(crate) const STATE_CHANGE: &str = "EC2 Instance State-change Notification";
 pub(crate) const HEALTH_EVENT: &str = "AWS Health Event";
-const RESERVATION_WARNING: &str = "EC2 Capacity Reservation Instance Interruption Warning";
+pub(crate) const RESERVATION_WARNING: &str = "EC2 Capacity Reservation Instance Interruption Warning";
 
 /// The instances named may belong to any cluster, or be long gone.
 #[derive(Debug, Clone, PartialEq, Eq)]

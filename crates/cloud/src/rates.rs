@@ -5,6 +5,19 @@
 
 use crate::facts::{Architecture, Lineage, TypeFacts};
 
+/// About what China's regions charge in yuan for what costs a dollar in us-east-1.
+const YUAN_PER_DOLLAR: f64 = 7.5;
+
+/// The currency that AWS quotes the region's prices in.
+pub fn currency(region: &str) -> &'static str {
+    if region.starts_with("cn-") { "CNY" } else { "USD" }
+}
+
+/// The estimate in the region's currency, so that it compares with the real spot prices there.
+pub fn estimate_price_in(facts: &TypeFacts, region: &str) -> f64 {
+    estimate_price(facts) * if currency(region) == "CNY" { YUAN_PER_DOLLAR } else { 1.0 }
+}
+
 /// The estimated on-demand price, in dollars an hour.
 pub fn estimate_price(facts: &TypeFacts) -> f64 {
     let lineage = facts.lineage().unwrap_or(Lineage { category: "", generation: 0, options: "" });

@@ -4,12 +4,16 @@ mod capacity;
 mod labels;
 mod overhead;
 
-use joiner_api::ec2_node_class::{AmiFamily, NetworkInterface};
+use joiner_api::ec2_node_class::{AmiFamily, CapacityReservation, NetworkInterface};
+use joiner_api::instance_type::Reservation;
 use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Offering};
 use smol_str::SmolStr;
 
 pub use self::labels::windows_build;
 use crate::facts::{Architecture, TypeFacts};
+
+/// A reservation is paid for already. Its price only ranks it against other reservations.
+const RESERVED_DISCOUNT: f64 = 1e7;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct TypeSettings {
@@ -35,7 +39,7 @@ pub struct ZonePrices {
 }
 
 /// Offerings are available where the class has a subnet, provided that it has an image for the type and asks
-/// nothing that the type cannot do.
+/// nothing that the type cannot do. Reservations have no free place until a [`Survey`](crate::Survey) counts them.
 pub fn instance_type(
     facts: &TypeFacts,
     zones: &[ZonePrices],
@@ -48,6 +52,8 @@ pub fn instance_type(
     let allocatable = overhead::allocatable(facts, &class.spec, &capacity);
     let subnets = class.status.as_ref().map_or(&[][..], |status| &status.subnets);
     let launchable = fits(facts, class) && class.image_for(&labels).is_some();
+    let reservations = class.status.iter().flat_map(|status| &status.capacity_reservations);
+    let reservations = reservations.filter(|held| held.instance_type == facts.name);
     let mut offerings = Vec::with_capacity(2 * zones.len());
     for prices in zones {
         let subnet = subnets.iter().find(|subnet| subnet.zone == prices.zone);
@@ -66,10 +72,28 @@ pub fn instance_type(
                 available: reachable && price.is_some(),
                 lacks_only_price: reachable && price.is_none(),
                 reservation: None,
+                partition: None,
+            });
+        }
+        for held in reservations.clone().filter(|held| held.availability_zone == prices.zone) {
+            offerings.push(Offering {
+                zone: prices.zone.clone(),
+                zone_id: subnet.map(|subnet| subnet.zone_id.as_str().into()).unwrap_or_default(),
+                capacity_type: CapacityType::Reserved,
+                price: prices.on_demand.unwrap_or(0.0) / RESERVED_DISCOUNT,
+                available: launchable && subnet.is_some() && !held.is_expiring(),
+                lacks_only_price: false,
+                reservation: Some(Box::new(reservation(held))),
+                partition: None,
             });
         }
     }
     InstanceType { name: facts.name.clone(), labels, capacity, allocatable, offerings }
+}
+
+fn reservation(held: &CapacityReservation) -> Reservation {
+    let kind = if held.reservation_type.is_empty() { CapacityReservation::DEFAULT } else { &held.reservation_type };
+    Reservation { id: held.id.as_str().into(), kind: kind.into(), interruptible: held.interruptible, free: 0 }
 }
 
 fn fits(facts: &TypeFacts, class: &EC2NodeClass) -> bool {

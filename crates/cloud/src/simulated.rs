@@ -6,6 +6,7 @@ mod calls;
 mod catalog;
 mod kubelet;
 mod machine;
+mod places;
 mod queue;
 mod steering;
 
@@ -15,10 +16,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
+use smol_str::SmolStr;
 use tokio::sync::Notify;
 
 pub use self::catalog::{ZONES, bundled_types};
+pub(crate) use self::catalog::{images, listing, security_group};
 pub use self::kubelet::{StartError, start};
+pub use self::places::Booking;
 pub use self::steering::{BadSteering, Mishap, SoldOut};
 use self::{account::Account, catalog::Catalog};
 use crate::{CloudError, Instance, TypeFacts, TypeSettings};
@@ -27,7 +31,7 @@ use crate::{CloudError, Instance, TypeFacts, TypeSettings};
 pub const PRICE_ANNOTATION: &str = "joiner.sh/simulated-price";
 /// On a simulated Node: the [`Mishap`] that the user wants it to have.
 pub const SIMULATE_ANNOTATION: &str = "joiner.sh/simulate";
-/// In the controller's namespace. Its keys are `sold-out` and `image`.
+/// In the controller's namespace. Its keys are `sold-out`, `image`, `reservations`, `shifted-zones` and `reclaim-spot`.
 pub const CONFIG_MAP: &str = "joiner-simulated-cloud";
 
 pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
@@ -109,7 +113,17 @@ impl SimulatedCloud {
 
     /// Names the release that node classes find, unless they pin one. `None` goes back to the first.
     pub fn set_image_release(&self, release: Option<&str>) {
-        self.account().image_release = release.map(Into::into);
+        self.account().publish(release, self.now());
+    }
+
+    /// Replaces the account's capacity reservations. The instances of one that is gone run on, as on-demand ones.
+    pub fn set_reservations(&self, bookings: Vec<Booking>) {
+        self.account().bookings = bookings;
+    }
+
+    /// Replaces the names of the zones that traffic is shifted away from.
+    pub fn set_shifted_zones(&self, zones: Vec<SmolStr>) {
+        self.account().shifted_zones = zones;
     }
 
     /// Does nothing to an instance that is not running.

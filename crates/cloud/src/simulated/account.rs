@@ -1,23 +1,21 @@
 //! The state of the simulated account. It has no timers: an instance's state follows from the time it is asked at.
 
+mod launch;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use joiner_api::Shortage;
+use joiner_api::CapacityType;
 use k8s_openapi::api::core::v1::Node;
+use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
-use rand::{Rng, SeedableRng};
 use serde_json::json;
-use smol_str::{SmolStr, format_smolstr};
+use smol_str::SmolStr;
 
-use super::catalog::Catalog;
 use super::queue::Queue;
-use super::{Mishap, SoldOut, machine};
-use crate::{
-    HealthProblem, HealthReport, Instance, InstanceState, LaunchOption, LaunchRequest, Launched, Refusal, Termination,
-    notice,
-};
+use super::{Booking, Mishap, SoldOut, machine};
+use crate::{HealthProblem, HealthReport, Instance, InstanceState, Launched, Termination, notice};
 
 const SPOT_NOTICE: Duration = Duration::from_secs(120);
 const CHECK_FAILING_FOR: Duration = Duration::from_secs(300);
@@ -26,11 +24,14 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
 
 pub struct Account {
     pub sold_out: Vec<SoldOut>,
-    pub image_release: Option<SmolStr>,
+    /// Those after the first, each with its date, oldest first.
+    pub releases: Vec<(SmolStr, Timestamp)>,
+    pub bookings: Vec<Booking>,
+    pub shifted_zones: Vec<SmolStr>,
     pub consistency_lag: Duration,
     pub queue: Queue,
     machines: BTreeMap<SmolStr, Machine>,
-    /// Launch ids that got no instance. The others are known by their instances.
+    /// Launch ids that got too few instances. The others are known by their instances.
     refused: BTreeMap<SmolStr, (Timestamp, Launched)>,
     booting: Vec<(Timestamp, Node)>,
     random: Xoshiro256PlusPlus,
@@ -49,7 +50,9 @@ impl Account {
     pub fn new(seed: u64, boot_time: Duration, shutdown_time: Duration) -> Self {
         Self {
             sold_out: Vec::new(),
-            image_release: None,
+            releases: Vec::new(),
+            bookings: Vec::new(),
+            shifted_zones: Vec::new(),
             consistency_lag: Duration::ZERO,
             queue: Queue::default(),
             machines: BTreeMap::new(),
@@ -61,50 +64,18 @@ impl Account {
         }
     }
 
-    /// Buys the first option that is not sold out, and reports the cheaper ones that are.
-    pub fn launch(&mut self, request: &LaunchRequest, catalog: &Catalog, now: Timestamp) -> Launched {
-        self.forget_old(now);
-        if let Some(first_answer) = self.replay(&request.id, now) {
-            return first_answer;
+    pub fn publish(&mut self, release: Option<&str>, now: Timestamp) {
+        // Going back to a release withdraws those that came after it.
+        let known = self.releases.iter().position(|(name, _)| Some(name.as_str()) == release);
+        match (release, known) {
+            (_, Some(index)) => self.releases.truncate(index + 1),
+            (Some(name), None) => self.releases.push((name.into(), now)),
+            (None, None) => self.releases.clear(),
         }
-        let mut launched = Launched::default();
-        for option in &request.options {
-            let (name, kind) = (&option.instance_type.name, request.capacity_type);
-            let sold_out = self.sold_out.iter().any(|sold_out| sold_out.covers(name, &option.zone, kind));
-            if let Some(price) = catalog.price(name, &option.zone, kind).filter(|_| !sold_out) {
-                launched.instances = (0..request.count).map(|_| self.boot(request, option, price, now)).collect();
-                launched.instances.sort_by(|a, b| a.id.cmp(&b.id));
-                return launched;
-            }
-            launched.shortages.push(Shortage {
-                capacity_type: Some(kind),
-                instance_type: Some(name.clone()),
-                zone: Some(option.zone.clone()),
-                node_class: None,
-            });
-        }
-        let cause = format!("InsufficientInstanceCapacity: all {} offerings are sold out", request.options.len());
-        launched.refusal = Some(Refusal::NoCapacity(cause));
-        self.refused.insert(request.id.clone(), (now, launched.clone()));
-        launched
     }
 
-    fn replay(&self, launch_id: &SmolStr, now: Timestamp) -> Option<Launched> {
-        let machines = self.machines.values().filter(|machine| machine.instance.launch_id.as_ref() == Some(launch_id));
-        let instances: Vec<_> = machines.map(|machine| self.describe(machine, now)).collect();
-        if instances.is_empty() {
-            return self.refused.get(launch_id).map(|(_, answer)| answer.clone());
-        }
-        Some(Launched { instances, ..Launched::default() })
-    }
-
-    fn boot(&mut self, request: &LaunchRequest, option: &LaunchOption, price: f64, now: Timestamp) -> Instance {
-        let id = format_smolstr!("{}{:014x}", machine::ID_PREFIX, self.random.next_u64() >> 8);
-        let instance = machine::instance(id, request, option, now);
-        let booted_at = now + self.boot_time;
-        self.booting.push((booted_at, machine::node(&instance, request, option, price, booted_at)));
-        self.admit(instance.clone(), now + self.consistency_lag);
-        instance
+    fn booking(&self, id: &str, now: Timestamp) -> Option<&Booking> {
+        self.bookings.iter().find(|booking| booking.listed.id == id && booking.is_active(now))
     }
 
     pub fn adopt(&mut self, node: &Node) {
@@ -154,7 +125,11 @@ impl Account {
             Some(at) if at <= now => InstanceState::ShuttingDown,
             _ => InstanceState::Running,
         };
-        Instance { state, ..machine.instance.clone() }
+        let mut instance = Instance { state, ..machine.instance.clone() };
+        if instance.reservation.take_if(|id| self.booking(id, now).is_none()).is_some() {
+            instance.capacity_type = CapacityType::OnDemand;
+        }
+        instance
     }
 
     pub fn terminate(&mut self, id: &str, now: Timestamp) -> Termination {
@@ -186,6 +161,10 @@ impl Account {
             Mishap::SpotInterruption => {
                 machine.shut_down_by(now + SPOT_NOTICE);
                 (notice::EC2, notice::SPOT_WARNING, json!({"instance-id": id, "instance-action": "terminate"}))
+            }
+            Mishap::ReservationInterruption => {
+                machine.shut_down_by(now + SPOT_NOTICE);
+                (notice::EC2, notice::RESERVATION_WARNING, json!({"instance-id": id, "instance-action": "terminate"}))
             }
             Mishap::Rebalance => (notice::EC2, notice::REBALANCE, json!({"instance-id": id})),
             Mishap::ScheduledChange => {

@@ -6,11 +6,11 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use joiner_api::{EC2NodeClass, InstanceType, Requirements};
 
-use super::SimulatedCloud;
 use super::account::Account;
+use super::{SimulatedCloud, places};
 use crate::{
     ClassFindings, Cloud, CloudError, HealthReport, Instance, InstanceState, LaunchError, LaunchRequest, Launched,
-    LookupError, QueueMessage, Termination,
+    LookupError, QueueMessage, Survey, Termination,
 };
 
 const LONG_POLL: Duration = Duration::from_secs(20);
@@ -60,10 +60,29 @@ impl Cloud for SimulatedCloud {
         self.shared.catalog.instance_types(class)
     }
 
+    async fn survey(&self, class: &EC2NodeClass) -> Result<Survey, CloudError> {
+        let listed = class.status.as_ref().map_or(&[][..], |status| &status.capacity_reservations);
+        let count = |account: &mut Account, now| {
+            listed.iter().map(|held| (held.id.as_str().into(), account.free_in(&held.id, now))).collect()
+        };
+        let free = if listed.is_empty() {
+            Default::default()
+        } else {
+            self.call("DescribeCapacityReservations", count).await?
+        };
+        let shifted = self.account().shifted_zones.clone();
+        let shifted_zones = shifted.iter().filter_map(|zone| self.shared.catalog.zone_id(zone)).collect();
+        Ok(Survey { free, placement_group: places::placement_group(class), shifted_zones })
+    }
+
     async fn resolve_class(&self, class: &EC2NodeClass, _: &[Requirements]) -> ClassFindings {
-        let release = self.call("DescribeImages", |account, _| account.image_release.clone()).await;
-        let found = self.shared.catalog.findings(class, release.as_ref().ok().and_then(Option::as_deref));
-        match release {
+        let releases = self.call("DescribeImages", |account, _| account.releases.clone()).await;
+        let mut found = self.shared.catalog.findings(class, releases.as_deref().unwrap_or_default());
+        let mut bookings = self.account().bookings.clone();
+        bookings.retain(|booking| booking.is_selected_by(class));
+        bookings.sort_by(|a, b| a.listed.id.cmp(&b.listed.id));
+        found.reservations = Ok(bookings.into_iter().map(|booking| booking.listed).collect());
+        match releases {
             Ok(_) => found,
             Err(error) => ClassFindings { amis: Err(LookupError::Unavailable(error)), ..found },
         }

@@ -1,12 +1,13 @@
 //! What the simulated region has for sale, and what every node class finds in it.
 
-use std::collections::BTreeMap;
-
-use joiner_api::ec2_node_class::{Ami, SecurityGroup, Subnet};
+use jiff::Timestamp;
+use joiner_api::ec2_node_class::{Ami, Release, SecurityGroup, Subnet};
 use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Operator, RequirementSpec, labels};
 use smol_str::{SmolStr, format_smolstr};
 
-use crate::{Architecture, ClassFindings, TypeFacts, TypeSettings, ZonePrices, estimate_price, instance_type};
+use crate::{
+    Architecture, CatalogFile, ClassFindings, ListedType, TypeFacts, TypeSettings, estimate_price, instance_type,
+};
 
 /// What follows the region's name in the name of each zone.
 pub const ZONES: [char; 3] = ['a', 'b', 'c'];
@@ -21,61 +22,82 @@ pub fn bundled_types() -> Vec<TypeFacts> {
 }
 
 pub struct Catalog {
-    types: BTreeMap<SmolStr, (TypeFacts, Vec<ZonePrices>)>,
+    file: CatalogFile,
+    subnets: Vec<Subnet>,
     settings: TypeSettings,
 }
 
 impl Catalog {
     pub fn new(types: Vec<TypeFacts>, settings: TypeSettings) -> Self {
-        let priced = |facts: TypeFacts| {
-            let prices = zones(&settings).map(|zone| zone_prices(&facts, zone)).collect();
-            (facts.name.clone(), (facts, prices))
-        };
-        Self { types: types.into_iter().map(priced).collect(), settings }
+        let file = listing(types, &settings.region);
+        Self { subnets: file.stand_in_subnets(), file, settings }
     }
 
     pub fn instance_types(&self, class: &EC2NodeClass) -> Vec<InstanceType> {
-        self.types.values().map(|(facts, prices)| instance_type(facts, prices, class, &self.settings)).collect()
+        self.file.types.iter().map(|it| instance_type(&it.facts, &it.prices(), class, &self.settings)).collect()
     }
 
     pub fn price(&self, instance_type: &str, zone: &str, capacity_type: CapacityType) -> Option<f64> {
-        let prices = self.types.get(instance_type)?.1.iter().find(|prices| prices.zone == zone)?;
-        if capacity_type == CapacityType::Spot { prices.spot } else { prices.on_demand }
+        let index = self.file.types.binary_search_by(|it| it.facts.name.as_str().cmp(instance_type)).ok()?;
+        let listed = &self.file.types[index];
+        let spot = *listed.zones.get(zone)?;
+        if capacity_type == CapacityType::Spot { spot } else { listed.on_demand }
     }
 
-    /// Any selector finds the one subnet of each zone and the one security group.
-    pub fn findings(&self, class: &EC2NodeClass, release: Option<&str>) -> ClassFindings {
-        let subnets = zones(&self.settings).zip(1..).map(|(zone, number)| Subnet {
-            id: format!("subnet-sim{number}"),
-            zone: zone.into(),
-            zone_id: format!("sim-az{number}"),
-        });
+    pub fn zone_id(&self, zone: &str) -> Option<SmolStr> {
+        self.subnets.iter().find(|subnet| subnet.zone == zone).map(|subnet| subnet.zone_id.as_str().into())
+    }
+
+    /// Any selector finds the one subnet of each zone and the one security group. `releases` follow the first.
+    pub fn findings(&self, class: &EC2NodeClass, releases: &[(SmolStr, Timestamp)]) -> ClassFindings {
         let named_profile = class.spec.instance_profile.clone();
         let role = class.spec.role.as_deref().unwrap_or_default();
+        let later = releases.iter().rev().map(|(name, created)| (Some(name.as_str()), *created));
+        let history =
+            later.chain([(None, Timestamp::UNIX_EPOCH)]).filter(|_| matches!(class.image_min_age(), Ok(Some(_))));
+        let dated = |(name, created)| images(class, name).into_iter().map(move |ami| Release { ami, created });
         ClassFindings {
-            subnets: Ok(subnets.collect()),
-            security_groups: Ok(vec![SecurityGroup { id: "sg-sim1".into(), name: "simulated".into() }]),
-            amis: Ok(images(class, release.unwrap_or(FIRST_RELEASE))),
+            subnets: Ok(self.subnets.clone()),
+            security_groups: Ok(vec![security_group()]),
+            amis: Ok(images(class, releases.last().map(|(name, _)| name.as_str()))),
+            releases: history.flat_map(dated).collect(),
+            reservations: Ok(Vec::new()),
+            placement_group: Ok(()),
             instance_profile: Ok(named_profile.unwrap_or_else(|| format!("simulated-{role}"))),
             validation: Ok(()),
         }
     }
 }
 
-fn zones(settings: &TypeSettings) -> impl Iterator<Item = SmolStr> {
-    ZONES.into_iter().map(|letter| format_smolstr!("{}{letter}", settings.region))
+pub fn listing(mut types: Vec<TypeFacts>, region: &str) -> CatalogFile {
+    types.sort_by(|a, b| a.name.cmp(&b.name));
+    CatalogFile {
+        region: region.into(),
+        saved_at: Timestamp::UNIX_EPOCH,
+        currency: "USD".into(),
+        estimated: true,
+        types: types.into_iter().map(|facts| priced(facts, region)).collect(),
+    }
 }
 
 /// Spot costs 30% to 50% of on-demand, by family and zone.
-fn zone_prices(facts: &TypeFacts, zone: SmolStr) -> ZonePrices {
-    let on_demand = estimate_price(facts);
-    let percent = 30 + digest(&format!("{}/{zone}", facts.family())) % 21;
-    let spot = (on_demand * percent as f64 * 100.0).ceil() / 1e4;
-    ZonePrices { zone, on_demand: Some(on_demand), spot: Some(spot) }
+fn priced(facts: TypeFacts, region: &str) -> ListedType {
+    let on_demand = estimate_price(&facts);
+    let in_zone = |letter| {
+        let zone = format_smolstr!("{region}{letter}");
+        let percent = 30 + digest(&format!("{}/{zone}", facts.family())) % 21;
+        (zone, Some((on_demand * percent as f64 * 100.0).ceil() / 1e4))
+    };
+    ListedType { zones: ZONES.map(in_zone).into(), on_demand: Some(on_demand), facts }
+}
+
+pub fn security_group() -> SecurityGroup {
+    SecurityGroup { id: "sg-sim1".into(), name: "simulated".into() }
 }
 
 /// One image for each architecture. A pinned alias or an id keeps its images through new releases.
-fn images(class: &EC2NodeClass, release: &str) -> Vec<Ami> {
+pub fn images(class: &EC2NodeClass, release: Option<&str>) -> Vec<Ami> {
+    let release = release.unwrap_or(FIRST_RELEASE);
     let terms = &class.spec.ami_selector_terms;
     let alias = terms.iter().find_map(|term| term.alias.as_deref()?.split_once('@'));
     let pinned_id = terms.iter().find_map(|term| term.id.as_ref());
@@ -99,6 +121,6 @@ fn images(class: &EC2NodeClass, release: &str) -> Vec<Ami> {
 }
 
 /// FNV-1a. Unlike the standard hasher it stays the same from one build to the next, so an upgrade drifts no node.
-fn digest(text: &str) -> u64 {
+pub fn digest(text: &str) -> u64 {
     text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }

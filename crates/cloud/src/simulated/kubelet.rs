@@ -4,6 +4,7 @@
 //! controller and to Kubernetes, as on EC2.
 
 mod nodes;
+mod orders;
 mod pods;
 
 use std::fmt::Debug;
@@ -16,8 +17,9 @@ use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use kube_runtime::{WatchStreamExt, watcher};
 use serde::de::DeserializeOwned;
-use tracing::{info, warn};
+use tracing::warn;
 
+use self::orders::{follow_orders, obey};
 use super::{CONFIG_MAP, SimulatedCloud, machine};
 
 /// How often each loop looks for work.
@@ -68,43 +70,6 @@ fn refuse_real(kind: &'static str, object: &impl ResourceExt, provider_id: Optio
         Some(real) => Err(StartError::RealInstance { kind, name: object.name_any(), provider_id: real.into() }),
         None => Ok(()),
     }
-}
-
-async fn follow_orders(cloud: &SimulatedCloud, maps: Api<ConfigMap>) {
-    let mut events = std::pin::pin!(watch(maps, &format!("metadata.name={CONFIG_MAP}")));
-    let mut listed = None;
-    while let Some(event) = events.next().await {
-        match event {
-            watcher::Event::Init => listed = None,
-            watcher::Event::InitApply(map) => listed = Some(map),
-            watcher::Event::InitDone => obey(cloud, listed.as_ref()),
-            watcher::Event::Apply(map) => obey(cloud, Some(&map)),
-            watcher::Event::Delete(_) => obey(cloud, None),
-        }
-    }
-}
-
-fn obey(cloud: &SimulatedCloud, map: Option<&ConfigMap>) {
-    let (mut sold_out, mut release) = (Vec::new(), None);
-    for (key, value) in map.iter().flat_map(|map| map.data.iter().flatten()) {
-        match key.as_str() {
-            "image" => release = Some(value.trim()).filter(|release| !release.is_empty()),
-            "sold-out" => {
-                for entry in value.split(|c: char| c == ',' || c.is_whitespace()).filter(|entry| !entry.is_empty()) {
-                    match entry.parse() {
-                        Ok(offerings) => sold_out.push(offerings),
-                        Err(error) => warn!(config_map = CONFIG_MAP, %error, "Ignored a sold-out entry"),
-                    }
-                }
-            }
-            _ => warn!(config_map = CONFIG_MAP, key, "Ignored a key that is neither sold-out nor image"),
-        }
-    }
-    if map.is_some() {
-        info!(sold_out = sold_out.len(), image = release, "Steered the simulated cloud");
-    }
-    cloud.set_sold_out(sold_out);
-    cloud.set_image_release(release);
 }
 
 /// A watch that logs its failures and carries on.

@@ -25,6 +25,12 @@ struct Record {
     instance_type: SmolStr,
     zone: SmolStr,
     capacity_type: CapacityType,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    reservation: Option<SmolStr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    placement_group: Option<SmolStr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    partition: Option<u32>,
     image_id: SmolStr,
     subnet_id: SmolStr,
     security_group_ids: Vec<SmolStr>,
@@ -54,6 +60,9 @@ pub fn instance(id: SmolStr, request: &LaunchRequest, option: &LaunchOption, now
         instance_type: option.instance_type.name.clone(),
         zone: option.zone.clone(),
         capacity_type: request.capacity_type,
+        reservation: option.reservation.as_ref().map(|held| held.id.clone()),
+        placement_group: None,
+        partition: None,
         image_id: class.image_for(&option.instance_type.labels).map(|ami| ami.id.as_str().into()).unwrap_or_default(),
         subnet_id: subnet.map(|subnet| subnet.id.as_str().into()).unwrap_or_default(),
         security_group_ids: status.flat_map(|status| &status.security_groups).map(|g| g.id.as_str().into()).collect(),

@@ -12,11 +12,19 @@ pub struct BadSteering {
     expected: &'static str,
 }
 
+impl BadSteering {
+    pub(super) fn new(text: &str, expected: &'static str) -> Self {
+        Self { text: text.into(), expected }
+    }
+}
+
 /// Something that befalls an instance.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mishap {
     /// A warning now, and the instance's end two minutes later.
     SpotInterruption,
+    /// The same, from the owner of an interruptible reservation.
+    ReservationInterruption,
     Rebalance,
     ScheduledChange,
     /// The instance's status check has been failing for five minutes.
@@ -31,13 +39,15 @@ impl FromStr for Mishap {
     fn from_str(text: &str) -> Result<Self, BadSteering> {
         match text {
             "spot-interruption" => Ok(Self::SpotInterruption),
+            "reservation-interruption" => Ok(Self::ReservationInterruption),
             "rebalance" => Ok(Self::Rebalance),
             "scheduled-change" => Ok(Self::ScheduledChange),
             "failed-health-check" => Ok(Self::FailedHealthCheck),
             "instance-dies" => Ok(Self::InstanceDies),
             _ => Err(BadSteering {
                 text: text.into(),
-                expected: "one of spot-interruption, rebalance, scheduled-change, failed-health-check, instance-dies",
+                expected: "one of spot-interruption, reservation-interruption, rebalance, scheduled-change, \
+                           failed-health-check, instance-dies",
             }),
         }
     }

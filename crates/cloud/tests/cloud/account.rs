@@ -26,8 +26,12 @@ pub fn cloud(seed: u64) -> SimulatedCloud {
 }
 
 pub fn request(id: &str, count: u32) -> LaunchRequest {
-    let option =
-        |name| LaunchOption { instance_type: Arc::new(shaped(name, json!({}))), zone: "us-east-1a".into(), price: 0.1 };
+    let option = |name| LaunchOption {
+        instance_type: Arc::new(shaped(name, json!({}))),
+        zone: "us-east-1a".into(),
+        price: 0.1,
+        reservation: None,
+    };
     LaunchRequest {
         id: id.into(),
         count,
@@ -38,6 +42,7 @@ pub fn request(id: &str, count: u32) -> LaunchRequest {
         capacity_type: CapacityType::OnDemand,
         dedicated: false,
         efa: false,
+        enclave: false,
         options: vec![option("c6g.medium"), option("m6g.medium")],
         overlaid: false,
         min_values_relaxed: false,

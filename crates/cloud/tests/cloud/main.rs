@@ -1,8 +1,11 @@
 mod account;
 mod capacity;
+mod catalog_file;
 mod fixtures;
+mod fuzz;
 mod labels;
 mod notices;
 mod offerings;
 mod prices;
 mod start;
+mod survey;
