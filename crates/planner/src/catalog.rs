@@ -3,7 +3,10 @@
 mod market;
 mod memory;
 mod overlay;
+mod reclaims;
+mod reserved;
 mod shelf;
+mod soak;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,8 +16,11 @@ pub(crate) use market::retain;
 pub use market::{Market, Offer};
 pub use memory::{RealMemory, TypeMemory};
 pub use overlay::OverlayFault;
+pub use reclaims::{Avoided, Reclaim, Reclaims};
+pub use reserved::{Occupancy, Relabelling, Whereabouts, in_ending_blocks, may_need_relabelling, relabelling};
 pub use shelf::Shelf;
 use smol_str::SmolStr;
+pub use soak::{Soaking, soak};
 
 use crate::Snapshot;
 
@@ -25,6 +31,7 @@ pub struct Catalog {
     /// By overlay: the generation that was judged, and why it is not applied.
     pub overlay_verdicts: BTreeMap<SmolStr, (i64, Result<(), OverlayFault>)>,
     pub shortages: Shortages,
+    pub reclaims: Reclaims,
     /// Pools whose nodes have lately failed to launch or join. They are tried after all the others.
     pub failing_pools: BTreeSet<SmolStr>,
 }

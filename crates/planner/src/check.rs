@@ -5,6 +5,8 @@
 //! order is replayed. Preferences are not judged, and neither is thrift.
 
 mod claim;
+mod commitment;
+mod devices;
 mod fit;
 mod proposal;
 mod site;
@@ -45,6 +47,8 @@ pub enum Rule {
     Limits,
     MinValues,
     Reservation,
+    Devices,
+    Commitment,
     DisruptionBudget,
     Price,
 }
@@ -61,13 +65,15 @@ impl fmt::Display for Violation {
     }
 }
 
-/// All that is wrong with a plan for every waiting pod.
+/// All that is wrong with a plan for every waiting pod and buffer pod.
 pub fn plan(inputs: Inputs, plan: &Plan) -> Vec<Violation> {
     let mut world = World::new(inputs);
+    world.waiting.extend(inputs.cluster.buffer_pods().cloned());
     let placed = world::placed(&plan.launches, &plan.placements);
     let answered = placed.chain(plan.unplaced.iter().flat_map(|unplaced| &unplaced.pods));
     let (silent, owed): (Vec<_>, Vec<_>) = world.waiting.iter().cloned().partition(|pod| pod.class.shuns_pools());
     let mut violations = world::account(answered, &owed, &silent);
     violations.extend(world.carry_out(&plan.launches, &plan.placements, &plan.order));
+    violations.extend(commitment::judge_plan(&world, plan));
     violations
 }

@@ -7,6 +7,7 @@ pub mod catalog;
 pub mod check;
 pub mod disruption;
 pub mod lifecycle;
+pub mod limits;
 pub mod model;
 pub mod relocate;
 pub mod schedule;

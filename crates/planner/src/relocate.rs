@@ -10,6 +10,7 @@ mod proposal;
 mod search;
 mod simulator;
 mod stay;
+mod stranding;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ pub use self::proposal::{Destination, Proposal, Transfer};
 pub use self::search::consolidate;
 use self::simulator::Simulator;
 pub use self::stay::Stay;
+pub use self::stranding::Strandings;
 use crate::model::Claim;
 use crate::schedule::{Inputs, Terms};
 

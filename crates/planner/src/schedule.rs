@@ -6,8 +6,13 @@
 
 mod amounts;
 mod bin;
+mod buffers;
+mod caps;
 mod census;
+mod cover;
 mod demand;
+mod devices;
+mod extras;
 mod job;
 mod launch;
 mod listing;
@@ -16,6 +21,7 @@ mod pin;
 mod quote;
 mod reach;
 mod refusal;
+mod rehearsal;
 mod routing;
 mod seating;
 mod slot;
@@ -34,6 +40,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use smol_str::SmolStr;
 
+pub use self::buffers::{buffer_hosts, buffer_placements, buffer_statuses, with_buffer_pods};
+pub use self::cover::{committed_prices, paid_by};
 pub use self::launch::Launch;
 pub use self::refusal::{PoolRefusal, Refusal};
 pub use self::routing::route;
@@ -43,6 +51,7 @@ pub(crate) use self::{
     bin::Bin,
     launch::Terms,
     quote::SPOT_TYPES,
+    rehearsal::rehearse,
     slot::LeavingBy,
     solve::{Solver, Spot},
     state::State,
@@ -51,6 +60,9 @@ pub(crate) use self::{
 };
 use crate::model::{Claim, Key, Pod, PodClass};
 use crate::{Catalog, Snapshot};
+
+/// How many pools' reasons a plan gives in all, and for each class at least. Classes times pools could be millions.
+const REASONS: (usize, usize) = (2_000, 4);
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Options {
@@ -77,6 +89,8 @@ pub struct Plan {
     pub order: Vec<Key>,
     /// Dollars an hour that no fleet could beat for the pods of `launches`, each in the pool that it was given.
     pub lower_bound: f64,
+    /// The part of the launches' price, in dollars an hour, that commitments already pay for.
+    pub covered: f64,
 }
 
 /// A pod that has room on a node that exists or is on its way.
@@ -93,20 +107,30 @@ pub struct Unplaced {
     pub refusal: Refusal,
 }
 
-/// Plans the waiting pods whose class is `wanted`. Room that was promised to any other pod stays taken.
+/// Plans the waiting pods and buffer pods whose class is `wanted`. Room that was promised to any other pod stays taken.
 pub fn plan(inputs: Inputs, wanted: &dyn Fn(&PodClass) -> bool) -> Plan {
     let mut pods = waiting_pods(inputs.cluster, inputs.now);
+    let real = pods.len();
+    pods.extend(inputs.cluster.buffer_pods().cloned());
     let waiting = pods.len();
     pods.extend(waiting::commanded_pods(inputs.cluster, &Claim::leaving_by));
     let world = World::new(inputs, pods, &Claim::leaving_by);
     let is_wanted = |entry: usize| entry < waiting && wanted(&world.entries[entry].pod.class);
 
     let mut state = State::new(&world);
-    let (seated, standing) = seating::seat(&world, &mut state, 0..world.entries.len());
+    let (mut seated, mut standing) = seating::seat(&world, &mut state, 0..world.entries.len());
+    let mut deferred = Vec::new();
+    if waiting > real {
+        buffers::lodge(&world, &mut state, &mut seated, &mut standing);
+        deferred = buffers::defer(&world, &mut standing);
+    }
+    let usage = state.usage.clone();
     let mut solver = Solver::new(&world, state);
-    let left = solver.solve(standing.into_iter().filter(|&entry| is_wanted(entry)).collect());
+    let mut left = solver.solve(standing.into_iter().filter(|&entry| is_wanted(entry)).collect());
+    left.extend(deferred.into_iter().filter(|&entry| is_wanted(entry)));
 
-    let mut plan = Plan { lower_bound: solver.lower_bound(), ..Plan::default() };
+    let covered = world.cover.paid(&solver.state.usage) - world.cover.paid(&usage);
+    let mut plan = Plan { lower_bound: solver.lower_bound(), covered, ..Plan::default() };
     let seated = seated.into_iter().filter(|&(entry, _)| is_wanted(entry));
     for (entry, spot) in seated.map(|(entry, slot)| (entry, Spot::Slot(slot))).chain(solver.placed.iter().copied()) {
         let pod = &world.entries[entry].pod;
@@ -119,7 +143,9 @@ pub fn plan(inputs: Inputs, wanted: &dyn Fn(&PodClass) -> bool) -> Plan {
     for entry in left.into_iter().map(|entry| &world.entries[entry]).filter(|entry| !entry.pod.class.shuns_pools()) {
         by_job.entry(entry.job).or_default().push(entry.pod.clone());
     }
-    plan.unplaced = by_job.into_iter().map(|(job, pods)| Unplaced { pods, refusal: solver.explain(job) }).collect();
+    let most = (REASONS.0 / by_job.len().max(1)).max(REASONS.1);
+    let explain = |(job, pods)| Unplaced { pods, refusal: solver.explain(job, most) };
+    plan.unplaced = by_job.into_iter().map(explain).collect();
     plan.launches = solver.launches(|_| Terms::default()).into_iter().flatten().collect();
     plan
 }

@@ -30,11 +30,14 @@ fn catalog() -> Vec<TypeBuilder> {
     types
 }
 
-/// An empty cluster with this many pending pods. Its nodes hold about 30 pods each.
-pub fn pending(shape: &str, pods: usize, seed: u64) -> Cluster {
+pub fn pools_for(shape: &str, pods: usize) -> usize {
+    if matches!(shape, "many-pools" | "overlays" | "hopeless") { pods.div_ceil(PODS_PER_POOL) } else { 1 }
+}
+
+/// An empty cluster with this many pending pods. Its nodes hold about 45 pods each.
+pub fn pending(shape: &str, pods: usize, pools: usize, seed: u64) -> Cluster {
     let mut dice = Dice::new(seed);
     let mut cluster = cluster_selling(catalog());
-    let pools = if matches!(shape, "many-pools" | "overlays" | "hopeless") { pods.div_ceil(PODS_PER_POOL) } else { 1 };
     for index in 0..pools {
         cluster.add(pool(&format!("pool-{index}")).budget("10%").require(
             "karpenter.k8s.aws/instance-cpu",

@@ -52,7 +52,12 @@ impl Market {
     }
 
     pub(super) fn new(shelf: Arc<Shelf>, types: Vec<Arc<InstanceType>>, mut offers: Vec<Offer>) -> Self {
-        offers.sort_by(|a, b| a.price.total_cmp(&b.price));
+        // Where an overlay gives many types one price, the list price still tells the large from the small.
+        let list_price = |offer: &Offer| {
+            let within = offer.row - shelf.first_row[offer.kind as usize];
+            types[offer.kind as usize].offerings[within as usize].price
+        };
+        offers.sort_by(|a, b| a.price.total_cmp(&b.price).then_with(|| list_price(a).total_cmp(&list_price(b))));
         let mut ranks = vec![0; offers.len()];
         for (offer, rank) in offers.iter().zip(0..) {
             ranks[offer.row as usize] = rank;

@@ -1,9 +1,10 @@
 //! The memory that each instance type really has. The cloud only estimates what the hypervisor and the kernel keep.
+//! It also only guesses how many pod ENIs a type has, so those are learnt in the same way.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use joiner_api::ec2_node_class::Ami;
-use joiner_api::resources::MEMORY;
+use joiner_api::resources::{MEMORY, POD_ENI};
 use joiner_api::{EC2NodeClass, InstanceType, conditions, labels};
 use smol_str::SmolStr;
 
@@ -14,9 +15,9 @@ use crate::Snapshot;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct RealMemory(BTreeMap<SmolStr, TypeMemory>);
 
-/// The least bytes seen, by instance type.
+/// The least that has been seen, by instance type and resource.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct TypeMemory(BTreeMap<SmolStr, i64>);
+pub struct TypeMemory(BTreeMap<(SmolStr, &'static str), i64>);
 
 impl RealMemory {
     /// A figure outlives its Node, and is forgotten once no class uses its image.
@@ -30,9 +31,11 @@ impl RealMemory {
                 && let Some(kind) = claim.labels.get(labels::INSTANCE_TYPE)
                 && let Some(node) = cluster.node_of(claim)
             {
-                let bytes = node.capacity.get(MEMORY);
-                if bytes > 0 {
-                    self.0.entry(image.into()).or_default().lower(kind, bytes);
+                for resource in [MEMORY, POD_ENI] {
+                    let amount = node.capacity.get(resource);
+                    if amount > 0 {
+                        self.0.entry(image.into()).or_default().lower((kind.clone(), resource), amount);
+                    }
                 }
             }
         }
@@ -40,8 +43,8 @@ impl RealMemory {
 
     pub fn of(&self, class: &EC2NodeClass) -> TypeMemory {
         let mut least = TypeMemory::default();
-        for (kind, &bytes) in images(class).filter_map(|image| self.0.get(image.id.as_str())).flat_map(|seen| &seen.0) {
-            least.lower(kind, bytes);
+        for (key, &amount) in images(class).filter_map(|image| self.0.get(image.id.as_str())).flat_map(|seen| &seen.0) {
+            least.lower(key.clone(), amount);
         }
         least
     }
@@ -51,7 +54,11 @@ impl TypeMemory {
     /// Replaces the estimates. What the kubelet holds back stays as it was.
     pub fn correct(&self, mut types: Vec<InstanceType>) -> Vec<InstanceType> {
         for kind in &mut types {
-            let Some(&real) = self.0.get(&kind.name) else { continue };
+            if let Some(&real) = self.0.get(&(kind.name.clone(), POD_ENI)) {
+                kind.capacity.set(POD_ENI, real);
+                kind.allocatable.set(POD_ENI, real);
+            }
+            let Some(&real) = self.0.get(&(kind.name.clone(), MEMORY)) else { continue };
             let (estimate, usable) = (kind.capacity.get(MEMORY), kind.allocatable.get(MEMORY));
             kind.capacity.set(MEMORY, real);
             // With nothing left for pods, there is no telling by how much the reservations pass the estimate.
@@ -62,9 +69,9 @@ impl TypeMemory {
         types
     }
 
-    fn lower(&mut self, kind: &SmolStr, bytes: i64) {
-        let least = self.0.entry(kind.clone()).or_insert(bytes);
-        *least = bytes.min(*least);
+    fn lower(&mut self, key: (SmolStr, &'static str), amount: i64) {
+        let least = self.0.entry(key).or_insert(amount);
+        *least = amount.min(*least);
     }
 }
 

@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use joiner_api::resources::{self, MEMORY};
 use joiner_api::{NodeOverlay, Offering, Requirements, Resources, labels, validation};
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
@@ -202,6 +203,11 @@ impl Draft<'_> {
                 (Target::Price { .. }, None) => {}
                 (Target::Capacity { kind, resource }, _) => {
                     let (kind, amount) = (Arc::make_mut(&mut types[kind]), overlay.capacity.get(&resource));
+                    if resources::is_huge_pages(&resource) {
+                        // The kubelet takes huge pages out of the memory that pods may request.
+                        let left = kind.allocatable.get(MEMORY).saturating_sub(amount.max(0));
+                        kind.allocatable.set(MEMORY, left.max(0));
+                    }
                     kind.capacity.set(resource.clone(), amount);
                     kind.allocatable.set(resource, amount);
                 }

@@ -11,6 +11,7 @@ use smol_str::SmolStr;
 use super::site::Site;
 use super::world::World;
 use super::{Rule, Violation};
+use crate::limits::{self, Cap};
 use crate::model::{Claim, Phase, Pool};
 use crate::schedule::{Inputs, Launch};
 
@@ -94,6 +95,34 @@ pub(super) fn limits(world: &World, launched: &[Site]) -> Vec<Violation> {
         Some(Rule::Limits.broken(format!("pool {} could reach {most} of {name}, over its limit of {limit}", pool.name)))
     };
     limited.filter_map(passed).collect()
+}
+
+/// Nor can a group, or the cluster. Only launches that add to a resource are to blame for it. Dollars are counted at the
+/// cheapest offering, as admission narrows each claim to what is left.
+pub(super) fn shared_limits(world: &World, launched: &[Site]) -> Vec<Violation> {
+    let Inputs { cluster, catalog, .. } = world.inputs;
+    let pools = launched.iter().flat_map(|site| &site.claim).map(|claim| &claim.pool).unique();
+    let caps = pools.flat_map(|pool| limits::caps_of(cluster, pool)).unique_by(|cap| cap.scope.clone());
+    let passed = |cap: Cap| {
+        let total = |sites: &[Site], resource: &str| -> i64 {
+            let of_site = |site: &Site| {
+                let claim = site.claim.as_ref().filter(|claim| cap.covers(cluster, &claim.pool))?;
+                let pool = cluster.pools.get(&claim.pool)?;
+                if resource != limits::DOLLARS {
+                    return Some(charge(world, site, pool, resource));
+                }
+                let cheapest = site.purchases().iter().map(|purchase| purchase.price).reduce(f64::min);
+                let price = cheapest.or_else(|| catalog.price_of(claim))?;
+                Some(charge(world, site, pool, resources::NODES) * (price * 1e6).round() as i64)
+            };
+            sites.iter().filter_map(of_site).sum()
+        };
+        let is_passed =
+            |&(name, limit): &(&SmolStr, i64)| total(launched, name) > 0 && total(&world.sites, name) > limit;
+        let (name, _) = cap.max.iter().find(is_passed)?;
+        Some(Rule::Limits.broken(cap.breach(name).to_string()))
+    };
+    caps.filter_map(passed).collect()
 }
 
 fn charge(world: &World, site: &Site, pool: &Pool, resource: &str) -> i64 {

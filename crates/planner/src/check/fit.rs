@@ -17,8 +17,8 @@ pub(super) fn judge(cluster: &Snapshot, site: &Site, arrivals: &[Arc<Pod>]) -> V
         violations.extend(node_affinity(site, pod));
         let barred = |taint| Rule::Taints.broken(format!("{} does not tolerate {taint} on {}", pod.key, site.name));
         violations.extend(site.barrier(&pod.class.tolerations).map(barred));
-        if pod.class.uses_device_claims {
-            violations.push(Rule::Resources.broken(format!("{} has ResourceClaims, which no plan covers", pod.key)));
+        if pod.class.uses_device_claims && !cluster.devices.enabled {
+            violations.push(Rule::Resources.broken(format!("{} has ResourceClaims, which are ignored", pod.key)));
         }
     }
     violations.extend(arrivals.iter().filter_map(|pod| volumes(cluster, site, pod)));
@@ -52,7 +52,7 @@ fn attach_limits(cluster: &Snapshot, site: &Site, arrivals: &[Arc<Pod>]) -> Opti
         let of_pod =
             |pod: &Arc<Pod>| pod.volume_claims.iter().map(|name| Key::new(&*pod.key.namespace, &**name)).collect_vec();
         let claims = pods.iter().flat_map(of_pod);
-        claims.filter(|claim| cluster.storage.driver(claim).is_some_and(|own| own == driver)).collect()
+        claims.filter(|claim| cluster.storage.attached_by(claim).is_some_and(|own| own == driver)).collect()
     };
     limits.iter().find_map(|(driver, limit)| {
         let before = mounted(&site.pods, driver);
@@ -109,7 +109,9 @@ fn daemons<'s>(
     cluster.daemon_sets.values().filter_map(move |set: &DaemonSet| {
         let class = cluster.newest_daemon(set).unwrap_or(&set.template);
         let selected = machine.meets_any(&set.template.node_terms) && machine.meets_any(&class.node_terms);
-        (selected && site.barrier(&class.tolerations).is_none() && !class.uses_device_claims)
+        (selected
+            && site.barrier(&class.tolerations).is_none()
+            && (cluster.devices.enabled || !class.uses_device_claims))
             .then_some((&set.key, &**class))
     })
 }

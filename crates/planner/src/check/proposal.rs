@@ -8,13 +8,17 @@ use smol_str::SmolStr;
 
 use super::claim::same_price;
 use super::world::{self, World};
-use super::{Rule, Violation};
+use super::{Rule, Violation, commitment};
 use crate::model::{ClassId, Pod};
 use crate::relocate::{Destination, Proposal};
-use crate::schedule::Inputs;
+use crate::schedule::{self, Inputs};
 
 /// All that is wrong with the proposals of one answer. Pods that still wait for a place count in no domain.
+///
+/// Buffer pods are taken to be where the planner lodges them, which [`super::plan`] judges, and must move like any others.
 pub fn proposals(inputs: Inputs, proposals: &[Proposal]) -> Vec<Violation> {
+    let furnished = schedule::with_buffer_pods(inputs);
+    let inputs = Inputs { cluster: furnished.as_ref().unwrap_or(inputs.cluster), ..inputs };
     let before = World::new(inputs);
     let candidates: Vec<_> = proposals.iter().flat_map(|proposal| &proposal.candidates).map(|c| &c.name).collect();
     let repeated = |name| Rule::Accounting.broken(format!("{name} is removed twice"));
@@ -25,8 +29,13 @@ pub fn proposals(inputs: Inputs, proposals: &[Proposal]) -> Vec<Violation> {
         violations.extend(hosts(&before, proposal, &candidates));
         violations.extend(transfers(inputs, proposal));
         violations.extend(budgets(inputs, proposal));
-        violations.extend(prices(inputs, proposal));
+        let bill = commitment::bill(&together);
         let after_others = carry_out(&mut together, proposal);
+        // Consolidation states what the bill changes by, and other moves state list prices.
+        violations.extend(prices(inputs, proposal).and_then(|off_list| match bill.zip(commitment::bill(&together)) {
+            Some((before, after)) => commitment::judge_saving(inputs, proposal, before - after),
+            None => Some(off_list),
+        }));
         if after_others.is_empty() && index > 0 {
             let alone = carry_out(&mut before.clone(), proposal).into_iter();
             violations.extend(alone.map(|found| found.rule.broken(format!("{} (if it runs alone)", found.detail))));

@@ -120,6 +120,17 @@ impl<'a> Site<'a> {
         known.into_iter().chain(bought)
     }
 
+    pub fn cheapest_machine(&self) -> Option<Machine<'_>> {
+        let price = |machine: &Machine| machine.purchase.map_or(0.0, |purchase| purchase.price);
+        self.machines().min_by(|a, b| price(a).total_cmp(&price(b)))
+    }
+
+    /// Of its cheapest machine.
+    pub fn price(&self, inputs: Inputs) -> Option<f64> {
+        let planned = self.cheapest_machine()?.purchase.map(|purchase| purchase.price);
+        planned.or_else(|| inputs.catalog.price_of(self.claim.as_ref()?))
+    }
+
     /// The first taint that keeps a pod out.
     pub fn barrier(&self, tolerations: &[Toleration]) -> Option<&Taint> {
         let hard = |taint: &&Taint| taint.effect != Effect::PreferNoSchedule;

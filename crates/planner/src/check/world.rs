@@ -7,7 +7,7 @@ use smol_str::{SmolStr, format_smolstr};
 
 use super::site::Site;
 use super::topology::Replay;
-use super::{Rule, Violation, claim, fit};
+use super::{Rule, Violation, claim, devices, fit};
 use crate::model::{Claim, Key, Pod};
 use crate::schedule::{Inputs, Launch, Placement};
 
@@ -89,6 +89,7 @@ impl<'a> World<'a> {
             }
         }
         violations.extend(claim::limits(self, &self.sites[first_new..]));
+        violations.extend(claim::shared_limits(self, &self.sites[first_new..]));
         violations.extend(claim::reservations(&self.sites[self.by_name.len()..]));
         for Placement { pod, host } in placements {
             match self.by_name.get(host).filter(|&&index| !self.sites[index].leaving) {
@@ -99,6 +100,7 @@ impl<'a> World<'a> {
             }
         }
         violations.extend(self.replay(&arrivals, order));
+        violations.extend(devices::judge(self, &arrivals));
 
         let mut by_site: BTreeMap<usize, Vec<Arc<Pod>>> = BTreeMap::new();
         for (pod, site) in arrivals {

@@ -1,12 +1,18 @@
 //! How many of a pool's nodes may be leaving at once, and whose turn it is when there is not room for all.
 
+mod calendar;
+pub mod hourly;
+mod standing;
+pub mod zones;
+
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 use joiner_api::conditions;
 use smol_str::SmolStr;
 
-use super::{COMMAND_TIMEOUT, Cancel, Reason};
+pub use self::standing::{Closure, Standing, closed, standing};
+use super::{COMMAND_TIMEOUT, Cancel, Reason, replicas};
 use crate::Snapshot;
 use crate::model::{Claim, Pool};
 
@@ -36,15 +42,20 @@ impl Usage {
             usage.nodes += 1;
             usage.unavailable += usize::from(leaving || !node.is_ready() || permitted.contains(&claim.name));
         }
-        usage
+        // Without a replacement to wait for, a roll would otherwise go on while the new nodes have yet to start.
+        let missing = cluster.pools.get(pool).map_or(0, |pool| replicas::owed(pool).saturating_sub(usage.nodes));
+        Self { nodes: usage.nodes + missing, unavailable: usage.unavailable + missing }
     }
 
     /// How many nodes may be unavailable at once. A budget that cannot be read allows none.
     pub fn limit(self, pool: &Pool, reason: Reason, now: Timestamp) -> usize {
-        pool.object.spec.disruption.allowed(reason, self.nodes, now).unwrap_or(0)
+        if calendar::freeze(pool, now).is_some() || pool.tuning.budget_nodes_per_hour == Some(0) {
+            return 0;
+        }
+        pool.object.spec.disruption.allowed_in(&pool.tuning.time_zone(), reason, self.nodes, now).unwrap_or(0)
     }
 
-    /// How many more nodes may start to leave.
+    /// How many more nodes may be unavailable.
     pub fn room(self, pool: &Pool, reason: Reason, now: Timestamp) -> usize {
         self.limit(pool, reason, now).min(self.nodes).saturating_sub(self.unavailable)
     }
@@ -56,7 +67,36 @@ fn is_counted(claim: &Claim) -> bool {
 
 /// The room in a pool's budgets, going by the cluster alone.
 pub fn room(cluster: &Snapshot, pool: &Pool, reason: Reason, now: Timestamp) -> usize {
-    Usage::of(cluster, &pool.name, &BTreeSet::new()).room(pool, reason, now)
+    let permitted = BTreeSet::new();
+    Usage::of(cluster, &pool.name, &permitted)
+        .room(pool, reason, now)
+        .min(left_this_hour(cluster, pool, &permitted, now))
+}
+
+/// How many more nodes the pool's limit per hour lets go, whatever the reason.
+pub fn left_this_hour(cluster: &Snapshot, pool: &Pool, permitted: &BTreeSet<SmolStr>, now: Timestamp) -> usize {
+    let left = |most: usize| most.saturating_sub(hourly::used(cluster, pool, permitted, now));
+    pool.tuning.budget_nodes_per_hour.map_or(usize::MAX, left)
+}
+
+/// Whether `claims` of the pool may start to leave, beside those that are `permitted` already.
+pub fn admits(
+    cluster: &Snapshot,
+    pool: &Pool,
+    reason: Reason,
+    permitted: &BTreeSet<SmolStr>,
+    claims: &BTreeSet<SmolStr>,
+    now: Timestamp,
+) -> bool {
+    claims.is_disjoint(permitted)
+        && claims.len() <= Usage::of(cluster, &pool.name, permitted).room(pool, reason, now)
+        && claims.len() <= left_this_hour(cluster, pool, permitted, now)
+        && zones::allow(cluster, pool, &(permitted | claims))
+}
+
+/// Whether what the pool allows can change with nothing but the clock.
+pub fn follows_the_clock(pool: &Pool) -> bool {
+    !pool.tuning.budget_freeze.is_empty() || pool.object.spec.disruption.budgets.iter().any(|b| b.schedule.is_some())
 }
 
 /// The reasons that found no room, longest waiting first. Without it, a roll would take back each place it frees.

@@ -1,18 +1,22 @@
 //! What keeps a node that could otherwise leave.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use joiner_api::node_pool::ConsolidationPolicy;
-use joiner_api::{conditions, labels};
+use joiner_api::tuning::{BUDGET_ZONES_AT_ONCE, CONSOLIDATE_MIN_AGE, DRIFT_TERMINATE_FIRST};
+use joiner_api::{Resources, conditions, labels};
 use smol_str::SmolStr;
 
-use super::Reason;
+use super::budget::zones::{self, Zones};
 use super::timers::consolidate_after;
+use super::{Reason, drift, replicas};
 use crate::Snapshot;
-use crate::model::{Claim, Key, Node, Pod};
+use crate::limits::{self, Breach};
+use crate::model::{Claim, Key, Node, Pod, Protection};
 use crate::schedule::{self, Inputs};
 
 /// How long a new node is left to fill up. kube-scheduler retries a waiting pod within this time.
@@ -54,6 +58,20 @@ pub enum Blocker {
     Nominated,
     #[error("it is taking in the pods of {from}")]
     Receiving { from: SmolStr },
+    #[error("{CONSOLIDATE_MIN_AGE} keeps it until {until:.0}")]
+    UnderAge { until: Timestamp },
+    #[error("{BUDGET_ZONES_AT_ONCE} has it wait for the nodes that are leaving {zones}")]
+    OtherZone { zones: String },
+    #[error("limits.nodes leaves no room for a replacement: raise it, or set {DRIFT_TERMINATE_FIRST}")]
+    AtNodeLimit,
+    #[error("limits.nodes leaves no room for a replacement, and {DRIFT_TERMINATE_FIRST} is not used for a DaemonSet")]
+    AtNodeLimitForDaemonSet,
+    #[error("its successor might find no room: {breach}")]
+    AtSharedLimit { breach: Breach },
+    #[error("its pods weigh nothing, but they fit on no other node")]
+    NeedsSuccessor,
+    #[error("it keeps room for CapacityBuffer {buffer}")]
+    HoldsBuffer { buffer: Key },
 }
 
 impl Blocker {
@@ -65,6 +83,18 @@ impl Blocker {
     pub fn is_pdb(&self) -> bool {
         matches!(self, Self::PdbExhausted { .. } | Self::SeveralPdbs { .. })
     }
+
+    /// When it ends with no change to the cluster, if it does and that is known.
+    pub fn ends(&self, cluster: &Snapshot) -> Option<Timestamp> {
+        match self {
+            Self::UnderAge { until } => Some(*until),
+            Self::PodProtected { pod } => match cluster.pods().get(pod)?.protection {
+                Protection::Until(end) => Some(end),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
 }
 
 /// Judges many claims against one snapshot, and works out once what they have in common.
@@ -72,34 +102,106 @@ pub struct Screen<'a> {
     inputs: Inputs<'a>,
     receivers: OnceCell<BTreeMap<&'a str, &'a SmolStr>>,
     nominated: OnceCell<BTreeSet<SmolStr>>,
+    buffered: OnceCell<BTreeMap<SmolStr, Key>>,
+    busy_zones: RefCell<BTreeMap<SmolStr, Zones>>,
+    headrooms: RefCell<BTreeMap<limits::Scope, Resources>>,
 }
 
 impl<'a> Screen<'a> {
     pub fn new(inputs: Inputs<'a>) -> Self {
-        Self { inputs, receivers: OnceCell::new(), nominated: OnceCell::new() }
+        Self {
+            inputs,
+            receivers: OnceCell::new(),
+            nominated: OnceCell::new(),
+            buffered: OnceCell::new(),
+            busy_zones: RefCell::default(),
+            headrooms: RefCell::default(),
+        }
     }
 
     /// Whether a command may start on the claim, budgets aside.
     pub fn check(&self, claim: &Claim, reason: Reason) -> Result<(), Blocker> {
-        let Inputs { cluster, catalog, now, .. } = self.inputs;
-        let node = subject(cluster, claim, reason)?;
-        if claim.leaving_by().is_some() || node.is_tainted_disrupted() {
-            return Err(Blocker::Leaving);
-        }
-        let market = catalog.market(&claim.pool).ok_or(Blocker::UnknownPool)?;
+        let node = subject(self.inputs.cluster, claim, reason)?;
+        Self::RULES.iter().try_for_each(|rule| rule(self, claim, node, reason))
+    }
+
+    /// All that [`Screen::check`] would find, one after another. An error is why the reason does not apply at all.
+    pub(super) fn blockers(&self, claim: &Claim, reason: Reason) -> Result<Vec<Blocker>, Blocker> {
+        let node = standing(self.inputs.cluster, claim, reason)?;
+        has_pods_to_move(self.inputs.cluster, node, reason)?;
+        let rules = Self::RULES.iter().map(|rule| rule(self, claim, node, reason));
+        Ok([is_ripe(claim, reason)].into_iter().chain(rules).filter_map(Result::err).collect())
+    }
+
+    /// The dearest to check comes last.
+    const RULES: [Rule<Self>; 8] = [
+        Self::is_known,
+        |screen, claim, node, reason| protections(screen.inputs.cluster, claim, node, reason, screen.inputs.now),
+        |screen, claim, _, reason| is_of_age(screen.inputs.cluster, claim, reason, screen.inputs.now),
+        Self::has_settled,
+        Self::is_replaceable,
+        Self::is_in_turn,
+        Self::holds_no_buffer,
+        Self::is_unawaited,
+    ];
+
+    fn is_known(&self, claim: &Claim, node: &Node, reason: Reason) -> Result<(), Blocker> {
+        require(claim.leaving_by().is_none() && !node.is_tainted_disrupted(), Blocker::Leaving)?;
+        let market = self.inputs.catalog.market(&claim.pool).ok_or(Blocker::UnknownPool)?;
         let known = claim.label(labels::INSTANCE_TYPE).and_then(|name| market.find_type(name)).is_some()
             && claim.label(labels::ZONE).and(claim.label(labels::CAPACITY_TYPE)).is_some();
-        require(known || reason != Reason::Underutilized, Blocker::UnknownOffering)?;
-        protections(cluster, claim, node, reason, now)?;
-        let age = claim.true_since(conditions::INITIALIZED).map(|since| now.duration_since(since));
-        require(reason == Reason::Drifted || age >= Some(SETTLING), Blocker::Settling)?;
-        if let Some(&from) = self.receivers.get_or_init(|| receivers(cluster)).get(claim.name.as_str()) {
+        require(known || reason != Reason::Underutilized, Blocker::UnknownOffering)
+    }
+
+    fn has_settled(&self, claim: &Claim, _: &Node, reason: Reason) -> Result<(), Blocker> {
+        let age = claim.true_since(conditions::INITIALIZED).map(|since| self.inputs.now.duration_since(since));
+        require(reason == Reason::Drifted || age >= Some(SETTLING), Blocker::Settling)
+    }
+
+    fn is_replaceable(&self, claim: &Claim, _: &Node, _: Reason) -> Result<(), Blocker> {
+        let pool = self.inputs.cluster.pools.get(&claim.pool);
+        let Some(pool) = pool.filter(|pool| replicas::is_at_limit(pool)) else { return Ok(()) };
+        // Its pods would race the daemon for the new node, which might then be just as full.
+        require(!drift::is_for_daemon_set(claim), Blocker::AtNodeLimitForDaemonSet)?;
+        require(replicas::terminates_first(pool), Blocker::AtNodeLimit)?;
+        let Inputs { cluster, catalog, .. } = self.inputs;
+        let breach = limits::contested(cluster, catalog, claim, &mut self.headrooms.borrow_mut());
+        breach.map_or(Ok(()), |breach| Err(Blocker::AtSharedLimit { breach }))
+    }
+
+    fn is_in_turn(&self, claim: &Claim, _: &Node, _: Reason) -> Result<(), Blocker> {
+        let cluster = self.inputs.cluster;
+        let pool = cluster.pools.get(&claim.pool).filter(|pool| pool.tuning.budget_zones_at_once.is_some());
+        let Some(pool) = pool else { return Ok(()) };
+        let mut by_pool = self.busy_zones.borrow_mut();
+        let busy =
+            by_pool.entry(pool.name.clone()).or_insert_with(|| zones::busy(cluster, &pool.name, &BTreeSet::new()));
+        zones::awaited(pool, busy, claim)
+            .map_or(Ok(()), |busy| Err(Blocker::OtherZone { zones: busy.iter().join(", ") }))
+    }
+
+    /// For the other reasons, a buffer's pods are moved like any others.
+    fn holds_no_buffer(&self, claim: &Claim, _: &Node, reason: Reason) -> Result<(), Blocker> {
+        let hosts =
+            (reason == Reason::Empty).then(|| self.buffered.get_or_init(|| schedule::buffer_hosts(self.inputs)));
+        let buffer = hosts.and_then(|hosts| hosts.get(&claim.name));
+        buffer.map_or(Ok(()), |buffer| Err(Blocker::HoldsBuffer { buffer: buffer.clone() }))
+    }
+
+    fn is_unawaited(&self, claim: &Claim, node: &Node, _: Reason) -> Result<(), Blocker> {
+        if let Some(&from) = self.receivers.get_or_init(|| receivers(self.inputs.cluster)).get(claim.name.as_str()) {
             return Err(Blocker::Receiving { from: from.clone() });
         }
+        self.is_unnominated(claim, node)
+    }
+
+    pub(super) fn is_unnominated(&self, claim: &Claim, node: &Node) -> Result<(), Blocker> {
         let nominated = self.nominated.get_or_init(|| nominated(self.inputs));
         require(!nominated.contains(&claim.name) && !nominated.contains(&node.name), Blocker::Nominated)
     }
 }
+
+type Rule<S> = fn(&S, &Claim, &Node, Reason) -> Result<(), Blocker>;
 
 /// Whether the reason applies to the claim at all. Cheap, unlike [`Screen::check`].
 pub fn is_subject(cluster: &Snapshot, claim: &Claim, reason: Reason) -> bool {
@@ -113,11 +215,28 @@ pub fn is_empty(cluster: &Snapshot, node: &Node) -> bool {
 
 pub(super) fn subject<'a>(cluster: &'a Snapshot, claim: &Claim, reason: Reason) -> Result<&'a Arc<Node>, Blocker> {
     let node = standing(cluster, claim, reason)?;
-    if reason != Reason::Drifted {
-        require(claim.is(conditions::CONSOLIDATABLE), Blocker::RecentlyActive)?;
-        require(reason == Reason::Empty || !is_empty(cluster, node), Blocker::Empty)?;
-    }
+    is_ripe(claim, reason)?;
+    has_pods_to_move(cluster, node, reason)?;
     Ok(node)
+}
+
+fn is_ripe(claim: &Claim, reason: Reason) -> Result<(), Blocker> {
+    require(reason == Reason::Drifted || claim.is(conditions::CONSOLIDATABLE), Blocker::RecentlyActive)
+}
+
+/// Pods that weigh nothing leave a node empty, yet they too may run for less on a smaller one.
+fn has_pods_to_move(cluster: &Snapshot, node: &Node, reason: Reason) -> Result<(), Blocker> {
+    let has_pods = || cluster.pods_on(&node.name).iter().any(|pod| pod.is_reschedulable());
+    // Which nodes hold buffer pods is known only to a round, which binds them first.
+    let may_hold_buffer = || cluster.buffer_pods().next().is_some();
+    require(reason != Reason::Underutilized || has_pods() || may_hold_buffer(), Blocker::Empty)
+}
+
+pub(super) fn is_of_age(cluster: &Snapshot, claim: &Claim, reason: Reason, now: Timestamp) -> Result<(), Blocker> {
+    let least = cluster.pools.get(&claim.pool).and_then(|pool| pool.tuning.consolidate_min_age);
+    let Some(least) = least.filter(|_| reason != Reason::Drifted) else { return Ok(()) };
+    let until = claim.created().checked_add(least).unwrap_or(Timestamp::MAX);
+    require(until <= now, Blocker::UnderAge { until })
 }
 
 /// The part of being a subject that must hold until the claim is deleted.
@@ -188,10 +307,12 @@ fn receivers(cluster: &Snapshot) -> BTreeMap<&str, &SmolStr> {
 /// The hosts that waiting pods are about to use. It is derived rather than remembered, so that it holds whichever
 /// replica plans those pods, and straight after a restart.
 fn nominated(inputs: Inputs) -> BTreeSet<SmolStr> {
-    let held = inputs.cluster.unbound_pods().filter(|pod| pod.is_active()).filter_map(|pod| pod.nominated_node.clone());
+    let held =
+        inputs.cluster.nominated_pods().filter(|pod| pod.is_active()).filter_map(|pod| pod.nominated_node.clone());
     let mut hosts: BTreeSet<SmolStr> = held.collect();
     if !schedule::waiting_pods(inputs.cluster, inputs.now).is_empty() {
-        hosts.extend(schedule::plan(inputs, &|_| true).placements.into_iter().map(|placement| placement.host));
+        let placements = schedule::plan(inputs, &|_| true).placements.into_iter();
+        hosts.extend(placements.filter(|placement| !placement.pod.is_virtual()).map(|placement| placement.host));
     }
     hosts
 }

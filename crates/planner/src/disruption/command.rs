@@ -9,11 +9,11 @@ use jiff::{SignedDuration, Timestamp};
 use joiner_api::conditions;
 use smol_str::SmolStr;
 
-use super::budget::Usage;
+use super::budget::{Usage, zones};
 use super::candidate::{self, is_sending};
-use super::{Blocker, Reason};
+use super::{Blocker, Reason, Screen};
 use crate::Snapshot;
-use crate::model::{Claim, Command, Key, Phase};
+use crate::model::{Claim, Command, Key, Phase, guarded_evictions};
 use crate::relocate::{self, Proposal, Transfer};
 use crate::schedule::Inputs;
 
@@ -51,12 +51,14 @@ pub enum Cancel {
     TimedOut { claim: SmolStr },
     #[error("the command was interrupted before it was complete")]
     Incomplete,
+    #[error("the API server refused: {0}")]
+    Refused(String),
 }
 
 impl Cancel {
     /// Whether trying again at once would probably fail in the same way.
     pub fn is_failure(&self) -> bool {
-        matches!(self, Self::ReplacementLost { .. } | Self::TimedOut { .. })
+        matches!(self, Self::ReplacementLost { .. } | Self::TimedOut { .. } | Self::Refused(_))
     }
 }
 
@@ -83,8 +85,15 @@ pub fn verify(
     // A smaller budget may have begun, or other nodes failed, since the permit was given.
     for pool in claims.iter().filter_map(|claim| cluster.pools.get(&claim.pool)).dedup_by(|a, b| a.name == b.name) {
         let usage = Usage::of(cluster, &pool.name, &BTreeSet::new());
-        if usage.unavailable > usage.limit(pool, command.reason, now) {
+        if usage.unavailable > usage.limit(pool, command.reason, now) || !zones::allow(cluster, pool, &BTreeSet::new())
+        {
             return Err(Cancel::BudgetClosed { pool: pool.name.clone() });
+        }
+    }
+    if command.reason == Reason::Empty {
+        let screen = Screen::new(inputs);
+        for (claim, node) in claims.iter().filter_map(|claim| Some((claim, cluster.node_of(claim)?))) {
+            screen.is_unnominated(claim, node).map_err(|blocker| blocked(claim, blocker))?;
         }
     }
     let is_static = cluster.pools.get(&command.pool).is_some_and(|pool| pool.is_static());
@@ -112,8 +121,7 @@ pub fn next_step(cluster: &Snapshot, command: &Command, now: Timestamp) -> Step 
         let Some(replacement) = cluster.claims().get(name).filter(|claim| !claim.is_deleting()) else {
             return Step::Cancel(Cancel::ReplacementLost { claim: name.clone() });
         };
-        let is_ready = cluster.node_of(replacement).is_some_and(|node| node.is_ready());
-        match replacement.true_since(conditions::INITIALIZED).filter(|_| is_ready) {
+        match ready_at(cluster, replacement) {
             Some(since) => ready_since = ready_since.max(since),
             None if now.duration_since(command.started) >= COMMAND_TIMEOUT => {
                 return Step::Cancel(Cancel::TimedOut { claim: name.clone() });
@@ -126,9 +134,39 @@ pub fn next_step(cluster: &Snapshot, command: &Command, now: Timestamp) -> Step 
     match destinations_stand(cluster, &staying).and_then(|()| may_leave(cluster, command, &staying, now)) {
         Err(Cancel::Blocked { blocker: Blocker::PdbExhausted { .. }, .. }) if is_patient => Step::Wait(awaited),
         Err(cancel) => Step::Cancel(cancel),
-        Ok(()) if awaited.is_empty() => Step::Delete(staying.iter().map(|claim| claim.name.clone()).collect()),
+        Ok(()) if awaited.is_empty() && !is_queued(cluster, command, &staying, now) => {
+            Step::Delete(staying.iter().map(|claim| claim.name.clone()).collect())
+        }
         Ok(()) => Step::Wait(awaited),
     }
+}
+
+fn ready_at(cluster: &Snapshot, replacement: &Claim) -> Option<Timestamp> {
+    let is_ready = cluster.node_of(replacement).is_some_and(|node| node.is_ready());
+    replacement.true_since(conditions::INITIALIZED).filter(|_| is_ready)
+}
+
+/// A grace period ends in deletions that no PDB stops. So it does not start while other drains are using all that a PDB
+/// allows, if they have grace periods too and so are sure to end.
+fn is_queued(cluster: &Snapshot, command: &Command, claims: &[Arc<Claim>], now: Timestamp) -> bool {
+    let has_grace = |claim: &&Arc<Claim>| claim.object.spec.termination_grace_period.is_some();
+    let needed = claims.iter().filter(has_grace).flat_map(|claim| guarded_evictions(cluster, claim, now).into_keys());
+    let mut taken: BTreeMap<Key, u32> =
+        needed.filter(|pdb| !cluster.pdbs[pdb].forbids_all).map(|pdb| (pdb, 0)).collect();
+    if command.reason != Reason::Drifted || taken.is_empty() {
+        return false;
+    }
+    let is_ready = |name: &SmolStr| cluster.claims().get(name).and_then(|claim| ready_at(cluster, claim)).is_some();
+    let goes_first = |other: &Command| {
+        other.id < command.id && other.phase == Phase::Committed && other.replacements.iter().all(is_ready)
+    };
+    let is_ahead = |claim: &&Arc<Claim>| claim.is_deleting() || claim.leaving_by().is_some_and(goes_first);
+    for claim in cluster.claims().values().filter(has_grace).filter(is_ahead) {
+        for (pdb, count) in guarded_evictions(cluster, claim, now) {
+            taken.entry(pdb).and_modify(|taken| *taken += count);
+        }
+    }
+    taken.iter().any(|(pdb, &taken)| taken > 0 && taken >= cluster.pdbs[pdb].allowed)
 }
 
 /// The checks that are made both before committing and before deleting.
@@ -142,6 +180,7 @@ fn may_leave(cluster: &Snapshot, command: &Command, claims: &[Arc<Claim>], now: 
     for claim in claims {
         let node = candidate::standing(cluster, claim, command.reason).map_err(|blocker| blocked(claim, blocker))?;
         candidate::protections(cluster, claim, node, command.reason, now).map_err(|blocker| blocked(claim, blocker))?;
+        candidate::is_of_age(cluster, claim, command.reason, now).map_err(|blocker| blocked(claim, blocker))?;
     }
     not_counted_on(cluster, command, claims)?;
     if claims.len() > 1 { within_pdbs(cluster, claims, now) } else { Ok(()) }
@@ -182,16 +221,13 @@ fn destinations_stand(cluster: &Snapshot, claims: &[Arc<Claim>]) -> Result<(), C
 
 /// Several nodes drain at once, so each PDB must allow all of their pods to go.
 fn within_pdbs(cluster: &Snapshot, claims: &[Arc<Claim>], now: Timestamp) -> Result<(), Cancel> {
-    let mut evictions: BTreeMap<&Key, u32> = BTreeMap::new();
+    let mut evictions: BTreeMap<Key, u32> = BTreeMap::new();
     for claim in claims {
-        let pods = cluster.nodes_of(claim).flat_map(|node| cluster.pods_on(&node.name));
-        for pod in pods.filter(|pod| pod.is_active() && pod.is_reschedulable() && pod.is_drained(now)) {
-            for pdb in cluster.pdbs_of(pod).filter(|pdb| !pdb.exempts(pod)) {
-                let count = evictions.entry(&pdb.key).or_default();
-                *count += 1;
-                if *count > pdb.allowed {
-                    return Err(blocked(claim, Blocker::PdbExhausted { pdb: pdb.key.clone() }));
-                }
+        for (pdb, count) in guarded_evictions(cluster, claim, now) {
+            let total = evictions.entry(pdb.clone()).or_default();
+            *total += count;
+            if *total > cluster.pdbs[&pdb].allowed {
+                return Err(blocked(claim, Blocker::PdbExhausted { pdb }));
             }
         }
     }
@@ -215,6 +251,14 @@ pub enum Stray {
     Marks(SmolStr),
 }
 
+/// Whether the claim or its Node has any of a command's marks. Only such a claim can be a [`Stray`].
+pub fn is_marked(cluster: &Snapshot, claim: &Claim) -> bool {
+    let node = cluster.node_of(claim).filter(|node| crate::lifecycle::warned_at(node).is_none());
+    claim.command.is_some()
+        || conditions::get(claim.conditions(), conditions::DISRUPTION_REASON).is_some()
+        || node.is_some_and(|node| node.deletion.is_none() && node.is_tainted_disrupted())
+}
+
 /// `running` holds the ids of the commands that the pool's owner is seeing through.
 pub fn strays(cluster: &Snapshot, pool: &str, running: &BTreeSet<SmolStr>, now: Timestamp) -> Vec<Stray> {
     let (mut strays, mut found) = (Vec::new(), BTreeSet::new());
@@ -232,10 +276,7 @@ pub fn strays(cluster: &Snapshot, pool: &str, running: &BTreeSet<SmolStr>, now: 
                 now.duration_since(command.started) > MARKING && at_home.all(|member| member.is_deleting())
             }
             (Some(replaced), None) => !members(cluster, &replaced.id).any(|member| is_sending(cluster, member)),
-            (None, None) => {
-                let tainted = cluster.node_of(claim).is_some_and(|n| n.deletion.is_none() && n.is_tainted_disrupted());
-                tainted || conditions::get(claim.conditions(), conditions::DISRUPTION_REASON).is_some()
-            }
+            (None, None) => is_marked(cluster, claim),
         };
         strays.extend(is_stray.then(|| Stray::Marks(claim.name.clone())));
     }

@@ -2,14 +2,21 @@
 //!
 //! Drift replaces machines, so what cannot be judged is never drift.
 
+mod daemons;
+mod expiry;
+
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 use joiner_api::labels::{self, annotations};
+use joiner_api::tuning::{DRIFT_FOR_DAEMONSETS, EXPIRE_AFTER, SPOT_REPLACE_ON_ADVICE};
 use joiner_api::{CapacityType, EC2NodeClass, Requirements, conditions, hash};
 use smol_str::SmolStr;
 
-use crate::model::{Claim, Pool};
+pub use self::daemons::{Refused, room_for};
+pub use self::expiry::expires_gently;
+use crate::model::{Claim, Key, Pool};
 use crate::{Catalog, Snapshot};
 
 /// A younger claim may be of a type that this replica's catalog has yet to hear of.
@@ -24,6 +31,9 @@ const SECURITY_GROUPS: &str = "SecurityGroupDrift";
 const SUBNET: &str = "SubnetDrift";
 const RESERVATION: &str = "CapacityReservationDrift";
 const PLACEMENT_GROUP: &str = "PlacementGroupDrift";
+const ADVISED: &str = "RebalanceAdvised";
+const EXPIRED: &str = "Expired";
+const DAEMON_SET: &str = "DaemonSetDrift";
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Drift {
@@ -45,6 +55,12 @@ pub enum Drift {
     Reservation { id: SmolStr },
     #[error("the EC2NodeClass no longer selects placement group {id}")]
     PlacementGroup { id: SmolStr },
+    #[error("EC2 advises that the spot instance is at a raised risk of being reclaimed ({SPOT_REPLACE_ON_ADVICE})")]
+    RebalanceAdvised,
+    #[error("the node reached the end of its life at {at:.0} ({EXPIRE_AFTER})")]
+    Expired { at: Timestamp },
+    #[error("the node has no room for the pod of DaemonSet {set} ({DRIFT_FOR_DAEMONSETS})")]
+    DaemonSet { set: Key },
 }
 
 impl Drift {
@@ -60,6 +76,9 @@ impl Drift {
             Self::Subnet { .. } => SUBNET,
             Self::Reservation { .. } => RESERVATION,
             Self::PlacementGroup { .. } => PLACEMENT_GROUP,
+            Self::RebalanceAdvised => ADVISED,
+            Self::Expired { .. } => EXPIRED,
+            Self::DaemonSet { .. } => DAEMON_SET,
         }
     }
 }
@@ -88,24 +107,67 @@ pub fn judge(
     instance: Option<&InstanceFacts>,
     now: Timestamp,
 ) -> Verdict {
-    let Some(pool) = cluster.pools.get(&claim.pool).filter(|_| claim.is_launched()) else { return Verdict::Unknown };
-    let class = cluster.node_classes.get(pool.node_class());
-    let both = class.zip(instance);
-    let checks = [
-        (TEMPLATE, template(claim, pool)),
-        (REQUIREMENTS, Some(requirements(claim, pool))),
-        (INSTANCE_TYPE, instance_type(claim, catalog, now)),
-        (NODE_CLASS, class.and_then(|class| class_hash(claim, class))),
-        (IMAGE, class.and_then(|class| image(claim, class, catalog))),
-        (SECURITY_GROUPS, both.and_then(|(class, instance)| security_groups(class, instance))),
-        (SUBNET, both.and_then(|(class, instance)| subnet(class, instance))),
-        (RESERVATION, both.map(|(class, instance)| reservation(claim, class, instance))),
-        (PLACEMENT_GROUP, class.map(|class| placement_group(claim, class))),
-    ];
-    let marked = conditions::get(claim.conditions(), conditions::DRIFTED).map(|condition| condition.reason.as_str());
-    let stands = checks.iter().any(|(reason, check)| check.is_none() && marked == Some(reason));
-    let found = checks.into_iter().find_map(|(_, check)| check.flatten());
-    found.map_or(if stands { Verdict::Unknown } else { Verdict::Current }, Verdict::Drifted)
+    Judge::new(cluster, catalog, now).verdict(claim, instance)
+}
+
+/// Judges many claims against one snapshot.
+pub struct Judge<'a> {
+    cluster: &'a Snapshot,
+    catalog: &'a Catalog,
+    now: Timestamp,
+    refused: OnceCell<Refused<'a>>,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(cluster: &'a Snapshot, catalog: &'a Catalog, now: Timestamp) -> Self {
+        Self { cluster, catalog, now, refused: OnceCell::new() }
+    }
+
+    pub fn verdict(&self, claim: &Claim, instance: Option<&InstanceFacts>) -> Verdict {
+        let Self { cluster, catalog, now, .. } = *self;
+        let Some(pool) = cluster.pools.get(&claim.pool).filter(|_| claim.is_launched()) else {
+            return Verdict::Unknown;
+        };
+        let class = cluster.node_classes.get(pool.node_class());
+        let both = class.zip(instance);
+        let checks = [
+            (TEMPLATE, template(claim, pool)),
+            (REQUIREMENTS, Some(requirements(claim, pool))),
+            (INSTANCE_TYPE, instance_type(claim, catalog, now)),
+            (NODE_CLASS, class.and_then(|class| class_hash(claim, class))),
+            (IMAGE, class.and_then(|class| image(claim, class, catalog))),
+            (SECURITY_GROUPS, both.and_then(|(class, instance)| security_groups(class, instance))),
+            (SUBNET, both.and_then(|(class, instance)| subnet(class, instance))),
+            (RESERVATION, both.map(|(class, instance)| reservation(claim, class, instance))),
+            (PLACEMENT_GROUP, class.map(|class| placement_group(claim, class, catalog))),
+            (ADVISED, Some(is_advised(claim, pool).then_some(Drift::RebalanceAdvised))),
+            (EXPIRED, Some(expires_gently(claim, pool).filter(|at| *at <= now).map(|at| Drift::Expired { at }))),
+            (DAEMON_SET, self.daemon_set(claim, pool)),
+        ];
+        let marked =
+            conditions::get(claim.conditions(), conditions::DRIFTED).map(|condition| condition.reason.as_str());
+        let stands = checks.iter().any(|(reason, check)| check.is_none() && marked == Some(reason));
+        let found = checks.into_iter().find_map(|(_, check)| check.flatten());
+        found.map_or(if stands { Verdict::Unknown } else { Verdict::Current }, Verdict::Drifted)
+    }
+
+    fn daemon_set(&self, claim: &Claim, pool: &Pool) -> Check {
+        if !pool.tuning.drift_for_daemonsets {
+            return Some(None);
+        }
+        self.catalog.market(&claim.pool)?;
+        let refused = self.refused.get_or_init(|| Refused::find(self.cluster));
+        Some(refused.cured(self.cluster, self.catalog, claim, pool).map(|set| Drift::DaemonSet { set: set.clone() }))
+    }
+}
+
+pub(super) fn is_advised(claim: &Claim, pool: &Pool) -> bool {
+    pool.tuning.spot_replace_on_advice && claim.annotation(annotations::REBALANCE_ADVISED).is_some()
+}
+
+/// Whether a DaemonSet is all that the claim is marked for. It is the last kind that is looked for.
+pub(super) fn is_for_daemon_set(claim: &Claim) -> bool {
+    conditions::get(claim.conditions(), conditions::DRIFTED).is_some_and(|mark| mark.reason == DAEMON_SET)
 }
 
 /// `None` when the check cannot be made, else the drift that it found, if any.
@@ -176,15 +238,21 @@ fn subnet(class: &EC2NodeClass, instance: &InstanceFacts) -> Check {
 
 fn reservation(claim: &Claim, class: &EC2NodeClass, instance: &InstanceFacts) -> Option<Drift> {
     let id = claim.label(labels::RESERVATION_ID).filter(|_| instance.reserved)?;
-    let listed = &class.status.as_ref()?.capacity_reservations;
-    let unresolved = listed.is_empty() && !class.spec.capacity_reservation_selector_terms.is_empty();
+    let status = class.status.as_ref()?;
+    let listed = &status.capacity_reservations;
+    // True with a message is what a controller writes that has not looked.
+    let looked = conditions::get(&status.conditions, conditions::CAPACITY_RESERVATIONS_READY).is_some_and(|ready| {
+        ready.status == "True" && ready.message.is_empty() && ready.observed_generation == class.metadata.generation
+    });
+    let unresolved = listed.is_empty() && !class.spec.capacity_reservation_selector_terms.is_empty() && !looked;
     (!unresolved && listed.iter().all(|reservation| reservation.id != id)).then(|| Drift::Reservation { id: id.into() })
 }
 
-fn placement_group(claim: &Claim, class: &EC2NodeClass) -> Option<Drift> {
+fn placement_group(claim: &Claim, class: &EC2NodeClass, catalog: &Catalog) -> Option<Drift> {
     let id = claim.label(labels::PLACEMENT_GROUP_ID)?;
-    // A group that is selected by name has no id to compare. A change of name shows in the class's hash.
+    // A change of name shows in the class's hash, and a group that is made anew under its name in the types' labels.
+    let resolved = catalog.market(&claim.pool).and_then(|m| m.types().first()?.labels.get(labels::PLACEMENT_GROUP_ID));
     let selector = class.spec.placement_group_selector.as_ref();
     let kept = selector.is_some_and(|selector| selector.id.as_deref().is_none_or(|selected| selected == id));
-    (!kept).then(|| Drift::PlacementGroup { id: id.into() })
+    (!kept || resolved.is_some_and(|resolved| resolved != id)).then(|| Drift::PlacementGroup { id: id.into() })
 }

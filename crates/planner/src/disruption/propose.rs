@@ -1,12 +1,13 @@
 //! One pass for one reason: from the cluster to the commands that may start now.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
 use joiner_api::conditions;
 use smol_str::SmolStr;
 
-use super::{Blocker, Reason, Screen, budget, is_empty, is_subject, replicas};
+use super::{Blocker, Reason, Screen, budget, drift, is_empty, is_subject, replicas};
 use crate::model::Claim;
 use crate::relocate::{self, Allowance, Outcome, Proposal, Stay};
 use crate::schedule::Inputs;
@@ -32,10 +33,18 @@ impl Why {
     pub fn label(&self) -> &'static str {
         match self {
             Self::Blocked(Blocker::NodeProtected | Blocker::PodProtected { .. }) => "do_not_disrupt",
+            Self::Blocked(Blocker::UnderAge { .. }) => "min_age",
+            Self::Blocked(Blocker::OtherZone { .. }) => "other_zone",
+            Self::Blocked(Blocker::AtNodeLimit | Blocker::AtNodeLimitForDaemonSet | Blocker::AtSharedLimit { .. }) => {
+                "node_limit"
+            }
+            Self::Blocked(Blocker::HoldsBuffer { .. }) => "capacity_buffer",
+            Self::Blocked(Blocker::NeedsSuccessor) => "no_place_for_pods",
             Self::Blocked(blocker) if blocker.is_pdb() => "pdb",
             Self::Blocked(blocker) if blocker.is_passing() => "pods_arriving",
             Self::NoMove(Stay::Awaited) => "pods_arriving",
-            Self::NoMove(Stay::NoPlace { .. } | Stay::RoomTaken { .. }) => "no_place_for_pods",
+            Self::NoMove(Stay::NoPlace { .. } | Stay::RoomTaken { .. } | Stay::TooTight { .. }) => "no_place_for_pods",
+            Self::NoMove(Stay::PdbInUse { .. }) => "pdb",
             Self::NoMove(Stay::SpotToSpotOff | Stay::TooFewSpotTypes { .. }) => "spot_rules",
             Self::Blocked(_) | Self::NoMove(Stay::UnknownPrice) => "other",
             Self::NoMove(_) => "too_little_saving",
@@ -59,14 +68,44 @@ pub fn propose_for_pool(inputs: Inputs, pool: &str, reason: Reason) -> Round {
 
 /// Considers the nodes of the pools in `offered`. Each pool gives up no more than is offered or its budgets allow.
 pub fn propose(inputs: Inputs, reason: Reason, offered: &Allowance) -> Round {
+    let furnished = with_buffer_pods(inputs, reason);
+    let inputs = Inputs { cluster: furnished.as_ref().unwrap_or(inputs.cluster), ..inputs };
     let Inputs { cluster, now, .. } = inputs;
     let pools = offered.iter().filter_map(|(name, most)| Some((cluster.pools.get(name)?, *most)));
     let room = pools.map(|(pool, most)| (pool.name.clone(), budget::room(cluster, pool, reason, now).min(most)));
     let allowance: Allowance = room.collect();
+    let (mut round, candidates) = screened(inputs, reason, &allowance);
+    // A zone whose nodes all have to stay must not hold up the others.
+    for choice in budget::zones::choices(cluster, candidates) {
+        if round.proposals.is_empty() {
+            round.solve(inputs, reason, choice, &allowance);
+        }
+    }
+    let leaving: BTreeSet<_> = round.proposals.iter().flat_map(|p| &p.candidates).map(|claim| &claim.name).collect();
+    let mut told = BTreeSet::new();
+    round.stays.retain(|(name, _)| !leaving.contains(name) && told.insert(name.clone()));
+    round
+}
 
+/// What would start in the pool if its budgets set no limit.
+pub(super) fn unbudgeted(inputs: Inputs, pool: &SmolStr, reason: Reason) -> Round {
+    let furnished = with_buffer_pods(inputs, reason);
+    let inputs = Inputs { cluster: furnished.as_ref().unwrap_or(inputs.cluster), ..inputs };
+    let allowance = Allowance::from([(pool.clone(), usize::MAX)]);
+    let (mut round, candidates) = screened(inputs, reason, &allowance);
+    round.solve(inputs, reason, candidates, &allowance);
+    round
+}
+
+fn with_buffer_pods(inputs: Inputs, reason: Reason) -> Option<crate::Snapshot> {
+    (reason != Reason::Empty).then(|| crate::schedule::with_buffer_pods(inputs)).flatten()
+}
+
+/// A round that has only its blocked claims so far, and the claims that may leave.
+fn screened(inputs: Inputs, reason: Reason, allowance: &Allowance) -> (Round, Vec<Arc<Claim>>) {
     let (screen, mut round, mut candidates) = (Screen::new(inputs), Round::default(), Vec::new());
-    let claims = allowance.keys().flat_map(|pool| cluster.claims_in(pool));
-    for claim in claims.filter(|claim| is_subject(cluster, claim, reason)) {
+    let claims = allowance.keys().flat_map(|pool| inputs.cluster.claims_in(pool));
+    for claim in claims.filter(|claim| is_subject(inputs.cluster, claim, reason)) {
         match screen.check(claim, reason) {
             Ok(()) => candidates.push(claim.clone()),
             Err(blocker) => round.stays.push((claim.name.clone(), Why::Blocked(blocker))),
@@ -74,40 +113,55 @@ pub fn propose(inputs: Inputs, reason: Reason, offered: &Allowance) -> Round {
     }
     round.eligible = candidates.len();
     candidates.retain(|claim| allowance[&claim.pool] > 0);
-    if candidates.is_empty() {
-        return round;
-    }
-
-    let outcome = match reason {
-        Reason::Empty => each_alone(inputs, needing_no_successor(inputs, candidates), allowance),
-        Reason::Underutilized => relocate::consolidate(inputs, &candidates, &allowance),
-        Reason::Drifted => {
-            let occupied = |claim: &Claim| cluster.node_of(claim).is_some_and(|node| !is_empty(cluster, node));
-            candidates.sort_by_cached_key(|claim| (occupied(claim), claim.true_since(conditions::DRIFTED)));
-            replace(inputs, candidates, &allowance)
-        }
-    };
-    round.proposals = outcome.proposals;
-    round.stays.extend(outcome.stays.into_iter().map(|(claim, stay)| (claim, Why::NoMove(stay))));
-    round
+    (round, candidates)
 }
 
-/// A node counts as empty when its pods weigh nothing. If a node had to be bought for them, that one would be empty too,
-/// and so on for ever.
-fn needing_no_successor(inputs: Inputs, mut candidates: Vec<Arc<Claim>>) -> Vec<Arc<Claim>> {
-    let cluster = inputs.cluster;
-    let has_pods = |claim: &Arc<Claim>| {
-        cluster.nodes_of(claim).flat_map(|node| cluster.pods_on(&node.name)).any(|pod| pod.is_reschedulable())
-    };
-    let occupied: Vec<_> = candidates.extract_if(.., |claim| has_pods(claim)).collect();
-    // The empty nodes go first, and the room that they have goes with them.
-    if candidates.is_empty() {
-        let unlimited = occupied.iter().map(|claim| (claim.pool.clone(), usize::MAX)).collect();
-        let moves = relocate::replace(inputs, &occupied, &unlimited).proposals.into_iter();
-        candidates
-            .extend(moves.filter(|proposal| proposal.launches.is_empty()).flat_map(|proposal| proposal.candidates));
+impl Round {
+    fn solve(&mut self, inputs: Inputs, reason: Reason, mut candidates: Vec<Arc<Claim>>, allowance: &Allowance) {
+        let cluster = inputs.cluster;
+        let outcome = match reason {
+            _ if candidates.is_empty() => return,
+            Reason::Empty => each_alone(inputs, self.needing_no_successor(inputs, candidates), allowance.clone()),
+            Reason::Underutilized => relocate::consolidate(inputs, &candidates, allowance),
+            Reason::Drifted => {
+                let can_wait = |claim: &Claim| !drift::is_advised(claim, &cluster.pools[&claim.pool]);
+                let occupied = |claim: &Claim| cluster.node_of(claim).is_some_and(|node| !is_empty(cluster, node));
+                candidates.sort_by_cached_key(|c| (can_wait(c), occupied(c), c.true_since(conditions::DRIFTED)));
+                replace(inputs, candidates, allowance)
+            }
+        };
+        self.proposals = outcome.proposals;
+        self.note(outcome.stays);
     }
-    candidates
+
+    fn note(&mut self, stays: Vec<(SmolStr, Stay)>) {
+        self.stays.extend(stays.into_iter().map(|(claim, stay)| (claim, Why::NoMove(stay))));
+    }
+
+    /// A node counts as empty when its pods weigh nothing. If a node had to be bought for them, that one would be empty
+    /// too, and so on for ever.
+    fn needing_no_successor(&mut self, inputs: Inputs, mut candidates: Vec<Arc<Claim>>) -> Vec<Arc<Claim>> {
+        let cluster = inputs.cluster;
+        let has_pods = |claim: &Arc<Claim>| {
+            cluster.nodes_of(claim).flat_map(|node| cluster.pods_on(&node.name)).any(|pod| pod.is_reschedulable())
+        };
+        let occupied: Vec<_> = candidates.extract_if(.., |claim| has_pods(claim)).collect();
+        // The empty nodes go first, and the room that they have goes with them.
+        if candidates.is_empty() {
+            let unlimited = occupied.iter().map(|claim| (claim.pool.clone(), usize::MAX)).collect();
+            let Outcome { proposals, stays, .. } = relocate::replace(inputs, &occupied, &unlimited);
+            self.note(stays);
+            for proposal in proposals {
+                if proposal.launches.is_empty() {
+                    candidates.extend(proposal.candidates);
+                } else {
+                    let names = proposal.candidates.iter().map(|claim| claim.name.clone());
+                    self.stays.extend(names.map(|name| (name, Why::Blocked(Blocker::NeedsSuccessor))));
+                }
+            }
+        }
+        candidates
+    }
 }
 
 /// A static pool's node gives way to one made from the template, whatever its pods need.

@@ -32,10 +32,31 @@ pub fn scale(cluster: &Snapshot, pool: &Pool, now: Timestamp) -> Scaling {
     }
 }
 
-/// How many replacements for drifted nodes the pool may launch now.
+/// Whether a drifted node of the pool is deleted with no replacement to wait for. [`scale`] then makes up for it.
+pub fn terminates_first(pool: &Pool) -> bool {
+    pool.tuning.drift_terminate_first && is_at_limit(pool)
+}
+
+/// Whether `limits.nodes` leaves a complete static pool no room for a replacement.
+pub(super) fn is_at_limit(pool: &Pool) -> bool {
+    wanted(pool).is_some_and(|wanted| node_limit(pool) <= wanted)
+}
+
+/// How many nodes a pool that terminates first must have for none to count as unavailable. Zero for any other.
+pub(super) fn owed(pool: &Pool) -> usize {
+    if terminates_first(pool) { node_limit(pool) } else { 0 }
+}
+
+/// How many drifted nodes the pool has the means to replace now.
 pub(super) fn spare(cluster: &Snapshot, pool: &Pool) -> usize {
     let is_shrinking = Some(counted(cluster, pool).count()) > wanted(pool);
-    if is_shrinking || !pool.is_ready() || pool.is_deleting() { 0 } else { headroom(cluster, pool) }
+    if is_shrinking || !pool.is_ready() || pool.is_deleting() {
+        0
+    } else if terminates_first(pool) {
+        usize::MAX
+    } else {
+        headroom(cluster, pool)
+    }
 }
 
 fn wanted(pool: &Pool) -> Option<usize> {
@@ -55,14 +76,19 @@ fn counted<'a>(cluster: &'a Snapshot, pool: &Pool) -> impl Iterator<Item = &'a A
 
 /// `limits.nodes` counts deleting claims too.
 fn headroom(cluster: &Snapshot, pool: &Pool) -> usize {
-    let limit = pool.limits.stated(resources::NODES).map_or(usize::MAX, |limit| usize::try_from(limit).unwrap_or(0));
-    limit.saturating_sub(cluster.claims_in(&pool.name).count())
+    node_limit(pool).saturating_sub(cluster.claims_in(&pool.name).count())
+}
+
+fn node_limit(pool: &Pool) -> usize {
+    pool.limits.stated(resources::NODES).map_or(usize::MAX, |limit| usize::try_from(limit).unwrap_or(0))
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Tier {
     Unlaunched,
     Empty,
+    /// The replacement of a node that stays after all.
+    CalledOff,
     Occupied,
     Protected,
 }
@@ -77,6 +103,8 @@ fn worth(cluster: &Snapshot, claim: &Claim, now: Timestamp) -> (Tier, f64) {
         Tier::Protected
     } else if pods.clone().all(|pod| pod.class.is_tied_to_node()) {
         Tier::Empty
+    } else if claim.replaces.iter().filter_map(|name| cluster.claims().get(name)).any(|old| !old.is_deleting()) {
+        Tier::CalledOff
     } else {
         Tier::Occupied
     };

@@ -6,9 +6,10 @@ use joiner_api::labels::annotations;
 use joiner_api::{Resources, resources};
 use smol_str::SmolStr;
 
-use super::options::{LaunchOptions, NoOptions, Shop, footprint};
-use crate::Snapshot;
+use super::options::{LaunchOptions, NoOptions, Shop};
+use crate::limits::{Cap, capacity, caps_of, footprint};
 use crate::model::{Claim, Phase};
+use crate::{Catalog, Snapshot};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Admission {
@@ -18,9 +19,20 @@ pub enum Admission {
     Refused(NoOptions),
 }
 
-/// What is left of a pool's limits.
+/// What is left of a pool's limits, and of the caps that it shares with other pools.
 #[derive(Debug)]
 pub struct Ledger {
+    accounts: Vec<Account>,
+    /// Each resource that some account limits.
+    limits: Resources,
+    /// Such a pool would only ask again at once for a claim that was refused.
+    is_static: bool,
+}
+
+#[derive(Debug, Default)]
+struct Account {
+    /// `None` for the pool's own limits.
+    cap: Option<Cap>,
     limits: Resources,
     /// The limits, less what launched claims take.
     left: Resources,
@@ -30,62 +42,144 @@ pub struct Ledger {
     taken: BTreeMap<SmolStr, Resources>,
     /// What each claim of a command takes. The command may yet be undone, so only its replacements get this room.
     held: BTreeMap<SmolStr, Resources>,
+    /// Each launch's part of `promised`. A claim that tries again may use what its last try holds.
+    flying: BTreeMap<SmolStr, Resources>,
 }
 
 impl Ledger {
-    /// `charge_of` gives the charge of a claim whose launch is under way.
-    pub fn new(cluster: &Snapshot, pool: &str, charge_of: impl Fn(&Claim) -> Option<Resources>) -> Self {
-        let limits = cluster.pools.get(pool).map(|pool| pool.limits.clone()).unwrap_or_default();
-        let mut ledger = Self {
-            left: limits.clone(),
-            limits,
-            promised: Resources::default(),
-            taken: BTreeMap::new(),
-            held: BTreeMap::new(),
-        };
-        if ledger.limits.is_empty() {
-            return ledger;
-        }
-        for claim in cluster.claims_in(pool).filter(|claim| !claim.is_deleting()) {
-            if !counts(claim) {
-                let held = footprint(capacity(cluster, claim), &ledger.limits);
-                ledger.promised.add(&held);
-                ledger.held.insert(claim.name.clone(), held);
-            } else if claim.is_launched() {
-                let taken = footprint(capacity(cluster, claim), &ledger.limits);
-                ledger.left.subtract(&taken);
-                ledger.taken.insert(claim.name.clone(), taken);
-            } else if let Some(charge) = charge_of(claim) {
-                ledger.promised.add(&footprint(&charge, &ledger.limits));
+    /// `charge_of` gives the charge of a claim of this pool whose launch is under way.
+    pub fn new(
+        cluster: &Snapshot,
+        catalog: &Catalog,
+        pool: &str,
+        charge_of: impl Fn(&Claim) -> Option<Resources>,
+    ) -> Self {
+        let own = cluster.pools.get(pool);
+        let mut accounts = Vec::new();
+        if let Some(limits) = own.map(|pool| &pool.limits).filter(|limits| !limits.is_empty()) {
+            let mut account = Account::new(None, limits);
+            for claim in cluster.claims_in(pool).filter(|claim| !claim.is_deleting()) {
+                let is_flying = counts(claim) && !claim.is_launched();
+                let most = if is_flying { charge_of(claim) } else { Some(capacity(cluster, claim).clone()) };
+                account.enter(claim, most.map(|most| footprint(&most, 0.0, limits)));
             }
+            accounts.push(account);
         }
-        ledger
+        for cap in caps_of(cluster, pool) {
+            let mut account = Account::new(Some(cap.clone()), &cap.max);
+            for claim in cap.claims(cluster) {
+                let charge = match claim.pool == pool && !claim.is_launched() {
+                    true => charge_of(claim).map(|charge| only(&charge, &cap.max)),
+                    false => cap.taken_by(cluster, catalog, claim),
+                };
+                account.enter(claim, charge);
+            }
+            accounts.push(account);
+        }
+        let limits = least(accounts.iter().map(|account| account.limits.clone()));
+        Self { accounts, limits, is_static: own.is_some_and(|pool| pool.is_static()) }
     }
 
     pub fn limits(&self) -> &Resources {
         &self.limits
     }
 
+    pub fn has_caps(&self) -> bool {
+        self.accounts.iter().any(|account| account.cap.is_some())
+    }
+
     /// Narrows the claim's options until none can pass a limit, and charges it the largest that remains.
     pub fn admit(&mut self, claim: &Claim, shop: Shop) -> Admission {
-        let mut at_best = self.left.clone();
-        for credit in claim.replaces.iter().filter_map(|name| self.taken.get(name)) {
-            at_best.add(credit);
-        }
-        let mut headroom = at_best.clone();
-        headroom.subtract(&self.promised);
-        for credit in claim.replaces.iter().filter_map(|name| self.held.get(name)) {
-            headroom.add(credit);
-        }
+        let headroom = least(self.accounts.iter().map(|account| account.headroom(claim)));
+        let at_best = least(self.accounts.iter().map(|account| account.at_best(claim)));
         match shop.options(claim, &headroom) {
             Ok(options) => {
-                self.promised.add(&options.charge(&self.limits));
+                self.accounts.iter_mut().for_each(|account| account.promise(claim, options.charge(&account.limits)));
                 Admission::Admitted(options)
             }
             Err(_) if headroom != at_best && shop.options(claim, &at_best).is_ok() => Admission::Wait,
+            Err(NoOptions::OverLimit(resource)) => {
+                let rooms = self.accounts.iter().filter_map(|it| Some((it.headroom(claim).stated(&resource)?, it)));
+                match rooms.min_by_key(|(room, _)| *room).and_then(|(_, account)| account.cap.as_ref()) {
+                    Some(_) if self.is_static => Admission::Wait,
+                    Some(cap) => Admission::Refused(NoOptions::OverCap(cap.breach(&resource))),
+                    None => Admission::Refused(NoOptions::OverLimit(resource)),
+                }
+            }
             Err(refusal) => Admission::Refused(refusal),
         }
     }
+}
+
+impl Account {
+    fn new(cap: Option<Cap>, limits: &Resources) -> Self {
+        Self { cap, limits: limits.clone(), left: limits.clone(), ..Self::default() }
+    }
+
+    fn enter(&mut self, claim: &Claim, charge: Option<Resources>) {
+        let Some(charge) = charge else { return };
+        if !counts(claim) {
+            self.promised.add(&charge);
+            self.held.insert(claim.name.clone(), charge);
+        } else if claim.is_launched() {
+            self.left.subtract(&charge);
+            self.taken.insert(claim.name.clone(), charge);
+        } else {
+            self.promised.add(&charge);
+            self.flying.insert(claim.name.clone(), charge);
+        }
+    }
+
+    /// An earlier ticket stands until the new one is written, so the larger of the two is kept.
+    fn promise(&mut self, claim: &Claim, mut charge: Resources) {
+        if let Some(earlier) = self.flying.get(&claim.name) {
+            charge.raise_to(earlier);
+            self.promised.subtract(earlier);
+        }
+        self.promised.add(&charge);
+    }
+
+    /// The claim's room if nothing that is promised were taken.
+    fn at_best(&self, claim: &Claim) -> Resources {
+        self.floored(self.credited(claim))
+    }
+
+    fn headroom(&self, claim: &Claim) -> Resources {
+        let mut room = self.credited(claim);
+        room.subtract(&self.promised);
+        self.flying.get(&claim.name).into_iter().for_each(|own| room.add(own));
+        claim.replaces.iter().filter_map(|name| self.held.get(name)).for_each(|credit| room.add(credit));
+        self.floored(room)
+    }
+
+    fn credited(&self, claim: &Claim) -> Resources {
+        let mut room = self.left.clone();
+        claim.replaces.iter().filter_map(|name| self.taken.get(name)).for_each(|credit| room.add(credit));
+        room
+    }
+
+    /// A pool that is over any of its own limits launches nothing. A cap on GPUs must not stop nodes that have none.
+    fn floored(&self, room: Resources) -> Resources {
+        match self.cap {
+            Some(_) => room.iter().map(|(name, amount)| (name.clone(), amount.max(0))).collect(),
+            None => room,
+        }
+    }
+}
+
+/// Each resource that any of them states, at its least.
+fn least(rooms: impl Iterator<Item = Resources>) -> Resources {
+    let mut least = Resources::default();
+    for room in rooms {
+        for (name, amount) in room.iter() {
+            least.set(name.clone(), least.stated(name).map_or(amount, |other| other.min(amount)));
+        }
+    }
+    least
+}
+
+fn only(charge: &Resources, limits: &Resources) -> Resources {
+    limits.iter().map(|(name, _)| (name.clone(), charge.get(name))).collect()
 }
 
 /// The capacity of the pool's launched claims that are staying, and their number.
@@ -115,9 +209,4 @@ pub fn planned_by(claim: &Claim) -> Option<(&str, u32)> {
 fn counts(claim: &Claim) -> bool {
     let command = claim.command.as_ref().filter(|command| command.phase == Phase::Committed);
     !claim.is_deleting() && command.is_none_or(|command| command.replacements.contains(&claim.name))
-}
-
-/// A Node reports its extended resources late, so the claim's estimate stands until it is initialized.
-fn capacity<'a>(cluster: &'a Snapshot, claim: &'a Claim) -> &'a Resources {
-    cluster.node_of(claim).filter(|_| claim.is_initialized()).map_or(&claim.capacity, |node| &node.capacity)
 }

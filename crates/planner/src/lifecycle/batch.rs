@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use joiner_api::conditions::Verdict;
 use joiner_api::labels::annotations::MIN_VALUES_RELAXED;
 use joiner_api::{EC2NodeClass, Resources, conditions, resources};
 use smol_str::SmolStr;
@@ -28,7 +29,7 @@ pub struct Batch {
     pub charge: Resources,
 }
 
-/// A claim in neither list has to wait.
+/// A claim in no list waits for room.
 #[derive(Debug, Default)]
 pub struct Intake {
     /// In the order of their first claims.
@@ -36,6 +37,8 @@ pub struct Intake {
     pub refused: Vec<(Arc<Claim>, Cause)>,
     /// Nothing that their class sells would do. That may only mean that the catalog lags the class.
     pub unmatched: Vec<(Arc<Claim>, Cause)>,
+    /// They wait for their class to be resolved.
+    pub unresolved: Vec<(Arc<Claim>, Verdict)>,
 }
 
 /// All that admission reads.
@@ -55,23 +58,29 @@ pub struct Desk<'a> {
 impl Desk<'_> {
     /// Earlier claims get the pool's headroom first.
     pub fn admit(&self, claims: &[Arc<Claim>]) -> Intake {
-        let mut ledger = Ledger::new(self.cluster, self.pool, |claim| self.charges.get(&claim.name).cloned());
+        let mut ledger =
+            Ledger::new(self.cluster, self.catalog, self.pool, |claim| self.charges.get(&claim.name).cloned());
         let (mut intake, mut markets) = (Intake::default(), BTreeMap::new());
         for claim in claims {
             if Ticket::of(claim).is_none() && is_superseded(claim, |pool| self.epochs.get(pool).copied()) {
                 intake.refused.push((claim.clone(), Cause::Superseded));
                 continue;
             }
-            let class = self.class(claim).unwrap_or_else(|cause| {
-                intake.refused.push((claim.clone(), cause));
-                None
-            });
-            let Some(class) = class else { continue };
-            let Some(market) = markets.entry(claim.node_class()).or_insert_with(|| self.market(claim)) else {
+            let class = match self.class(claim) {
+                Ok(class) => class,
+                Err(cause) => {
+                    intake.refused.push((claim.clone(), cause));
+                    continue;
+                }
+            };
+            let market = markets.entry(claim.node_class()).or_insert_with(|| self.market(claim));
+            let Some((class, market)) = class.zip(market.as_ref()) else {
+                let why = format!("EC2NodeClass {} is not resolved yet", claim.node_class());
+                intake.unresolved.push((claim.clone(), Verdict::unknown("NodeClassReadinessUnknown", why)));
                 continue;
             };
             match ledger.admit(claim, self.shop(market)) {
-                Admission::Admitted(options) => intake.seat(claim, class, options, ledger.limits()),
+                Admission::Admitted(options) => intake.seat(claim, class, options, &ledger),
                 Admission::Wait => {}
                 Admission::Refused(why @ NoOptions::NothingFits) => intake.unmatched.push((claim.clone(), why.into())),
                 Admission::Refused(why) => intake.refused.push((claim.clone(), why.into())),
@@ -87,7 +96,11 @@ impl Desk<'_> {
         let mut options = self.shop(&market).options(first, &charge).ok()?;
         for claim in &claims[1..] {
             let own = self.shop(&market).options(claim, &charge).ok()?;
-            options.choices.retain(|choice| own.capacity_type == options.capacity_type && own.choices.contains(choice));
+            options.choices.retain(|choice| {
+                own.capacity_type == options.capacity_type
+                    && own.partition == options.partition
+                    && own.choices.contains(choice)
+            });
         }
         (!options.choices.is_empty()).then(|| Batch { claims: claims.to_vec(), class: class.clone(), options, charge })
     }
@@ -117,18 +130,24 @@ impl Desk<'_> {
     }
 
     fn shop<'a>(&'a self, market: &'a Market) -> Shop<'a> {
-        Shop { market, shortages: &self.catalog.shortages, relax_min_values: self.relax_min_values }
+        let steers = self.cluster.pools.get(self.pool).is_some_and(|pool| pool.tuning.spot_avoid_reclaimed);
+        let reclaims = steers.then_some(&self.catalog.reclaims);
+        Shop { market, shortages: &self.catalog.shortages, reclaims, relax_min_values: self.relax_min_values }
     }
 }
 
 impl Intake {
-    fn seat(&mut self, claim: &Arc<Claim>, class: &Arc<EC2NodeClass>, options: LaunchOptions, limits: &Resources) {
+    fn seat(&mut self, claim: &Arc<Claim>, class: &Arc<EC2NodeClass>, options: LaunchOptions, ledger: &Ledger) {
         let has_room = |batch: &&mut Batch| batch.claims.len() < LARGEST_BATCH;
-        let suits = |batch: &&mut Batch| batch.options == options && boots_alike(&batch.claims[0], claim);
+        // A batch passes the check of a cap or gives way as a whole, so its claims must have the same credit.
+        let counts_alike = |other: &Claim| !ledger.has_caps() || other.replaces == claim.replaces;
+        let suits = |batch: &&mut Batch| {
+            batch.options == options && boots_alike(&batch.claims[0], claim) && counts_alike(&batch.claims[0])
+        };
         match self.batches.iter_mut().filter(has_room).find(suits) {
             Some(batch) => batch.claims.push(claim.clone()),
             None => {
-                let charge = options.charge(limits);
+                let charge = options.charge(ledger.limits());
                 self.batches.push(Batch { claims: vec![claim.clone()], class: class.clone(), options, charge });
             }
         }
@@ -138,18 +157,18 @@ impl Intake {
 /// Requests and seats play no part: they have done their work in narrowing the options.
 fn boots_alike(one: &Claim, other: &Claim) -> bool {
     let (ours, theirs) = (&one.object.spec, &other.object.spec);
-    let wants_fabric = |claim: &Claim| claim.requests.get(resources::EFA) > 0;
+    let devices = |claim: &Claim| [resources::EFA, resources::ENCLAVE_SLOTS].map(|name| claim.requests.get(name) > 0);
     one.labels == other.labels
         && (&ours.node_class_ref, &ours.taints) == (&theirs.node_class_ref, &theirs.taints)
         && ours.startup_taints == theirs.startup_taints
         && one.annotation(MIN_VALUES_RELAXED) == other.annotation(MIN_VALUES_RELAXED)
-        && wants_fabric(one) == wants_fabric(other)
+        && devices(one) == devices(other)
 }
 
 impl From<NoOptions> for Cause {
     fn from(why: NoOptions) -> Self {
         match why {
-            NoOptions::OverLimit(_) => Self::OverLimit(why.to_string()),
+            NoOptions::OverLimit(_) | NoOptions::OverCap(_) => Self::OverLimit(why.to_string()),
             _ => Self::InsufficientCapacity(why.to_string()),
         }
     }

@@ -1,9 +1,11 @@
 //! Which pods leave a terminating node next, and which volumes it must still let go of.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use joiner_api::resources::{CPU, MEMORY};
 use smol_str::SmolStr;
 
 use crate::Snapshot;
@@ -32,6 +34,8 @@ pub enum Means {
 }
 
 /// Ordinary pods go first, then their daemons, then critical pods, then critical daemons.
+///
+/// Within a wave the largest come first, so that the scheduler places their successors before small ones split the room.
 pub fn drain(cluster: &Snapshot, node: &str, deadline: Option<Timestamp>, now: Timestamp) -> Drain {
     let awaited: Vec<_> = cluster.pods_on(node).iter().filter(|pod| pod.is_drained(now)).collect();
     let wave = |pod: &Pod| (pod.class.critical, pod.class.is_daemon());
@@ -41,7 +45,9 @@ pub fn drain(cluster: &Snapshot, node: &str, deadline: Option<Timestamp>, now: T
         let means = deadline.and_then(|deadline| forced(pod, deadline, now)).or(may_evict.then_some(Means::Evict))?;
         Some(Removal { pod: Arc::clone(pod), means })
     };
-    Drain { removals: awaited.iter().filter_map(removal).collect(), awaited: awaited.len() }
+    let mut removals: Vec<_> = awaited.iter().filter_map(removal).collect();
+    removals.sort_by_key(|Removal { pod, .. }| Reverse([CPU, MEMORY].map(|name| pod.class.requests.get(name))));
+    Drain { removals, awaited: awaited.len() }
 }
 
 /// A pod is deleted while it can still have its whole grace period before the deadline.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::SignedDuration;
-use joiner_api::{conditions, resources};
+use joiner_api::{Resources, conditions, resources};
 use smol_str::SmolStr;
 
 use super::Ticket;
@@ -27,15 +27,27 @@ pub struct Hint {
 /// small pods find the gaps by themselves.
 pub fn hints(cluster: &Snapshot, claims: &[Arc<Claim>]) -> Vec<Hint> {
     let (mut pending, mut nominated) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, u32>::new());
+    let mut promised = BTreeMap::<_, Size>::new();
     for pod in cluster.unbound_pods() {
         match &pod.nominated_node {
-            Some(node) => *nominated.entry((node, pod.class.id)).or_default() += 1,
-            None if pod.is_pending() => pending.entry(pod.class.id).or_default().push(pod),
+            Some(node) => {
+                *nominated.entry((node, pod.class.id)).or_default() += 1;
+                let (sum, own) = (promised.entry(node).or_default(), size(&pod.class.requests));
+                *sum = [0, 1].map(|axis| sum[axis].saturating_add(own[axis]));
+            }
+            // A nominated pod is not planned, so the devices that it is about to take would look free.
+            None if pod.is_pending() && pod.device_claims.is_empty() => {
+                pending.entry(pod.class.id).or_default().push(pod)
+            }
             None => {}
         }
     }
     let free_seats = |claim: &Claim| -> Vec<(ClassId, usize)> {
-        let taken = |class| cluster.node_of(claim).and_then(|node| nominated.get(&(&node.name, class)).copied());
+        let taken = |class| {
+            let node = &cluster.node_of(claim)?.name;
+            let bound = cluster.pods_on(node).iter().filter(|pod| pod.class.id == class).count() as u32;
+            Some(bound + nominated.get(&(node, class)).unwrap_or(&0))
+        };
         claim
             .seats
             .iter()
@@ -52,16 +64,40 @@ pub fn hints(cluster: &Snapshot, claims: &[Arc<Claim>]) -> Vec<Hint> {
     }
     let mut all = Vec::new();
     for (claim, node) in claims.iter().filter_map(|claim| Some((claim, cluster.node_of(claim)?))) {
+        // Other pods may have taken the seats of an open Node. A hint would then only keep its pod from being planned.
+        let used = cluster.tenants(&node.name).map_or([0; 2], |tenants| size(&tenants.requests));
+        let mut room = less(less(size(&node.allocatable), used), promised.get(&node.name).copied().unwrap_or_default());
         for (class, seats) in free_seats(claim) {
             let Some(pods) = pending.get_mut(&class) else { continue };
             for _ in 0..seats {
                 let Some(index) = pods.iter().rposition(|pod| reaches_volumes(cluster, pod, claim)) else { break };
+                let left = less(room, size(&pods[index].class.requests));
+                if left.iter().any(|&amount| amount < 0) {
+                    break;
+                }
+                room = left;
                 all.push(Hint { pod: pods.remove(index).clone(), node: node.name.clone() });
             }
         }
     }
-    all.sort_by_key(|hint| Reverse([resources::CPU, resources::MEMORY].map(|name| hint.pod.class.requests.get(name))));
+    all.sort_by_key(|hint| Reverse(size(&hint.pod.class.requests)));
     all
+}
+
+/// CPU and memory. A Node reports its other resources late.
+type Size = [i64; 2];
+
+fn size(amounts: &Resources) -> Size {
+    [resources::CPU, resources::MEMORY].map(|name| amounts.get(name))
+}
+
+fn less(whole: Size, part: Size) -> Size {
+    [0, 1].map(|axis| whole[axis].saturating_sub(part[axis]))
+}
+
+/// Whether a hint is worth writing a second time. Pods with a required spread spoil each other's, again and again.
+pub fn is_worth_repeating(hint: &Hint) -> bool {
+    hint.pod.class.spreads.iter().all(|spread| !spread.required)
 }
 
 /// Whether Nodes planned together with this one have yet to appear. A pod that spreads over zones would lose its hint

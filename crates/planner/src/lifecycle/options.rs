@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 use itertools::Itertools;
+use joiner_api::instance_type::{Reservation, ReservationKind};
 use joiner_api::{CapacityType, InstanceType, Requirement, Requirements, Resources, labels};
 use smol_str::SmolStr;
 
-use crate::catalog::{Market, Offer, Shortages, retain};
+use crate::catalog::{Avoided, Market, Offer, Reclaims, Shortages, retain};
+use crate::limits::{Breach, footprint};
 use crate::model::Claim;
 
 /// More would pass the size that EC2 allows a fleet request in regions with many zones.
@@ -18,6 +20,9 @@ const MOST_TYPES: usize = 60;
 pub struct LaunchOptions {
     pub capacity_type: CapacityType,
     pub dedicated: bool,
+    /// Set when the claim asks something of its partition. Otherwise the cloud spreads instances over them.
+    pub partition: Option<SmolStr>,
+    pub avoided: Avoided,
     /// An overlay set one of the prices.
     pub overlaid: bool,
     /// Cheapest first, and never empty.
@@ -29,11 +34,14 @@ pub struct Choice {
     pub instance_type: Arc<InstanceType>,
     pub zone: SmolStr,
     pub price: f64,
+    pub reservation: Option<Reservation>,
 }
 
 impl PartialEq for Choice {
     fn eq(&self, other: &Self) -> bool {
-        self.instance_type.name == other.instance_type.name && self.zone == other.zone
+        self.instance_type.name == other.instance_type.name
+            && self.zone == other.zone
+            && self.reservation == other.reservation
     }
 }
 
@@ -45,6 +53,8 @@ pub enum NoOptions {
     SoldOut,
     #[error("every instance type that would do passes the pool's limit on {0}")]
     OverLimit(SmolStr),
+    #[error("{0}")]
+    OverCap(Breach),
     #[error("too few values of {0} are on offer for its minValues")]
     TooFewValues(SmolStr),
 }
@@ -54,6 +64,8 @@ pub enum NoOptions {
 pub struct Shop<'a> {
     pub market: &'a Market,
     pub shortages: &'a Shortages,
+    /// Set when the pool steers away from them.
+    pub reclaims: Option<&'a Reclaims>,
     pub relax_min_values: bool,
 }
 
@@ -68,7 +80,8 @@ impl Shop<'_> {
         let name = |offer| &market.instance_type(offer).name;
         offers.retain(|offer| !self.shortages.cover(claim.node_class(), name(offer), market.offering(offer)));
         let cheapest = *offers.first().ok_or(NoOptions::SoldOut)?;
-        let over = |offer: &Offer| footprint(&market.instance_type(offer).capacity, headroom).over(headroom);
+        let over =
+            |offer: &Offer| footprint(&market.instance_type(offer).capacity, offer.price, headroom).over(headroom);
         offers.retain(|offer| over(offer).is_none());
         if offers.is_empty() {
             return Err(NoOptions::OverLimit(over(cheapest).cloned().unwrap_or_default()));
@@ -80,16 +93,24 @@ impl Shop<'_> {
         let sold_as = |offer: &Offer| market.offering(offer).capacity_type;
         let capacity_type = offers.iter().map(|offer| sold_as(offer)).min().ok_or(NoOptions::SoldOut)?;
         offers.sort_by_key(|offer| sold_as(offer) != capacity_type);
+        let avoided = self.steer(&mut offers, &floors);
         let kinds = self.shortlist(&offers, &floors)?;
         offers.retain(|offer| sold_as(offer) == capacity_type && kinds.contains(&offer.kind));
+        let partition = self.keep_one_partition(claim, &mut offers);
+        if capacity_type == CapacityType::Reserved {
+            self.keep_one_kind_of_reservation(&mut offers);
+        }
         let choice = |offer: &&Offer| Choice {
             instance_type: market.instance_type(offer).clone(),
             zone: market.offering(offer).zone.clone(),
             price: offer.price,
+            reservation: market.offering(offer).reservation.as_deref().cloned(),
         };
         Ok(LaunchOptions {
             capacity_type,
             dedicated: is_dedicated(claim),
+            partition,
+            avoided,
             overlaid: offers.iter().any(|offer| offer.price_overlaid),
             choices: offers.iter().map(choice).collect(),
         })
@@ -105,7 +126,13 @@ impl Shop<'_> {
             market.narrow(&mut ranks, key, requirement);
         }
         // A launch that was only half recorded has left these labels, and its Node will be given them.
-        for key in [labels::INSTANCE_TYPE, labels::ZONE, labels::CAPACITY_TYPE] {
+        for key in [
+            labels::INSTANCE_TYPE,
+            labels::ZONE,
+            labels::CAPACITY_TYPE,
+            labels::RESERVATION_ID,
+            labels::PLACEMENT_GROUP_PARTITION,
+        ] {
             if let Some(value) = claim.label(key) {
                 market.narrow(&mut ranks, key, &Requirement::exactly(Some(value)));
             }
@@ -122,8 +149,10 @@ impl Shop<'_> {
     /// The cloud weighs spot by spare capacity as well as price, and would happily pick either kind.
     fn drop_poor_buys(&self, offers: &mut Vec<&Offer>) {
         let market = self.market;
-        if !offers.iter().all(|offer| market.instance_type(offer).is_exotic()) {
-            offers.retain(|offer| !market.instance_type(offer).is_exotic());
+        let is_poor =
+            |offer: &Offer| market.instance_type(offer).is_exotic() && market.offering(offer).reservation.is_none();
+        if !offers.iter().all(|offer| is_poor(offer)) {
+            offers.retain(|offer| !is_poor(offer));
         }
         let is = |offer: &Offer, kind| market.offering(offer).capacity_type == kind;
         if let Some(ceiling) = offers.iter().find(|offer| is(offer, CapacityType::OnDemand)).map(|offer| offer.price) {
@@ -131,12 +160,53 @@ impl Shop<'_> {
         }
     }
 
+    /// `offers` begin with those that will be bought. Nothing is left out if that would break `minValues`.
+    fn steer(&self, offers: &mut Vec<&Offer>, floors: &[(&SmolStr, usize)]) -> Avoided {
+        let Some(reclaims) = self.reclaims.filter(|reclaims| !reclaims.is_empty()) else { return Avoided::default() };
+        let spot = offers.iter().take_while(|offer| self.market.offering(offer).capacity_type == CapacityType::Spot);
+        let mut steered = spot.copied().collect_vec();
+        let avoided = reclaims.steer(self.market, &mut steered);
+        if steered.is_empty() || (Self { relax_min_values: false, ..*self }).shortlist(&steered, floors).is_err() {
+            return Avoided::default();
+        }
+        *offers = steered;
+        avoided
+    }
+
+    /// A type's offerings repeat for each partition. Claims that allow several are spread over them by name.
+    fn keep_one_partition(&self, claim: &Claim, offers: &mut Vec<&Offer>) -> Option<SmolStr> {
+        let partition = |offer: &Offer| self.market.offering(offer).partition.as_ref();
+        let allowed = offers.iter().filter_map(|offer| partition(offer)).sorted().dedup().collect_vec();
+        let chosen = allowed[claim.name.bytes().map(usize::from).sum::<usize>().checked_rem(allowed.len())?];
+        offers.retain(|offer| partition(offer) == Some(chosen));
+        let key = labels::PLACEMENT_GROUP_PARTITION;
+        (claim.requirements.get(key).is_some() || claim.label(key).is_some()).then(|| chosen.clone())
+    }
+
+    /// A request holds one kind of reservation, one for each type and zone, and only one capacity block.
+    fn keep_one_kind_of_reservation(&self, offers: &mut Vec<&Offer>) {
+        let held = |offer: &Offer| self.market.offering(offer).reservation.as_deref();
+        let kind = |offer: &Offer| held(offer).map(Reservation::sold_as);
+        let free = |offer: &Offer| held(offer).map(|held| held.free);
+        offers.sort_by(|a, b| a.price.total_cmp(&b.price).then(kind(a).cmp(&kind(b))).then(free(b).cmp(&free(a))));
+        let best = offers.first().and_then(|offer| kind(offer));
+        let mut places = BTreeSet::new();
+        offers.retain(|offer| kind(offer) == best && places.insert((offer.kind, &self.market.offering(offer).zone)));
+        if best == Some(ReservationKind::Block) {
+            offers.truncate(1);
+        }
+    }
+
     /// The first types in order, with room kept for the later ones that `minValues` needs.
     fn shortlist(&self, offers: &[&Offer], floors: &[(&SmolStr, usize)]) -> Result<BTreeSet<u32>, NoOptions> {
         let mut kinds: BTreeSet<u32> = offers.iter().take(1).map(|offer| offer.kind).collect();
         for &(key, floor) in floors {
-            let value = |offer: &Offer| self.market.instance_type(offer).label(self.market.offering(offer), key);
-            let distinct = offers.iter().filter_map(|offer| Some((value(offer)?, offer.kind))).unique_by(|pair| pair.0);
+            // As in a plan, a type has the values of all its offerings, even of those that are sold out.
+            let values = offers.iter().unique_by(|offer| offer.kind).flat_map(|offer| {
+                let kind = self.market.instance_type(offer);
+                kind.offerings.iter().filter_map(move |offering| Some((kind.label(offering, key)?, offer.kind)))
+            });
+            let distinct = values.unique_by(|pair| pair.0);
             let needed: Vec<u32> = distinct.take(floor).map(|(_, kind)| kind).collect();
             let widened: BTreeSet<u32> = kinds.iter().chain(&needed).copied().collect();
             if (needed.len() < floor || widened.len() > MOST_TYPES) && !self.relax_min_values {
@@ -160,16 +230,10 @@ impl LaunchOptions {
     pub fn charge(&self, limits: &Resources) -> Resources {
         let mut most = Resources::default();
         for choice in &self.choices {
-            most.raise_to(&footprint(&choice.instance_type.capacity, limits));
+            most.raise_to(&footprint(&choice.instance_type.capacity, choice.price, limits));
         }
         most
     }
-}
-
-/// What one node takes of each resource in `limits`.
-pub(super) fn footprint(capacity: &Resources, limits: &Resources) -> Resources {
-    let taken = |name: &str| if name == joiner_api::resources::NODES { 1 } else { capacity.get(name) };
-    limits.iter().map(|(name, _)| (name.clone(), taken(name))).collect()
 }
 
 pub(super) fn is_dedicated(claim: &Claim) -> bool {

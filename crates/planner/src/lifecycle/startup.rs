@@ -12,6 +12,8 @@ use smol_str::SmolStr;
 use super::options::is_dedicated;
 use super::step::{Amendment, Cause, Facts, LaunchState, Policy, Registration, Step, status_with};
 use crate::Snapshot;
+use crate::disruption::Reason;
+use crate::disruption::budget::Usage;
 use crate::model::{Claim, Node, Pool};
 
 /// On a pool: how long a registered node may take to initialize, or `Never`.
@@ -40,6 +42,9 @@ pub struct Machine {
     pub type_name: SmolStr,
     pub zone: SmolStr,
     pub capacity_type: CapacityType,
+    /// The id of its capacity reservation.
+    pub reservation: Option<SmolStr>,
+    pub partition: Option<u32>,
     /// `None` when the type has left the catalog since, as when its class was deleted.
     pub instance_type: Option<Arc<InstanceType>>,
 }
@@ -80,9 +85,16 @@ impl Machine {
     fn labels(&self, claim: &Claim) -> Labels {
         let mut all = self.instance_type.as_ref().map(|kind| kind.labels.clone()).unwrap_or_default();
         let mut offerings = self.instance_type.iter().flat_map(|kind| &kind.offerings);
-        if let Some(offering) = offerings.find(|o| o.zone == self.zone && o.capacity_type == self.capacity_type) {
+        let bought = (&self.zone, self.capacity_type, self.reservation.as_deref());
+        if let Some(offering) =
+            offerings.find(|o| (&o.zone, o.capacity_type, o.label(labels::RESERVATION_ID)) == bought)
+        {
             all.extend(Offering::KEYS.into_iter().filter_map(|key| Some((key.into(), offering.label(key)?.into()))));
         }
+        // The offering was any partition's, and its reservation may have left the catalog.
+        all.remove(labels::PLACEMENT_GROUP_PARTITION);
+        all.extend(self.partition.map(|number| (labels::PLACEMENT_GROUP_PARTITION.into(), number.to_string().into())));
+        all.extend(self.reservation.clone().map(|id| (labels::RESERVATION_ID.into(), id)));
         let known = [
             (labels::INSTANCE_TYPE, self.type_name.as_str()),
             (labels::ZONE, &self.zone),
@@ -203,12 +215,20 @@ fn obstacle(claim: &Claim, node: &Node, taints: &[Taint]) -> Option<Verdict> {
 }
 
 /// Nodes that serve pods in spite of it go one at a time, so that adopting a fleet of them does not drain it.
+/// They also stay while they are protected, or while their pool allows no replacement at all.
 fn is_stuck(cluster: &Snapshot, claim: &Claim, node: Option<&Arc<Node>>, policy: Policy, now: Timestamp) -> bool {
     let waited = claim.true_since(conditions::REGISTERED).zip(policy.initialization_timeout);
     let serves = |node: &Arc<Node>| cluster.pods_on(&node.name).iter().any(|pod| pod.is_reschedulable());
+    let is_spared = |node: &Arc<Node>| {
+        let is_protected = || cluster.pods_on(&node.name).iter().any(|pod| pod.is_active() && pod.is_protected(now));
+        let usage = || Usage { nodes: cluster.claims_in(&claim.pool).count(), unavailable: 0 };
+        let is_frozen = |pool: &Arc<Pool>| usage().limit(pool, Reason::Drifted, now) == 0;
+        let is_held = || policy.is_shrinking || is_protected() || cluster.pools.get(&claim.pool).is_some_and(is_frozen);
+        node.do_not_disrupt || (serves(node) && is_held())
+    };
     waited.is_some_and(|(since, limit)| since.checked_add(limit).is_ok_and(|end| now >= end))
         && node.is_none_or(|node| obstacle(claim, node, &node.taints).is_some())
-        && !(policy.is_shrinking && node.is_some_and(serves))
+        && !node.is_some_and(is_spared)
 }
 
 fn consistency(claim: &Claim, node: &Node) -> Verdict {

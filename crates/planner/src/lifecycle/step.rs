@@ -13,15 +13,17 @@ use smol_str::SmolStr;
 
 use super::restamp::POOL_STAMP;
 use super::startup::{self, Machine};
-use super::{Removal, repair, termination};
-use crate::Snapshot;
-use crate::model::{Claim, Node};
+use super::{Removal, Ticket, repair, surge, termination, warned_at};
+use crate::model::{Claim, Node, Pod};
+use crate::{Snapshot, limits};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Next {
     pub step: Option<Step>,
     /// Pods to remove meanwhile.
     pub removals: Vec<Removal>,
+    /// Pods that get a stand-in before they are evicted.
+    pub surges: Vec<(Arc<Pod>, surge::Stage)>,
     pub holdup: Option<Holdup>,
 }
 
@@ -30,6 +32,7 @@ pub struct Next {
 pub enum Holdup {
     Pods(usize),
     Volumes(Vec<SmolStr>),
+    Surge(surge::Wait),
     /// Too many other nodes are unhealthy for a repair.
     Epidemic,
 }
@@ -41,6 +44,8 @@ pub enum Step {
     SetStatus(NodeClaimStatus),
     Register(Registration),
     MarkInitialized(Arc<Node>),
+    /// Gives back to the other pools of a cap the room of a launch that has no instance.
+    WithdrawTicket,
     /// Deletes the claim.
     Retire(Cause),
     SetDeadline(Timestamp),
@@ -86,6 +91,8 @@ pub enum Cause {
     NodeDeleted,
     /// Its Node went without a drain, and has not come back.
     NodeNotFound,
+    /// Its Node was tainted for an interruption, by a replica that may not live to delete the claim.
+    Interrupted,
 }
 
 impl Cause {
@@ -103,6 +110,7 @@ impl Cause {
             Self::Unhealthy(_) => "unhealthy",
             Self::NodeDeleted => "deleted",
             Self::NodeNotFound => "node_not_found",
+            Self::Interrupted => "interrupted",
         }
     }
 }
@@ -160,12 +168,16 @@ pub fn next(cluster: &Snapshot, claim: &Claim, facts: &Facts, policy: Policy, no
     }
     let cause = if node.is_some_and(|node| node.deletion.is_some()) {
         Some(Cause::NodeDeleted)
+    } else if node.is_some_and(|node| warned_at(node).is_some()) {
+        Some(Cause::Interrupted)
     } else if claim.object.spec.expire_after.after(claim.created()).is_some_and(|end| now >= end) {
         Some(Cause::Expired)
     } else {
         repair.cloned().map(Cause::Unhealthy)
     };
-    let step = cause.map(Step::Retire).or_else(|| upkeep(cluster, claim).map(Step::Amend));
+    let is_void = facts.launch == LaunchState::Void && Ticket::unresolved(claim).is_some();
+    let withdrawal = (is_void && !limits::caps_of(cluster, &claim.pool).is_empty()).then_some(Step::WithdrawTicket);
+    let step = cause.map(Step::Retire).or(withdrawal).or_else(|| upkeep(cluster, claim).map(Step::Amend));
     Next {
         step: step.or_else(|| startup::next(cluster, claim, facts, policy, now)),
         holdup: (ailment != repair).then_some(Holdup::Epidemic),

@@ -8,6 +8,7 @@ use joiner_api::labels::{self, annotations};
 
 use super::drain::{attached_volumes, drain};
 use super::step::{Facts, Fate, Holdup, LaunchState, Next, Step, has_finalizer, status_with};
+use super::surge;
 use super::ticket::Ticket;
 use crate::Snapshot;
 use crate::model::{Claim, Node};
@@ -79,6 +80,9 @@ fn evacuate(cluster: &Snapshot, claim: &Claim, nodes: &[&Arc<Node>], forced: boo
     let undeleted = nodes.iter().find(|node| node.deletion.is_none() && holds_finalizer(node));
     let stamp = due.filter(|_| due != stamped).map(Step::SetDeadline);
     next.step = stamp.or(progress).or(undeleted.map(|&node| Step::DeleteNode(node.clone()))).or(finish);
+    if let Some(wait) = nodes.first().and_then(|node| surge::divert(cluster, claim, node, &mut next, now)) {
+        next.holdup = Some(Holdup::Surge(wait));
+    }
     next
 }
 

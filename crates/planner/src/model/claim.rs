@@ -31,6 +31,8 @@ pub struct Claim {
     /// The claims that this one replaces. Stored as a comma list.
     pub replaces: Vec<SmolStr>,
     pub command: Option<Command>,
+    /// How many moves in a row stranded the pods that it was bought for.
+    pub strandings: Option<u32>,
     /// Without `spec.requirements`, so it must be written with patches only.
     pub object: NodeClaim,
     /// Every plan asks these of every claim.
@@ -58,9 +60,10 @@ impl Claim {
             requests: Resources::parse(&object.spec.resources.requests)?,
             capacity: Resources::parse(status.iter().flat_map(|status| &status.capacity))?,
             allocatable: Resources::parse(status.iter().flat_map(|status| &status.allocatable))?,
-            // Both records are advice. One that a person has damaged reads as absent.
+            // These records are advice. One that a person has damaged reads as absent.
             seats: annotation(annotations::POD_CLASSES).and_then(|s| serde_json::from_str(s).ok()).unwrap_or_default(),
             command: annotation(annotations::COMMAND).and_then(|text| serde_json::from_str(text).ok()),
+            strandings: annotation(annotations::STRANDED).and_then(|count| count.parse().ok()),
             replaces: annotation(annotations::REPLACES).iter().flat_map(|s| s.split(',')).map(Into::into).collect(),
             object,
         })

@@ -1,9 +1,12 @@
 //! A PodDisruptionBudget.
 
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::{Key, Pod, Selector};
+use super::{Claim, Key, Pod, Selector, Snapshot};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Pdb {
@@ -38,4 +41,16 @@ impl Pdb {
     pub fn exempts(&self, pod: &Pod) -> bool {
         self.always_allows_unhealthy && pod.ready == Some(false)
     }
+}
+
+/// How many evictions draining the claim's node takes from each PDB.
+pub fn guarded_evictions(cluster: &Snapshot, claim: &Claim, now: Timestamp) -> BTreeMap<Key, u32> {
+    let mut counts = BTreeMap::new();
+    let pods = cluster.node_of(claim).map_or(&[][..], |node| cluster.pods_on(&node.name));
+    for pod in pods.iter().filter(|pod| pod.is_active() && pod.is_drained(now)) {
+        for pdb in cluster.pdbs_of(pod).filter(|pdb| !pdb.exempts(pod)) {
+            *counts.entry(pdb.key.clone()).or_default() += 1;
+        }
+    }
+    counts
 }

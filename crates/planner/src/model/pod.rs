@@ -11,6 +11,10 @@ use serde::Serialize;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::{PodClass, wire};
+use crate::lifecycle::surge::{self, Surge};
+
+/// The phase of a pod that stands for a CapacityBuffer's room, and exists only in memory.
+pub(super) const VIRTUAL: &str = "Virtual";
 
 /// Names a namespaced object.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -61,9 +65,15 @@ pub struct Pod {
     pub grace_period_seconds: i64,
     pub protection: Protection,
     pub deletion_cost: i32,
+    pub surge: Surge,
     /// The PersistentVolumeClaims that it mounts.
     pub volume_claims: Box<[SmolStr]>,
+    /// Its ResourceClaims. One that has yet to be made from its template has the empty name.
+    pub device_claims: Box<[SmolStr]>,
 }
+
+/// Lets two `Arc`s of one pod compare by address.
+impl Eq for Pod {}
 
 impl Pod {
     pub fn new(pod: wire::Pod) -> Result<Self, BadQuantity> {
@@ -74,11 +84,18 @@ impl Pod {
             Some(reference) => Some(reference.claim_name.clone()),
             None => volume.ephemeral.map(|_| format_smolstr!("{}-{}", metadata.name, volume.name)),
         };
+        let device_claim = |claim: &wire::PodResourceClaim| {
+            let made = status.resource_claim_statuses.iter().find(|made| made.name == claim.name);
+            let from_template = || made.map_or(Some(SmolStr::default()), |made| made.resource_claim_name.clone());
+            claim.resource_claim_name.clone().or_else(from_template)
+        };
         let annotation = |key| metadata.annotations.get(key).map(String::as_str);
         Ok(Self {
             class,
             volume_claims: spec.volumes.iter().filter_map(claim_of).collect(),
+            device_claims: spec.resource_claims.iter().filter_map(device_claim).collect(),
             protection: Protection::new(annotation(annotations::DO_NOT_DISRUPT), status.start_time),
+            surge: Surge::new(annotation(surge::ANNOTATION)),
             deletion_cost: annotation(annotations::POD_DELETION_COST).and_then(|cost| cost.parse().ok()).unwrap_or(0),
             unschedulable: scheduled.is_some_and(|condition| condition.reason == "Unschedulable"),
             bound_at: scheduled.filter(|condition| condition.status == "True").and_then(|c| c.last_transition_time),
@@ -92,6 +109,17 @@ impl Pod {
             deletion: metadata.deletion_timestamp,
             grace_period_seconds: spec.termination_grace_period_seconds.unwrap_or(30),
         })
+    }
+
+    /// Whether it only stands for the room that a CapacityBuffer keeps.
+    pub fn is_virtual(&self) -> bool {
+        self.phase == VIRTUAL
+    }
+
+    /// The CapacityBuffer of a virtual pod.
+    pub fn buffer(&self) -> Option<Key> {
+        let owner = self.class.owner.as_ref().filter(|_| self.is_virtual())?;
+        Some(Key::new(self.key.namespace.clone(), owner.name.clone()))
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -112,7 +140,7 @@ impl Pod {
     /// Whether it needs another place when its node goes. A StatefulSet makes the next pod only after this one is gone.
     pub fn is_reschedulable(&self) -> bool {
         let returns = self.deletion.is_some() && self.class.is_owned_by("StatefulSet");
-        !self.class.is_tied_to_node() && (self.is_active() || returns)
+        !self.class.is_tied_to_node() && !self.surge.has_begun() && (self.is_active() || returns)
     }
 
     pub fn is_protected(&self, now: Timestamp) -> bool {

@@ -3,10 +3,13 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use itertools::Itertools;
 use joiner_api::quantity::BadQuantity;
-use joiner_api::{CapacityType, Labels, Operator, Requirement, Requirements, Resources, Toleration, labels};
+use joiner_api::{
+    CapacityType, Labels, Operator, Requirement, Requirements, Resources, Toleration, labels, validation,
+};
 use k8s_openapi::api::core::v1::{
-    NodeSelectorTerm, PodAffinityTerm, TopologySpreadConstraint, WeightedPodAffinityTerm,
+    NodeSelectorRequirement, NodeSelectorTerm, PodAffinityTerm, TopologySpreadConstraint, WeightedPodAffinityTerm,
 };
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -123,8 +126,12 @@ impl PodClass {
             term.add_all(&selector);
             term
         };
-        let node_terms =
-            if required.is_empty() { vec![selector.clone()] } else { required.iter().map(joined).collect() };
+        // An empty term matches no node.
+        let mut node_terms: Vec<_> = required.iter().filter(|term| !is_empty(term)).map(joined).collect();
+        if node_terms.is_empty() {
+            node_terms = vec![selector];
+        }
+        let matches_nothing = !required.is_empty() && required.iter().all(is_empty);
         let wishes = node_affinity.and_then(|node| node.preferred_during_scheduling_ignored_during_execution.as_ref());
         let mut wishes: Vec<_> = wishes.into_iter().flatten().collect();
         wishes.sort_by_key(|wish| std::cmp::Reverse(wish.weight));
@@ -143,7 +150,7 @@ impl PodClass {
         };
 
         let names_nodes = required.iter().any(|term| term.match_fields.iter().flatten().next().is_some());
-        let mut class = Self {
+        let class = Self {
             id: ClassId::default(),
             namespace: metadata.namespace.clone(),
             labels: metadata.labels.clone(),
@@ -155,7 +162,10 @@ impl PodClass {
             requests: requests::requests(pod)?,
             limits: requests::limits(spec)?,
             names_nodes,
-            unsupported: unsupported(names_nodes, &node_terms),
+            unsupported: (matches_nothing
+                .then(|| "its node affinity has only empty terms, which match no node".into()))
+            .or_else(|| all_malformed(required))
+            .or_else(|| unsupported(names_nodes, &node_terms)),
             node_terms,
             preferred_node_terms: wishes.iter().map(|wish| node_term(&wish.preference)).collect(),
             tolerations: spec.tolerations.clone(),
@@ -175,9 +185,16 @@ impl PodClass {
             critical: matches!(spec.priority_class_name.as_str(), "system-cluster-critical" | "system-node-critical"),
             uses_device_claims: !spec.resource_claims.is_empty(),
         };
-        let digest = Sha256::digest(serde_json::to_vec(&class).expect("a class has only string keys"));
-        class.id = ClassId(digest[..8].iter().fold(0, |id, &byte| id << 8 | u64::from(byte)));
-        Ok(class)
+        Ok(class.digested())
+    }
+
+    fn digested(self) -> Self {
+        let digest = Sha256::digest(serde_json::to_vec(&self).expect("a class has only string keys"));
+        Self { id: ClassId(digest[..8].iter().fold(0, |id, &byte| id << 8 | u64::from(byte))), ..self }
+    }
+
+    pub(super) fn with_owner(&self, owner: Owner) -> Self {
+        Self { owner: Some(owner), ..self.clone() }.digested()
     }
 
     pub fn is_owned_by(&self, kind: &str) -> bool {
@@ -203,15 +220,34 @@ impl PodClass {
 /// `matchFields` is left out, which lets all the pods of a DaemonSet share a class.
 pub(super) fn node_term(term: &NodeSelectorTerm) -> Requirements {
     let mut all = Requirements::default();
-    for expression in term.match_expressions.iter().flatten() {
+    // In order, each key is added at the end, however many there are.
+    for expression in term.match_expressions.iter().flatten().sorted_by_key(|expression| &expression.key) {
         let values = expression.values.iter().flatten();
         let requirement = match serde_json::from_value(expression.operator.as_str().into()) {
-            Ok(operator) => Requirement::new(operator, values),
-            Err(_) => Requirement::new(Operator::In, values.take(0)),
+            Ok(operator) if malformed(expression).is_none() => Requirement::new(operator, values),
+            _ => Requirement::new(Operator::In, values.take(0)),
         };
         all.add(&expression.key, requirement);
     }
     all
+}
+
+/// The key or value for which kube-scheduler lets the expression match no node. A claim could not carry it either.
+fn malformed(expression: &NodeSelectorRequirement) -> Option<&String> {
+    if !validation::is_qualified_name(&expression.key) {
+        return Some(&expression.key);
+    }
+    expression.values.iter().flatten().find(|value| !validation::is_label_value(value))
+}
+
+fn all_malformed(terms: &[NodeSelectorTerm]) -> Option<String> {
+    let faults = terms.iter().map(|term| term.match_expressions.iter().flatten().find_map(malformed));
+    let faults: Vec<&String> = faults.collect::<Option<_>>()?;
+    faults.first().map(|text| format!("its node affinity has {text:?}, which is not valid in a label"))
+}
+
+fn is_empty(term: &NodeSelectorTerm) -> bool {
+    term.match_expressions.iter().chain(&term.match_fields).all(Vec::is_empty)
 }
 
 fn unsupported(names_nodes: bool, node_terms: &[Requirements]) -> Option<String> {

@@ -1,6 +1,7 @@
 //! A NodePool, with the parts that decisions read already parsed.
 
 use joiner_api::quantity::BadQuantity;
+use joiner_api::tuning::Tuning;
 use joiner_api::{Labels, NodePool, Requirements, Resources, conditions, hash, labels};
 use smol_str::SmolStr;
 
@@ -15,6 +16,8 @@ pub struct Pool {
     pub weight: i32,
     /// The hash of the template as it stands, whatever the annotation says.
     pub hash: String,
+    /// The opt-in annotations.
+    pub tuning: Tuning,
     pub object: NodePool,
 }
 
@@ -35,6 +38,7 @@ impl Pool {
             limits: Resources::parse(&object.spec.limits)?,
             weight: object.spec.weight.unwrap_or(0),
             hash: hash::pool_hash(&object.spec),
+            tuning: Tuning::of(&object),
             object,
         })
     }

@@ -3,14 +3,16 @@
 //! The maps are persistent, so a clone costs nothing and a change costs in proportion to what changed. Pods, Nodes and
 //! claims are changed through methods, which keep the indexes true.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
 use jiff::Timestamp;
-use joiner_api::{EC2NodeClass, Labels, NodeOverlay, Resources};
+use joiner_api::{CapacityBuffer, EC2NodeClass, Labels, NodeOverlay, Resources};
 use smol_str::SmolStr;
 
-use super::{Claim, ClassId, DaemonSet, Key, Node, Pdb, Pod, PodClass, Pool, Storage};
+use super::{Buffer, Claim, ClassId, DaemonSet, Devices, Key, Node, Pdb, Pod, PodClass, Pool, Storage, Workload};
 
 #[derive(Debug, Clone, Default)]
 pub struct Snapshot {
@@ -22,11 +24,19 @@ pub struct Snapshot {
     pub pdbs: OrdMap<Key, Arc<Pdb>>,
     pub namespaces: OrdMap<SmolStr, Arc<Labels>>,
     pub storage: Storage,
+    /// The cap on all pools together, as [`crate::limits::amounts`] gives it.
+    pub cluster_max: Resources,
+    pub devices: Devices,
+    buffers: OrdMap<Key, Arc<Buffer>>,
+    /// By kind and key.
+    workloads: OrdMap<(SmolStr, Key), Workload>,
     pods: OrdMap<Key, Arc<Pod>>,
     unbound: OrdMap<Key, Arc<Pod>>,
+    nominated: OrdMap<Key, Arc<Pod>>,
     tenants: OrdMap<SmolStr, Arc<Tenants>>,
     classes: OrdMap<ClassId, (Arc<PodClass>, usize)>,
-    newest_daemons: OrdMap<Key, (Timestamp, ClassId)>,
+    /// By DaemonSet: the classes of its pods, each with when its newest pod was created.
+    daemon_classes: OrdMap<Key, BTreeMap<ClassId, Timestamp>>,
     nodes: OrdMap<SmolStr, Arc<Node>>,
     nodes_by_provider: Index,
     claims: OrdMap<SmolStr, Arc<Claim>>,
@@ -70,18 +80,19 @@ impl Index {
 impl Snapshot {
     /// Answers with the pod that it replaces.
     pub fn put_pod(&mut self, mut pod: Pod) -> Option<Arc<Pod>> {
-        let (class, users) = self.classes.entry(pod.class.id).or_insert_with(|| (pod.class.clone(), 0));
-        *users += 1;
-        pod.class = class.clone();
+        pod.class = self.share_class(&pod.class);
         let old = self.remove_pod(&pod.key);
         if let Some(set) = daemon_set_of(&pod.class) {
-            let newest = self.newest_daemons.entry(set).or_insert((pod.created, pod.class.id));
-            *newest = (pod.created, pod.class.id).max(*newest);
+            let newest = self.daemon_classes.entry(set).or_default().entry(pod.class.id).or_insert(pod.created);
+            *newest = pod.created.max(*newest);
         }
         let pod = Arc::new(pod);
         match &pod.node {
             Some(node) => Arc::make_mut(self.tenants.entry(node.clone()).or_default()).admit(&pod),
             None => drop(self.unbound.insert(pod.key.clone(), pod.clone())),
+        }
+        if pod.node.is_none() && pod.nominated_node.is_some() {
+            self.nominated.insert(pod.key.clone(), pod.clone());
         }
         self.pods.insert(pod.key.clone(), pod);
         old
@@ -97,18 +108,88 @@ impl Snapshot {
                     self.tenants.remove(node);
                 }
             }
-            None => drop(self.unbound.remove(key)),
+            None => {
+                self.unbound.remove(key);
+                self.nominated.remove(key);
+            }
         }
-        let (_, users) = &mut self.classes[&pod.class.id];
-        *users -= 1;
-        if *users == 0 {
-            self.classes.remove(&pod.class.id);
-            let is_newest = |set: &Key| self.newest_daemons.get(set).is_some_and(|(_, id)| *id == pod.class.id);
-            if let Some(set) = daemon_set_of(&pod.class).filter(is_newest) {
-                self.newest_daemons.remove(&set);
+        if self.release_class(pod.class.id)
+            && let Some(set) = daemon_set_of(&pod.class)
+            && let Some(classes) = self.daemon_classes.get_mut(&set)
+        {
+            classes.remove(&pod.class.id);
+            if classes.is_empty() {
+                self.daemon_classes.remove(&set);
             }
         }
         Some(pod)
+    }
+
+    fn share_class(&mut self, class: &Arc<PodClass>) -> Arc<PodClass> {
+        let (class, users) = self.classes.entry(class.id).or_insert_with(|| (class.clone(), 0));
+        *users += 1;
+        class.clone()
+    }
+
+    /// Answers whether that was its last user.
+    fn release_class(&mut self, id: ClassId) -> bool {
+        let (_, users) = &mut self.classes[&id];
+        *users -= 1;
+        *users == 0 && self.classes.remove(&id).is_some()
+    }
+
+    /// Its template may be put before it or after. Answers with the buffer that it replaces.
+    pub fn put_buffer(&mut self, mut object: CapacityBuffer) -> Option<Arc<Buffer>> {
+        object.metadata.managed_fields = None;
+        let buffer = Buffer::new(object, |source| self.workloads.get(source));
+        let old = self.remove_buffer(&buffer.key);
+        if let Ok(resolved) = &buffer.resolved {
+            self.share_class(&resolved.class);
+        }
+        self.buffers.insert(buffer.key.clone(), Arc::new(buffer));
+        old
+    }
+
+    pub fn remove_buffer(&mut self, key: &Key) -> Option<Arc<Buffer>> {
+        let buffer = self.buffers.remove(key)?;
+        if let Ok(resolved) = &buffer.resolved {
+            self.release_class(resolved.class.id);
+        }
+        Some(buffer)
+    }
+
+    /// Answers whether that changed a buffer's template, as [`Self::remove_workload`] does.
+    pub fn put_workload(&mut self, workload: Workload) -> bool {
+        let source = (workload.kind.clone(), workload.key.clone());
+        let is_new = self.workloads.get(&source) != Some(&workload);
+        if is_new {
+            self.workloads.insert(source.clone(), workload);
+        }
+        is_new && self.reshape_buffers(&source)
+    }
+
+    pub fn remove_workload(&mut self, kind: &str, key: &Key) -> bool {
+        let source = (kind.into(), key.clone());
+        self.workloads.remove(&source).is_some() && self.reshape_buffers(&source)
+    }
+
+    fn reshape_buffers(&mut self, source: &(SmolStr, Key)) -> bool {
+        let shaped: Vec<_> = self.buffers.values().filter(|buffer| buffer.is_shaped_by(source)).cloned().collect();
+        shaped.iter().for_each(|buffer| drop(self.put_buffer(buffer.object.clone())));
+        !shaped.is_empty()
+    }
+
+    pub fn buffers(&self) -> &OrdMap<Key, Arc<Buffer>> {
+        &self.buffers
+    }
+
+    /// The virtual pods of all buffers. They are not among [`Self::pods`].
+    pub fn buffer_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.buffers.values().flat_map(|buffer| buffer.pods())
+    }
+
+    pub fn workloads(&self) -> impl Iterator<Item = &Workload> {
+        self.workloads.values()
     }
 
     pub fn put_node(&mut self, node: Node) -> Option<Arc<Node>> {
@@ -159,6 +240,22 @@ impl Snapshot {
         self.unbound.values()
     }
 
+    /// The unbound pods for which the scheduler holds room on a node.
+    pub fn nominated_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.nominated.values()
+    }
+
+    pub fn unbound_count(&self) -> usize {
+        self.unbound.len()
+    }
+
+    /// The pods that came, changed or went. What the two snapshots share is passed over.
+    pub fn pods_changed_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a Key> {
+        earlier.pods.diff(&self.pods).map(|change| match change {
+            DiffItem::Add(key, _) | DiffItem::Update { new: (key, _), .. } | DiffItem::Remove(key, _) => key,
+        })
+    }
+
     pub fn pod_classes(&self) -> impl Iterator<Item = &Arc<PodClass>> {
         self.classes.values().map(|(class, _)| class)
     }
@@ -204,12 +301,13 @@ impl Snapshot {
     pub fn pdbs_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Pdb>> {
         let from = self.pdbs.range(Key::new(pod.key.namespace.clone(), "")..).map(|(_, pdb)| pdb);
         from.take_while(|pdb| pdb.key.namespace == pod.key.namespace)
-            .filter(|pdb| pdb.selector.matches(&pod.class.labels))
+            .filter(|pdb| pdb.selector.matches(&pod.class.labels) && !pod.is_virtual())
     }
 
     /// The class of a DaemonSet's newest pod, which shows what admission adds to the template.
     pub fn newest_daemon(&self, set: &DaemonSet) -> Option<&Arc<PodClass>> {
-        self.classes.get(&self.newest_daemons.get(&set.key)?.1).map(|(class, _)| class)
+        let (newest, _) = self.daemon_classes.get(&set.key)?.iter().max_by_key(|&(_, created)| *created)?;
+        self.classes.get(newest).map(|(class, _)| class)
     }
 }
 

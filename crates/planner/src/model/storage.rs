@@ -13,6 +13,8 @@ use super::pod_class::node_term;
 use super::{Key, Pod};
 
 pub(crate) const EBS_DRIVER: &str = "ebs.csi.aws.com";
+/// Older charts still name the class this way, and Kubernetes reads it before `storageClassName`.
+const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 
 #[derive(Debug, Clone, Default)]
 pub struct Storage {
@@ -89,6 +91,15 @@ impl Storage {
         self.resolve(claim).ok()?.1
     }
 
+    /// The driver of a claim that a bound pod mounts. Its volume stays attached even while the claim is being deleted.
+    pub(crate) fn attached_by(&self, claim: &Key) -> Option<&SmolStr> {
+        let claim = self.claims.get(claim)?;
+        match &claim.volume {
+            Some(name) => self.volumes.get(name)?.driver.as_ref(),
+            None => Some(&self.classes.get(claim.class.as_ref()?)?.driver),
+        }
+    }
+
     fn resolve(&self, key: &Key) -> Result<(&[Requirements], Option<&SmolStr>), String> {
         let claim = self.claims.get(key).ok_or("does not exist")?;
         if claim.lost_or_deleting {
@@ -110,7 +121,7 @@ impl Storage {
 }
 
 /// The ways to meet one term of each list.
-fn both(first: &[Requirements], second: &[Requirements]) -> Vec<Requirements> {
+pub(crate) fn both(first: &[Requirements], second: &[Requirements]) -> Vec<Requirements> {
     let join = |(a, b): (&Requirements, &Requirements)| {
         let mut joined = a.clone();
         joined.add_all(b);
@@ -125,13 +136,11 @@ impl VolumeClaim {
         let spec = claim.spec.unwrap_or_default();
         let named = |name: Option<String>| name.filter(|name| !name.is_empty()).map(Into::into);
         let lost = claim.status.and_then(|status| status.phase).is_some_and(|phase| phase == "Lost");
+        let annotations = claim.metadata.annotations.unwrap_or_default();
         Self {
             volume: named(spec.volume_name),
-            class: named(spec.storage_class_name),
-            bind_completed: claim
-                .metadata
-                .annotations
-                .is_some_and(|a| a.contains_key("pv.kubernetes.io/bind-completed")),
+            class: named(annotations.get(CLASS_ANNOTATION).cloned().or(spec.storage_class_name)),
+            bind_completed: annotations.contains_key("pv.kubernetes.io/bind-completed"),
             lost_or_deleting: lost || claim.metadata.deletion_timestamp.is_some(),
         }
     }

@@ -25,6 +25,7 @@ slim! {
         pub namespace: SmolStr,
         pub uid: SmolStr,
         pub resource_version: SmolStr,
+        pub generation: Option<i64>,
         pub creation_timestamp: Option<Timestamp>,
         pub deletion_timestamp: Option<Timestamp>,
         pub labels: Labels,
@@ -65,11 +66,17 @@ slim! {
         pub resources: ContainerResources,
         pub overhead: Quantities,
         pub volumes: Vec<PodVolume>,
-        pub resource_claims: Vec<serde::de::IgnoredAny>,
+        pub resource_claims: Vec<PodResourceClaim>,
         pub host_network: bool,
         pub priority: i32,
         pub priority_class_name: SmolStr,
         pub termination_grace_period_seconds: Option<i64>,
+    }
+
+    // As the spec has it, and as the status has it once a claim is made from a template.
+    pub struct PodResourceClaim {
+        pub name: SmolStr,
+        pub resource_claim_name: Option<SmolStr>,
     }
 
     pub struct Container {
@@ -109,6 +116,7 @@ slim! {
         pub conditions: Vec<Condition>,
         pub container_statuses: Vec<ContainerStatus>,
         pub init_container_statuses: Vec<ContainerStatus>,
+        pub resource_claim_statuses: Vec<PodResourceClaim>,
     }
 
     pub struct ContainerStatus {
@@ -123,6 +131,18 @@ slim! {
     }
 
     pub struct DaemonSetSpec {
+        pub template: Pod,
+    }
+
+    // A PodTemplate has its template at the top, and the others in their spec.
+    pub struct Workload {
+        pub metadata: Metadata,
+        pub spec: WorkloadSpec,
+        pub template: Pod,
+    }
+
+    pub struct WorkloadSpec {
+        pub replicas: Option<u32>,
         pub template: Pod,
     }
 

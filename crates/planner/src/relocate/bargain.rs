@@ -6,12 +6,13 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use jiff::SignedDuration;
 use joiner_api::node_pool::ConsolidationPolicy;
+use joiner_api::tuning::MinSaving;
 use joiner_api::{CapacityType, labels};
 use smol_str::SmolStr;
 
 use super::simulator::{Candidate, Simulator, eviction_cost};
 use super::{Proposal, Stay};
-use crate::schedule::{Bin, SPOT_TYPES, State, Terms};
+use crate::schedule::{Bin, SPOT_TYPES, State, Terms, paid_by};
 
 /// The share of the removed nodes' price that must be saved, whichever types are launched. It starts above zero, so that
 /// a fleet does not chase small changes in spot prices, and rises with each pod evicted, up to a ceiling.
@@ -19,11 +20,11 @@ const LEAST_SAVING: f64 = 0.02;
 const SAVING_PER_EVICTION: f64 = 0.004;
 const MOST_SAVING_ASKED: f64 = 0.10;
 
-/// kube-scheduler does not follow a plan, so a tight move often leaves a pod over, and a small node is bought for it.
-/// Tidying that node away leaves another, without end. So a young node is moved only for a saving that matters to its
+/// A rehearsal cannot foresee all that kube-scheduler does, so a move may leave a pod over, and a small node is bought
+/// for it. Tidying that node away could leave another, without end. So a young node is moved only for a saving that matters to its
 /// pool: the lesser of these shares of the pool's price and of its mean node's.
 const YOUTH: SignedDuration = SignedDuration::from_hours(1);
-const SHARE_OF_POOL: f64 = 0.01;
+const SHARE_OF_POOL: f64 = 0.004;
 const SHARE_OF_MEAN_NODE: f64 = 0.25;
 
 const BALANCED_SCORE: f64 = 0.5;
@@ -67,15 +68,32 @@ impl<'s> Appraiser<'s> {
     }
 
     fn appraise_as(&self, state: &State, set: &[&Candidate], only: Option<CapacityType>) -> Result<Bargain, Stay> {
-        let price: f64 = set.iter().map(|candidate| candidate.price).sum::<Option<_>>().ok_or(Stay::UnknownPrice)?;
+        let price: f64 = set.iter().filter_map(|candidate| candidate.price).sum();
         let mut solver = self.simulator.solve(state, set, only)?;
-        let replacement: f64 = solver.bins.iter().map(|bin| bin.quote.price).sum();
+        let is_priced = set.iter().all(|candidate| candidate.price.is_some());
+        if !is_priced && !solver.bins.is_empty() {
+            return Err(Stay::UnknownPrice);
+        }
+        let listed: f64 = solver.bins.iter().map(|bin| bin.quote.price).sum();
+        let covered = solver.covered_since(&state.usage);
+        let (price, replacement) = (price - covered.removed, listed - covered.bought);
         let evictions: f64 = set.iter().map(|candidate| candidate.eviction_cost).sum();
         let asked = (LEAST_SAVING + SAVING_PER_EVICTION * (evictions - 1.0)).min(MOST_SAVING_ASKED);
         let worthwhile = self.worthwhile_while_young(set);
-        let slack = price - (price * asked).max(worthwhile) - replacement;
-        if price - replacement < worthwhile && price - replacement > price * asked {
-            return Err(Stay::TooYoung { saving: price - replacement });
+        let floor = self.min_saving(set, price);
+        let least = (price * asked).max(worthwhile).max(floor.map_or(0.0, |floor| floor.dollars(price)));
+        let (saving, slack) = (price - replacement, price - least - replacement);
+        if covered.removed > 0.0 && slack <= 0.0 && !solver.bins.is_empty() {
+            let paid = set.iter().find_map(|candidate| paid_by(self.simulator.world.inputs, &candidate.claim));
+            if let Some(annotation) = paid.filter(|_| saving < LEAST_SAVING * covered.removed) {
+                return Err(Stay::Committed { annotation });
+            }
+        }
+        if let Some(least) = floor.filter(|floor| saving > 0.0 && saving < floor.dollars(price)) {
+            return Err(Stay::BelowMinSaving { saving, least });
+        }
+        if saving < worthwhile && saving > price * asked {
+            return Err(Stay::TooYoung { saving });
         }
         if !solver.bins.is_empty() && slack <= 0.0 {
             return Err(Stay::NothingCheaper { price, replacement });
@@ -91,9 +109,11 @@ impl<'s> Appraiser<'s> {
         // Listing only the cheapest keeps the cloud's pick from being a candidate again at once.
         let most_types = (spot_to_spot && set.len() == 1).then_some(SPOT_TYPES as usize);
         let launches = solver.bins.len() as f64;
-        let share = |bin: &Bin| if replacement > 0.0 { bin.quote.price / replacement } else { 1.0 / launches };
+        let share = |bin: &Bin| if listed > 0.0 { bin.quote.price / listed } else { 1.0 / launches };
         let terms = |bin: &Bin| Terms { highest_price: Some(bin.quote.price + slack * share(bin)), most_types };
-        let proposal = self.simulator.propose(set, &mut solver, terms)?;
+        let mut proposal = self.simulator.propose(set, &mut solver, terms)?;
+        proposal.price_before -= covered.removed;
+        proposal.price_after -= covered.bought;
         let spot_launches = proposal.launches.iter().zip(to_spot).filter(|&(_, spot)| spot);
         let fewest = spot_launches.map(|(launch, _)| launch.instance_types().count()).min();
         if let Some(found) = fewest.filter(|&found| most_types.is_some_and(|wanted| found < wanted)) {
@@ -101,8 +121,20 @@ impl<'s> Appraiser<'s> {
         }
 
         let saving = proposal.price_before - proposal.price_after;
-        self.check_balance(set, saving / price.max(f64::MIN_POSITIVE))?;
+        proposal.balanced_scores = self.balanced_scores(set, saving / price.max(f64::MIN_POSITIVE));
+        if let Some(&(_, score)) = proposal.balanced_scores.iter().find(|(_, score)| *score < BALANCED_SCORE) {
+            return Err(Stay::NotWorthTheEvictions { score });
+        }
+        self.simulator.rehearse(state, set, &solver.bins, &proposal.launches)?;
         Ok(Bargain { proposal, after: solver.state, score: saving / evictions.powf(EVICTION_EXPONENT) })
+    }
+
+    /// The highest that any of the nodes' pools asks for.
+    fn min_saving(&self, set: &[&Candidate], price: f64) -> Option<MinSaving> {
+        let pools =
+            set.iter().filter_map(|candidate| self.simulator.world.inputs.cluster.pools.get(&candidate.claim.pool));
+        let floors = pools.filter_map(|pool| pool.tuning.consolidate_min_saving);
+        floors.max_by(|a, b| a.dollars(price).total_cmp(&b.dollars(price)))
     }
 
     fn worthwhile_while_young(&self, set: &[&Candidate]) -> f64 {
@@ -125,23 +157,21 @@ impl<'s> Appraiser<'s> {
         })
     }
 
-    /// Each `Balanced` pool's share of its price saved must be at least half the share of its pods evicted.
-    fn check_balance(&self, set: &[&Candidate], share_saved: f64) -> Result<(), Stay> {
-        let inputs = self.simulator.world.inputs;
-        let pools =
-            set.iter().map(|c| &c.claim.pool).sorted().dedup().filter_map(|name| inputs.cluster.pools.get(name));
-        for pool in
-            pools.filter(|pool| pool.object.spec.disruption.consolidation_policy == ConsolidationPolicy::Balanced)
-        {
-            let sum = |(price, cost): (f64, f64), (more, costs): (f64, f64)| (price + more, cost + costs);
-            let Totals { price: pool_price, eviction_cost: pool_cost, .. } = self.totals(&pool.name);
-            let own = set.iter().filter(|candidate| candidate.claim.pool == pool.name);
-            let (price, cost) = own.map(|c| (c.price.unwrap_or(0.0), c.eviction_cost)).fold((0.0, 0.0), sum);
-            let score = if pool_price > 0.0 { (share_saved * price / pool_price) / (cost / pool_cost) } else { 0.0 };
-            if score < BALANCED_SCORE {
-                return Err(Stay::NotWorthTheEvictions { score });
-            }
-        }
-        Ok(())
+    /// For each `Balanced` pool, the share of its price saved over the share of its pods evicted.
+    fn balanced_scores(&self, set: &[&Candidate], share_saved: f64) -> Vec<(SmolStr, f64)> {
+        let pools = &self.simulator.world.inputs.cluster.pools;
+        let is_balanced = |name: &&SmolStr| {
+            let policy = pools.get(*name).map(|pool| pool.object.spec.disruption.consolidation_policy);
+            policy == Some(ConsolidationPolicy::Balanced)
+        };
+        let score = |pool: &SmolStr| {
+            let (all, own) = (self.totals(pool), set.iter().filter(|candidate| candidate.claim.pool == *pool));
+            let price: f64 = own.clone().filter_map(|candidate| candidate.price).sum();
+            let cost: f64 = own.map(|candidate| candidate.eviction_cost).sum();
+            let score =
+                if all.price > 0.0 { (share_saved * price / all.price) / (cost / all.eviction_cost) } else { 0.0 };
+            (pool.clone(), score)
+        };
+        set.iter().map(|candidate| &candidate.claim.pool).sorted().dedup().filter(is_balanced).map(score).collect()
     }
 }

@@ -1,14 +1,16 @@
 //! Checks a proposal against a cluster other than the one that it was planned for.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use joiner_api::node_pool::DisruptionReason;
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use super::simulator::{Candidate, Simulator};
 use super::{Destination, Proposal, Stay, Transfer};
 use crate::model::{Claim, Command, Key, Phase};
-use crate::schedule::{Inputs, Launch};
+use crate::schedule::{Inputs, Launch, committed_prices};
 
 /// Whether the pods that are now on the command's nodes still have a place, and where.
 ///
@@ -22,6 +24,16 @@ pub fn recheck(
         command.id == command_id || (command.phase == Phase::Tentative && command.id.as_str() > command_id)
     };
     let leaving_by = as_leaving_by(|claim| claim.leaving_by().filter(|command| !gives_way(command)));
+    let is_for_price =
+        |claim: &Arc<Claim>| claim.leaving_by().is_some_and(|own| own.reason == DisruptionReason::Underutilized);
+    if !proposal.launches.is_empty()
+        && proposal.candidates.iter().any(is_for_price)
+        && let Some((price, replacement)) =
+            committed_prices(inputs, &proposal.candidates, &proposal.launches, &leaving_by)
+        && replacement >= price
+    {
+        return Err(Stay::NothingCheaper { price, replacement });
+    }
     let simulator = Simulator::with(inputs, proposal.candidates.iter(), &leaving_by, |_| true);
     let set: Vec<_> = simulator.candidates.iter().collect();
     Ok(simulator.transfers(&set, &follow(&simulator, &set, proposal, true)?))

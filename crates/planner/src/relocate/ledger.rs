@@ -5,20 +5,8 @@ use std::collections::BTreeMap;
 use super::Allowance;
 use super::simulator::Candidate;
 use crate::Snapshot;
-use crate::model::Key;
+use crate::model::{Key, guarded_evictions};
 use crate::schedule::Inputs;
-
-/// How many evictions removing the node takes from each PDB.
-pub(super) fn guarded_evictions(inputs: Inputs, candidate: &Candidate) -> BTreeMap<Key, u32> {
-    let (cluster, mut counts) = (inputs.cluster, BTreeMap::new());
-    let pods = cluster.node_of(&candidate.claim).map_or(&[][..], |node| cluster.pods_on(&node.name));
-    for pod in pods.iter().filter(|pod| pod.is_active() && pod.is_drained(inputs.now)) {
-        for pdb in cluster.pdbs_of(pod).filter(|pdb| !pdb.exempts(pod)) {
-            *counts.entry(pdb.key.clone()).or_default() += 1;
-        }
-    }
-    counts
-}
 
 /// What the pools' budgets and the PDBs still allow.
 #[derive(Clone)]
@@ -27,27 +15,38 @@ pub(super) struct Ledger<'l> {
     all: &'l [Candidate],
     evictions: &'l [BTreeMap<Key, u32>],
     nodes: Allowance,
-    used: BTreeMap<&'l Key, u32>,
+    used: BTreeMap<Key, u32>,
 }
 
 impl<'l> Ledger<'l> {
     /// `evictions` are in step with the candidates.
     pub fn new(
-        cluster: &'l Snapshot,
+        inputs: Inputs<'l>,
         all: &'l [Candidate],
         evictions: &'l [BTreeMap<Key, u32>],
         nodes: &Allowance,
     ) -> Self {
-        Self { cluster, all, evictions, nodes: nodes.clone(), used: BTreeMap::new() }
+        let (cluster, mut used) = (inputs.cluster, BTreeMap::new());
+        // A PDB shows nothing of a command until its drain begins.
+        let claims = cluster.claims().values().filter(|_| evictions.iter().any(|guarded| !guarded.is_empty()));
+        for claim in claims.filter(|claim| claim.leaving_by().is_some() && !claim.is_deleting()) {
+            for (pdb, count) in guarded_evictions(cluster, claim, inputs.now) {
+                *used.entry(pdb).or_default() += count;
+            }
+        }
+        Self { cluster, all, evictions, nodes: nodes.clone(), used }
     }
 
     /// One node alone may hold more pods than a PDB allows at once, since its drain goes pod by pod.
     pub fn allows(&self, set: &[usize]) -> bool {
         let within = self.longest_run(set.iter().copied()).count() == set.len();
-        let is_first = |&[index]: &[usize; 1]| {
-            self.has_node_left(index) && self.evictions[index].keys().all(|pdb| !self.used.contains_key(pdb))
-        };
+        let is_first = |&[index]: &[usize; 1]| self.has_node_left(index) && self.contested_pdb(index).is_none();
         within || set.try_into().is_ok_and(is_first)
+    }
+
+    /// A PDB of the node's pods that other nodes are already using.
+    pub fn contested_pdb(&self, index: usize) -> Option<&Key> {
+        self.evictions[index].keys().find(|pdb| self.used.contains_key(*pdb))
     }
 
     fn has_node_left(&self, index: usize) -> bool {
@@ -64,7 +63,7 @@ impl<'l> Ledger<'l> {
         for &index in set {
             self.nodes.entry(self.all[index].claim.pool.clone()).and_modify(|left| *left -= 1);
             for (pdb, count) in &self.evictions[index] {
-                *self.used.entry(pdb).or_default() += count;
+                *self.used.entry(pdb.clone()).or_default() += count;
             }
         }
     }

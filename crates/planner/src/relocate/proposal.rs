@@ -22,6 +22,8 @@ pub struct Proposal {
     /// Dollars an hour, of the candidates and of the launches.
     pub price_before: f64,
     pub price_after: f64,
+    /// For each pool of the candidates that has the `Balanced` policy.
+    pub balanced_scores: Vec<(SmolStr, f64)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -7,11 +7,11 @@ use itertools::Itertools;
 use joiner_api::{conditions, resources};
 
 use super::bargain::Appraiser;
-use super::ledger::{Ledger, guarded_evictions};
+use super::ledger::Ledger;
 use super::simulator::{Candidate, Simulator};
-use super::{Allowance, Outcome, Stay};
+use super::{Allowance, Outcome, Stay, stranding};
 use crate::Snapshot;
-use crate::model::Claim;
+use crate::model::{Claim, guarded_evictions};
 use crate::schedule::Inputs;
 
 /// The sizes of the sets that are tried. One command that is much larger would seldom survive its recheck.
@@ -28,9 +28,10 @@ pub fn consolidate(inputs: Inputs, candidates: &[Arc<Claim>], allowance: &Allowa
     let simulator = Simulator::new(inputs, candidates, allowance, |claim| has_settled(inputs.cluster, claim));
     let (appraiser, all) = (Appraiser::new(&simulator), &simulator.candidates);
     let members = |set: &[usize]| -> Vec<&Candidate> { set.iter().map(|&index| &all[index]).collect() };
-    let evictions: Vec<_> = all.iter().map(|candidate| guarded_evictions(inputs, candidate)).collect();
-    let mut ledger = Ledger::new(inputs.cluster, all, &evictions, allowance);
-    let mut outcome = Outcome::default();
+    let evictions: Vec<_> =
+        all.iter().map(|candidate| guarded_evictions(inputs.cluster, &candidate.claim, inputs.now)).collect();
+    let mut ledger = Ledger::new(inputs, all, &evictions, allowance);
+    let (mut outcome, pauses) = (Outcome::default(), stranding::pauses(inputs.cluster, inputs.now));
 
     let by = |key: &dyn Fn(&Candidate) -> f64, among: &[usize]| -> Vec<usize> {
         among.iter().map(|&i| (key(&all[i]), i)).sorted_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, i)| i).collect()
@@ -39,6 +40,15 @@ pub fn consolidate(inputs: Inputs, candidates: &[Arc<Claim>], allowance: &Allowa
     let enough = allowance.values().fold(0, |sum: usize, &nodes| sum.saturating_add(nodes)).saturating_mul(CHOICE);
     let (mut found, mut movable) = (Vec::new(), Vec::new());
     for index in by(&dearest_per_pod, &(0..all.len()).collect_vec()) {
+        let mut pods = simulator.world.entries[all[index].entries.clone()].iter().map(|entry| &entry.pod);
+        if let Some((pod, &until)) = pods.find_map(|pod| Some((pod.key.clone(), pauses.get(&pod.class.id)?))) {
+            outcome.stays.push((all[index].claim.name.clone(), Stay::Stranded { pod, until }));
+            continue;
+        }
+        if let Some(pdb) = ledger.contested_pdb(index).filter(|_| !ledger.allows(&[index])) {
+            outcome.stays.push((all[index].claim.name.clone(), Stay::PdbInUse { pdb: pdb.clone() }));
+            continue;
+        }
         match appraiser.appraise(&simulator.base, &[&all[index]]) {
             Ok(bargain) => found.push((bargain.score, vec![index])),
             Err(stay) => {

@@ -9,7 +9,10 @@ use joiner_api::CapacityType;
 use super::{Allowance, Destination, Proposal, Stay, Transfer, follow};
 use crate::Snapshot;
 use crate::model::Claim;
-use crate::schedule::{self, Bin, Inputs, Placement, Solver, Spot, State, Terms, World};
+use crate::schedule::{self, Bin, Inputs, Launch, Placement, Solver, Spot, State, Terms, World};
+
+/// A search explains many failures, and keeps few.
+const POOLS_EXPLAINED: usize = 8;
 
 pub(super) struct Simulator<'a> {
     pub world: World<'a>,
@@ -86,7 +89,7 @@ impl<'a> Simulator<'a> {
         match solver.solve(set.iter().flat_map(|candidate| candidate.entries.clone()).collect()).first() {
             Some(&entry) => {
                 let entry = &self.world.entries[entry];
-                Err(Stay::NoPlace { pod: entry.pod.key.clone(), refusal: solver.explain(entry.job) })
+                Err(Stay::NoPlace { pod: entry.pod.key.clone(), refusal: solver.explain(entry.job, POOLS_EXPLAINED) })
             }
             None => Ok(solver),
         }
@@ -134,6 +137,18 @@ impl<'a> Simulator<'a> {
             Transfer::tally(moved.map(|(&entry, to)| (self.world.entries[entry].pod.class.id, to.clone())))
         };
         set.iter().map(|candidate| (candidate.claim.name.clone(), of(candidate))).collect()
+    }
+
+    /// Whether every pod would still find room with kube-scheduler choosing, and not the plan.
+    pub fn rehearse(&self, state: &State, set: &[&Candidate], bins: &[Bin], launches: &[Launch]) -> Result<(), Stay> {
+        let mut state = state.clone();
+        set.iter().for_each(|candidate| state.remove(&self.world, candidate.slot));
+        let entries = set.iter().flat_map(|candidate| candidate.entries.clone()).collect();
+        let new: Vec<_> = bins.iter().zip(launches.iter().map(Launch::settled_labels)).collect();
+        match schedule::rehearse(&self.world, state, entries, &new).first() {
+            Some(&entry) => Err(Stay::TooTight { pod: self.world.entries[entry].pod.key.clone() }),
+            None => Ok(()),
+        }
     }
 
     /// A proposal that was planned `after_others` must not depend on them, as they may fail.

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
+use joiner_api::tuning::{CONSOLIDATE_MIN_SAVING, MinSaving};
+
 use crate::model::Key;
 use crate::schedule::Refusal;
 
@@ -17,6 +20,19 @@ pub enum Stay {
     RoomTaken {
         pod: Key,
     },
+    /// The pods would fit, but not in the way that kube-scheduler is likely to place them.
+    TooTight {
+        pod: Key,
+    },
+    /// Consolidation has stranded such pods several times in a row.
+    Stranded {
+        pod: Key,
+        until: Timestamp,
+    },
+    /// Other nodes are using all that a PDB of its pods allows.
+    PdbInUse {
+        pdb: Key,
+    },
     UnknownPrice,
     /// In dollars an hour.
     NothingCheaper {
@@ -28,6 +44,15 @@ pub enum Stay {
     /// The saving, in dollars an hour, is too small a part of the pool's price to move a node in its first hour.
     TooYoung {
         saving: f64,
+    },
+    /// In dollars an hour.
+    BelowMinSaving {
+        saving: f64,
+        least: MinSaving,
+    },
+    /// A commitment pays for it, so a cheaper node would save nothing.
+    Committed {
+        annotation: smol_str::SmolStr,
     },
     SpotToSpotOff,
     TooFewSpotTypes {
@@ -45,6 +70,19 @@ impl fmt::Display for Stay {
             Self::Awaited => f.write_str("other pods are about to move onto it"),
             Self::NoPlace { pod, refusal } => write!(f, "pod {pod} would have no place: {refusal}"),
             Self::RoomTaken { pod } => write!(f, "there is no longer room elsewhere for pod {pod}"),
+            Self::TooTight { pod } => {
+                write!(f, "its pods would only just fit elsewhere, and kube-scheduler would likely strand pod {pod}")
+            }
+            Self::Stranded { pod, until } => {
+                write!(
+                    f,
+                    "earlier moves kept leaving pods like {pod} without room, so it is not moved until {until:.0}"
+                )
+            }
+            Self::PdbInUse { pdb } => write!(f, "other nodes that are leaving use all that PDB {pdb} allows"),
+            Self::BelowMinSaving { saving, least } => {
+                write!(f, "a saving of ${saving:.4}/h is below the {least} that {CONSOLIDATE_MIN_SAVING} asks for")
+            }
             Self::UnknownPrice => f.write_str("its price is unknown"),
             Self::NothingCheaper { price, replacement } if replacement >= price => {
                 write!(f, "it costs ${price:.4}/h, and there is no cheaper place for its pods")
@@ -54,6 +92,9 @@ impl fmt::Display for Stay {
             }
             Self::TooYoung { saving } => {
                 write!(f, "a saving of only ${saving:.4}/h waits until the node is an hour old")
+            }
+            Self::Committed { annotation } => {
+                write!(f, "{annotation} already pays for it, and no other place for its pods lowers the bill")
             }
             Self::TooFewCheaperTypes => f.write_str("too few instance types are sure to be cheaper"),
             Self::SpotToSpotOff => {

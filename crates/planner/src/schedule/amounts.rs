@@ -21,10 +21,12 @@ const EBS_VOLUMES_OF_A_NEW_NODE: i64 = 24;
 pub(crate) struct Axes {
     resources: Vec<SmolStr>,
     drivers: Vec<SmolStr>,
+    /// How many EBS volumes are left out of pods' needs, because several pods mount them.
+    shared_ebs_volumes: i64,
 }
 
 impl Axes {
-    pub fn new<'a>(needs: impl Iterator<Item = (&'a Resources, &'a Resources)>) -> Self {
+    pub fn new<'a>(needs: impl Iterator<Item = (&'a Resources, &'a Resources)>, shared_ebs_volumes: usize) -> Self {
         let first = [resources::CPU, resources::MEMORY, resources::PODS];
         let (mut others, mut drivers) = (BTreeSet::new(), BTreeSet::new());
         for (requests, attachments) in needs {
@@ -34,6 +36,7 @@ impl Axes {
         Self {
             resources: first.into_iter().map(Into::into).chain(others.into_iter().cloned()).collect(),
             drivers: drivers.into_iter().cloned().collect(),
+            shared_ebs_volumes: shared_ebs_volumes as i64,
         }
     }
 
@@ -43,6 +46,15 @@ impl Axes {
 
     pub fn has_volumes(&self) -> bool {
         !self.drivers.is_empty()
+    }
+
+    pub fn of_driver(&self, driver: &str) -> Option<usize> {
+        Some(self.resources.len() + self.drivers.iter().position(|own| own == driver)?)
+    }
+
+    /// What is left for its pods' own volumes, should a new node attach every shared one.
+    pub fn volumes_to_pack(&self, driver: &str) -> i64 {
+        volumes_of_a_new_node(driver) - if driver == EBS_DRIVER { self.shared_ebs_volumes } else { 0 }
     }
 
     pub fn name(&self, axis: usize) -> String {

@@ -21,6 +21,8 @@ pub(crate) struct Bin {
     pub(super) host: Tally,
     pub(super) variety: Variety,
     pub quote: Quote,
+    /// The commitment that it is bought to fill.
+    pub(super) commitment: Option<usize>,
 }
 
 /// The offers that all the reaches share, unless their pods need different labels.
@@ -39,7 +41,7 @@ impl Bin {
     pub(super) fn new(supply: &Supply, quote: Quote, variety: Variety) -> Self {
         let load = Amounts::from_elem(0, supply.axes.count());
         let (entries, reaches, host) = Default::default();
-        Self { supply: supply.index, entries, reaches, load, host, variety, quote }
+        Self { supply: supply.index, entries, reaches, load, host, variety, quote, commitment: None }
     }
 
     /// What the node would cost with one more pod. `stock` is as it stands with the node already bought.

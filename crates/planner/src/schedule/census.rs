@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use joiner_api::{Labels, Requirements, Taint, Toleration, labels};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
@@ -51,6 +51,8 @@ pub(crate) struct Census {
     pub(super) definitions: Vec<Definition>,
     known: FxHashMap<Definition, Counter>,
     traits: FxHashMap<ClassId, Traits>,
+    /// Of the subjects' spreads, in their order. Spelling out a spread's definition again would be slow.
+    spreads: FxHashMap<ClassId, SmallVec<[Counter; 2]>>,
 }
 
 impl Census {
@@ -58,19 +60,28 @@ impl Census {
     pub(super) fn new<'a>(cluster: &Snapshot, subjects: impl Iterator<Item = &'a Arc<PodClass>>) -> Self {
         let mut census = Self::default();
         let mut ports_matter = false;
+        let (mut subject_ids, mut subject_labels) = (FxHashSet::default(), FxHashSet::default());
         for class in subjects {
+            subject_ids.insert(class.id);
+            subject_labels.extend(class.labels.iter().map(|(key, value)| (key.as_str(), value.as_str())));
             ports_matter |= !class.host_ports.is_empty();
             let preferred = class.preferred_affinity.iter().chain(&class.preferred_anti_affinity);
-            let spreads = class.spreads.iter().map(|spread| Definition::of_spread(class, spread));
+            if !class.spreads.is_empty() {
+                let counters = class.spreads.iter().map(|it| census.define(Definition::of_spread(class, it))).collect();
+                census.spreads.insert(class.id, counters);
+            }
             let affinity = class.affinity.iter().map(|term| Definition::of_affinity(class, term));
-            for definition in spreads.chain(affinity).chain(preferred.map(|wish| Definition::of_term(&wish.term))) {
+            for definition in affinity.chain(preferred.map(|wish| Definition::of_term(&wish.term))) {
                 census.define(definition);
             }
         }
         // Any pod's required anti-affinity may keep a subject away.
         let mut avoiders: FxHashMap<Counter, Counter> = FxHashMap::default();
         for class in cluster.pod_classes() {
-            for term in &class.anti_affinity {
+            let matters = |term: &&PodTerm| {
+                subject_ids.contains(&class.id) || term.selector.anchors().all(|pair| subject_labels.contains(&pair))
+            };
+            for term in class.anti_affinity.iter().filter(matters) {
                 let targets = census.define(Definition::of_term(term));
                 if term.key != labels::HOSTNAME {
                     let members = Members::Avoiding(term.clone());
@@ -91,6 +102,11 @@ impl Census {
 
     pub(super) fn counter(&self, definition: &Definition) -> Counter {
         self.known[definition]
+    }
+
+    /// A subject's spreads, each with its counter.
+    pub(super) fn spreads<'c>(&self, class: &'c PodClass) -> impl Iterator<Item = (&'c Spread, Counter)> {
+        class.spreads.iter().zip(self.spreads.get(&class.id).into_iter().flatten().copied())
     }
 
     pub(super) fn key(&self, counter: Counter) -> &SmolStr {
@@ -141,7 +157,7 @@ impl Census {
                 }
             }
             for term in class.anti_affinity.iter().filter(|term| term.key == labels::HOSTNAME) {
-                let counter = self.known[&Definition::of_term(term)];
+                let Some(&counter) = self.known.get(&Definition::of_term(term)) else { continue };
                 let host = &mut self.traits.entry(class.id).or_default().host;
                 host.cap(counter, host.count(counter));
             }
@@ -186,7 +202,7 @@ impl Definition {
         Self { key: term.key.clone(), members: Members::MatchingAll(class.affinity.clone()), filter: None }
     }
 
-    pub fn of_spread(class: &PodClass, spread: &Spread) -> Self {
+    fn of_spread(class: &PodClass, spread: &Spread) -> Self {
         let term = PodTerm {
             key: spread.key.clone(),
             selector: spread.selector.clone(),

@@ -10,9 +10,10 @@ use smallvec::SmallVec;
 use super::amounts::{Amounts, Axes};
 use super::census::{Census, Definition, Traits};
 use super::demand::{Asks, Demand};
+use super::extras::{Extras, Needs};
 use super::tally::{Counter, Tally};
 use super::topology::Rule;
-use crate::model::{PodClass, PodTerm, Spread, VolumeNeeds};
+use crate::model::{PodClass, PodTerm, Spread};
 
 pub(crate) struct Job {
     pub(super) class: Arc<PodClass>,
@@ -20,6 +21,7 @@ pub(crate) struct Job {
     pub(super) ignored: Option<String>,
     pub(super) need: Amounts,
     pub(super) volume_terms: Vec<Requirements>,
+    pub(super) extras: Option<Box<Extras>>,
     pub(super) traits: Traits,
     pub(super) levels: Vec<Level>,
     /// The first level that has no preferences left.
@@ -45,7 +47,7 @@ enum Wish<'a> {
     Near(&'a PodTerm),
     Apart(&'a PodTerm),
     Node(&'a Requirements),
-    Spread(&'a Spread),
+    Spread(&'a Spread, Counter),
 }
 
 pub(super) struct Compiler<'a> {
@@ -58,16 +60,17 @@ pub(super) struct Compiler<'a> {
 }
 
 impl Compiler<'_> {
-    pub fn compile(&mut self, class: &Arc<PodClass>, volumes: Result<VolumeNeeds, String>) -> Job {
-        let (volumes, ignored) = match volumes {
-            Ok(volumes) => (volumes, None),
-            Err(why) => (VolumeNeeds::default(), Some(why)),
+    pub fn compile(&mut self, class: &Arc<PodClass>, needs: Result<Needs, String>) -> Job {
+        let (Needs { volumes, extras }, ignored) = match needs {
+            Ok(needs) => (needs, None),
+            Err(why) => (Needs::default(), Some(why)),
         };
         let mut job = Job {
             class: class.clone(),
             ignored,
             need: self.axes.need(&class.requests, &volumes.attachments),
             volume_terms: volumes.terms,
+            extras,
             traits: self.census.traits(class.id).cloned().unwrap_or_default(),
             levels: Vec::new(),
             bare: 0,
@@ -76,7 +79,7 @@ impl Compiler<'_> {
             return job;
         }
         let required = self.required_rules(&job);
-        let wishes = if self.ignore_preferences { Vec::new() } else { wishes(class) };
+        let wishes = if self.ignore_preferences { Vec::new() } else { wishes(class, self.census) };
         for dropped in 0..=wishes.len() {
             job.bare = job.levels.len();
             let mut rules = required.clone();
@@ -85,7 +88,7 @@ impl Compiler<'_> {
                 match *wish {
                     Wish::Near(term) => self.near(&job, &Definition::of_term(term), &mut rules),
                     Wish::Apart(term) => self.apart(term, &mut rules),
-                    Wish::Spread(spread) => self.spread(&job, spread, &mut rules),
+                    Wish::Spread(spread, counter) => Self::spread(&job, spread, counter, &mut rules),
                     Wish::Node(term) => node_wish = node_wish.or(Some(term)),
                 }
             }
@@ -118,8 +121,8 @@ impl Compiler<'_> {
 
     fn required_rules(&self, job: &Job) -> Rules {
         let mut rules = Rules { host: job.traits.host.clone(), ..Rules::default() };
-        for spread in job.class.spreads.iter().filter(|spread| spread.required) {
-            self.spread(job, spread, &mut rules);
+        for (spread, counter) in self.census.spreads(&job.class).filter(|(spread, _)| spread.required) {
+            Self::spread(job, spread, counter, &mut rules);
         }
         for term in &job.class.affinity {
             self.near(job, &Definition::of_affinity(&job.class, term), &mut rules);
@@ -131,8 +134,7 @@ impl Compiler<'_> {
         rules
     }
 
-    fn spread(&self, job: &Job, spread: &Spread, rules: &mut Rules) {
-        let counter = self.census.counter(&Definition::of_spread(&job.class, spread));
+    fn spread(job: &Job, spread: &Spread, counter: Counter, rules: &mut Rules) {
         if spread.key == labels::HOSTNAME {
             return rules.host.cap(counter, spread.max_skew);
         }
@@ -160,10 +162,11 @@ impl Compiler<'_> {
 }
 
 /// In the order in which they are given up.
-fn wishes(class: &PodClass) -> Vec<Wish<'_>> {
+fn wishes<'c>(class: &'c PodClass, census: &Census) -> Vec<Wish<'c>> {
     let near = class.preferred_affinity.iter().map(|wish| Wish::Near(&wish.term));
     let apart = class.preferred_anti_affinity.iter().map(|wish| Wish::Apart(&wish.term));
-    let spreads = class.spreads.iter().filter(|spread| !spread.required).map(Wish::Spread);
+    let soft = census.spreads(class).filter(|(spread, _)| !spread.required);
+    let spreads = soft.map(|(spread, counter)| Wish::Spread(spread, counter));
     near.chain(apart).chain(class.preferred_node_terms.iter().map(Wish::Node)).chain(spreads).collect()
 }
 
@@ -171,6 +174,12 @@ impl Job {
     /// Pods that want to be near others are placed after them.
     pub(super) fn follows(&self) -> bool {
         !self.class.affinity.is_empty() || !self.class.preferred_affinity.is_empty()
+    }
+
+    /// The required spread, by any key but the hostname, that counts the pod itself.
+    pub(super) fn own_spread(&self) -> Option<Counter> {
+        let spreads = self.levels.last()?.rules.domains.iter().filter(|rule| matches!(rule, Rule::Spread { .. }));
+        spreads.map(|rule| rule.counter()).find(|counter| self.traits.counted_in.contains(counter))
     }
 
     pub(super) fn bare_levels(&self) -> &[Level] {

@@ -30,6 +30,8 @@ pub struct Launch {
     pub requests: Resources,
     /// Dollars an hour, at its cheapest offering.
     pub price: f64,
+    /// The annotation of the commitment that it is bought to fill.
+    pub commitment: Option<SmolStr>,
     market: Arc<Market>,
     /// Cheapest first.
     types: Vec<u32>,
@@ -62,10 +64,10 @@ impl Launch {
         let shapes = supply.shapes();
         let share = |(charge, left): (&i64, &i64)| charge + left.max(&0) / sharers as i64;
         let allowed: Amounts = bin.quote.charge.iter().zip(&stock.headroom).map(share).collect();
-        let (load, limited) = (&bin.load[..], !allowed.is_empty());
-        let holds = |&kind: &u32| fits(load, shapes.room(kind)) && (!limited || fits(shapes.charge(kind), &allowed));
-        let mut types = Vec::with_capacity(listing.types.len());
-        types.extend(listing.types.iter().copied().filter(holds));
+        let (mut types, limited) = (listing.types_holding(supply, &bin.load), !allowed.is_empty());
+        if limited {
+            types.retain(|&kind| fits(shapes.charge(kind), &allowed));
+        }
         let relaxed = truncate(supply, bin, &mut types, terms.most_types.unwrap_or(MOST_TYPES))?;
         let price = listing.prices[*types.first()? as usize];
         let sells =
@@ -82,7 +84,8 @@ impl Launch {
         let mut requests = least_overhead(supply, &types);
         pods.iter().for_each(|pod| requests.add(&pod.class.requests));
         let (pool, market, narrowed) = (supply.pool.clone(), supply.market.clone(), listing.narrowed.clone());
-        Some(Self { pool, pods, requests, price, market, types, capacity_types, narrowed, relaxed })
+        let commitment = bin.commitment.map(|index| world.cover.commitments[index].annotation.clone());
+        Some(Self { pool, pods, requests, price, commitment, market, types, capacity_types, narrowed, relaxed })
     }
 
     /// Cheapest first.

@@ -7,13 +7,16 @@ use std::sync::Arc;
 use fixedbitset::FixedBitSet;
 use joiner_api::{CapacityType, Requirement, Requirements, labels};
 
+use super::amounts::{Amounts, fits};
 use super::bin::{Bin, shared_offers};
 use super::supply::Supply;
 use crate::catalog::retain;
 
 pub(super) struct Listing {
     /// Cheapest first.
-    pub types: Vec<u32>,
+    types: Vec<u32>,
+    /// For each of those, on each axis: the least room that it or any dearer one has.
+    floors: Vec<Amounts>,
     /// By type, of its cheapest offer.
     pub prices: Vec<f64>,
     /// The types that are sold in each way.
@@ -39,7 +42,23 @@ impl Listing {
                 types.push(offer.kind);
             }
         }
-        Some(Self { types, prices, sellers, narrowed: Arc::new(narrowed) })
+        let (shapes, mut least) = (supply.shapes(), Amounts::from_elem(i64::MAX, supply.axes.count()));
+        let lower = |&kind: &u32| {
+            least.iter_mut().zip(shapes.room(kind)).for_each(|(least, &room)| *least = room.min(*least));
+            Amounts::from_slice(&least)
+        };
+        let mut floors: Vec<_> = types.iter().rev().map(lower).collect();
+        floors.reverse();
+        Some(Self { types, floors, prices, sellers, narrowed: Arc::new(narrowed) })
+    }
+
+    /// Cheapest first. Beyond some price every type is large enough, and those need no look.
+    pub fn types_holding(&self, supply: &Supply, load: &[i64]) -> Vec<u32> {
+        let (doubtful, ample) = self.types.split_at(self.floors.partition_point(|floor| !fits(load, floor)));
+        let (shapes, mut types) = (supply.shapes(), Vec::with_capacity(self.types.len()));
+        types.extend(doubtful.iter().filter(|&&kind| fits(load, shapes.room(kind))));
+        types.extend_from_slice(ample);
+        types
     }
 }
 

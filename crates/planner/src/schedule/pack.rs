@@ -5,9 +5,11 @@
 //! most worth per dollar wins. Last, the least efficient nodes are packed again.
 
 mod fill;
+mod flock;
 mod greedy;
 mod improve;
 mod menu;
+mod promise;
 mod worth;
 
 use std::cell::{Cell, RefCell};
@@ -15,22 +17,22 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::flock::Flock;
 pub(super) use self::menu::Menu;
 use super::amounts::{self, Amounts};
 use super::bin::{Bin, shared_offers};
 use super::quote::{Quote, Stock, Variety};
 use super::reach::Reach;
 use super::supply::Supply;
-use super::tally::Tally;
-
-/// In steps of a few nanoseconds. A large problem gets a narrower search rather than more time.
-const EFFORT: u64 = 8_000_000;
+use super::tally::{Counter, Tally};
 
 pub(super) struct Item<'w> {
     pub entry: usize,
     pub reach: Rc<Reach>,
     pub need: &'w [i64],
     pub host: &'w Tally,
+    /// The required spread, by any key but the hostname, that counts the pod itself.
+    pub spread: Option<Counter>,
 }
 
 /// Pods that pack alike, even if they are of several classes.
@@ -66,6 +68,7 @@ struct Packer<'w> {
     supply: &'w Supply<'w>,
     groups: Vec<Group<'w>>,
     menu: Rc<Menu>,
+    effort: u64,
     spent: Cell<u64>,
     contenders: RefCell<fill::Contenders>,
 }
@@ -76,37 +79,73 @@ pub(super) fn pack<'w>(
     items: impl Iterator<Item = Item<'w>>,
     stock: &mut Stock,
 ) -> (Vec<Bin>, FxHashSet<usize>) {
-    let (mut groups, mut entries) = (Vec::new(), Vec::<Vec<usize>>::new());
-    let mut known = FxHashMap::default();
-    for Item { entry, reach, need, host } in items {
-        let group = *known.entry((reach.id, need, host)).or_insert_with(|| {
-            groups.push(Group { reach, column: 0, need, host });
-            entries.push(Vec::new());
-            groups.len() - 1
-        });
-        entries[group].push(entry);
-    }
-    let menu = Menu::of(supply, groups.iter().map(|group| &group.reach));
-    groups.iter_mut().for_each(|group| group.column = menu.column(&group.reach));
-    let packer = Packer { supply, groups, menu, spent: Cell::new(0), contenders: RefCell::default() };
-
-    let counts: Counts = entries.iter().map(|entries| entries.len() as u32).enumerate().collect();
-    let packing = packer.polish(packer.best_of_styles(&counts, stock));
-    *stock = packing.stock;
-    // Reversed, so that the oldest pods are dealt first.
-    entries.iter_mut().for_each(|entries| entries.reverse());
-    let bin = |load: Load| {
-        let mut bin = Bin::new(supply, load.quote, load.variety);
-        for (index, count) in load.members {
-            let (group, entries) = (&packer.groups[index], &mut entries[index]);
-            for entry in entries.drain(entries.len() - count as usize..) {
-                bin.add(entry, &group.reach, group.need, group.host);
-            }
-        }
-        bin
+    let items: Vec<_> = items.collect();
+    let loose = Packed::new(supply, &items, &[], stock);
+    let flocked = |nodes| {
+        let flocks = flock::gather(supply, &items, stock, nodes);
+        let packed = (!flocks.is_empty()).then(|| Packed::new(supply, &items, &flocks, stock));
+        packed.filter(|packed| packed.left.is_empty() && packed.price <= loose.price * flock::PREMIUM)
     };
-    let bins = packing.loads.into_iter().map(bin).collect();
-    (bins, entries.into_iter().flatten().collect())
+    let packed = (1..=flock::MOST_NODES).filter(|_| loose.left.is_empty()).find_map(flocked).unwrap_or(loose);
+    *stock = packed.stock;
+    (packed.bins, packed.left)
+}
+
+struct Packed {
+    bins: Vec<Bin>,
+    left: FxHashSet<usize>,
+    stock: Stock,
+    price: f64,
+}
+
+impl Packed {
+    /// Each flock is packed as if it were one pod.
+    fn new<'w>(supply: &'w Supply<'w>, items: &[Item<'w>], flocks: &'w [Flock], stock: &Stock) -> Self {
+        let group = |item: &Item<'w>, need| Group { reach: item.reach.clone(), column: 0, need, host: item.host };
+        let mut groups: Vec<_> = flocks.iter().map(|flock| group(&items[flock.items[0]], &flock.need)).collect();
+        // By group, and reversed so that the oldest pods are dealt first.
+        let mut members: Vec<_> = flocks.iter().map(|flock| flock.items.clone()).collect();
+        let flocked: FxHashSet<_> = members.iter().flatten().copied().collect();
+        let mut known = FxHashMap::default();
+        for (index, item) in items.iter().enumerate().filter(|(index, _)| !flocked.contains(index)) {
+            let own = *known.entry((item.reach.id, item.need, item.host)).or_insert_with(|| {
+                groups.push(group(item, item.need));
+                members.push(Vec::new());
+                groups.len() - 1
+            });
+            members[own].push(index);
+        }
+        members.iter_mut().for_each(|members| members.reverse());
+        let count = |group: usize| if group < flocks.len() { 1 } else { members[group].len() as u32 };
+        let counts: Counts = (0..groups.len()).map(|group| (group, count(group))).collect();
+
+        let menu = Menu::of(supply, groups.iter().map(|group| &group.reach));
+        groups.iter_mut().for_each(|group| group.column = menu.column(&group.reach));
+        let effort = effort_for(items.len());
+        let packer = Packer { supply, groups, menu, effort, spent: Cell::new(0), contenders: RefCell::default() };
+        let packing = packer.polish(packer.best_of_styles(&counts, stock));
+        let price = packing.price();
+        let bin = |load: Load| {
+            let mut bin = Bin::new(supply, load.quote, load.variety);
+            for (group, count) in load.members {
+                let kept = if group < flocks.len() { 0 } else { members[group].len() - count as usize };
+                for item in members[group].drain(kept..).map(|index| &items[index]) {
+                    bin.add(item.entry, &item.reach, item.need, item.host);
+                }
+            }
+            // With the spare room of its flocks.
+            bin.load = load.used;
+            bin
+        };
+        let bins = packing.loads.into_iter().map(bin).collect();
+        let left = members.into_iter().flatten().map(|index| items[index].entry).collect();
+        Self { bins, left, stock: packing.stock, price }
+    }
+}
+
+/// In steps of a few nanoseconds. A large problem gets a narrower search, and time only in proportion to its pods.
+fn effort_for(pods: usize) -> u64 {
+    1_500_000 + 100 * pods as u64
 }
 
 /// What the demand would cost if nodes and pods could be split at will, on any offer within these reaches.

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::amounts::{self, Amounts, fits};
+use super::caps::{Caps, millionths};
 use super::refusal::PoolRefusal;
 use super::supply::Supply;
 use crate::catalog::Offer;
@@ -63,6 +64,7 @@ impl Stock {
     pub(super) fn has(&self, supply: &Supply, offer: &Offer) -> bool {
         let reservation = supply.market.offering(offer).reservation.as_ref();
         fits(supply.shapes().charge(offer.kind), &self.headroom)
+            && supply.priced.iter().all(|&limit| millionths(offer.price) <= self.headroom[limit])
             && reservation.is_none_or(|r| self.reserved.get(&r.id).copied().unwrap_or(0) < r.free)
     }
 }
@@ -139,7 +141,7 @@ impl Supply<'_> {
         let &(rank, cheapest) = holding.peek()?;
         let offering = self.market.offering(cheapest);
         let reservation = offering.reservation.as_ref().map(|reservation| reservation.id.clone());
-        let mut quote = Quote { rank, price: cheapest.price, charge: shapes.charge(cheapest.kind).into(), reservation };
+        let mut quote = Quote { rank, price: cheapest.price, charge: self.charge_for(cheapest), reservation };
         let spot_types = if offering.capacity_type == CapacityType::Spot { variety.spot_types as usize } else { 0 };
         if quote.reservation.is_some() || (variety.min_values.is_empty() && spot_types <= 1) {
             return Some(quote);
@@ -201,11 +203,11 @@ impl Supply<'_> {
         need: &[i64],
         requests: &Resources,
         stock: &Stock,
+        caps: &Caps,
     ) -> PoolRefusal {
         let shapes = self.shapes();
         let kinds = || offers.ones().map(|rank| self.market.offers()[rank].kind);
-        let large_enough = || kinds().filter(|&kind| fits(need, shapes.room(kind)));
-        if large_enough().next().is_none() {
+        if !kinds().any(|kind| fits(need, shapes.room(kind))) {
             let is_short = |&axis: &usize| need[axis] > 0 && kinds().all(|kind| shapes.room(kind)[axis] < need[axis]);
             let short = (0..need.len()).filter(is_short).map(|axis| self.axes.name(axis)).collect();
             return PoolRefusal::TooLarge { requests: requests.clone(), short };
@@ -215,9 +217,15 @@ impl Supply<'_> {
         if let Some(((key, wanted), found)) = unmet.filter(|_| self.holding(offers, need, stock).next().is_some()) {
             return PoolRefusal::MinValues { key: key.clone(), wanted: *wanted, found };
         }
-        let passed = |kind| shapes.charge(kind).iter().zip(&stock.headroom).position(|(charge, left)| charge > left);
-        match large_enough().find_map(passed).map(|index| &self.limits[index]) {
-            Some((name, limit)) => {
+        let passed =
+            |offer| self.charge_for(offer).iter().zip(&stock.headroom).position(|(charge, left)| charge > left);
+        let ranked = offers.ones().map(|rank| &self.market.offers()[rank]);
+        match ranked.filter(|offer| fits(need, shapes.room(offer.kind))).find_map(passed) {
+            Some(index) if index >= self.own_limits() => {
+                PoolRefusal::SharedLimit(caps.breach(self.shared[index - self.own_limits()]))
+            }
+            Some(index) => {
+                let (name, limit) = &self.limits[index];
                 PoolRefusal::Limit { resource: name.clone(), limit: resources::format_amount(name, *limit) }
             }
             None => PoolRefusal::SoldOut,

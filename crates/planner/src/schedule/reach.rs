@@ -15,6 +15,8 @@ use super::supply::Supply;
 use crate::catalog::{Market, retain};
 use crate::model::Pool;
 
+const LONGEST_LABEL_VALUE: usize = 63;
+
 pub(crate) struct Reach {
     /// Unique within its pool.
     pub id: u32,
@@ -36,6 +38,9 @@ impl Reach {
             return Err(PoolRefusal::Taint(taint.clone()));
         }
         check_own_labels(supply.pool, supply.market, &asks.requirements)?;
+        if supply.pool.name.len() > LONGEST_LABEL_VALUE {
+            return Err(PoolRefusal::NameTooLong);
+        }
         let mut offers = narrow(supply.pool, supply.market, supply.permitted(), &asks.requirements)?;
         offers.intersect_with(supply.on_offer());
         if offers.is_clear() {
@@ -71,6 +76,22 @@ impl Reach {
     pub(super) fn pinned(&self, supply: &Supply, key: &SmolStr, value: Option<&str>) -> Option<Rc<Self>> {
         let branches = self.split(supply, key);
         branches.iter().find(|(own, _)| own.as_deref() == value).map(|(_, reach)| reach.clone())
+    }
+
+    /// The part that is among `offers`, with further requirements. Equal names must mean equal arguments.
+    pub(super) fn within(
+        &self,
+        supply: &Supply,
+        name: &SmolStr,
+        offers: &FixedBitSet,
+        more: &Requirements,
+    ) -> Option<Rc<Self>> {
+        let part = || {
+            let (offers, mut requirements) = (&self.offers & offers, self.requirements.clone());
+            requirements.add_all(more);
+            (!offers.is_clear()).then(|| (None, Self::of(supply, offers, requirements))).into_iter().collect()
+        };
+        self.branches.borrow_mut().entry(name.clone()).or_insert_with(part).first().map(|(_, reach)| reach.clone())
     }
 
     fn branch_out(&self, supply: &Supply, key: &SmolStr) -> Branches {

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use joiner_api::{Requirement, Resources, Taint};
 use smol_str::SmolStr;
 
+use crate::limits::Breach;
 use crate::model::HostPort;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -13,7 +14,7 @@ pub enum Refusal {
     /// No new node would help.
     Ignored(String),
     NoUsablePool,
-    /// For each usable pool, in the order in which they were tried.
+    /// For each usable pool, in the order in which they were tried. A plan with very many refusals leaves some out.
     Pools(Vec<(SmolStr, PoolRefusal)>),
 }
 
@@ -26,6 +27,8 @@ pub enum PoolRefusal {
         wanted: Box<Requirement>,
         pool: Option<Box<Requirement>>,
     },
+    /// The API server would refuse every claim, as the pool's name is the value of a label.
+    NameTooLong,
     /// The pool's own requirements match no instance type.
     NoTypes,
     NoTypeMatches {
@@ -44,6 +47,10 @@ pub enum PoolRefusal {
         resource: SmolStr,
         limit: String,
     },
+    /// The limit of a group of pools, or of the cluster.
+    SharedLimit(Breach),
+    /// No existing node has devices for these ResourceClaims of the pod, and no new node is known to.
+    Devices(Vec<SmolStr>),
     MinValues {
         key: SmolStr,
         wanted: u32,
@@ -96,6 +103,7 @@ impl fmt::Display for PoolRefusal {
             Self::Label { key, wanted, pool: Some(own) } => {
                 write!(f, "the pod needs label {key} {wanted}, and the pool has {own}")
             }
+            Self::NameTooLong => f.write_str("its name is longer than the 63 characters that a node's label can hold"),
             Self::NoTypes => f.write_str("its requirements match no instance type"),
             Self::NoTypeMatches { key, wanted } => write!(f, "none of its offerings has label {key} {wanted}"),
             Self::SoldOut => f.write_str("every offering that suits the pod is unavailable for now"),
@@ -103,9 +111,15 @@ impl fmt::Display for PoolRefusal {
             Self::ShunsDaemon => f.write_str("anti-affinity keeps the pod from a DaemonSet that runs on every node"),
             Self::TooLarge { requests, short } => {
                 write!(f, "no instance type has room for {requests} beside its DaemonSets")?;
-                if short.is_empty() { Ok(()) } else { write!(f, " (too little {})", short.join(" and ")) }
+                // In kube-scheduler's words, which people search events for.
+                if short.is_empty() { Ok(()) } else { write!(f, " (Insufficient {})", short.join(", Insufficient ")) }
             }
             Self::Limit { resource, limit } => write!(f, "another node would pass its {resource} limit of {limit}"),
+            Self::SharedLimit(breach) => breach.fmt(f),
+            Self::Devices(claims) => {
+                let claims = claims.iter().join(", ");
+                write!(f, "no node has free devices for ResourceClaim {claims}, and a new node's are not known")
+            }
             Self::MinValues { key, wanted, found } => {
                 write!(f, "minValues asks for {wanted} values of {key}, and the types that hold the pod have {found}")
             }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use itertools::Itertools;
 use jiff::SignedDuration;
-use joiner_api::{Requirement, conditions};
+use joiner_api::conditions;
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
@@ -56,17 +56,12 @@ fn take(world: &World, state: &mut State, vacancies: &mut Vacancies, entry: usiz
     let job = world.job_of(entry);
     let rules = &job.levels.last()?.rules;
     // A claim that was planned for the pod already requires what its volumes do.
-    let reaches_volumes = |slot: &Slot| {
-        let implied = |(key, wanted): (&SmolStr, &Requirement)| match slot.claim.and_then(|c| c.requirements.get(key)) {
-            Some(own) => own.intersection(wanted) == *own,
-            None => wanted.allows(slot.label(key).map(SmolStr::as_str)),
-        };
-        job.volume_terms.is_empty() || job.volume_terms.iter().any(|term| term.iter().all(implied))
-    };
+    let reaches_volumes =
+        |slot: &Slot| job.volume_terms.is_empty() || job.volume_terms.iter().any(|term| slot.is_sure_to_meet(term));
     let suits = |index: usize| {
         let slot = &world.slots[index];
         let labelled = !slot.is_launched() || job.bare_levels().iter().any(|l| l.demand.suits(world, index));
-        !slot.leaving && labelled && reaches_volumes(slot) && state.has_room(world, index, &job.need, rules)
+        !slot.leaving && labelled && reaches_volumes(slot) && state.has_room(world, index, job, rules)
     };
     let index = vacancies.get(&job.class.id)?.keys().copied().find(|&index| suits(index))?;
     use_up(vacancies, job.class.id, index);
@@ -95,7 +90,7 @@ fn vacant_seats(world: &World) -> Vacancies {
         }
         slot.tenants.pods.iter().for_each(|pod| use_up(&mut seats, pod.class.id, index));
     }
-    for pod in world.inputs.cluster.unbound_pods() {
+    for pod in world.inputs.cluster.nominated_pods() {
         if let Some(index) = pod.nominated_node.as_ref().and_then(|node| world.slot_of_node(node)) {
             use_up(&mut seats, pod.class.id, index);
         }

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
-use joiner_api::{Effect, Labels, Resources, Taint, conditions, labels};
+use joiner_api::{Effect, Labels, Requirements, Resources, Taint, conditions, labels, taints};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smol_str::SmolStr;
 
@@ -114,6 +114,10 @@ impl<'a> Slot<'a> {
         let lost = since.is_some_and(|since| now.duration_since(since) > WATCH_SKEW);
         let deleting = claim.is_deleting() || node.is_some_and(|node| node.deletion.is_some());
         let leaving = lost || deleting || leaving_by(claim).is_some();
+        // A command that does not count as removing the node would take its taint off again.
+        if !leaving && claim.leaving_by().is_some() {
+            taints.to_mut().retain(|taint| taint.key != taints::DISRUPTED);
+        }
         Self { name: &claim.name, claim: Some(claim), node, leaving, initialized, labels, taints, tenants }
     }
 
@@ -124,6 +128,14 @@ impl<'a> Slot<'a> {
 
     pub(super) fn label(&self, key: &str) -> Option<&SmolStr> {
         self.labels.get(key)
+    }
+
+    /// Whether it meets the term, whatever is launched for it.
+    pub(super) fn is_sure_to_meet(&self, term: &Requirements) -> bool {
+        term.iter().all(|(key, wanted)| match self.claim.and_then(|claim| claim.requirements.get(key)) {
+            Some(own) => own.intersection(wanted) == *own,
+            None => wanted.allows(self.label(key).map(SmolStr::as_str)),
+        })
     }
 
     /// Whether a PDB would hold up its drain until some of its spread pods run elsewhere. kube-scheduler counts the node's
@@ -189,7 +201,7 @@ impl<'a> Slot<'a> {
         let claims = pods.flat_map(|pod| pod.volume_claims.iter().map(|name| (&pod.key.namespace, name)));
         let mut attached = Resources::default();
         for (namespace, name) in claims.sorted().dedup() {
-            if let Some(driver) = cluster.storage.driver(&Key::new(namespace.clone(), name.clone())) {
+            if let Some(driver) = cluster.storage.attached_by(&Key::new(namespace.clone(), name.clone())) {
                 attached.set(driver.clone(), attached.get(driver) + 1);
             }
         }

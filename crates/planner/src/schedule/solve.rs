@@ -3,6 +3,7 @@
 //! A pinned pod is counted before it is packed, and later pods rely on that count. So if limits leave a pinned pod
 //! unpacked, the round is undone and repeated with fewer.
 
+mod committed;
 mod explain;
 mod finish;
 mod singly;
@@ -91,6 +92,9 @@ impl<'w> Solver<'w> {
                 break;
             }
         }
+        if !self.world.cover.is_empty() {
+            self.state.usage = self.usage();
+        }
         waiting
     }
 
@@ -163,9 +167,9 @@ impl<'w> Solver<'w> {
 
     /// The level's first `cursor` slots have refused this job for good.
     fn try_slots(&mut self, entry: usize, level: &Level, cursor: &mut usize) -> bool {
-        let (world, need) = (self.world, &self.world.job_of(entry).need);
+        let (world, job) = (self.world, self.world.job_of(entry));
         for (position, &index) in level.demand.slots(world).iter().enumerate().skip(*cursor) {
-            if !self.state.open.contains(index) || !self.state.has_room(world, index, need, &level.rules) {
+            if !self.state.open.contains(index) || !self.state.has_room(world, index, job, &level.rules) {
                 *cursor += usize::from(*cursor == position);
             } else if self.state.topology_allows(world, &level.rules, index) {
                 self.state.put(world, entry, &level.rules, index);
@@ -201,6 +205,9 @@ impl<'w> Solver<'w> {
         round: &mut Round<'w>,
     ) -> Verdict {
         let (world, job) = (self.world, self.world.job_of(entry));
+        if job.extras.is_some() && !self.state.equip_new(world, job, level, false) {
+            return Verdict::Refused;
+        }
         let supplies = level.demand.supplies(world).iter().filter(|_| level.rules.beside.is_empty());
         for supply in supplies.map(|&index| &world.supplies[index]) {
             let Ok(reach) = self.reach(supply, level) else { continue };
@@ -218,6 +225,9 @@ impl<'w> Solver<'w> {
                 *pinned += 1;
             }
             pin::count(world, &mut self.state, supply, job, &reach, &pins);
+            if job.extras.is_some() {
+                self.state.equip_new(world, job, level, true);
+            }
             self.placed.push((entry, Spot::New));
             let ticket = Ticket { entry, level, first_supply: supply.index, reach, pins };
             round.tickets.entry(supply.index).or_default().push(ticket);
@@ -229,6 +239,9 @@ impl<'w> Solver<'w> {
     /// What one pool cannot take goes, with its pins, to the next where it would be counted the same.
     fn pack(&mut self, mut tickets: BTreeMap<usize, Vec<Ticket<'w>>>) -> Vec<Ticket<'w>> {
         let (world, mut unpacked) = (self.world, Vec::new());
+        if !world.cover.is_empty() {
+            self.fill_commitments(&mut tickets);
+        }
         while let Some((index, queue)) = tickets.pop_first() {
             let supply = &world.supplies[index];
             let item = |ticket: &Ticket<'w>| Item {
@@ -236,6 +249,7 @@ impl<'w> Solver<'w> {
                 reach: ticket.reach.clone(),
                 need: &world.job_of(ticket.entry).need,
                 host: &ticket.level.rules.host,
+                spread: world.job_of(ticket.entry).own_spread(),
             };
             let mut stock = self.state.stock(supply);
             let (bins, left) = pack::pack(supply, queue.iter().map(item), &mut stock);
@@ -245,21 +259,26 @@ impl<'w> Solver<'w> {
             }
             self.bins.extend(bins);
             for ticket in queue.into_iter().filter(|ticket| left.contains(&ticket.entry)) {
-                let next = world.supplies[index + 1..].iter().find_map(|next| {
-                    let repin = |reach: Rc<Reach>, (key, value): &(_, Option<_>)| {
-                        reach.pinned(next, key, value.as_ref().map(smol_str::SmolStr::as_str))
-                    };
-                    let reach = ticket.pins.iter().try_fold(self.reach(next, ticket.level).ok()?, repin)?;
-                    let counted = |supply, reach| pin::certainties(world, supply, world.job_of(ticket.entry), reach);
-                    (counted(next, &reach) == counted(supply, &ticket.reach)).then(|| (next.index, reach.clone()))
-                });
-                match next {
+                let mut later = world.supplies[index + 1..].iter();
+                match later.find_map(|next| Some((next.index, self.reach_in(next, index, &ticket)?))) {
                     Some((next, reach)) => tickets.entry(next).or_default().push(Ticket { reach, ..ticket }),
                     None => unpacked.push(ticket),
                 }
             }
         }
         unpacked
+    }
+
+    /// The ticket's reach in another pool than `home`, if it would be counted the same there.
+    fn reach_in(&self, other: &Supply, home: usize, ticket: &Ticket) -> Option<Rc<Reach>> {
+        let world = self.world;
+        let repin = |reach: Rc<Reach>, (key, value): &(_, Option<_>)| {
+            reach.pinned(other, key, value.as_ref().map(smol_str::SmolStr::as_str))
+        };
+        let reach = ticket.pins.iter().try_fold(self.reach(other, ticket.level).ok()?, repin)?;
+        let job = world.job_of(ticket.entry);
+        let at_home = pin::certainties(world, &world.supplies[home], job, &ticket.reach);
+        (pin::certainties(world, other, job, &reach) == at_home).then_some(reach)
     }
 }
 

@@ -12,11 +12,12 @@ use smol_str::SmolStr;
 
 use super::Inputs;
 use super::amounts::{self, Amounts, Axes};
+use super::caps::{Caps, millionths};
 use super::pack::Menu;
 use super::reach;
-use crate::Snapshot;
-use crate::catalog::{Market, retain};
+use crate::catalog::{Market, Offer, retain};
 use crate::model::{Claim, PodClass, Pool};
+use crate::{Snapshot, limits};
 
 /// A DaemonSet's next pod.
 pub(crate) struct Daemon {
@@ -28,8 +29,12 @@ pub(crate) struct Supply<'a> {
     pub(super) index: usize,
     pub(super) pool: &'a Arc<Pool>,
     pub(super) market: &'a Arc<Market>,
-    /// The resources that the pool limits, with their limits.
+    /// The resources that the pool limits, with their limits. Those that it shares with other pools come last.
     pub(super) limits: Vec<(SmolStr, i64)>,
+    /// For each shared limit, its line among the world's caps.
+    pub(super) shared: Vec<usize>,
+    /// The limits in dollars, which are charged by offer rather than by type.
+    pub(super) priced: Vec<usize>,
     /// The keys that the cloud decides and the pool wants several values of.
     pub(super) min_values: Vec<(SmolStr, u32)>,
     pub(super) inputs: Inputs<'a>,
@@ -41,6 +46,7 @@ pub(crate) struct Supply<'a> {
     permitted: OnceCell<FixedBitSet>,
     on_offer: OnceCell<FixedBitSet>,
     shapes: OnceCell<Shapes>,
+    headroom: OnceCell<Amounts>,
 }
 
 /// By instance type. A type that the pool does not permit has no room.
@@ -62,7 +68,12 @@ impl Daemon {
             class: cluster.newest_daemon(set).unwrap_or(&set.template).clone(),
             terms: set.template.node_terms.clone(),
         };
-        cluster.daemon_sets.values().map(model).filter(|daemon| !daemon.class.uses_device_claims).collect()
+        cluster
+            .daemon_sets
+            .values()
+            .map(model)
+            .filter(|daemon| cluster.devices.enabled || !daemon.class.uses_device_claims)
+            .collect()
     }
 }
 
@@ -80,7 +91,7 @@ pub(super) fn usable_pools<'a>(
 
 impl<'a> Supply<'a> {
     /// In the order in which they are tried.
-    pub(super) fn all(inputs: Inputs<'a>, axes: &Rc<Axes>, daemons: &Rc<[Daemon]>) -> Vec<Self> {
+    pub(super) fn all(inputs: Inputs<'a>, axes: &Rc<Axes>, daemons: &Rc<[Daemon]>, caps: &mut Caps) -> Vec<Self> {
         let mut pools = usable_pools(inputs.cluster, inputs.catalog);
         pools.sort_by_key(|(pool, _)| inputs.catalog.failing_pools.contains(&pool.name));
         let supply = |(index, (pool, market)): (usize, (&'a Arc<Pool>, &'a Arc<Market>))| Self {
@@ -88,6 +99,8 @@ impl<'a> Supply<'a> {
             pool,
             market,
             limits: pool.limits.iter().map(|(name, limit)| (name.clone(), limit)).collect(),
+            shared: Vec::new(),
+            priced: Vec::new(),
             min_values: (pool.requirements.iter().filter(|(key, _)| market.decides(key)))
                 .filter_map(|(key, requirement)| Some((key.clone(), requirement.min_values?)))
                 .collect(),
@@ -99,8 +112,30 @@ impl<'a> Supply<'a> {
             permitted: OnceCell::new(),
             on_offer: OnceCell::new(),
             shapes: OnceCell::new(),
+            headroom: OnceCell::new(),
         };
-        pools.into_iter().enumerate().map(supply).collect()
+        pools.into_iter().enumerate().map(supply).map(|supply| supply.under(caps)).collect()
+    }
+
+    fn under(mut self, caps: &mut Caps) -> Self {
+        self.shared = caps.enrol(self.inputs, &self.pool.name);
+        for (resource, limit) in self.shared.iter().map(|&line| caps.limit(line)) {
+            self.priced.extend((resource == limits::DOLLARS).then_some(self.limits.len()));
+            self.limits.push((resource, limit));
+        }
+        self
+    }
+
+    /// Where the shared limits start.
+    pub(super) fn own_limits(&self) -> usize {
+        self.limits.len() - self.shared.len()
+    }
+
+    /// What a node of this offer takes from each limit.
+    pub(super) fn charge_for(&self, offer: &Offer) -> Amounts {
+        let mut charge: Amounts = self.shapes().charge(offer.kind).into();
+        self.priced.iter().for_each(|&limit| charge[limit] = millionths(offer.price));
+        charge
     }
 
     pub(super) fn next_reach_id(&self) -> u32 {
@@ -140,7 +175,9 @@ impl<'a> Supply<'a> {
 
     /// A claim that has yet to launch is charged the largest of its types.
     pub(super) fn charge_of(&self, claim: &Claim) -> Amounts {
-        let mut charge = self.charge(&claim.capacity);
+        let is_limited = self.own_limits() > 0;
+        let mut charge =
+            self.charge(if is_limited { limits::capacity(self.inputs.cluster, claim) } else { &claim.capacity });
         let listed = claim.requirements.get(labels::INSTANCE_TYPE).and_then(|types| types.listed());
         for kind in listed.into_iter().flatten().filter_map(|name| self.market.find_type(name)) {
             amounts::raise(&mut charge, &self.charge(&self.market.types()[kind].capacity));
@@ -148,11 +185,15 @@ impl<'a> Supply<'a> {
         charge
     }
 
-    /// A command's replacements take the place of its old nodes, so the two are charged the larger of their sums.
     pub(super) fn headroom(&self) -> Amounts {
+        self.headroom.get_or_init(|| self.count_headroom()).clone()
+    }
+
+    /// A command's replacements take the place of its old nodes, so the two are charged the larger of their sums.
+    fn count_headroom(&self) -> Amounts {
         let mut headroom: Amounts = self.limits.iter().map(|&(_, limit)| limit).collect();
         let mut commands: BTreeMap<&SmolStr, [Amounts; 2]> = BTreeMap::new();
-        let claims = self.inputs.cluster.claims_in(&self.pool.name).filter(|_| !self.limits.is_empty());
+        let claims = self.inputs.cluster.claims_in(&self.pool.name).take_while(|_| self.own_limits() > 0);
         for claim in claims.filter(|claim| !claim.is_deleting()) {
             let Some(command) = &claim.command else {
                 amounts::add(&mut headroom, &self.charge_of(claim), -1);
@@ -220,7 +261,7 @@ impl Shapes {
         let (allocatable, overhead) = (&instance_type.allocatable, &self.crews[self.crew_of[kind]].1);
         if overhead.fits_in(allocatable) {
             let left = |name: &str| allocatable.get(name) - overhead.get(name);
-            let room = supply.axes.amounts(left, amounts::volumes_of_a_new_node);
+            let room = supply.axes.amounts(left, |driver| supply.axes.volumes_to_pack(driver));
             self.rooms[kind * self.axes..][..self.axes].copy_from_slice(&room);
         }
         self.charges[kind * self.limited..][..self.limited].copy_from_slice(&supply.charge(&instance_type.capacity));

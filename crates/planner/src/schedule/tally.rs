@@ -68,6 +68,11 @@ impl Tally {
         }
     }
 
+    /// Its caps stay, which only errs toward refusing.
+    pub fn remove(&mut self, pod: &Self) {
+        pod.counts().for_each(|(counter, count)| self.line(counter).count -= count);
+    }
+
     fn line(&mut self, counter: Counter) -> &mut Line {
         let index = self.0.partition_point(|line| line.counter < counter);
         if self.0.get(index).is_none_or(|line| line.counter != counter) {

@@ -11,13 +11,17 @@ use smol_str::SmolStr;
 
 use super::Inputs;
 use super::amounts::Axes;
+use super::caps::Caps;
 use super::census::{Census, NodeFilter};
+use super::cover::Cover;
 use super::demand::Asks;
+use super::devices::Inventory;
+use super::extras::{Needs, Surveyor};
 use super::job::{Compiler, Job};
 use super::reach::Reach;
 use super::slot::{LeavingBy, Room, Slot};
 use super::supply::{Daemon, Supply};
-use crate::model::{ClassId, Pod, VolumeNeeds};
+use crate::model::{ClassId, Pod};
 
 pub(crate) struct World<'a> {
     pub inputs: Inputs<'a>,
@@ -28,6 +32,10 @@ pub(crate) struct World<'a> {
     pub(super) supplies: Vec<Supply<'a>>,
     pub(super) axes: Rc<Axes>,
     pub(super) census: Census,
+    pub(super) caps: Caps,
+    pub(super) cover: Cover,
+    /// Set if a pod has a ResourceClaim.
+    pub(super) inventory: Option<Inventory<'a>>,
     daemons: Rc<[Daemon]>,
     slots_by_name: FxHashMap<&'a str, usize>,
     /// Most plans can use few of the slots, so these are worked out only when asked for.
@@ -43,23 +51,26 @@ pub(crate) struct Entry {
 impl<'a> World<'a> {
     pub(super) fn new(inputs: Inputs<'a>, pods: Vec<Arc<Pod>>, leaving_by: &LeavingBy) -> Self {
         let cluster = inputs.cluster;
-        let mut known: FxHashMap<(ClassId, Result<VolumeNeeds, String>), usize> = FxHashMap::default();
+        let mut known: FxHashMap<(ClassId, Result<Needs, String>), usize> = FxHashMap::default();
         let mut kinds = Vec::new();
+        let mut surveyor = Surveyor::new(cluster, &pods);
         let entry = |pod: Arc<Pod>| {
-            let job = *known.entry((pod.class.id, volumes(inputs, &pod))).or_insert_with_key(|(_, volumes)| {
-                kinds.push((pod.class.clone(), volumes.clone()));
+            let job = *known.entry((pod.class.id, surveyor.needs(&pod))).or_insert_with_key(|(_, needs)| {
+                kinds.push((pod.class.clone(), needs.clone()));
                 kinds.len() - 1
             });
             Entry { pod, job }
         };
         let entries = pods.into_iter().map(entry).collect();
 
-        let no_volumes = VolumeNeeds::default();
-        let needs = kinds.iter().map(|(class, needs)| (&class.requests, needs.as_ref().unwrap_or(&no_volumes)));
-        let axes = Rc::new(Axes::new(needs.map(|(requests, needs)| (requests, &needs.attachments))));
+        let nothing = Needs::default();
+        let needs = kinds.iter().map(|(class, needs)| (&class.requests, needs.as_ref().unwrap_or(&nothing)));
+        let needs = needs.map(|(requests, needs)| (requests, &needs.volumes.attachments));
+        let axes = Rc::new(Axes::new(needs, surveyor.shared_ebs_volumes()));
         let census = Census::new(cluster, kinds.iter().map(|(class, _)| class));
         let daemons = Daemon::all(cluster);
-        let supplies = Supply::all(inputs, &axes, &daemons);
+        let mut caps = Caps::default();
+        let supplies = Supply::all(inputs, &axes, &daemons, &mut caps);
         let slots = Slot::all(cluster, inputs.now, leaving_by);
 
         let is_soft = |taint: &Taint| taint.effect == Effect::PreferNoSchedule;
@@ -71,10 +82,26 @@ impl<'a> World<'a> {
                 || slots.iter().flat_map(|slot| slot.taints.iter()).any(is_soft),
             demands: FxHashMap::default(),
         };
-        let jobs = kinds.into_iter().map(|(class, volumes)| compiler.compile(&class, volumes)).collect();
+        let jobs = kinds.into_iter().map(|(class, needs)| compiler.compile(&class, needs)).collect();
         let slots_by_name = slots.iter().enumerate().map(|(index, slot)| (slot.name.as_str(), index)).collect();
         let (rooms, slots_by_label) = (vec![OnceCell::new(); slots.len()], RefCell::default());
-        Self { inputs, entries, slots, jobs, supplies, axes, census, daemons, slots_by_name, rooms, slots_by_label }
+        let (cover, inventory) = (Cover::new(inputs), surveyor.inventory);
+        Self {
+            inputs,
+            entries,
+            slots,
+            jobs,
+            supplies,
+            axes,
+            census,
+            caps,
+            cover,
+            inventory,
+            daemons,
+            slots_by_name,
+            rooms,
+            slots_by_label,
+        }
     }
 
     /// As the snapshot has it.
@@ -133,18 +160,5 @@ impl<'a> World<'a> {
             domains.extend(reach.split(supply, key).iter().filter_map(|(value, _)| value.clone()));
         }
         domains.into_iter().collect()
-    }
-}
-
-/// What the pod's volumes need, or why it cannot be planned.
-fn volumes(inputs: Inputs, pod: &Pod) -> Result<VolumeNeeds, String> {
-    let class = &pod.class;
-    if class.uses_device_claims {
-        return Err("it uses dynamic resource allocation".into());
-    }
-    // A running pod that selects by a restricted label can still move to another node that has it.
-    match class.unsupported.as_ref().filter(|_| pod.node.is_none() || class.names_nodes) {
-        Some(why) => Err(why.clone()),
-        None => inputs.cluster.storage.needs(pod),
     }
 }

@@ -122,3 +122,18 @@ fn anti_affinity_does_not_bind_on_a_node_without_the_key() {
     let cluster = empty().with(node("a")).with(pod("p").apart(term("rack", "p")).replicas(2));
     assert_eq!(cluster.plan().placements.len(), 2);
 }
+
+#[test]
+fn a_target_moves_to_a_new_node_with_its_follower_when_its_own_cannot_grow() {
+    let follower = pod("follower").cpu("3").near(term(HOSTNAME, "cache"));
+    let cluster = cluster().with(pool("default").types(&["m.4"])).with(pod("cache").replicas(4));
+    let plan = cluster.with(follower.replicas(4)).plan();
+    assert_eq!((plan.fleet(), plan.left_out().len()), (vec!["m.4"; 4], 0));
+}
+
+#[test]
+fn an_empty_node_term_matches_no_node() {
+    let blank = pod("p").node_term(json!({}));
+    empty().with(blank.clone()).plan().assert_refused("p", &["empty terms"]);
+    assert_eq!(empty().with(blank.require(ZONE, "In", &["b"])).plan().order_for("p").zones(), ["b"]);
+}

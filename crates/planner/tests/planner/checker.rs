@@ -23,7 +23,7 @@ fn broken(cluster: &Cluster, plan: &Plan) -> Vec<Rule> {
 fn binding(cluster: &Cluster, pairs: &[(&str, &str)]) -> Vec<Rule> {
     let place = |(pod, host): &(&str, &str)| Placement { pod: cluster.pod(pod), host: (*host).into() };
     let (placements, order) = pairs.iter().map(|pair| (place(pair), Key::new(NAMESPACE, pair.0))).unzip();
-    broken(cluster, &Plan { launches: Vec::new(), placements, unplaced: Vec::new(), order, lower_bound: 0.0 })
+    broken(cluster, &Plan { launches: Vec::new(), placements, unplaced: Vec::new(), order, ..Plan::default() })
 }
 
 fn three_zones() -> Cluster {

@@ -72,6 +72,17 @@ fn a_daemon_is_sized_by_its_newest_pod_and_placed_by_its_template() {
 }
 
 #[test]
+fn a_daemon_whose_newest_pod_is_gone_is_sized_by_the_next() {
+    let newest = daemon_pod("agent-2").cpu("7").patch(json!({ "metadata": { "creationTimestamp": ago(60) } }));
+    let cluster = cluster().with(pool("default")).with(node("a")).with(daemon_set(pod("agent")));
+    let mut cluster = cluster.with(daemon_pod("agent-1").cpu("3").on("a")).with(newest.clone());
+    cluster.add(pod("p").select(ZONE, "b"));
+    assert_eq!(cluster.plan().fleet(), ["m.8"]);
+    cluster.snapshot.remove_pod(&newest.build().key);
+    assert_eq!(cluster.plan().fleet(), ["m.4"]);
+}
+
+#[test]
 fn an_existing_node_holds_room_for_daemons_yet_to_come_and_no_more() {
     let cluster = cluster().with(pool("default")).with(node("a")).with(daemon_set(pod("agent")));
     assert_eq!(cluster.clone().with(pod("p").cpu("4")).plan().host_of("p"), None);

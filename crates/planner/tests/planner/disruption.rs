@@ -1,15 +1,19 @@
 //! Which nodes may leave, and how a command goes on.
 
 mod budgets;
+mod calendar;
 mod candidates;
 mod commands;
 mod drift;
+mod options;
+mod outlook;
 mod replicas;
 mod timers;
 
-use joiner_planner::disruption::{Reason, Round, propose_for_pool};
+use joiner_planner::disruption::{Blocker, Reason, Round, Screen, propose_for_pool};
 use joiner_planner::model::{Command, Phase};
 use joiner_planner::schedule::{Inputs, Options};
+use serde_json::json;
 
 use crate::fixtures::*;
 
@@ -27,6 +31,18 @@ fn round(cluster: &Cluster, reason: Reason) -> Round {
 fn leaving(cluster: &Cluster, reason: Reason) -> Vec<String> {
     let proposals = round(cluster, reason).proposals;
     proposals.iter().flat_map(|proposal| &proposal.candidates).map(|claim| claim.name.to_string()).collect()
+}
+
+fn blocker(cluster: &Cluster, claim: &str, reason: Reason) -> Option<Blocker> {
+    with_inputs(cluster, |inputs| Screen::new(inputs).check(&cluster.claim(claim), reason).err())
+}
+
+/// The pool `default` with these annotations, whose keys lack their `joiner.sh/`.
+fn tuned(annotations: &[(&str, &str)]) -> PoolBuilder {
+    let annotate = |pool: PoolBuilder, (key, value): &(&str, &str)| {
+        pool.patch(json!({ "metadata": { "annotations": { format!("joiner.sh/{key}"): value } } }))
+    };
+    annotations.iter().fold(pool("default"), annotate)
 }
 
 /// A committed command of pool `default`, on one node, that began half a minute ago.

@@ -4,10 +4,15 @@ mod admission;
 mod garbage;
 mod health;
 mod hints;
+mod limits;
 mod memory;
 mod options;
+mod places;
 mod pool_status;
+mod reclaims;
+mod soak;
 mod startup;
+mod surge;
 mod termination;
 
 use std::collections::BTreeMap;

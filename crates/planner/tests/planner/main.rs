@@ -3,9 +3,12 @@
 pub mod fixtures;
 
 mod affinity;
+mod buffers;
 mod checker;
+mod commitments;
 mod consolidation;
 mod daemons;
+mod devices;
 mod disruption;
 mod lifecycle;
 mod overlays;
@@ -20,6 +23,7 @@ mod replacement;
 mod requirements;
 mod resources;
 mod sharding;
+mod shared_limits;
 mod spare_room;
 mod spread;
 mod taints;

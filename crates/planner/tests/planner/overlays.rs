@@ -68,6 +68,20 @@ fn added_capacity_reaches_the_whole_type_if_any_offering_matches() {
 }
 
 #[test]
+fn types_of_one_price_are_ranked_by_their_list_price() {
+    let cluster = cluster().with(pool("default")).with(overlay("o").price("0"));
+    assert_eq!(cluster.with(pod("p").cpu("2")).plan().fleet(), ["m.2"]);
+}
+
+#[test]
+fn huge_pages_come_out_of_memory() {
+    let cluster = cluster().with(pool("default")).with(pod("p").memory("6Gi"));
+    assert_eq!(cluster.plan().fleet(), ["m.2"]);
+    let pages = overlay("o").capacity("hugepages-2Mi", "1Gi").capacity("hugepages-1Gi", "2Gi");
+    assert_eq!(cluster.with(pages).plan().fleet(), ["m.4"]);
+}
+
+#[test]
 fn the_heaviest_overlay_wins_and_nothing_stacks() {
     assert_dollars(
         price_under(vec![overlay("a").weight(2).adjust("-50%"), overlay("b").weight(1).adjust("-10%")]),

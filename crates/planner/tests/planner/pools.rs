@@ -19,6 +19,13 @@ fn equal_weights_go_to_the_name_that_sorts_last() {
 }
 
 #[test]
+fn a_pool_whose_name_fits_in_no_label_keeps_no_pod_from_the_others() {
+    let cluster = cluster().with(pool(&"a".repeat(64)).weight(9)).with(pod("p"));
+    cluster.plan().assert_refused("p", &["63 characters"]);
+    assert_eq!(cluster.with(pool("light")).plan().pool_of("p"), "light");
+}
+
+#[test]
 fn a_pod_joins_a_lighter_pools_node() {
     let cluster = cluster().with(pool("heavy").weight(9)).with(pool("light")).with(node("a").in_pool("light"));
     assert_eq!(cluster.with(pod("p")).plan().host_of("p"), Some("a"));

@@ -80,6 +80,21 @@ fn a_custom_label_comes_from_the_pools_labels_or_requirements() {
 }
 
 #[test]
+fn a_malformed_value_matches_no_node_and_reaches_no_claim() {
+    let pods = vec![
+        pod("in").require("team", "In", &["red team"]),
+        pod("not-in").require("team", "NotIn", &["red team"]),
+        pod("either").require("team", "In", &["red team"]).require("team", "In", &["blue"]),
+        pod("wishful").prefer(1, "team", "red team"),
+    ];
+    let plan = plan(pool("default").require("team", "Exists", &[]), pods);
+    assert_eq!(plan.left_out(), ["in", "not-in"]);
+    plan.assert_refused("in", &["red team", "not valid"]);
+    assert_eq!(plan.order_for("either").claim.label("team"), Some("blue"));
+    assert_ne!(plan.order_for("wishful").claim.label("team"), Some("red team"));
+}
+
+#[test]
 fn a_well_known_label_that_few_types_have_can_be_asked_for_or_shunned() {
     const DISK: &str = "karpenter.k8s.aws/instance-local-nvme";
     let types = [instance_type("m.2", 2, 8, 0.1), instance_type("d.2", 2, 8, 0.2).label(DISK, "100")];

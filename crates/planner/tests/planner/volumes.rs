@@ -28,6 +28,13 @@ fn an_unbound_volume_follows_its_class() {
 }
 
 #[test]
+fn a_class_may_be_named_by_the_old_annotation() {
+    let annotated = json!({ "metadata": { "annotations": { "volume.beta.kubernetes.io/storage-class": "east" } } });
+    let claim = volume("v").unbound("").patch_claim(annotated);
+    assert_eq!(plan(claim, pod("p").mount("v")).order_for("p").zones(), ["a", "b"]);
+}
+
+#[test]
 fn an_ephemeral_volume_counts() {
     let pod = pod("p").spec(json!({ "volumes": [{ "name": "scratch", "ephemeral": {} }] }));
     assert_eq!(plan(volume("p-scratch").zone("c"), pod).order_for("p").zones(), ["c"]);
@@ -102,6 +109,15 @@ fn a_node_attaches_no_more_volumes_than_its_driver_allows() {
 }
 
 #[test]
+fn a_volume_that_is_being_deleted_keeps_its_attachment_while_its_pod_runs() {
+    let deleting = || json!({ "metadata": { "deletionTimestamp": NOW } });
+    for used in [volume("used").patch_claim(deleting()), volume("used").patch_volume(deleting())] {
+        let cluster = with_one_attachment_left().with(used);
+        assert_eq!(cluster.with(pod("p").mount("v").mount("w")).plan().fleet(), ["m.1"]);
+    }
+}
+
+#[test]
 fn an_in_tree_ebs_volume_counts_against_the_ebs_driver() {
     let in_tree = json!({ "spec": { "csi": null, "awsElasticBlockStore": { "volumeID": "vol-1" } } });
     let cluster = with_one_attachment_left().with(volume("w").patch_volume(in_tree));
@@ -117,4 +133,16 @@ fn a_new_node_is_not_given_more_volumes_than_ec2_commonly_attaches() {
     let plan = cluster.plan();
     assert_eq!(plan.left_out().len(), 0);
     assert!(plan.launches.iter().all(|launch| launch.pods.len() <= 28));
+}
+
+#[test]
+fn a_shared_volume_takes_one_attachment_of_a_node() {
+    let readers = |claim| pod(claim).cpu("10m").mount(claim).replicas(30);
+    let cluster = cluster().with(pool("default")).with(vec![volume("one"), volume("two")]).with(readers("one"));
+    assert_eq!(cluster.plan().launches.len(), 1);
+
+    let cluster = cluster.with(node("a")).with(attach_limit("a", 1));
+    assert_eq!(cluster.plan().placements.len(), 30);
+    let plan = cluster.with(readers("two")).with(pod("first").mount("two").on("a")).plan();
+    assert_eq!((plan.host_of("two-29"), plan.host_of("one-0")), (Some("a"), None));
 }

@@ -62,6 +62,14 @@ fn a_claim_records_the_pods_that_it_is_for() {
     assert_eq!(cluster.plan().order_for("p-0").claim.seats, Seats::from([(cluster.pod("p-0").class.id, 3)]));
 }
 
+/// Claims that earlier releases wrote name their pods by these ids.
+#[test]
+fn the_id_of_a_pod_class_never_changes() {
+    let web = pod("web").cpu("250m").memory("1Gi").select("tier", "front").select(labels::ARCH, "arm64");
+    let web = web.tolerate("gpu").spread(spread(labels::ZONE, "web")).apart(term(labels::HOSTNAME, "web"));
+    assert_eq!(String::from(web.build().class.id), "b0d5c5658867ff3c");
+}
+
 #[test]
 fn a_claim_lists_the_600_cheapest_types() {
     let types = (0..700).map(|n| instance_type(&format!("t{:03}.1", 699 - n), 1, 4, 1.0 + f64::from(n) / 1e4));

@@ -2,17 +2,20 @@
 
 use super::fill::Pile;
 use super::menu::Choice;
+use super::promise::Promise;
 use super::worth::Worth;
-use super::{EFFORT, Load, Packer, Packing};
+use super::{Load, Packer, Packing};
 use crate::schedule::amounts::{self, Amounts, fits};
 use crate::schedule::quote::{Stock, Variety};
 
 /// How many offers are filled for one node, while effort lasts and after.
 const TRIES: (usize, usize) = (40, 3);
 /// How many piles a fill chooses from, likewise.
-const SHORTLIST: (usize, usize) = (256, 48);
+const SHORTLIST: (usize, usize) = (256, 32);
 /// Once effort is short, the offers are ranked only for every so many nodes.
-const RANK_EVERY: usize = 16;
+const RANK_EVERY: usize = 32;
+/// How many of the offers are kept from one ranking to the next.
+const FAVOURITES: usize = 16;
 
 #[derive(Clone, Copy)]
 pub(super) struct Style {
@@ -25,22 +28,20 @@ pub(super) struct Style {
 struct Greedy<'p> {
     packer: &'p Packer<'p>,
     style: Style,
-    worth: Worth,
+    worth: &'p Worth,
     /// Hardest first.
     piles: Vec<Pile>,
     /// The piles that are not empty.
     live: Vec<usize>,
     demand: Amounts,
-    /// By choice: how near its last fill came to its bound.
-    promise: Vec<f64>,
+    promise: Promise,
     /// By reach: the choices that last ranked best.
     favourites: Vec<Vec<usize>>,
     packing: Packing,
 }
 
-impl<'p> Packer<'p> {
-    pub(super) fn greedy(&'p self, counts: &[(usize, u32)], style: Style, stock: &Stock) -> Packing {
-        let worth = Worth::new(self, counts);
+impl Packer<'_> {
+    pub(super) fn greedy(&self, counts: &[(usize, u32)], worth: &Worth, style: Style, stock: &Stock) -> Packing {
         let pile = |(&(group, left), (worth, extra)): (&(usize, u32), (f64, f64))| {
             let bias = (worth as f32).max(1e-20).powf(style.size_bias) * if extra > 0.0 { 2.0 } else { 1.0 };
             Pile { group, left, worth, extra, bias }
@@ -54,7 +55,7 @@ impl<'p> Packer<'p> {
             worth,
             live: (0..piles.len()).collect(),
             piles,
-            promise: vec![1.0; self.menu.choices.len()],
+            promise: Promise::new(&self.menu),
             favourites: vec![Vec::new(); self.menu.columns()],
             packing: Packing { loads: Vec::new(), left: Vec::new(), stock: stock.clone() },
         };
@@ -70,7 +71,8 @@ impl Greedy<'_> {
         for turn in 0.. {
             let Some(&seed) = self.live.first() else { break };
             // The first nodes have a little effort in hand. The rest is earned as pods are packed.
-            let hurried = self.packer.spent.get() - spent_before > EFFORT / 40 + EFFORT / 2 * packed / pods;
+            let hurried = self.packer.spent.get() - spent_before
+                > self.packer.effort / 40 + self.packer.effort / 2 * packed / pods;
             match self.best_load(seed, turn, hurried) {
                 Some((load, members)) => packed += self.buy(&load, &members),
                 None => {
@@ -112,7 +114,7 @@ impl Greedy<'_> {
         let stride = self.live.len().div_ceil(width);
         let sample = self.live[1..].iter().copied().skip(turn % stride).step_by(stride);
         let shortlist: Vec<usize> = std::iter::once(seed).chain(sample).collect();
-        let ranked = self.rank(seed, exotic, hurried && !turn.is_multiple_of(RANK_EVERY));
+        let ranked = self.rank(seed, exotic, hurried, turn);
 
         // Pods of other reaches can cost the node its variety. Then the seed's own kind is tried alone.
         let is_own = |&pile: &usize| packer.groups[self.piles[pile].group].column == group.column;
@@ -141,8 +143,9 @@ impl Greedy<'_> {
 
     /// The choices that hold the seed, each with the most worth per dollar that it could reach. The cheapest is first,
     /// and then the most promising.
-    fn rank(&mut self, seed: usize, exotic: bool, reuse: bool) -> Vec<(usize, f64)> {
+    fn rank(&mut self, seed: usize, exotic: bool, hurried: bool, turn: usize) -> Vec<(usize, f64)> {
         let (packer, pile) = (self.packer, &self.piles[seed]);
+        let (most, reuse) = if hurried { (FAVOURITES, !turn.is_multiple_of(RANK_EVERY)) } else { (4 * TRIES.0, false) };
         let (menu, group, shapes) = (&packer.menu, &packer.groups[pile.group], packer.supply.shapes());
         let limited = !packer.supply.limits.is_empty();
         let bound = |index: usize| {
@@ -162,10 +165,15 @@ impl Greedy<'_> {
             packer.spend(3 * menu.choices.len());
             ranked = (cheapest.0..menu.choices.len()).filter_map(bound).collect();
         }
-        let hope = |&(index, bound): &(usize, f64)| bound * self.promise[index];
-        ranked.sort_unstable_by(|a, b| hope(b).total_cmp(&hope(a)).then(a.0.cmp(&b.0)));
+        let hope = |&(index, bound): &(usize, f64)| bound * self.promise.of(index, hurried);
+        let order = |a: &(usize, f64), b: &(usize, f64)| hope(b).total_cmp(&hope(a)).then(a.0.cmp(&b.0));
+        if ranked.len() > most {
+            ranked.select_nth_unstable_by(most, order);
+            ranked.truncate(most);
+        }
+        ranked.sort_unstable_by(order);
         if fresh {
-            self.favourites[group.column] = ranked.iter().take(RANK_EVERY).map(|&(index, _)| index).collect();
+            self.favourites[group.column] = ranked.iter().take(FAVOURITES).map(|&(index, _)| index).collect();
         }
         ranked.retain(|&(index, _)| index != cheapest.0);
         ranked.insert(0, cheapest);
@@ -193,10 +201,10 @@ impl Greedy<'_> {
             let margin = if filled.worth > best_worth { -TIE } else { TIE };
             let better = best.is_none() || efficiency > best_efficiency * (1.0 + margin);
             if better && needs_variety && self.load_of(&filled.members, variety).is_none() {
-                self.promise[index] /= 2.0;
+                self.promise.learn(index, self.promise.of(index, false) / 2.0);
                 continue;
             }
-            self.promise[index] = (efficiency / bound).clamp(0.01, 1.0);
+            self.promise.learn(index, (efficiency / bound).clamp(0.01, 1.0));
             tries -= 1;
             if better {
                 (best, best_efficiency, best_worth) = (Some(filled.members), efficiency, filled.worth);

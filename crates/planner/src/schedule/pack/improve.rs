@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::greedy::Style;
 use super::worth::{Worth, dot};
-use super::{Counts, EFFORT, Load, Packer, Packing};
+use super::{Counts, Load, Packer, Packing};
 use crate::schedule::quote::Stock;
 
 const SIZE_BIASES: [f32; 3] = [0.03, 0.12, 0.0];
@@ -14,14 +14,15 @@ const TAILS: [usize; 6] = [16, 8, 5, 4, 3, 2];
 
 impl<'p> Packer<'p> {
     fn has_effort_left(&self) -> bool {
-        self.spent.get() < EFFORT
+        self.spent.get() < self.effort
     }
 
     pub(super) fn best_of_styles(&'p self, counts: &[(usize, u32)], stock: &Stock) -> Packing {
-        let greedy = |size_bias, sparing| self.greedy(counts, Style { size_bias, sparing }, stock);
+        let worth = Worth::new(self, counts);
+        let greedy = |size_bias, sparing| self.greedy(counts, &worth, Style { size_bias, sparing }, stock);
         let better = |best: Packing, other: Packing| if other.beats(&best) { other } else { best };
         let first = greedy(SIZE_BIASES[0], false);
-        let varied = counts.len() > 1 && self.spent.get() < EFFORT / 2;
+        let varied = counts.len() > 1 && self.spent.get() < self.effort / 2;
         let others = SIZE_BIASES[1..].iter().filter(|_| varied).map(|&size_bias| greedy(size_bias, false));
         let best = others.chain(self.all_in_one(counts, stock)).fold(first, better);
         if best.left.is_empty() || self.supply.limits.is_empty() {

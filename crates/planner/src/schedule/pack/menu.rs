@@ -1,13 +1,15 @@
 //! The offers worth trying. One is left out when another serves the same pods, costs no more and is no smaller.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use fixedbitset::FixedBitSet;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
+use super::worth::Rates;
 use crate::catalog::Offer;
-use crate::schedule::amounts::fits;
+use crate::schedule::amounts::{Amounts, fits};
 use crate::schedule::reach::Reach;
 use crate::schedule::supply::Supply;
 
@@ -17,6 +19,8 @@ pub(crate) struct Menu {
     /// The distinct sets of reaches that choices serve, by column.
     pub(super) audiences: Vec<FixedBitSet>,
     reach_ids: Vec<u32>,
+    /// By demand.
+    pub(super) rates: RefCell<FxHashMap<Amounts, Rates>>,
 }
 
 pub(super) struct Choice {
@@ -38,7 +42,7 @@ impl Menu {
 
     fn new(supply: &Supply, reaches: &[&Rc<Reach>], reach_ids: Vec<u32>) -> Self {
         let (market, shapes) = (supply.market, supply.shapes());
-        let mut menu = Self { choices: Vec::new(), audiences: Vec::new(), reach_ids };
+        let mut menu = Self { choices: Vec::new(), audiences: Vec::new(), reach_ids, rates: RefCell::default() };
         let mut all = FixedBitSet::with_capacity(market.offers().len());
         reaches.iter().for_each(|reach| all.union_with(&reach.offers));
         let (mut known, mut fronts) = (FxHashMap::default(), Vec::<Vec<u32>>::new());

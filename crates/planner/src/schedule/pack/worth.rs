@@ -39,7 +39,9 @@ impl Worth {
         let mut demand = Amounts::from_elem(0, packer.supply.axes.count());
         counts.iter().for_each(|&(group, count)| amounts::add(&mut demand, packer.groups[group].need, count.into()));
         let paid: Vec<_> = menu.choices.iter().filter(|choice| !choice.reserved).collect();
-        let rates = steady_rates(&demand, &paid, shapes);
+        let rough: Amounts = demand.iter().map(|&amount| rounded(amount)).collect();
+        let mut known = menu.rates.borrow_mut();
+        let rates = known.entry(rough).or_insert_with_key(|rough| steady_rates(rough, &paid, shapes)).clone();
         packer.spend(menu.choices.len() * 30 + 10_000);
 
         let mut worth = Self { demand, rates, premiums: Vec::new(), best_premiums: Vec::new(), ideal_nodes: 1.0 };
@@ -105,6 +107,12 @@ impl Worth {
         };
         counts.iter().map(worth).collect()
     }
+}
+
+/// To two significant bits. A search packs many demands that are nearly alike, and they can share one program.
+fn rounded(amount: i64) -> i64 {
+    let dropped = amount.checked_ilog2().unwrap_or(0).saturating_sub(1);
+    (amount >> dropped << dropped) + (1 << dropped >> 1)
 }
 
 /// When CPU and memory are about equally scarce, the program gives all the worth to one of them, and the other is then

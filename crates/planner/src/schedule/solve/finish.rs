@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 use joiner_api::CapacityType;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::Solver;
@@ -41,9 +41,11 @@ impl Solver<'_> {
         let of_pool = |(supply, bins): (usize, Vec<&Bin>)| {
             let supply = &self.world.supplies[supply];
             let mut demand = Amounts::from_elem(0, self.world.axes.count());
-            bins.iter().for_each(|bin| amounts::add(&mut demand, &bin.load, 1));
-            let levels = bins.iter().flat_map(|bin| &bin.entries).flat_map(|&e| self.world.job_of(e).bare_levels());
-            let demands = levels.map(|level| &level.demand).unique_by(|demand| Rc::as_ptr(demand));
+            let jobs = || bins.iter().flat_map(|bin| &bin.entries).map(|&entry| self.world.job_of(entry));
+            jobs().for_each(|job| amounts::add(&mut demand, &job.need, 1));
+            let mut seen = FxHashSet::default();
+            let levels = jobs().flat_map(|job| job.bare_levels());
+            let demands = levels.map(|level| &level.demand).filter(|demand| seen.insert(Rc::as_ptr(demand)));
             let reaches: Vec<_> = demands.filter_map(|demand| demand.reach(supply).ok()).collect();
             pack::lower_bound(supply, reaches.iter(), &demand)
         };

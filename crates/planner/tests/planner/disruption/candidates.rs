@@ -119,3 +119,11 @@ fn an_oversized_node_is_proposed_for_a_cheaper_one() {
     let [proposal] = &proposals[..] else { panic!("one proposal") };
     assert_eq!(proposal.launches[0].instance_types().next().unwrap().name, "m.1");
 }
+
+#[test]
+fn a_worthless_pod_moves_to_a_smaller_node() {
+    let worthless = pod("filler").annotate("controller.kubernetes.io/pod-deletion-cost", "-2147483647");
+    let cluster = one_node().with(worthless.on("a"));
+    assert_eq!(round(&cluster, Reason::Empty).stays[0].1.to_string(), Blocker::NeedsSuccessor.to_string());
+    assert_eq!(leaving(&cluster, Reason::Underutilized), ["a"]);
+}

@@ -187,3 +187,27 @@ fn a_command_does_not_commit_once_the_budget_is_overdrawn() {
     let verdict = verify(cluster.inputs(&cluster.catalog()), &command, &Default::default());
     assert_eq!(verdict, Err(Cancel::BudgetClosed { pool: "default".into() }));
 }
+
+#[test]
+fn an_empty_node_that_a_pod_was_nominated_for_meanwhile_stays() {
+    let command = Command { phase: Phase::Tentative, ..command(Reason::Empty, &[]) };
+    let cluster = cluster().with(pool("default")).with(marked("a", &command)).with(pod("late").nominated_for("a"));
+    let verdict = with_inputs(&cluster, |inputs| verify(inputs, &command, &Default::default()));
+    assert_eq!(verdict, Err(blocked("a", Blocker::Nominated)));
+}
+
+#[test]
+fn grace_periods_do_not_run_side_by_side_against_one_pdb() {
+    let (first, second) = (command(Reason::Drifted, &[]), Command { id: "6".into(), ..command(Reason::Drifted, &[]) });
+    let both = cluster()
+        .with(pool("default").template(json!({ "terminationGracePeriod": "15m" })))
+        .with(vec![marked("a", &first).drifted(), marked("b", &second).drifted()])
+        .with(vec![pod("web").named("one").on("a"), pod("web").named("two").on("b")])
+        .with(pdb("web", 1));
+    let delete = |name: &str| Step::Delete(vec![name.into()]);
+    assert_eq!([step(&both, &first), step(&both, &second)], [delete("a"), Step::Wait(Vec::new())]);
+    let draining = both.with(marked("a", &first).deleting());
+    assert_eq!(step(&draining, &second), Step::Wait(Vec::new()));
+    assert_eq!(step(&draining.clone().with(pdb("web", 2)), &second), delete("b"));
+    assert_eq!(step(&draining.with(pdb("web", 0).forbidding_all()), &second), delete("b"), "waiting would not help");
+}

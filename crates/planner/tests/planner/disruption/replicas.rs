@@ -42,3 +42,14 @@ fn a_static_pool_rolls_within_its_node_limit_and_not_while_it_shrinks() {
     assert_eq!(leaving(&drifted(pool("default").replicas(3).limit("nodes", "4")), Reason::Drifted).len(), 1);
     assert_eq!(leaving(&drifted(pool("default").replicas(2)), Reason::Drifted).len(), 0);
 }
+
+#[test]
+fn a_roll_that_is_called_off_drains_no_bystander() {
+    let cluster = cluster()
+        .with(pool("default").replicas(2))
+        .with(vec![node("old"), node("other"), node("new").annotate_claim(annotations::REPLACES, "old")])
+        .with(pod("db").on("old").replicas(3))
+        .with(pod("web").on("new").replicas(2))
+        .with(pod("cache").on("other"));
+    assert_eq!(scaling(&cluster), Scaling::Delete(vec![cluster.claim("new")]));
+}

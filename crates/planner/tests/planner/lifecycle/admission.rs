@@ -78,6 +78,7 @@ fn an_unresolved_class_delays_a_claim_and_a_broken_or_missing_one_refuses_it() {
     let base = cluster().with(pool("default")).with(planned("a", "1"));
     let waiting = admit(&base.clone().with(Class("Unknown")));
     assert!(waiting.batches.is_empty() && waiting.refused.is_empty());
+    assert_eq!(waiting.unresolved[0].1.reason, "NodeClassReadinessUnknown");
     for cluster in [base.clone().with(Class("False")), base] {
         assert!(matches!(admit(&cluster).refused[..], [(_, Cause::ClassNotReady(_))]));
     }
@@ -115,4 +116,14 @@ fn the_room_of_a_commands_node_goes_only_to_its_replacement() {
     assert!(other.batches.is_empty() && other.refused.is_empty());
     let replacement = planned("new", "4").annotate_claim(annotations::REPLACES, "old");
     assert_eq!(batches(&admit(&full.with(replacement))), [["new"]]);
+}
+
+#[test]
+fn a_claim_that_tries_again_may_use_the_room_that_its_ticket_holds_and_no_other_may() {
+    let cluster = ready(pool("default").limit("cpu", "8")).with(planned("new", "4")).with(planned("again", "4"));
+    let charges = BTreeMap::from([("again".into(), Resources::from_iter([("cpu", 8000)]))]);
+    let claims = ["new", "again"].map(|name| cluster.claim(name));
+    let intake = at_desk(&cluster, |desk| Desk { charges: &charges, ..desk }.admit(&claims));
+    assert_eq!(batches(&intake), [["again"]]);
+    assert!(intake.refused.is_empty());
 }

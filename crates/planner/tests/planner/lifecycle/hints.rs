@@ -32,6 +32,16 @@ fn each_free_seat_gets_one_pending_pod_of_its_class_largest_first() {
 }
 
 #[test]
+fn a_seat_that_other_pods_have_taken_gets_no_hint() {
+    let web = pod("web").cpu("3");
+    let open = cluster().with(seating(node("a").of_type("m.4"), &[(&web, 1)])).with(web);
+    assert_eq!(hinted(&open, &["a"]).len(), 1);
+    for intruder in [pod("api").cpu("2").on("a"), pod("api").cpu("2").nominated_for("a")] {
+        assert_eq!(hinted(&open.clone().with(intruder), &["a"]), [""; 0]);
+    }
+}
+
+#[test]
 fn two_pools_that_open_together_pick_different_pods() {
     let web = pod("web");
     let claims = vec![seating(closed("a").in_pool("x"), &[(&web, 2)]), seating(closed("b").in_pool("y"), &[(&web, 3)])];
@@ -48,6 +58,14 @@ fn a_pod_is_not_sent_away_from_its_volume() {
         .with(vec![volume("near").zone("b"), volume("far").zone("c")])
         .with(vec![db.clone().named("db-0").mount("near"), db.named("db-1").mount("far")]);
     assert_eq!(hinted(&cluster, &["a"]), ["db-0>node-a"]);
+}
+
+#[test]
+fn a_pod_that_claims_a_device_gets_no_hint() {
+    let user = pod("user").spec(json!({ "resourceClaims": [{ "name": "link", "resourceClaimName": "link" }] }));
+    let mut cluster = cluster().with(seating(closed("a"), &[(&user, 1)])).with(user);
+    cluster.snapshot.devices.enabled = true;
+    assert!(hinted(&cluster, &["a"]).is_empty());
 }
 
 #[test]
@@ -75,4 +93,11 @@ fn every_hint_of_ours_goes_stale_and_a_preemption_does_not() {
     );
     assert_eq!(lifetime(with(node("a")).with(pod("victim").on("a").terminating())), None);
     assert_eq!(lifetime(cluster().with(node("a"))), None);
+}
+
+#[test]
+fn a_seat_that_a_bound_pod_has_taken_is_not_hinted_again() {
+    let web = pod("web");
+    let cluster = cluster().with(seating(node("a"), &[(&web, 2)])).with(web.clone().named("bound").on("a"));
+    assert_eq!(hinted(&cluster.with(web.replicas(3)), &["a"]).len(), 1);
 }

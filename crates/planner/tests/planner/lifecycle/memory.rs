@@ -1,4 +1,4 @@
-use joiner_api::resources::MEMORY;
+use joiner_api::resources::{MEMORY, POD_ENI};
 use joiner_planner::catalog::RealMemory;
 
 use super::*;
@@ -59,4 +59,14 @@ fn real_memory_outlives_its_node_but_not_its_image() {
     assert_eq!(after_learning(&mut memory, &shop("ami-1")), [(15000, 14000), ESTIMATE]);
     assert_eq!(after_learning(&mut memory, &shop("ami-2")), [ESTIMATE; 2]);
     assert_eq!(memory, RealMemory::default());
+}
+
+#[test]
+fn the_pod_enis_that_a_node_reports_replace_the_guess() {
+    let trunked = reporting("a", "ami-1", "0").patch_node(json!({ "status": { "capacity": { POD_ENI: "9" } } }));
+    let (cluster, mut memory) = (shop("ami-1").with(trunked), RealMemory::default());
+    memory.learn(&cluster.snapshot);
+    let guesses = cluster.shelf.types().iter().map(|kind| (**kind).clone()).collect();
+    let types = memory.of(&cluster.snapshot.node_classes["default"]).correct(guesses);
+    assert_eq!(types.iter().map(|kind| kind.allocatable.get(POD_ENI)).collect::<Vec<_>>(), [9, 0]);
 }

@@ -86,6 +86,13 @@ fn the_cut_keeps_the_types_that_min_values_needs() {
 }
 
 #[test]
+fn a_sold_out_zone_still_counts_towards_min_values() {
+    let claim = requiring(planned("a", "1"), json!([{ "key": labels::ZONE, "operator": "Exists", "minValues": 3 }]));
+    let options = options(cluster().with(shortage(None, Some("c"))), claim);
+    assert_eq!(options.choices.iter().map(|choice| choice.zone.as_str()).collect::<BTreeSet<_>>(), ["a", "b"].into());
+}
+
+#[test]
 fn an_overlay_reorders_the_options_and_says_so() {
     let bargain = overlay("deal").require("node.kubernetes.io/instance-type", "In", &["m.32"]).price("0.01");
     let options = options(cluster().with(bargain), planned("a", "1"));

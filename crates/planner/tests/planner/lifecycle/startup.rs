@@ -32,6 +32,8 @@ fn launched(cluster: &Cluster) -> Facts {
         type_name: "m.2".into(),
         zone: "b".into(),
         capacity_type: CapacityType::Spot,
+        reservation: None,
+        partition: None,
         instance_type: cluster.shelf.types().iter().find(|kind| kind.name == "m.2").cloned(),
     };
     Facts { launch: LaunchState::Won(Box::new(machine)), ..Facts::default() }
@@ -128,6 +130,12 @@ fn nodes_that_never_initialize_are_replaced_and_those_with_pods_one_at_a_time() 
     assert!(!retires(&stuck, patient(61)) && !retires(&stuck, Policy::default()) && retires(&stuck, shrinking));
     let serving = stuck.with(pod("p").on("a"));
     assert!(retires(&serving, patient(60)) && !retires(&serving, shrinking));
+
+    let protected = ours(Stage::Registered).not_ready().do_not_disrupt();
+    assert!(!retires(&cluster().with(protected), patient(60)));
+    assert!(!retires(&serving.clone().with(pod("p").on("a").do_not_disrupt()), patient(60)));
+    assert!(retires(&serving.clone().with(pool("default").budget("10%")), patient(60)));
+    assert!(!retires(&serving.with(pool("default").budget("0")), patient(60)));
 }
 
 #[test]

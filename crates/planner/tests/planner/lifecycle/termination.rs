@@ -56,6 +56,14 @@ fn pods_leave_in_four_waves() {
 }
 
 #[test]
+fn the_largest_pods_of_a_wave_go_first() {
+    let sized = |name, cpu, memory| pod(name).on("a").cpu(cpu).memory(memory);
+    let pods = vec![sized("p", "1", "1Gi"), sized("q", "1", "2Gi"), sized("r", "2", "1Gi")];
+    let order: Vec<_> = removals(&cluster().with(draining()).with(pods)).into_iter().map(|(name, _)| name).collect();
+    assert_eq!(order, ["r", "q", "p"]);
+}
+
+#[test]
 fn a_protected_or_terminating_pod_holds_up_its_wave() {
     for blocker in [pod("p").on("a").do_not_disrupt(), pod("p").on("a").terminating()] {
         let next =

@@ -1,0 +1,151 @@
+//! The opt-in rules that keep a node or drift it.
+
+use std::collections::BTreeSet;
+
+use joiner_api::labels::annotations;
+use joiner_planner::disruption::drift::{Drift, Verdict, expires_gently, judge, room_for};
+use joiner_planner::model::Key;
+
+use super::*;
+
+const DAY: i64 = 86_400;
+
+fn verdict(cluster: &Cluster) -> Verdict {
+    judge(&cluster.snapshot, &cluster.catalog(), &cluster.claim("a"), None, NOW)
+}
+
+#[test]
+fn nodes_born_together_expire_apart_and_never_late() {
+    let times = |jitter| {
+        let pool = tuned(&[("expire-after", "10d"), ("expire-jitter", jitter)]);
+        let cluster =
+            cluster().with(pool).with(nodes(50).into_iter().map(|node| node.created(NOW)).collect::<Vec<_>>());
+        let expiry = |claim| expires_gently(claim, &cluster.snapshot.pools["default"]).unwrap();
+        cluster.snapshot.claims().values().map(|claim| expiry(claim)).collect::<BTreeSet<_>>()
+    };
+    for (jitter, days) in [("10%", 1), ("48h", 2), ("100%", 5), ("30d", 5)] {
+        let times = times(jitter);
+        let (first, last) = (*times.first().unwrap(), *times.last().unwrap());
+        assert!(times.len() > 45 && first >= ago((days - 10) * DAY) && last <= ago(-10 * DAY), "{jitter}");
+        assert!(last.duration_since(first).as_secs() > days * DAY * 3 / 4, "{jitter}");
+    }
+    assert_eq!(times("0%"), BTreeSet::from([ago(-10 * DAY)]));
+}
+
+#[test]
+fn an_expired_node_drifts_until_the_annotation_goes() {
+    let gentle = tuned(&[("expire-after", "1h"), ("expire-jitter", "0s")]);
+    let aged = |pool, seconds| cluster().with(pool).with(node("a").created(ago(seconds)));
+    assert_eq!(verdict(&aged(gentle.clone(), 3599)), Verdict::Current);
+    assert_eq!(verdict(&aged(gentle.clone(), 3600)), Verdict::Drifted(Drift::Expired { at: NOW }));
+    assert_eq!(verdict(&aged(pool("default"), 3600)), Verdict::Current);
+    assert_eq!(gentle.build().hash, pool("default").build().hash);
+}
+
+#[test]
+fn a_minimum_age_holds_back_consolidation_but_not_drift() {
+    let aged = |seconds| {
+        cluster().with(tuned(&[("consolidate-min-age", "2h")])).with(node("a").created(ago(seconds)).drifted())
+    };
+    let young = Some(Blocker::UnderAge { until: ago(-200) });
+    assert_eq!(blocker(&aged(7000), "a", Reason::Empty), young);
+    assert_eq!(blocker(&aged(7000).with(pod("web").on("a")), "a", Reason::Underutilized), young);
+    assert_eq!(leaving(&aged(7000), Reason::Drifted), ["a"]);
+    assert_eq!(leaving(&aged(7200), Reason::Empty), ["a"]);
+}
+
+#[test]
+fn advice_drifts_a_node_only_on_request_and_then_it_goes_first() {
+    let advised = node("a").annotate_claim(annotations::REBALANCE_ADVISED, "2025-01-15T11:59:00Z");
+    assert_eq!(verdict(&cluster().with(pool("default")).with(advised.clone())), Verdict::Current);
+    let pool = tuned(&[("spot-replace-on-advice", "true")]).budget("1");
+    let cluster = cluster().with(pool).with(advised.drifted()).with(pod("web").on("a")).with(node("empty").drifted());
+    assert_eq!(verdict(&cluster), Verdict::Drifted(Drift::RebalanceAdvised));
+    assert_eq!(leaving(&cluster, Reason::Drifted), ["a"]);
+}
+
+fn agent(cpu: &str) -> PodBuilder {
+    pod("agent").owned_by("DaemonSet", "agent").cpu(cpu)
+}
+
+/// Node `a` has four CPUs and three are taken. The DaemonSet has a pod that waits.
+fn crowded(pool: PoolBuilder, agent: PodBuilder) -> Cluster {
+    cluster().with(pool).with(node("a")).with(pod("web").cpu("3").on("a")).with(daemon_set(agent.clone())).with(agent)
+}
+
+fn for_daemons() -> PoolBuilder {
+    tuned(&[("drift-for-daemonsets", "true")])
+}
+
+#[test]
+fn a_node_too_full_for_a_daemon_gives_way_to_one_with_room() {
+    let drifted = Verdict::Drifted(Drift::DaemonSet { set: Key::new(NAMESPACE, "agent") });
+    let cluster = crowded(for_daemons(), agent("2"));
+    assert_eq!(verdict(&cluster), drifted);
+    assert_eq!(verdict(&cluster.clone().with(marked("a", &command(Reason::Drifted, &[])))), drifted);
+    let proposal = round(&cluster.with(node("a").drifted()), Reason::Drifted).proposals.remove(0);
+    assert_dollars(proposal.price_after, 0.4);
+}
+
+#[test]
+fn no_node_drifts_for_a_daemon_that_a_new_one_would_not_help() {
+    let cases = [
+        ("not asked for", crowded(pool("default"), agent("2"))),
+        ("it fits", crowded(for_daemons(), agent("1"))),
+        ("it is for other nodes", crowded(for_daemons(), agent("2").select("gpu", "yes"))),
+        ("it is preempting", crowded(for_daemons(), agent("2").nominated_for("a"))),
+        ("it runs there", crowded(for_daemons(), agent("2")).with(agent("1").named("older").on("a"))),
+        ("no type holds it", crowded(for_daemons(), agent("33"))),
+        ("no type of the pool holds it", crowded(for_daemons().types(&["m.4"]), agent("5"))),
+        ("a static pool would buy the same again", crowded(for_daemons().replicas(1), agent("5"))),
+    ];
+    for (case, cluster) in cases {
+        assert_eq!(verdict(&cluster), Verdict::Current, "{case}");
+    }
+}
+
+#[test]
+fn a_replacement_is_not_replaced_for_the_same_template() {
+    let first = crowded(for_daemons(), agent("2"));
+    let note = room_for(&first.snapshot, &[first.claim("a")]).unwrap();
+    let replacement = node("a").annotate_claim(annotations::ROOM_FOR, &note);
+    assert_eq!(verdict(&first.with(replacement.clone())), Verdict::Current);
+    assert_ne!(verdict(&crowded(for_daemons(), agent("3")).with(replacement)), Verdict::Current);
+}
+
+fn full_static_pool(annotations: &[(&str, &str)]) -> Cluster {
+    let pool = tuned(annotations).replicas(3).limit("nodes", "3").budget("1");
+    cluster().with(pool).with(nodes(3).into_iter().map(NodeBuilder::drifted).collect::<Vec<_>>())
+}
+
+#[test]
+fn a_static_pool_at_its_limit_terminates_first_only_on_request() {
+    assert_eq!(blocker(&full_static_pool(&[]), "n0", Reason::Drifted), Some(Blocker::AtNodeLimit));
+    let rolling = full_static_pool(&[("drift-terminate-first", "true")]);
+    assert_eq!(leaving(&rolling, Reason::Drifted), ["n0"]);
+    let crowded = rolling.with(node("n0").patch_claim(json!({ "status": { "conditions": [
+        { "type": "Initialized", "status": "True", "reason": "", "message": "", "lastTransitionTime": ago(99) },
+        { "type": "Drifted", "status": "True", "reason": "DaemonSetDrift", "message": "", "lastTransitionTime": NOW },
+    ] } })));
+    assert_eq!(blocker(&crowded, "n0", Reason::Drifted), Some(Blocker::AtNodeLimitForDaemonSet));
+}
+
+#[test]
+fn a_node_does_not_terminate_first_when_another_pool_could_take_its_place() {
+    let under =
+        |max| full_static_pool(&[("drift-terminate-first", "true"), ("limit-group", "g"), ("limit-group-max", max)]);
+    assert!(matches!(blocker(&under("nodes=3"), "n0", Reason::Drifted), Some(Blocker::AtSharedLimit { .. })));
+    assert_eq!(leaving(&under("nodes=4"), Reason::Drifted), ["n0"]);
+}
+
+#[test]
+fn a_node_that_terminated_first_holds_its_place_until_its_successor_is_ready() {
+    let mut gone = full_static_pool(&[("drift-terminate-first", "true")]);
+    let terminating = gone.clone().with(node("n0").deleting().claim_condition("InstanceTerminating", "True", ago(1)));
+    gone.snapshot.remove_claim("n0");
+    let starting = gone.clone().with(node("new").stage(Stage::Registered));
+    for cluster in [&terminating, &gone, &starting] {
+        assert_eq!(leaving(cluster, Reason::Drifted), [""; 0]);
+    }
+    assert_eq!(leaving(&gone.with(node("new")), Reason::Drifted), ["n1"]);
+}
