@@ -86,6 +86,7 @@ pub(crate) fn record<T>(
 fn service_of(action: &str) -> &'static str {
     match action {
         "DescribeCluster" => "EKS",
+        "GetManagedResource" => "ARC Zonal Shift",
         "GetProducts" => "Pricing",
         "GetParameter" => "SSM",
         "GetQueueUrl" | "ReceiveMessage" | "DeleteMessageBatch" => "SQS",

@@ -1,29 +1,35 @@
 //! The region's instance types and prices. Each part loads on its own, and a failure keeps what was there.
 
 mod prices;
+mod save;
 mod types;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use joiner_api::{EC2NodeClass, InstanceType};
-use joiner_cloud::{CloudError, TypeSettings, ZonePrices, estimate_price};
+use joiner_cloud::{CatalogFile, CatalogFileError, CloudError, TypeSettings, ZonePrices, estimate_price_in};
 use smol_str::SmolStr;
 use tokio::sync::watch;
 
-use crate::AwsSettings;
 use crate::api::{Api, codes};
 use crate::memo::Memo;
+use crate::{AwsSettings, ConnectError};
+pub use save::{SaveError, save_catalog, save_catalog_with};
 use types::Offered;
 
 /// Joiner can start without prices, so it does not wait long for an endpoint that it may be unable to reach.
-const PRICE_DEADLINE: Duration = Duration::from_secs(45);
+const AT_START: Duration = Duration::from_secs(45);
+/// Nothing waits for a later load.
+const LATER: Duration = Duration::from_mins(10);
 
 pub(crate) struct Catalog {
     api: Arc<Api>,
     settings: TypeSettings,
-    has_pricing_api: bool,
+    asks_pricing_api: bool,
+    file: Option<PathBuf>,
     loaded: watch::Sender<Loaded>,
     loads: Memo<Part, ()>,
 }
@@ -34,6 +40,8 @@ struct Loaded {
     on_demand: Arc<HashMap<SmolStr, f64>>,
     /// By type and zone.
     spot: Arc<HashMap<(SmolStr, SmolStr), f64>>,
+    /// From the catalog file.
+    saved_spot: Arc<HashMap<(SmolStr, SmolStr), f64>>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -44,36 +52,61 @@ enum Part {
 }
 
 impl Catalog {
-    /// Fails only for want of types.
-    pub async fn load(api: &Arc<Api>, settings: &AwsSettings) -> Result<Self, CloudError> {
-        let region = &api.clients.region;
+    /// Fails only for want of types, or for a catalog file that cannot be used.
+    pub async fn load(api: &Arc<Api>, settings: &AwsSettings) -> Result<Self, ConnectError> {
         let catalog = Self {
             api: api.clone(),
             settings: TypeSettings {
-                region: region.into(),
+                region: api.clients.region.as_str().into(),
                 vm_memory_overhead: settings.vm_memory_overhead,
                 reserved_enis: settings.reserved_enis,
             },
-            has_pricing_api: !settings.isolated_vpc && !region.starts_with("us-gov") && !region.contains("-iso"),
+            asks_pricing_api: api.clients.has_pricing_api()
+                && !settings.isolated_vpc
+                && settings.catalog_file.is_none(),
+            file: settings.catalog_file.clone(),
             loaded: watch::Sender::default(),
             loads: Memo::new(Duration::from_secs(60)),
         };
+        catalog.read_file()?;
         let (types, on_demand, spot) =
-            tokio::join!(catalog.load_types(), catalog.load_on_demand(), catalog.load_spot());
-        types?;
+            tokio::join!(catalog.load_types(), catalog.load_on_demand(AT_START), catalog.load_spot(AT_START));
+        types.map_err(ConnectError::Catalog)?;
         if catalog.loaded.borrow().on_demand.is_empty() {
             let cause = on_demand.map_or_else(|error| error.to_string(), |()| "there is no Pricing API here".into());
             tracing::warn!(%cause, "On-demand prices are estimates from Joiner's rate model");
         }
         if let Err(cause) = spot {
-            tracing::warn!(%cause, "Spot is priced like on-demand until its prices load");
+            tracing::warn!(%cause, "Spot has the catalog file's prices, or else on-demand's, until its own load");
         }
         Ok(catalog)
     }
 
     pub async fn refresh(&self) -> Result<(), CloudError> {
-        let (types, on_demand, spot) = tokio::join!(self.load_types(), self.load_on_demand(), self.load_spot());
-        types.and(on_demand).and(spot)
+        let unusable = |error: CatalogFileError| CloudError {
+            action: "Reading the prices",
+            code: "UnusableFile".into(),
+            message: error.to_string(),
+        };
+        let file = self.read_file().map_err(unusable);
+        let (types, on_demand, spot) =
+            tokio::join!(self.load_types(), self.load_on_demand(LATER), self.load_spot(LATER));
+        types.and(on_demand).and(spot).and(file)
+    }
+
+    /// Takes only prices. Which zone has which name, and so which types, differs from one account to the next.
+    fn read_file(&self) -> Result<(), CatalogFileError> {
+        let Some(path) = &self.file else { return Ok(()) };
+        let file = CatalogFile::load(path, Some(&self.settings.region))?;
+        tracing::info!(path = %path.display(), saved = %file.saved_at, "Read prices from the catalog file");
+        let (mut on_demand, mut spot) = (HashMap::new(), HashMap::new());
+        for listed in file.types.into_iter().filter(|_| !file.estimated) {
+            let name = listed.facts.name;
+            spot.extend(listed.zones.into_iter().filter_map(|(zone, price)| Some(((name.clone(), zone), price?))));
+            on_demand.extend(listed.on_demand.map(|price| (name, price)));
+        }
+        self.loaded.send_modify(|loaded| (loaded.on_demand, loaded.saved_spot) = (Arc::new(on_demand), Arc::new(spot)));
+        Ok(())
     }
 
     async fn load_types(&self) -> Result<(), CloudError> {
@@ -85,10 +118,10 @@ impl Catalog {
         self.loads.get(Part::Types, load).await
     }
 
-    async fn load_on_demand(&self) -> Result<(), CloudError> {
+    async fn load_on_demand(&self, deadline: Duration) -> Result<(), CloudError> {
         let load = async {
-            if self.has_pricing_api {
-                let prices = in_time("GetProducts", prices::on_demand(&self.api)).await?;
+            if self.asks_pricing_api {
+                let prices = in_time("GetProducts", deadline, prices::on_demand(&self.api)).await?;
                 self.loaded.send_modify(|loaded| Arc::make_mut(&mut loaded.on_demand).extend(prices));
             }
             Ok(())
@@ -99,9 +132,9 @@ impl Catalog {
         outcome
     }
 
-    async fn load_spot(&self) -> Result<(), CloudError> {
+    async fn load_spot(&self, deadline: Duration) -> Result<(), CloudError> {
         let load = async {
-            let prices = in_time("DescribeSpotPriceHistory", prices::spot(&self.api)).await?;
+            let prices = in_time("DescribeSpotPriceHistory", deadline, prices::spot(&self.api)).await?;
             self.loaded.send_modify(|loaded| Arc::make_mut(&mut loaded.spot).extend(prices));
             Ok(())
         };
@@ -111,28 +144,45 @@ impl Catalog {
     pub fn instance_types(&self, class: &EC2NodeClass) -> Vec<InstanceType> {
         let loaded = self.loaded.borrow().clone();
         let shape = |offered: &Offered| {
-            joiner_cloud::instance_type(&offered.facts, &loaded.prices(offered), class, &self.settings)
+            joiner_cloud::instance_type(
+                &offered.facts,
+                &loaded.prices(offered, &self.settings.region),
+                class,
+                &self.settings,
+            )
         };
         loaded.types.iter().map(shape).collect()
+    }
+
+    /// The types that a placement group of this strategy cannot hold.
+    pub fn unfit_for(&self, strategy: &SmolStr) -> BTreeSet<SmolStr> {
+        let types = self.loaded.borrow().types.clone();
+        let unfit = types.iter().filter(|it| it.strategies.as_ref().is_some_and(|known| !known.contains(strategy)));
+        unfit.map(|offered| offered.facts.name.clone()).collect()
     }
 }
 
 impl Loaded {
     /// Estimates stand in for a whole list, never for one entry: among real prices, a low guess would win every plan.
-    fn prices(&self, Offered { facts, zones }: &Offered) -> Vec<ZonePrices> {
+    fn prices(&self, Offered { facts, zones, .. }: &Offered, region: &str) -> Vec<ZonePrices> {
         let on_demand = if self.on_demand.is_empty() {
-            Some(estimate_price(facts))
+            Some(estimate_price_in(facts, region))
         } else {
             self.on_demand.get(&facts.name).copied()
         };
         let spot = |zone: &SmolStr| {
-            if self.spot.is_empty() { on_demand } else { self.spot.get(&(facts.name.clone(), zone.clone())).copied() }
+            let list = [&self.spot, &self.saved_spot].into_iter().find(|list| !list.is_empty());
+            list.map_or(on_demand, |list| list.get(&(facts.name.clone(), zone.clone())).copied())
         };
         zones.iter().map(|zone| ZonePrices { zone: zone.clone(), on_demand, spot: spot(zone) }).collect()
     }
 }
 
-async fn in_time<T>(action: &'static str, load: impl Future<Output = Result<T, CloudError>>) -> Result<T, CloudError> {
+async fn in_time<T>(
+    action: &'static str,
+    deadline: Duration,
+    load: impl Future<Output = Result<T, CloudError>>,
+) -> Result<T, CloudError> {
     let late = |_| CloudError { action, code: codes::TIMEOUT.into(), message: "the price list took too long".into() };
-    tokio::time::timeout(PRICE_DEADLINE, load).await.map_err(late)?
+    tokio::time::timeout(deadline, load).await.map_err(late)?
 }

@@ -6,6 +6,7 @@ mod network;
 mod placement;
 mod profiles;
 mod query;
+mod reservations;
 mod trial_types;
 mod validation;
 
@@ -15,6 +16,7 @@ pub(crate) use images::Images;
 pub(crate) use network::Network;
 pub(crate) use placement::PlacementGroups;
 pub(crate) use profiles::Profiles;
+pub(crate) use reservations::Reservations;
 pub(crate) use validation::Validator;
 
 pub(crate) fn invalid(reason: &'static str, message: impl Into<String>) -> LookupError {

@@ -3,19 +3,21 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::future::OptionFuture;
 use joiner_api::{EC2NodeClass, InstanceType, Requirements};
 use joiner_cloud::{
-    ClassFindings, Cloud, CloudError, HealthReport, Instance, LaunchError, LaunchRequest, Launched, QueueMessage,
-    Termination,
+    CatalogFileError, ClassFindings, Cloud, CloudError, HealthReport, Instance, LaunchError, LaunchRequest, Launched,
+    LookupError, PlacementGroup, QueueMessage, Survey, Termination,
 };
 
 use crate::api::Api;
 use crate::catalog::Catalog;
-use crate::class::{Images, Network, Profiles, Validator};
+use crate::class::{Images, Network, Profiles, Reservations, Validator};
 use crate::cluster::Cluster;
 use crate::instances::Instances;
 use crate::launch::{Launcher, Templates};
 use crate::queue::Queue;
+use crate::zonal_shift::ZonalShifts;
 use crate::{AwsSettings, Clients, health};
 
 pub struct AwsCloud {
@@ -26,6 +28,8 @@ pub struct AwsCloud {
     templates: Arc<Templates>,
     images: Images,
     profiles: Profiles,
+    reservations: Reservations,
+    zonal_shifts: Option<ZonalShifts>,
     validator: Validator,
     launcher: Launcher,
     queue: Option<Queue>,
@@ -39,6 +43,12 @@ pub enum ConnectError {
     Cluster { name: String, error: CloudError },
     #[error("cannot load EC2's instance types: {0}")]
     Catalog(CloudError),
+    #[error(transparent)]
+    CatalogFile(#[from] CatalogFileError),
+    #[error(
+        "ENABLE_ZONAL_SHIFT is set, and the cluster's zonal shifts cannot be read (is the feature on in EKS?): {0}"
+    )]
+    ZonalShift(CloudError),
 }
 
 impl AwsCloud {
@@ -54,13 +64,18 @@ impl AwsCloud {
         let (cluster, catalog) =
             tokio::join!(Cluster::discover(api.clone(), &settings), Catalog::load(&api, &settings));
         let cluster = Arc::new(cluster.map_err(|error| ConnectError::Cluster { name: name(), error })?);
-        let catalog = Arc::new(catalog.map_err(ConnectError::Catalog)?);
+        let catalog = Arc::new(catalog?);
+        let zonal_shifts =
+            OptionFuture::from(settings.zonal_shift.then(|| ZonalShifts::connect(api.clone(), &cluster)));
+        let zonal_shifts = zonal_shifts.await.transpose().map_err(ConnectError::ZonalShift)?;
         let instances = Arc::new(Instances::start(api.clone(), name()));
         let network = Arc::new(Network::new(api.clone(), settings.subnet_refresh_interval));
         let templates = Arc::new(Templates::new(api.clone(), cluster.clone(), &settings));
         Ok(Self {
             images: Images::new(api.clone(), cluster, settings.ami_refresh_interval),
             profiles: Profiles::new(api.clone(), &settings),
+            reservations: Reservations::new(api.clone(), settings.reserved_capacity),
+            zonal_shifts,
             validator: Validator::new(api.clone(), catalog.clone(), instances.clone(), templates.clone(), &settings),
             launcher: Launcher::new(api.clone(), instances.clone(), network.clone(), templates.clone()),
             queue: settings
@@ -86,14 +101,41 @@ impl Cloud for AwsCloud {
         self.catalog.instance_types(class)
     }
 
+    async fn survey(&self, class: &EC2NodeClass) -> Result<Survey, CloudError> {
+        let shifts = OptionFuture::from(self.zonal_shifts.as_ref().map(ZonalShifts::zones));
+        let (free, group, shifted) =
+            tokio::join!(self.reservations.free(&class.spec), self.templates.placement_groups.of(&class.spec), shifts);
+        let group = match group {
+            Err(LookupError::Unavailable(error)) => return Err(error),
+            group => group.ok().flatten(),
+        };
+        let placement_group = group.map(|group| PlacementGroup {
+            unfit_types: self.catalog.unfit_for(&group.strategy),
+            partitions: group.partitions,
+            id: group.id.into(),
+        });
+        Ok(Survey { free: free?, placement_group, shifted_zones: shifted.unwrap_or_default() })
+    }
+
     async fn resolve_class(&self, class: &EC2NodeClass, pools: &[Requirements]) -> ClassFindings {
-        let (subnets, security_groups, amis, instance_profile) = tokio::join!(
+        let (subnets, security_groups, images, reservations, group, instance_profile) = tokio::join!(
             self.network.subnets(&class.spec),
             self.network.security_groups(&class.spec),
-            self.images.resolve(&class.spec),
+            Box::pin(self.images.resolve(class)),
+            self.reservations.resolve(&class.spec),
+            self.templates.placement_groups.of(&class.spec),
             self.profiles.resolve(class),
         );
-        let mut findings = ClassFindings { subnets, security_groups, amis, instance_profile, validation: Ok(()) };
+        let mut findings = ClassFindings {
+            subnets,
+            security_groups,
+            releases: images.as_ref().map(|(_, releases)| releases.clone()).unwrap_or_default(),
+            amis: images.map(|(amis, _)| amis),
+            reservations: reservations.map_err(LookupError::from),
+            placement_group: group.map(drop),
+            instance_profile,
+            validation: Ok(()),
+        };
         findings.validation = self.validator.validate(class, pools, &findings).await;
         findings
     }

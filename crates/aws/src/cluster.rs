@@ -94,6 +94,10 @@ impl Cluster {
         Ok(self.service_cidr.get_or_init(|| cidr))
     }
 
+    pub async fn arn(&self) -> Result<String, CloudError> {
+        self.eks.read(&self.name, "ARN", |cluster| cluster.arn()).await
+    }
+
     pub fn is_ipv6(&self) -> bool {
         self.dns.as_deref().is_some_and(|address| address.contains(':'))
     }

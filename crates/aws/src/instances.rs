@@ -6,7 +6,9 @@ mod termination;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use aws_sdk_ec2::types::{self as ec2, CapacityReservationPreference, Filter, InstanceStateName};
+use aws_sdk_ec2::types::{
+    self as ec2, CapacityReservationPreference, Filter, InstanceLifecycleType, InstanceStateName,
+};
 use jiff::Timestamp;
 use joiner_api::{CapacityType, labels};
 use joiner_cloud::{CloudError, Instance, InstanceState, Termination};
@@ -114,11 +116,18 @@ async fn describe(api: &Api, filters: Vec<Filter>) -> Result<Vec<Instance>, Clou
 
 fn instance(found: &ec2::Instance) -> Option<Instance> {
     let tags = tags::from_ec2(found.tags());
+    let (capacity_type, placement) = (capacity_type(found), found.placement());
     Some(Instance {
         id: found.instance_id()?.into(),
         instance_type: found.instance_type().map(|name| name.as_str()).unwrap_or_default().into(),
-        zone: found.placement().and_then(|placement| placement.availability_zone()).unwrap_or_default().into(),
-        capacity_type: capacity_type(found),
+        zone: placement.and_then(|placement| placement.availability_zone()).unwrap_or_default().into(),
+        capacity_type,
+        reservation: found
+            .capacity_reservation_id()
+            .filter(|_| capacity_type == CapacityType::Reserved)
+            .map(Into::into),
+        placement_group: placement.and_then(|it| it.group_id()).filter(|id| !id.is_empty()).map(Into::into),
+        partition: placement.and_then(|it| it.partition_number()?.try_into().ok()).filter(|&number| number > 0),
         image_id: found.image_id().unwrap_or_default().into(),
         subnet_id: found.subnet_id().unwrap_or_default().into(),
         security_group_ids: found.security_groups().iter().filter_map(|group| Some(group.group_id()?.into())).collect(),
@@ -137,10 +146,15 @@ fn instance(found: &ec2::Instance) -> Option<Instance> {
 
 fn capacity_type(found: &ec2::Instance) -> CapacityType {
     let preference = found.capacity_reservation_specification().and_then(|it| it.capacity_reservation_preference());
+    let is_sold_only_reserved = matches!(
+        found.instance_lifecycle(),
+        Some(InstanceLifecycleType::CapacityBlock | InstanceLifecycleType::InterruptibleCapacityReservation)
+    );
     if found.spot_instance_request_id().is_some() {
         CapacityType::Spot
-    } else if found.capacity_reservation_id().is_some()
-        && preference == Some(&CapacityReservationPreference::CapacityReservationsOnly)
+    } else if is_sold_only_reserved
+        || (found.capacity_reservation_id().is_some()
+            && preference == Some(&CapacityReservationPreference::CapacityReservationsOnly))
     {
         CapacityType::Reserved
     } else {

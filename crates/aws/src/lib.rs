@@ -5,6 +5,7 @@ mod catalog;
 mod class;
 mod cloud;
 mod cluster;
+mod diagnose;
 mod hash;
 mod health;
 mod instances;
@@ -14,7 +15,10 @@ mod queue;
 mod settings;
 mod tags;
 mod user_data;
+mod zonal_shift;
 
 pub use api::Clients;
+pub use catalog::{SaveError, save_catalog, save_catalog_with};
 pub use cloud::{AwsCloud, ConnectError};
+pub use diagnose::{Finding, Probe, diagnose, diagnose_with};
 pub use settings::AwsSettings;

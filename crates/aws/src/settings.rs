@@ -1,5 +1,6 @@
 //! What the operator tells Joiner about the cluster and the account.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -18,6 +19,10 @@ pub struct AwsSettings {
     pub disable_dry_run: bool,
     /// Neither the Pricing API nor IAM can be reached.
     pub isolated_vpc: bool,
+    /// Saved by `joiner catalog`. Its on-demand prices are used, and the Pricing API is not asked.
+    pub catalog_file: Option<PathBuf>,
+    /// Launch nothing in a zone that the cluster's traffic has been shifted away from.
+    pub zonal_shift: bool,
     /// The fraction of an instance's memory that the kernel never sees.
     pub vm_memory_overhead: f64,
     pub reserved_enis: u32,
@@ -39,6 +44,8 @@ impl Default for AwsSettings {
             kubernetes_version: None,
             disable_dry_run: false,
             isolated_vpc: false,
+            catalog_file: None,
+            zonal_shift: false,
             vm_memory_overhead: 0.075,
             reserved_enis: 0,
             reserved_capacity: true,

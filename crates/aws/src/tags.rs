@@ -38,10 +38,11 @@ pub fn is_owned(cluster: &str, tags: &Tags) -> bool {
     tags.contains_key(&owner_key(cluster)) || tags.get(CLUSTER).is_some_and(|name| name == cluster)
 }
 
-/// Whether a class may not set this key, because ownership or launching once depends on it.
+/// Whether a class may not set this key, because it is AWS's, or ownership or launching once depends on it.
 pub fn is_reserved(key: &str) -> bool {
     matches!(key, "" | CLUSTER | CLAIM | LAUNCH_ID | labels::NODE_POOL | labels::NODE_CLASS)
         || key.starts_with(OWNER_PREFIX)
+        || key.starts_with("aws:")
 }
 
 pub fn to_ec2(tags: &Tags) -> Vec<Tag> {

@@ -24,13 +24,15 @@ pub(crate) enum UserDataError {
     TooLarge(usize),
     #[error("{0:?} is not a label or taint that a Node can have")]
     BadName(String),
+    #[error("{0:?} is not a value that spec.kubelet can have")]
+    BadKubeletValue(String),
 }
 
 impl UserDataError {
     pub fn reason(&self) -> &'static str {
         match self {
             Self::TooLarge(_) => "UserDataSizeLimitExceeded",
-            Self::Unparsable { .. } | Self::BadName(_) => "InvalidUserData",
+            Self::Unparsable { .. } | Self::BadName(_) | Self::BadKubeletValue(_) => "InvalidUserData",
         }
     }
 }
@@ -89,17 +91,42 @@ impl<'a> Node<'a> {
             None => Ok(()),
         }
     }
+
+    /// For the families that pass the kubelet block as flags, where the same holds.
+    fn check_kubelet_values(&self) -> Result<(), UserDataError> {
+        let kubelet = &self.kubelet;
+        let maps = [
+            &kubelet.system_reserved,
+            &kubelet.kube_reserved,
+            &kubelet.eviction_hard,
+            &kubelet.eviction_soft,
+            &kubelet.eviction_soft_grace_period,
+        ];
+        let is_plain = |text: &str| text.chars().all(|c| c.is_alphanumeric() || "-+.%".contains(c));
+        match maps.into_iter().flatten().find(|(key, value)| !is_plain(key) || !is_plain(value)) {
+            Some((key, value)) => Err(UserDataError::BadKubeletValue(format!("{key}={value}"))),
+            None => Ok(()),
+        }
+    }
 }
 
 pub(crate) fn render(node: &Node) -> Result<String, UserDataError> {
     node.check_names()?;
+    if node.class.ami_family() == AmiFamily::AL2 || node.class.ami_family().is_windows() {
+        node.check_kubelet_values()?;
+    }
     let text = match node.class.ami_family() {
         AmiFamily::AL2023 => al2023::render(node)?,
         AmiFamily::AL2 => al2::render(node)?,
         AmiFamily::Bottlerocket => bottlerocket::render(node)?,
-        AmiFamily::Windows2019 | AmiFamily::Windows2022 | AmiFamily::Windows2025 => windows::render(node),
+        AmiFamily::Windows2019 | AmiFamily::Windows2022 | AmiFamily::Windows2025 => windows::render(node)?,
         AmiFamily::Custom => node.own_text().into(),
     };
+    let class = crate::tags::class_name(node.class);
+    metrics::gauge!("karpenter_ec2nodeclasses_userdata_bytes", "nodeclass" => class.to_owned()).set(text.len() as f64);
+    if (LARGEST * 9 / 10..=LARGEST).contains(&text.len()) {
+        tracing::warn!(ec2nodeclass = class, bytes = text.len(), "User data is close to EC2's limit of 16384 bytes");
+    }
     if text.len() > LARGEST { Err(UserDataError::TooLarge(text.len())) } else { Ok(text) }
 }
 
@@ -112,7 +139,10 @@ pub(crate) fn implies_max_pods(spec: &EC2NodeClassSpec) -> bool {
         _ if spec.kubelet.max_pods.is_some() => true,
         AmiFamily::Custom => true,
         AmiFamily::AL2023 => {
-            spec.kubelet.pods_per_core.is_none() && spec.network_interfaces.is_empty() && !may_override
+            spec.kubelet.pods_per_core.is_none()
+                && spec.network_interfaces.is_empty()
+                && !may_override
+                && !al2023::has_encoded_part(spec.user_data.as_deref().unwrap_or_default())
         }
         _ => false,
     }

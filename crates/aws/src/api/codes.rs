@@ -14,13 +14,16 @@ pub const TOKEN_REUSED: &str = "IdempotentParameterMismatch";
 
 pub fn is_throttle(code: &str) -> bool {
     matches!(code, "RequestLimitExceeded" | "Throttling" | "ThrottlingException" | "EC2ThrottledException")
+        || matches!(code, "RequestThrottled" | "TooManyRequestsException")
 }
 
 /// Whether the failure says nothing about the request itself.
 pub fn is_transient(code: &str) -> bool {
     is_throttle(code)
         || matches!(code, TIMEOUT | UNREACHABLE | UNREADABLE | "RequestTimeout" | "RequestExpired")
-        || matches!(code, "InternalError" | "InternalFailure" | "ServiceUnavailable" | "Unavailable")
+        || matches!(code, "InternalError" | "InternalFailure" | "ServiceUnavailable" | "Unavailable" | "ServerInternal")
+        // IAM's and EKS's words for the same.
+        || matches!(code, "ServiceFailure" | "ServerException" | "ServiceUnavailableException")
 }
 
 pub fn is_missing_template(code: &str) -> bool {

@@ -28,7 +28,7 @@ pub async fn on_demand(api: &Api) -> Result<Prices, CloudError> {
 
 async fn products(api: &Api, tenancy: &str, family: &str) -> Result<Prices, CloudError> {
     let region = api.clients.region.as_str();
-    let currency = if region.starts_with("cn-") { "CNY" } else { "USD" };
+    let currency = joiner_cloud::currency(region);
     let terms = [
         ("regionCode", region),
         ("serviceCode", "AmazonEC2"),

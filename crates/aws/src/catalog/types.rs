@@ -14,6 +14,8 @@ pub struct Offered {
     pub facts: TypeFacts,
     /// Sorted.
     pub zones: Vec<SmolStr>,
+    /// Of the placement groups that can hold it. `None` when EC2 does not say.
+    pub strategies: Option<Vec<SmolStr>>,
 }
 
 /// Sorted by name.
@@ -23,7 +25,7 @@ pub async fn fetch(api: &Api) -> Result<Vec<Offered>, CloudError> {
         .filters(filter("processor-info.supported-architecture", ["x86_64", "arm64"]))
         .max_results(100);
     let types = api.pages("DescribeInstanceTypes", types.into_paginator().send(), |page| {
-        Some(page.instance_types().iter().filter_map(facts).collect())
+        Some(page.instance_types().iter().filter_map(described).collect())
     });
     let offers = api.ec2().describe_instance_type_offerings().location_type(LocationType::AvailabilityZone);
     let offers = api.pages("DescribeInstanceTypeOfferings", offers.max_results(1000).into_paginator().send(), |page| {
@@ -34,12 +36,21 @@ pub async fn fetch(api: &Api) -> Result<Vec<Offered>, CloudError> {
         return Err(incomplete("DescribeInstanceTypes", "the region offers no instance type"));
     }
     let mut zones = offers.into_iter().sorted().dedup().into_group_map();
-    let types = types.into_iter().sorted_by(|a, b| a.name.cmp(&b.name)).dedup_by(|a, b| a.name == b.name);
-    Ok(types.map(|facts| Offered { zones: zones.remove(&facts.name).unwrap_or_default(), facts }).collect())
+    let types = types
+        .into_iter()
+        .sorted_by(|a, b| a.facts.name.cmp(&b.facts.name))
+        .dedup_by(|a, b| a.facts.name == b.facts.name);
+    Ok(types.map(|it| Offered { zones: zones.remove(&it.facts.name).unwrap_or_default(), ..it }).collect())
 }
 
 fn type_and_zone(offer: &InstanceTypeOffering) -> Option<(SmolStr, SmolStr)> {
     Some((offer.instance_type()?.as_str().into(), offer.location()?.into()))
+}
+
+fn described(info: &InstanceTypeInfo) -> Option<Offered> {
+    let supported = info.placement_group_info().map(|groups| groups.supported_strategies());
+    let strategies = supported.map(|all| all.iter().map(|strategy| strategy.as_str().into()).collect());
+    Some(Offered { facts: facts(info)?, zones: Vec::new(), strategies })
 }
 
 /// `None` for a type that lacks what every plan needs.
@@ -77,6 +88,9 @@ fn network_facts(network: &NetworkInfo) -> TypeFacts {
     let default_card = cards.iter().find(|card| card.network_card_index() == network.default_network_card_index());
     let interfaces = default_card.and_then(|card| card.maximum_network_interfaces());
     let gbps: Option<f64> = cards.iter().filter_map(|card| card.baseline_bandwidth_in_gbps()).sum1();
+    // Each card of several may report what the whole instance has.
+    let rated = network.network_performance().and_then(|text| text.strip_suffix(" Gigabit")?.parse::<f64>().ok());
+    let gbps = gbps.map(|sum| rated.filter(|_| cards.len() > 1).map_or(sum, |rated| rated.min(sum)));
     TypeFacts {
         network_mbps: gbps.map(|gbps| (gbps * 1000.0).round() as u32),
         encryption_in_transit: network.encryption_in_transit_supported().unwrap_or(false),

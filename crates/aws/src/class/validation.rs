@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use aws_sdk_ec2::types::{InstanceNetworkInterfaceSpecification, LaunchTemplateSpecification, ResourceType};
 use joiner_api::ec2_node_class::{EC2NodeClassStatus, Subnet};
+use joiner_api::labels::{self, annotations};
 use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Labels, Offering, Requirements};
 use joiner_cloud::{ClassFindings, CloudError, LaunchOption, LaunchRequest, LookupError};
 use serde_json::json;
@@ -20,6 +21,11 @@ use crate::{AwsSettings, hash, tags};
 
 /// EC2 allows 50 tags on a resource, and Joiner puts up to seven on an instance.
 const MOST_OWN_TAGS: usize = 43;
+/// EC2's limits, in characters.
+const LONGEST_TAG_KEY: usize = 128;
+const LONGEST_TAG_VALUE: usize = 256;
+const BOOKKEEPING: [&str; 3] =
+    [annotations::CLASS_HASH, annotations::CLASS_HASH_VERSION, "kubectl.kubernetes.io/last-applied-configuration"];
 
 pub(crate) struct Validator {
     api: Arc<Api>,
@@ -64,8 +70,20 @@ impl Validator {
         subnets.sort();
         let (groups, amis) = (findings.security_groups.as_ref().ok(), findings.amis.as_ref().ok());
         let rules = PoolRules::new(pools);
-        let key = hash::of(&json!([request.class.spec, subnets, groups, amis, rules]));
-        self.trials.get(key, self.trial(request, &rules)).await
+        let dedicated =
+            pools.iter().filter_map(|pool| pool.get(labels::TENANCY)).any(|it| it.allows(Some("dedicated")));
+        // Editing any annotation is the way to ask for a new trial.
+        let annotations = request.class.metadata.annotations.iter().flatten();
+        let annotations: Vec<_> = annotations.filter(|(key, _)| !BOOKKEEPING.contains(&key.as_str())).collect();
+        let key = hash::of(&json!([request.class.spec, subnets, groups, amis, rules, dedicated, annotations]));
+        let trials = async {
+            // A policy may demand either tenancy.
+            match self.trial(LaunchRequest { dedicated, ..request.clone() }, &rules).await {
+                Err(LookupError::Invalid { .. }) if dedicated => self.trial(request.clone(), &rules).await,
+                outcome => outcome,
+            }
+        };
+        self.trials.get(key, Box::pin(trials)).await
     }
 
     async fn trial(&self, request: LaunchRequest, rules: &PoolRules) -> Result<(), LookupError> {
@@ -82,9 +100,8 @@ impl Validator {
             return outcome;
         }
         // A policy may allow fewer types than the pools do. A class that has nodes knows one of them.
-        let is_of_class =
-            |tags: &tags::Tags| tags.get(joiner_api::labels::NODE_CLASS) == request.class.metadata.name.as_ref();
-        let running = self.instances.list().await.unwrap_or_default();
+        let is_of_class = |tags: &tags::Tags| tags.get(labels::NODE_CLASS) == request.class.metadata.name.as_ref();
+        let running = codes::unless("UnauthorizedOperation", self.instances.list().await)?.unwrap_or_default();
         let proven = running.iter().find(|instance| is_of_class(&instance.tags));
         match proven.and_then(|instance| types.iter().find(|it| it.name == instance.instance_type)) {
             Some(proven) if picks.iter().all(|pick| pick.name != proven.name) => self.try_type(&request, proven).await,
@@ -98,6 +115,7 @@ impl Validator {
             instance_type: instance_type.clone(),
             zone: offering.zone.clone(),
             price: offering.price,
+            reservation: None,
         });
         let request = LaunchRequest { options: options.collect(), ..request.clone() };
         let subnets = request.class.status.as_ref().map(|status| status.subnets.clone()).unwrap_or_default();
@@ -112,9 +130,11 @@ impl Validator {
         // A fleet launches with the caller's right to run instances, which its own dry run does not check.
         let mut outcome = Ok(());
         for subnet in subnets.iter().filter(|subnet| request.options.iter().any(|option| option.zone == subnet.zone)) {
-            outcome = verdict("RunInstancesAuthCheckFailed", self.dry_run_instance(&request, &fleet, subnet).await);
-            if outcome.is_ok() {
-                break;
+            match verdict("RunInstancesAuthCheckFailed", self.dry_run_instance(&request, &fleet, subnet).await) {
+                Ok(()) => return Ok(()),
+                // The subnet that gave no verdict may be the one that is allowed.
+                Err(_) if matches!(outcome, Err(LookupError::Unavailable(_))) => {}
+                failure => outcome = failure,
             }
         }
         outcome
@@ -149,6 +169,13 @@ fn is_on_demand(offering: &Offering) -> bool {
 
 fn check_tags(class: &EC2NodeClass) -> Result<(), LookupError> {
     let tags = &class.spec.tags;
+    let is_too_long = |(key, value): &(&String, &String)| {
+        key.chars().count() > LONGEST_TAG_KEY || value.chars().count() > LONGEST_TAG_VALUE
+    };
+    if let Some((key, _)) = tags.iter().find(is_too_long) {
+        let limits = format!("{LONGEST_TAG_KEY} characters for a key and {LONGEST_TAG_VALUE} for a value");
+        return Err(invalid("TagValidationFailed", format!("tag {key:?} passes EC2's limits of {limits}")));
+    }
     let message = match tags.keys().find(|key| tags::is_reserved(key)) {
         Some(key) => format!("spec.tags must not set {key:?}"),
         None if tags.keys().filter(|key| *key != "Name").count() > MOST_OWN_TAGS => {
@@ -187,6 +214,7 @@ fn trial_request(class: Arc<EC2NodeClass>) -> LaunchRequest {
         capacity_type: CapacityType::OnDemand,
         dedicated: false,
         efa: false,
+        enclave: false,
         options: Vec::new(),
         overlaid: false,
         min_values_relaxed: false,

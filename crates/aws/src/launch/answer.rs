@@ -63,13 +63,18 @@ fn instances(group: &CreateFleetInstance, fleet: &Fleet, class: &EC2NodeClass) -
     let place = Place::of(group.launch_template_and_overrides(), fleet);
     let instance_type = group.instance_type().map(|name| name.as_str()).or(place.instance_type).unwrap_or_default();
     let echoed_image = group.launch_template_and_overrides().and_then(|echo| echo.overrides()?.image_id());
-    let sent = fleet.choices.iter().find(|choice| choice.instance_type == instance_type);
+    let zone = place.zone.or(group.availability_zone()).unwrap_or_default();
+    let of_type = || fleet.choices.iter().filter(|choice| choice.instance_type == instance_type);
+    let sent = of_type().find(|choice| choice.subnet.zone == zone).or(of_type().next());
     let groups = || class.status.iter().flat_map(|status| &status.security_groups);
     let instance = |id: &String| Instance {
         id: id.into(),
         instance_type: instance_type.into(),
-        zone: place.zone.or(group.availability_zone()).unwrap_or_default().into(),
+        zone: zone.into(),
         capacity_type: fleet.capacity_type,
+        reservation: sent.and_then(|choice| Some(choice.reservation.as_ref()?.id.clone())),
+        placement_group: sent.and_then(|choice| Some(choice.blueprint.data.placement()?.group_id()?.into())),
+        partition: fleet.partition,
         image_id: echoed_image.or(sent.map(|choice| choice.image_id.as_str())).unwrap_or_default().into(),
         subnet_id: place.subnet.or(group.subnet_id()).unwrap_or_default().into(),
         security_group_ids: groups().map(|group| group.id.as_str().into()).collect(),

@@ -1,18 +1,21 @@
 //! The content of a launch template. It names no image, type or subnet, so that one serves a whole launch.
 
 use aws_sdk_ec2::types::{
-    CapacityReservationPreference, LaunchTemplateCapacityReservationSpecificationRequest,
-    LaunchTemplateCpuOptionsRequest, LaunchTemplateIamInstanceProfileSpecificationRequest,
+    CapacityReservationPreference, CapacityReservationTarget, LaunchTemplateCapacityReservationSpecificationRequest,
+    LaunchTemplateCpuOptionsRequest, LaunchTemplateEnclaveOptionsRequest,
+    LaunchTemplateIamInstanceProfileSpecificationRequest, LaunchTemplateInstanceMarketOptionsRequest,
     LaunchTemplateInstanceMetadataOptionsRequest, LaunchTemplateInstanceMetadataTagsState,
     LaunchTemplatePlacementRequest, LaunchTemplateTagSpecificationRequest, LaunchTemplatesMonitoringRequest,
-    RequestLaunchTemplateData, ResourceType, Tenancy,
+    MarketType, RequestLaunchTemplateData, ResourceType, Tenancy,
 };
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use joiner_api::ec2_node_class::MetadataOptions;
+use joiner_api::instance_type::ReservationKind;
 use joiner_api::{CapacityType, labels};
 use joiner_cloud::LaunchRequest;
 use serde_json::json;
+use smol_str::SmolStr;
 
 use super::{disks, interfaces};
 use crate::hash;
@@ -28,12 +31,13 @@ pub(crate) struct Blueprint {
     pub is_confined: bool,
 }
 
-/// The part of a template that depends on the instance type.
+/// The part of a template that depends on the offering.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Shape {
     /// `None` leaves it to the class and the image.
     pub max_pods: Option<i64>,
     pub efa_interfaces: i64,
+    pub reservation: Option<(SmolStr, ReservationKind)>,
 }
 
 pub struct Inputs<'a> {
@@ -45,6 +49,7 @@ pub struct Inputs<'a> {
     pub region: &'a str,
     pub ipv6: bool,
     pub avoids_reservations: bool,
+    pub reservation: Option<(SmolStr, ReservationKind)>,
 }
 
 impl Blueprint {
@@ -65,12 +70,7 @@ fn data(inputs: &Inputs) -> RequestLaunchTemplateData {
     let nested = spec.cpu_options.as_ref().and_then(|cpu| cpu.nested_virtualization.as_deref());
     let cpu =
         nested.map(|nested| LaunchTemplateCpuOptionsRequest::builder().nested_virtualization(nested.into()).build());
-    let reservations = inputs.avoids_reservations.then(|| {
-        let preference = CapacityReservationPreference::None;
-        LaunchTemplateCapacityReservationSpecificationRequest::builder()
-            .capacity_reservation_preference(preference)
-            .build()
-    });
+    let enclave = inputs.request.enclave.then(|| LaunchTemplateEnclaveOptionsRequest::builder().enabled(true).build());
     RequestLaunchTemplateData::builder()
         .set_user_data((!inputs.user_data.is_empty()).then(|| BASE64_STANDARD.encode(&inputs.user_data)))
         .iam_instance_profile(LaunchTemplateIamInstanceProfileSpecificationRequest::builder().set_name(profile).build())
@@ -80,9 +80,34 @@ fn data(inputs: &Inputs) -> RequestLaunchTemplateData {
         .monitoring(LaunchTemplatesMonitoringRequest::builder().enabled(spec.detailed_monitoring == Some(true)).build())
         .placement(placement(inputs))
         .set_cpu_options(cpu)
-        .set_capacity_reservation_specification(reservations)
+        .set_enclave_options(enclave)
+        .set_capacity_reservation_specification(reservation(inputs))
+        .set_instance_market_options(market(inputs))
         .set_tag_specifications(Some(tag_specifications(inputs)))
         .build()
+}
+
+/// Left to itself, EC2 puts any instance into an open reservation that matches it, whoever that was made for.
+fn reservation(inputs: &Inputs) -> Option<LaunchTemplateCapacityReservationSpecificationRequest> {
+    let preferring = |preference| {
+        LaunchTemplateCapacityReservationSpecificationRequest::builder().capacity_reservation_preference(preference)
+    };
+    let Some((id, _)) = &inputs.reservation else {
+        return inputs.avoids_reservations.then(|| preferring(CapacityReservationPreference::None).build());
+    };
+    let target = CapacityReservationTarget::builder().capacity_reservation_id(id.as_str()).build();
+    Some(
+        preferring(CapacityReservationPreference::CapacityReservationsOnly).capacity_reservation_target(target).build(),
+    )
+}
+
+fn market(inputs: &Inputs) -> Option<LaunchTemplateInstanceMarketOptionsRequest> {
+    let market = match inputs.reservation.as_ref()?.1 {
+        ReservationKind::Ordinary => return None,
+        ReservationKind::Block => MarketType::CapacityBlock,
+        ReservationKind::Interruptible => MarketType::InterruptibleCapacityReservation,
+    };
+    Some(LaunchTemplateInstanceMarketOptionsRequest::builder().market_type(market).build())
 }
 
 fn metadata_options(options: &MetadataOptions, region: &str) -> LaunchTemplateInstanceMetadataOptionsRequest {
@@ -98,8 +123,12 @@ fn metadata_options(options: &MetadataOptions, region: &str) -> LaunchTemplateIn
         .build()
 }
 
+pub fn partition(request: &LaunchRequest) -> Option<u32> {
+    request.labels.get(labels::PLACEMENT_GROUP_PARTITION)?.parse().ok()
+}
+
 fn placement(inputs: &Inputs) -> LaunchTemplatePlacementRequest {
-    let partition = inputs.request.labels.get(labels::PLACEMENT_GROUP_PARTITION).and_then(|it| it.parse().ok());
+    let partition = partition(inputs.request).and_then(|number| number.try_into().ok());
     LaunchTemplatePlacementRequest::builder()
         .tenancy(if inputs.request.dedicated { Tenancy::Dedicated } else { Tenancy::Default })
         .set_group_id(inputs.placement_group.clone())

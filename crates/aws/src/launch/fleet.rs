@@ -6,17 +6,19 @@ use std::sync::Arc;
 use aws_sdk_ec2::operation::create_fleet::builders::CreateFleetFluentBuilder;
 use aws_sdk_ec2::types::{
     DefaultTargetCapacityType, FleetLaunchTemplateConfigRequest, FleetLaunchTemplateOverridesRequest,
-    FleetLaunchTemplateSpecificationRequest, FleetOnDemandAllocationStrategy, FleetType, OnDemandOptionsRequest,
-    ResourceType, SpotAllocationStrategy, SpotOptionsRequest, TargetCapacitySpecificationRequest,
+    FleetLaunchTemplateSpecificationRequest, FleetOnDemandAllocationStrategy, FleetReservationType, FleetType,
+    OnDemandOptionsRequest, ReservedCapacityOptionsRequest, ResourceType, SpotAllocationStrategy, SpotOptionsRequest,
+    TargetCapacitySpecificationRequest,
 };
 use itertools::Itertools;
 use joiner_api::ec2_node_class::Subnet;
+use joiner_api::instance_type::{Reservation, ReservationKind};
 use joiner_api::{CapacityType, resources};
 use joiner_cloud::{LaunchRequest, LookupError};
 use smol_str::SmolStr;
 
 use super::Templates;
-use super::blueprint::Blueprint;
+use super::blueprint::{self, Blueprint};
 use crate::class::invalid;
 use crate::tags::{self, Tags};
 
@@ -29,6 +31,7 @@ pub(crate) struct Fleet {
     id: SmolStr,
     pub count: u32,
     pub capacity_type: CapacityType,
+    pub partition: Option<u32>,
     /// Cheapest first.
     pub choices: Vec<Choice>,
     pub tags: Tags,
@@ -43,6 +46,7 @@ pub(crate) struct Choice {
     pub image_id: String,
     pub subnet: Subnet,
     pub pods: i64,
+    pub reservation: Option<Reservation>,
     price: f64,
 }
 
@@ -50,6 +54,10 @@ impl Fleet {
     /// Each zone uses the first of its `subnets`.
     pub async fn plan(request: &LaunchRequest, subnets: &[Subnet], templates: &Templates) -> Result<Self, LookupError> {
         let class = &request.class;
+        if subnets.is_empty() {
+            let message = format!("EC2NodeClass {} has no subnet", tags::class_name(class));
+            return Err(invalid("SubnetResolutionFailed", message));
+        }
         let (mut blueprints, mut images, mut choices) = (HashMap::new(), HashMap::new(), Vec::new());
         for option in &request.options {
             let instance_type = &*option.instance_type;
@@ -57,7 +65,7 @@ impl Fleet {
             let (Some(image), Some(subnet)) = (image, subnets.iter().find(|it| it.zone == option.zone)) else {
                 continue;
             };
-            let shape = templates.shape(request, instance_type);
+            let shape = templates.shape(request, option);
             if !blueprints.contains_key(&shape) && blueprints.len() < MOST_TEMPLATES {
                 blueprints.insert(shape.clone(), Arc::new(templates.blueprint(request, Some(&shape)).await?));
             }
@@ -67,6 +75,7 @@ impl Fleet {
                 image_id: image.id.clone(),
                 subnet: subnet.clone(),
                 pods: instance_type.capacity.get(resources::PODS),
+                reservation: option.reservation.clone(),
                 price: option.price,
             }));
         }
@@ -81,6 +90,7 @@ impl Fleet {
             id: request.id.clone(),
             count: request.count,
             capacity_type: request.capacity_type,
+            partition: blueprint::partition(request),
             choices,
             tags,
             prioritized: request.overlaid,
@@ -111,14 +121,32 @@ impl Fleet {
         } else {
             (SpotAllocationStrategy::PriceCapacityOptimized, FleetOnDemandAllocationStrategy::LowestPrice)
         };
-        match self.capacity_type {
-            CapacityType::Spot => request
+        let reserved = self.choices.first().and_then(|choice| choice.reservation.as_ref()).map(Reservation::sold_as);
+        match (self.capacity_type, reserved) {
+            (_, Some(ReservationKind::Block)) => {
+                request.target_capacity_specification(target(DefaultTargetCapacityType::CapacityBlock))
+            }
+            (_, Some(ReservationKind::Interruptible)) => {
+                let kind = FleetReservationType::InterruptibleCapacityReservation;
+                request
+                    .target_capacity_specification(target(DefaultTargetCapacityType::ReservedCapacity))
+                    .reserved_capacity_options(
+                        ReservedCapacityOptionsRequest::builder().reservation_types(kind).build(),
+                    )
+            }
+            (CapacityType::Spot, _) => request
                 .target_capacity_specification(target(DefaultTargetCapacityType::Spot))
                 .spot_options(SpotOptionsRequest::builder().allocation_strategy(spot).build()),
-            CapacityType::OnDemand | CapacityType::Reserved => request
+            (CapacityType::OnDemand | CapacityType::Reserved, _) => request
                 .target_capacity_specification(target(DefaultTargetCapacityType::OnDemand))
                 .on_demand_options(OnDemandOptionsRequest::builder().allocation_strategy(on_demand).build()),
         }
+    }
+
+    /// EC2 documents priorities as whole numbers, so prices cannot serve. Equal prices share a rank.
+    fn rank(&self, choice: &Choice) -> f64 {
+        let cheaper = self.choices.iter().filter(|other| other.price < choice.price);
+        cheaper.unique_by(|other| other.price.to_bits()).count() as f64
     }
 
     fn config(&self, blueprint: &Blueprint) -> FleetLaunchTemplateConfigRequest {
@@ -128,7 +156,7 @@ impl Fleet {
                 .availability_zone(&choice.subnet.zone)
                 .image_id(&choice.image_id)
                 // Left out unless it counts, so that a successor with fresher prices still sends the same request.
-                .set_priority(self.prioritized.then_some(choice.price))
+                .set_priority(self.prioritized.then(|| self.rank(choice)))
                 .build()
         });
         let template = FleetLaunchTemplateSpecificationRequest::builder().launch_template_name(&blueprint.name);

@@ -9,8 +9,8 @@ use dashmap::DashMap;
 use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use joiner_api::ec2_node_class::AmiFamily;
-use joiner_api::{EC2NodeClass, InstanceType, labels, resources};
-use joiner_cloud::{CloudError, LaunchRequest, LookupError};
+use joiner_api::{EC2NodeClass, labels, resources};
+use joiner_cloud::{CloudError, LaunchOption, LaunchRequest, LookupError};
 use tokio::time::Instant;
 
 use super::blueprint::{Blueprint, Inputs, NAME_PREFIX, Shape};
@@ -30,7 +30,7 @@ pub(crate) struct Templates {
     reserved_capacity: bool,
     created: Memo<String, ()>,
     last_used: DashMap<String, Instant>,
-    placement_groups: PlacementGroups,
+    pub placement_groups: PlacementGroups,
 }
 
 impl Templates {
@@ -50,14 +50,15 @@ impl Templates {
         &self.cluster.name
     }
 
-    /// What sets this type's template apart from those of the launch's other types.
-    pub fn shape(&self, request: &LaunchRequest, instance_type: &InstanceType) -> Shape {
+    /// What sets this option's template apart from those of the launch's other options.
+    pub fn shape(&self, request: &LaunchRequest, option: &LaunchOption) -> Shape {
         let spec = &request.class.spec;
-        let amount = |name| instance_type.capacity.get(name);
+        let amount = |name| option.instance_type.capacity.get(name);
         let pods_are_implied = user_data::implies_max_pods(spec) && self.reserved_enis == 0;
         Shape {
             max_pods: (!pods_are_implied).then(|| amount(resources::PODS)),
             efa_interfaces: if request.efa && spec.network_interfaces.is_empty() { amount(resources::EFA) } else { 0 },
+            reservation: option.reservation.as_ref().map(|held| (held.id.clone(), held.sold_as())),
         }
     }
 
@@ -68,10 +69,7 @@ impl Templates {
             AmiFamily::AL2023 => Some(self.cluster.service_cidr().await.map_err(no_cidr)?),
             _ => None,
         };
-        let placement_group = match &class.spec.placement_group_selector {
-            Some(selector) => Some(self.placement_groups.id(selector).await?),
-            None => None,
-        };
+        let placement_group = self.placement_groups.of(&class.spec).await?.map(|group| group.id);
         let node = Node::new(&self.cluster, service_cidr, request, shape.max_pods);
         Ok(Blueprint::new(&Inputs {
             request,
@@ -81,7 +79,8 @@ impl Templates {
             placement_group,
             region: &self.api.clients.region,
             ipv6: self.cluster.is_ipv6(),
-            avoids_reservations: self.reserved_capacity && class.spec.capacity_reservation_selector_terms.is_empty(),
+            avoids_reservations: self.reserved_capacity,
+            reservation: shape.reservation,
         }))
     }
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use serde_saphyr::DuplicateKeyPolicy;
@@ -13,11 +15,23 @@ const NODE_CONFIG: &str = "application/node.eks.aws";
 
 pub fn render(node: &Node) -> Result<String, UserDataError> {
     let mut parts = mime::parts(node.own_text(), type_of)?;
-    for part in parts.iter().filter(|part| part.media_type == NODE_CONFIG) {
+    for part in parts.iter().filter(|part| part.media_type == NODE_CONFIG && !is_encoded(part)) {
         mappings(&part.body).map_err(|cause| UserDataError::Unparsable { format: "NodeConfig YAML", cause })?;
     }
     parts.push(Part::new(NODE_CONFIG, &node_config(node)));
     Ok(mime::join(&parts))
+}
+
+/// Whether a NodeConfig of the user's is one that only the node can read.
+pub fn has_encoded_part(own_text: &str) -> bool {
+    mime::parts(own_text, |_| None)
+        .is_ok_and(|parts| parts.iter().any(|part| part.media_type == NODE_CONFIG && is_encoded(part)))
+}
+
+/// nodeadm undoes base64 and gzip by itself, with no header to say so.
+fn is_encoded(part: &Part) -> bool {
+    let packed: String = part.body.split_whitespace().collect();
+    part.body.starts_with('\x1f') || (!packed.is_empty() && BASE64_STANDARD.decode(packed).is_ok())
 }
 
 fn type_of(text: &str) -> Option<&'static str> {

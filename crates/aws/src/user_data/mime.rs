@@ -1,6 +1,6 @@
 //! Multipart user data. The user's parts are copied as they stand, headers and encoding included.
 
-use super::UserDataError;
+use super::{LARGEST, UserDataError};
 
 pub const SHELL: &str = r#"text/x-shellscript; charset="us-ascii""#;
 
@@ -23,6 +23,10 @@ impl Part {
 pub fn parts(own_text: &str, type_of: impl Fn(&str) -> Option<&'static str>) -> Result<Vec<Part>, UserDataError> {
     // A carriage return would spoil a script's first line.
     let text = own_text.trim_start_matches('\u{feff}').replace('\r', "");
+    // Parts are copied whole, so this much cannot fit. It also bounds how deep the parser goes.
+    if text.len() > 2 * LARGEST {
+        return Err(UserDataError::TooLarge(text.len()));
+    }
     let start = text.trim_start();
     let starts_with = |header: &str| start.get(..header.len()).is_some_and(|start| start.eq_ignore_ascii_case(header));
     if starts_with("MIME-Version:") || starts_with("Content-Type:") {

@@ -1,10 +1,10 @@
 //! Windows: the user's PowerShell, then a call to the image's bootstrap script.
 
-use super::{Node, flags};
+use super::{Node, UserDataError, flags};
 
 const BOOTSTRAP: &str = r#"& "$env:ProgramFiles\Amazon\EKS\Start-EKSBootstrap.ps1""#;
 
-pub fn render(node: &Node) -> String {
+pub fn render(node: &Node) -> Result<String, UserDataError> {
     let kubelet_flags = flags::all(node);
     let parameters = [
         ("EKSClusterName", Some(node.cluster.name.as_str())),
@@ -15,7 +15,12 @@ pub fn render(node: &Node) -> String {
     ];
     let parameters: String =
         parameters.into_iter().filter_map(|(name, value)| Some(format!(" -{name} {}", quote(value?)))).collect();
-    format!("<powershell>\n{}\n{BOOTSTRAP}{parameters}\n</powershell>", node.own_text())
+    let script = format!("{}\n{BOOTSTRAP}{parameters}", node.own_text());
+    if script.contains("</powershell>") {
+        let cause = "</powershell> would end the script before the node joins; leave the tags out".into();
+        return Err(UserDataError::Unparsable { format: "PowerShell", cause });
+    }
+    Ok(format!("<powershell>\n{script}\n</powershell>"))
 }
 
 /// PowerShell also ends a string at a typographic quote.

@@ -40,6 +40,10 @@ impl<I: Clone> Calls<I> {
         self.0.lock().unwrap().clone()
     }
 
+    pub fn take(&self) -> Vec<I> {
+        std::mem::take(&mut self.0.lock().unwrap())
+    }
+
     pub fn count(&self) -> usize {
         self.0.lock().unwrap().len()
     }
@@ -159,13 +163,14 @@ pub fn fleet_answer<E>(input: &CreateFleetInput, ids: &[&str], codes: &[&str]) -
 pub struct Account {
     pub rules: Vec<Rule>,
     pub settings: AwsSettings,
+    pub region: &'static str,
 }
 
 impl Account {
     pub fn new() -> Self {
         let settings =
             AwsSettings { cluster_name: "shop".into(), cluster_dns: Some("10.100.0.10".into()), ..Default::default() };
-        let mut account = Self { rules: Vec::new(), settings };
+        let mut account = Self { rules: Vec::new(), settings, region: "us-east-1" };
         account.serve_catalog();
         account.serve_lookups();
         account.serve_templates();
@@ -208,7 +213,7 @@ impl Account {
     fn serve_lookups(&mut self) {
         serve!(self, aws_sdk_eks::Client::describe_cluster, |_, _| {
             let cluster = json!({
-                "endpoint": "https://shop.invalid", "version": "1.32", "certificateAuthority": { "data": "Q0E=" },
+                "endpoint": "https://shop.invalid", "version": "1.32", "arn": "arn:shop", "certificateAuthority": { "data": "Q0E=" },
                 "kubernetesNetworkConfig": { "serviceIpv4Cidr": "10.100.0.0/16" },
             });
             http(200, json!({ "cluster": cluster }).to_string())
@@ -240,23 +245,27 @@ impl Account {
         ))
     }
 
-    pub async fn try_connect(&self) -> Result<AwsCloud, ConnectError> {
+    pub fn clients(&self) -> Clients {
         macro_rules! client {
             ($sdk:ident) => {
                 mock_client!($sdk, RuleMode::MatchAny, &self.rules, |config| config
                     .retry_config(RetryConfig::disabled()))
             };
         }
-        let clients = Clients {
-            region: "us-east-1".into(),
+        Clients {
+            region: self.region.into(),
+            arc: client!(aws_sdk_arczonalshift),
             ec2: client!(aws_sdk_ec2),
             eks: client!(aws_sdk_eks),
             iam: client!(aws_sdk_iam),
             pricing: client!(aws_sdk_pricing),
             sqs: client!(aws_sdk_sqs),
             ssm: client!(aws_sdk_ssm),
-        };
-        AwsCloud::with_clients(self.settings.clone(), clients).await
+        }
+    }
+
+    pub async fn try_connect(&self) -> Result<AwsCloud, ConnectError> {
+        AwsCloud::with_clients(self.settings.clone(), self.clients()).await
     }
 
     pub async fn connect(&self) -> AwsCloud {
@@ -323,7 +332,12 @@ pub fn class(changes: Value) -> EC2NodeClass {
 /// One on-demand instance of any type, in either zone.
 pub fn request(cloud: &AwsCloud, class: EC2NodeClass) -> LaunchRequest {
     let options = cloud.instance_types(&class).into_iter().map(Arc::new).flat_map(|instance_type| {
-        ZONES.map(|zone| LaunchOption { instance_type: instance_type.clone(), zone: zone.into(), price: 0.1 })
+        ZONES.map(|zone| LaunchOption {
+            instance_type: instance_type.clone(),
+            zone: zone.into(),
+            price: 0.1,
+            reservation: None,
+        })
     });
     LaunchRequest {
         id: "launch-1".into(),
@@ -336,6 +350,7 @@ pub fn request(cloud: &AwsCloud, class: EC2NodeClass) -> LaunchRequest {
         capacity_type: CapacityType::OnDemand,
         dedicated: false,
         efa: false,
+        enclave: false,
         overlaid: false,
         min_values_relaxed: false,
     }

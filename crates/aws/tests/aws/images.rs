@@ -102,13 +102,14 @@ async fn a_parameter_that_holds_no_image_is_skipped() {
 async fn latest_moves_within_a_day_only_when_its_image_is_deprecated() {
     for (extra, expected) in [("", "ami-0"), (DEPRECATED, "ami-1")] {
         let mut account = Account::new();
-        serve!(account, Ssm::get_parameter, |_, earlier| parameter(&format!("ami-{earlier}")));
+        serve!(account, Ssm::get_parameter, |_, earlier| parameter(&format!("ami-{}", earlier.min(1))));
         serve!(account, Ec2::describe_images, move |input, _| {
             let item = image_item(values(input.filters(), "image-id")[0], "x86_64", 1, extra);
             xml!("DescribeImages", "<imagesSet>{item}</imagesSet>")
         });
         let cloud = account.connect().await;
-        let class = class(json!({ "amiSelectorTerms": [{ "alias": "windows2022@latest" }] }));
+        let mut class = class(json!({ "amiSelectorTerms": [{ "alias": "windows2022@latest" }] }));
+        class.status.as_mut().unwrap().amis[0].id = "ami-0".into();
         cloud.resolve_class(&class, &[]).await;
         tokio::time::advance(Duration::from_hours(1)).await;
 

@@ -66,11 +66,12 @@ async fn a_fleet_carries_its_id_the_policys_tags_and_each_types_image() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn overlaid_prices_become_priorities() {
+async fn overlaid_prices_become_whole_priorities() {
     let mut account = Account::new();
     let fleets = serve!(account, Ec2::create_fleet, |input, _| fleet_answer(input, &["i-1"], &[]));
     let cloud = account.connect().await;
-    let spot = LaunchRequest { capacity_type: CapacityType::Spot, ..request(&cloud, class(json!({}))) };
+    let mut spot = LaunchRequest { capacity_type: CapacityType::Spot, ..request(&cloud, class(json!({}))) };
+    spot.options[0].price = 0.15;
     cloud.launch(&spot).await.unwrap();
     cloud.launch(&LaunchRequest { id: "launch-2".into(), overlaid: true, ..spot }).await.unwrap();
 
@@ -79,7 +80,7 @@ async fn overlaid_prices_become_priorities() {
         let strategy = fleet.spot_options().unwrap().allocation_strategy().unwrap().as_str();
         (strategy, fleet.launch_template_configs()[0].overrides()[0].priority())
     });
-    let expected = [("price-capacity-optimized", None), ("capacity-optimized-prioritized", Some(0.1))];
+    let expected = [("price-capacity-optimized", None), ("capacity-optimized-prioritized", Some(1.0))];
     assert_eq!(strategies.collect::<Vec<_>>(), expected);
 }
 
@@ -137,6 +138,16 @@ async fn only_a_call_that_surely_launched_nothing_is_rejected() {
         };
         assert_eq!(outcome, (expected, expected_reason), "{answers:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_class_without_subnets_launches_nothing_and_says_so() {
+    let cloud = Account::new().connect().await;
+    let mut request = request(&cloud, class(json!({})));
+    Arc::make_mut(&mut request.class).status.as_mut().unwrap().subnets.clear();
+
+    let error = cloud.launch(&request).await.unwrap_err();
+    assert!(matches!(error, LaunchError::Rejected { reason: "SubnetResolutionFailed", .. }), "{error}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -105,7 +105,7 @@ async fn al2s_arguments_reach_the_bootstrap_script_as_text() {
     assert_eq!(parts[0], (SHELL.into(), "echo first".into()));
 
     let (_, arguments) = parts[1].1.split_once("/etc/eks/bootstrap.sh").unwrap();
-    let printed = Command::new("sh").arg("-c").arg(format!("printf '%s\\n' {arguments}")).output().unwrap().stdout;
+    let printed = Command::new("bash").arg("-c").arg(format!("printf '%s\\n' {arguments}")).output().unwrap().stdout;
     let flags = format!(
         "--node-labels=\"{LABELS}\" --register-with-taints=\"team=1e3:NoSchedule,karpenter.sh/unregistered:NoExecute\" \
          --max-pods=29 --eviction-hard=\"memory.available<5%\" --cpu-cfs-quota=false"
@@ -150,10 +150,67 @@ async fn windows_runs_the_users_text_and_then_a_quoted_bootstrap() {
         json!({ "amiFamily": "Windows2022", "userData": "Write-Host 'hi'", "kubelet": { "clusterDNS": [AWKWARD] } }),
     )
     .await;
+    let script = text.strip_prefix("<powershell>").and_then(|rest| rest.strip_suffix("</powershell>")).unwrap();
+    let commands = powershell_commands(script);
 
-    assert!(text.starts_with("<powershell>\nWrite-Host 'hi'\n& "), "{text}");
-    assert!(text.contains("-EKSClusterName 'shop'") && text.contains("--max-pods=110"), "{text}");
-    assert!(text.ends_with("-DNSClusterIP 'it''s \"$(echo hi)\" `x` \\ \u{2019}\u{2019}'\n</powershell>"), "{text}");
+    assert_eq!((commands.len(), &commands[0][..]), (2, &["Write-Host", "hi"].map(String::from)[..]));
+    let after = |name: &str| commands[1].iter().skip_while(|word| *word != name).nth(1).unwrap().as_str();
+    assert_eq!([after("-EKSClusterName"), after("-DNSClusterIP")], ["shop", AWKWARD]);
+    assert!(after("-KubeletExtraArgs").starts_with(&format!("--node-labels=\"{LABELS}\" ")), "{commands:?}");
+}
+
+/// The words of every command, nested ones too, as PowerShell's own parser reads them. The script is not run.
+fn powershell_commands(script: &str) -> Vec<Vec<String>> {
+    const READ: &str = "$errors = $null
+        $tree = [Management.Automation.Language.Parser]::ParseInput($env:SCRIPT, [ref]$null, [ref]$errors)
+        if ($errors) { throw $errors }
+        $tree.FindAll({ $args[0] -is [Management.Automation.Language.CommandAst] }, $true) | ForEach-Object {
+            $words = $_.CommandElements | ForEach-Object { $_.Value ?? $_.Extent.Text }
+            ConvertTo-Json -Compress -EscapeHandling EscapeNonAscii @($words)
+        }";
+    let tools =
+        Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../e2e/tools")).arg("powershell").output().unwrap();
+    assert!(tools.status.success(), "{}", String::from_utf8_lossy(&tools.stderr));
+    let output = Command::new(format!("{}/pwsh", String::from_utf8(tools.stdout).unwrap().trim_end()))
+        .args(["-NoProfile", "-NonInteractive", "-Command", READ])
+        .envs([("SCRIPT", script), ("POWERSHELL_TELEMETRY_OPTOUT", "1"), ("POWERSHELL_UPDATECHECK", "Off")])
+        .env("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "1")
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn yaml_keeps_awkward_values_as_text() {
+    let parts = parts(json!({ "kubelet": { "clusterDNS": [AWKWARD, "a: b # c"] } })).await;
+    let config: Value = serde_saphyr::from_str(&parts[0].1).unwrap();
+    assert_eq!(config["spec"]["kubelet"]["config"]["clusterDNS"], json!([AWKWARD, "a: b # c"]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_packed_node_config_passes_unread_and_the_limit_on_pods_is_then_stated() {
+    let text = "Content-Type: multipart/mixed; boundary=B\n\n--B\nContent-Type: application/node.eks.aws\n\nH4sI\nAAAA\n--B--\n";
+    let parts = parts(json!({ "userData": text })).await;
+    assert_eq!(parts[0].1, "H4sI\nAAAA");
+    assert!(parts[1].1.contains("maxPods"), "{parts:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn text_that_would_keep_a_node_from_joining_fails_its_class_with_the_cause() {
+    let grace = json!({ "evictionSoftGracePeriod": { "memory.available": "1m\" $(echo hi)" } });
+    for (spec, expected, cause) in [
+        (json!({ "amiFamily": "AL2", "kubelet": grace }), "InvalidUserData", "$(echo hi)"),
+        (json!({ "amiFamily": "Windows2022", "kubelet": grace }), "InvalidUserData", "spec.kubelet"),
+        (json!({ "amiFamily": "Windows2022", "userData": "<powershell>hi</powershell>" }), "InvalidUserData", "tags"),
+        (json!({ "userData": "a: [".repeat(100_000) }), "UserDataSizeLimitExceeded", "400000 bytes"),
+        (json!({ "tags": { "note": "x".repeat(257) } }), "TagValidationFailed", "note"),
+        (json!({ "tags": { "aws:team": "x" } }), "TagValidationFailed", "aws:team"),
+    ] {
+        let verdict = Account::new().connect().await.resolve_class(&class(spec), &[]).await.validation;
+        assert_eq!(reason(&verdict), expected);
+        assert!(verdict.unwrap_err().to_string().contains(cause), "{cause}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -164,12 +221,36 @@ async fn custom_user_data_is_untouched() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_label_that_a_shell_would_expand_is_refused_by_name() {
+async fn a_label_or_taint_that_a_shell_would_split_or_expand_is_refused_by_name_in_every_family() {
     let cloud = Account::new().connect().await;
-    let mut request = request(&cloud, class(json!({})));
-    request.labels.insert("team".into(), "$(echo hi)".into());
+    for family in ["AL2023", "AL2", "Bottlerocket", "Windows2019", "Windows2022", "Windows2025", "Custom"] {
+        for text in ["$(echo hi)", "a b", "a\"b", "it's", "`x`", "a,b=c", "a\nb"] {
+            let plain = request(&cloud, class(json!({ "amiFamily": family })));
+            let (mut labelled, mut tainted) = (plain.clone(), plain);
+            labelled.labels.insert("team".into(), text.into());
+            tainted.taints.push(Taint::new("team", text, Effect::NoSchedule));
+            for request in [labelled, tainted] {
+                let error = cloud.launch(&request).await.unwrap_err();
+                assert!(matches!(error, LaunchError::Rejected { reason: "InvalidUserData", .. }), "{family}: {text}");
+                let named = format!("team={text}");
+                assert!(error.to_string().contains(&format!("{named:?}")), "{error}");
+            }
+        }
+    }
+}
 
-    let error = cloud.launch(&request).await.unwrap_err();
-    assert!(matches!(error, LaunchError::Rejected { reason: "InvalidUserData", .. }));
-    assert!(error.to_string().contains("team=$(echo hi)"), "{error}");
+#[tokio::test(start_paused = true)]
+async fn awkward_labels_in_the_users_own_text_stay_text() {
+    // A JSON string is one in TOML and in YAML too.
+    let quoted = json!(AWKWARD);
+    let own = format!("[settings.kubernetes.node-labels]\nnote = {quoted}\n");
+    let settings = bottlerocket("bottlerocket@latest", json!({ "userData": own })).await;
+    assert_eq!(settings["settings"]["kubernetes"]["node-labels"]["note"], AWKWARD);
+
+    let own =
+        format!("apiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig\nspec:\n  kubelet:\n    flags: [{quoted}]\n");
+    let parts = parts(json!({ "userData": own })).await;
+    let config: Value = serde_saphyr::from_str(&parts[0].1).unwrap();
+    assert_eq!(parts[0].0, NODE_CONFIG);
+    assert_eq!(config["spec"]["kubelet"]["flags"][0], AWKWARD);
 }

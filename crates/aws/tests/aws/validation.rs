@@ -104,6 +104,17 @@ async fn only_al2023_needs_eks_when_the_settings_describe_the_cluster() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_outage_of_eks_is_not_the_classs_fault() {
+    for code in ["ServerException", "ServiceUnavailableException", "TooManyRequestsException"] {
+        let mut account = Account::new();
+        serve!(account, aws_sdk_eks::Client::describe_cluster, move |_, _| json_error(code));
+        account.settings.cluster_endpoint = Some("https://shop.invalid".into());
+        account.settings.kubernetes_version = Some(tokio::sync::watch::channel("1.34".to_owned()).1);
+        assert_eq!(reason(&validate(&account, json!({})).await), "no verdict", "{code}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_class_with_no_nodes_is_tried_with_the_types_that_its_pools_allow() {
     let mut account = Account::new();
     let runs = serve!(account, Ec2::run_instances, |input, _| match input.instance_type().unwrap().as_str() {
@@ -130,4 +141,30 @@ async fn a_class_with_no_nodes_is_tried_with_the_types_that_its_pools_allow() {
     let tried = runs.count();
     assert_eq!(reason(&verdict(&[pool("jobs", "m5.xlarge")]).await), "ok");
     assert_eq!(runs.count(), tried, "pools that allow the same types share a trial");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subnet_that_was_throttled_is_not_outvoted_by_one_that_is_refused() {
+    let mut account = Account::new();
+    serve!(account, Ec2::run_instances, |input, _| match input.network_interfaces()[0].subnet_id() {
+        Some("subnet-a") => ec2_error(503, "RequestLimitExceeded"),
+        _ => ec2_error(403, "UnauthorizedOperation"),
+    });
+    assert_eq!(reason(&account.connect().await.resolve_class(&class(json!({})), &[]).await.validation), "no verdict");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_that_names_dedicated_tenancy_is_tried_with_it_and_an_annotation_asks_for_a_new_trial() {
+    let mut account = Account::new();
+    let templates = account.serve_templates();
+    let runs = serve!(account, Ec2::run_instances, |_, _| ec2_error(412, "DryRunOperation"));
+    let mut pool = joiner_api::Requirements::default();
+    pool.add(joiner_api::labels::TENANCY, joiner_api::Requirement::exactly(Some("dedicated")));
+    let (cloud, mut class, pools) = (account.connect().await, class(json!({})), [pool]);
+    for note in ["1", "1", "2"] {
+        class.metadata.annotations = Some([("retry".into(), note.into())].into());
+        cloud.resolve_class(&class, &pools).await.validation.unwrap();
+    }
+    let placement = templates.all().remove(0).launch_template_data.unwrap().placement.unwrap();
+    assert_eq!((placement.tenancy().unwrap().as_str(), runs.count()), ("dedicated", 2));
 }
