@@ -9,6 +9,10 @@ use std::process::ExitCode;
 
 use tests::sim;
 
+/// The system's allocator takes a fifth of a run.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let seeds = match sim::parse_seeds(&std::env::args().nth(1).unwrap_or_default()) {
         Ok(seeds) => seeds,

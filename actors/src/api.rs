@@ -1,6 +1,7 @@
 //! Requests to the API server. Each has a deadline and is sent once; what to do after a failure is the caller's choice.
 
 mod pace;
+mod rush;
 mod target;
 mod write;
 
@@ -13,6 +14,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout};
 
 pub(crate) use self::pace::Pace;
+use self::rush::Rush;
 pub use self::target::{Object, Resource, Target};
 use crate::Settings;
 
@@ -89,13 +91,15 @@ pub(crate) struct Api {
     /// First come, first served.
     writes: Semaphore,
     lists: Semaphore,
+    rush: Rush,
     paces: [Pace; Resource::ALL.len()],
 }
 
 impl Api {
     pub fn new(client: Client, settings: &Settings) -> Self {
         let paces = Resource::ALL.map(|_| Pace::new(settings.kube_qps, settings.kube_burst));
-        Self { client, writes: Semaphore::new(WRITES_AT_ONCE), lists: Semaphore::new(LISTS_AT_ONCE), paces }
+        let (writes, lists) = (Semaphore::new(WRITES_AT_ONCE), Semaphore::new(LISTS_AT_ONCE));
+        Self { client, writes, lists, rush: Rush::new(), paces }
     }
 
     /// For lists that are asked for node by node. Hold the permit until the last page is in.
@@ -130,8 +134,7 @@ impl Api {
         let success = if method == Method::POST { 201 } else { 200 };
         let code = reply.as_ref().map_or_else(ApiError::code, |_| Some(success));
         let code = code.map_or_else(|| "<error>".into(), |code| code.to_string());
-        metrics::counter!("client_go_request_total", "code" => code, "method" => method.to_string()).increment(1);
-        metrics::histogram!("client_go_request_duration_seconds", "verb" => method.to_string()).record(sent.elapsed());
+        crate::metrics::request(&method, path, code, sent.elapsed());
         reply
     }
 }

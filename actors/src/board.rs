@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use joiner_planner::model::{Key, Pod};
 use smol_str::SmolStr;
 
-use crate::metrics::History;
+use crate::metrics::{History, Work};
 use crate::replica::lock;
 
 type LabelSet = Vec<(&'static str, SmolStr)>;
@@ -41,6 +41,7 @@ pub(crate) struct Board {
     next_tenure: AtomicU64,
     gauges: Mutex<BTreeMap<u64, Gauges>>,
     pub history: Mutex<History>,
+    pub work: Work,
     pub verdicts: Mutex<BTreeMap<Key, Verdict>>,
 }
 

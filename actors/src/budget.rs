@@ -1,6 +1,6 @@
 //! Hands out a pool's permits. No voluntary disruption starts without one.
 //!
-//! What is in use is read from the cluster each time. Only the permits themselves are remembered, to cover the moment
+//! What is in use is read from the cluster for each permit. Only the permits themselves are remembered, to cover the moment
 //! before a command's record is written.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,18 +8,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::prelude::*;
-use joiner_planner::disruption::budget::{Backoff, Turns, Usage};
+use joiner_planner::disruption::budget::{self, Backoff, Closure, Turns, Usage};
 use joiner_planner::disruption::{Cancel, Reason, is_subject};
 use joiner_planner::model::Pool;
 use smol_str::SmolStr;
 
-use crate::{Event, Object, Series, Tenure};
+use crate::disruption::passes::{Alarm, Passes, rest, until};
+use crate::{Changes, Event, Kind, Object, Series, Tenure};
 
 /// Often enough to keep a place in the queue.
 const ASK_AGAIN: Duration = Duration::from_millis(500);
-/// A budget of zero opens by an edit, which is noticed anyway, or by its schedule.
-const ASK_AGAIN_WHEN_CLOSED: Duration = Duration::from_secs(10);
-const GAUGE_INTERVAL: Duration = Duration::from_secs(5);
+/// A closed budget opens by an edit, which is noticed anyway, or at a time that is known. This only repeats the event.
+const ASK_AGAIN_WHEN_CLOSED: Duration = Duration::from_mins(1);
+const GAUGE_DELAY: Duration = Duration::from_secs(2);
+/// Within the hour for which Kubernetes keeps an event.
+const REMIND: Duration = Duration::from_mins(30);
 
 pub(crate) struct Budget {
     tenure: Tenure,
@@ -27,6 +30,9 @@ pub(crate) struct Budget {
     turns: Turns,
     backoffs: BTreeMap<Reason, Backoff>,
     staying: BTreeMap<Reason, Causes>,
+    /// A reason that queues asks often, and mostly nothing has changed.
+    last_count: Option<Usage>,
+    alarm: Alarm,
 }
 
 /// How many nodes may a reason plan to remove? It promises nothing: [`Take`] does.
@@ -90,24 +96,39 @@ impl Drop for Permit {
 
 impl Budget {
     pub fn new(tenure: &Tenure) -> Self {
-        let (permitted, turns, backoffs, staying) = Default::default();
-        Self { tenure: tenure.clone(), permitted, turns, backoffs, staying }
+        let (permitted, turns, backoffs, staying, last_count, alarm) = Default::default();
+        Self { tenure: tenure.clone(), permitted, turns, backoffs, staying, last_count, alarm }
     }
 
-    fn standing(&self) -> Option<(Arc<Pool>, Usage)> {
+    fn standing(&mut self) -> Option<(Arc<Pool>, Usage)> {
         let cluster = self.tenure.replica().snapshot();
         let pool = cluster.pools.get(self.tenure.pool())?;
-        Some((pool.clone(), Usage::of(&cluster, &pool.name, &self.permitted)))
+        Some((pool.clone(), *self.last_count.get_or_insert_with(|| Usage::of(&cluster, &pool.name, &self.permitted))))
     }
 
-    fn explain_closed(&self, pool: &Pool, reason: Reason) {
-        let replica = self.tenure.replica();
+    fn changed(&mut self, ctx: &mut Context<Self>) {
+        self.last_count = None;
+        self.wake(GAUGE_DELAY, ctx);
+    }
+
+    fn explain_closed(&self, pool: &Pool, reason: Reason, closure: &Closure) {
         let message = format!("No allowed disruptions for disruption reason {reason}");
-        let event = match pool.object.spec.disruption.allowed(reason, 0, replica.now()) {
-            Ok(_) => Event::normal(pool.target(), "DisruptionBlocked", message + " due to blocking budget"),
-            Err(bad) => Event::warning(pool.target(), "DisruptionBlocked", format!("{message}: {bad}")),
+        let event = match closure {
+            Closure::Unreadable(bad) => Event::warning(pool.target(), "DisruptionBlocked", format!("{message}: {bad}")),
+            _ => Event::normal(
+                pool.target(),
+                "DisruptionBlocked",
+                format!("{message} due to blocking budget: {closure}"),
+            ),
         };
-        replica.record(event.keyed(reason.as_str()).every(Duration::from_mins(1)));
+        self.tenure.replica().record(event.keyed(reason.as_str()).every(Duration::from_mins(1)));
+    }
+
+    fn report_bad_values(&self, pool: &Pool) {
+        for message in pool.tuning.bad.iter().map(ToString::to_string) {
+            let event = Event::warning(pool.target(), "InvalidAnnotation", &message);
+            self.tenure.replica().record(event.keyed(message).every(REMIND / 2));
+        }
     }
 
     fn post_gauges(&mut self) {
@@ -146,8 +167,34 @@ impl Actor for Budget {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
+        self.wake(Duration::ZERO, ctx);
+        let own = [Kind::Pools, Kind::Claims, Kind::Nodes, Kind::Pods].map(|kind| kind.of(self.tenure.pool()));
+        ctx.add_stream(self.tenure.replica().subscribe(own));
+    }
+}
+
+impl StreamHandler<Changes> for Budget {
+    fn handle(&mut self, changes: Changes, ctx: &mut Context<Self>) {
+        // Pods bear only on the gauge of eligible nodes.
+        if [Kind::Pools, Kind::Claims, Kind::Nodes].into_iter().any(|kind| changes.has(kind)) {
+            self.last_count = None;
+        }
+        self.wake(GAUGE_DELAY, ctx);
+    }
+}
+
+impl Passes for Budget {
+    fn alarm(&mut self) -> &mut Alarm {
+        &mut self.alarm
+    }
+
+    fn pass(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Duration> {
         self.post_gauges();
-        ctx.run_interval(GAUGE_INTERVAL, |this, _| this.post_gauges());
+        let Some((pool, _)) = self.standing() else { return rest(REMIND) };
+        self.report_bad_values(&pool);
+        // Schedules and dates turn on the minute.
+        let to_next_minute = Duration::from_secs(60 - self.tenure.replica().now().as_second().unsigned_abs() % 60);
+        rest(if budget::follows_the_clock(&pool) { to_next_minute } else { REMIND })
     }
 }
 
@@ -155,16 +202,18 @@ impl Handler<Ask> for Budget {
     type Result = Offer;
 
     fn handle(&mut self, Ask(reason): Ask, _: &mut Context<Self>) -> Offer {
-        let (replica, now) = (self.tenure.replica(), self.tenure.replica().now());
         let Some((pool, usage)) = self.standing() else { return Offer::Wait(ASK_AGAIN_WHEN_CLOSED) };
-        if usage.limit(&pool, reason, now) == 0 {
-            self.explain_closed(&pool, reason);
-            return Offer::Wait(ASK_AGAIN_WHEN_CLOSED);
+        let (replica, now) = (self.tenure.replica(), self.tenure.replica().now());
+        if let Some((closure, ends)) = budget::closed(&pool, reason, now).first() {
+            self.explain_closed(&pool, reason, closure);
+            let wait = ends.map_or(ASK_AGAIN_WHEN_CLOSED, |ends| until(ends, now));
+            return Offer::Wait(wait.clamp(ASK_AGAIN, ASK_AGAIN_WHEN_CLOSED));
         }
         if let Some(pause) = self.backoffs.get(&reason).and_then(|backoff| backoff.remaining(now)) {
             return Offer::Wait(replica.jitter(pause.unsigned_abs()));
         }
-        match self.turns.ask(reason, |reason| usage.room(&pool, reason, now), now) {
+        let this_hour = budget::left_this_hour(&replica.snapshot(), &pool, &self.permitted, now);
+        match self.turns.ask(reason, |reason| usage.room(&pool, reason, now).min(this_hour), now) {
             0 => Offer::Wait(ASK_AGAIN),
             room => Offer::Room(room),
         }
@@ -175,11 +224,11 @@ impl Handler<Take> for Budget {
     type Result = Option<Permit>;
 
     fn handle(&mut self, Take { reason, claims }: Take, ctx: &mut Context<Self>) -> Option<Permit> {
-        let (pool, usage) = self.standing()?;
-        if claims.len() > usage.room(&pool, reason, self.tenure.replica().now()) || !claims.is_disjoint(&self.permitted)
-        {
+        let (cluster, now) = (self.tenure.replica().snapshot(), self.tenure.replica().now());
+        if !budget::admits(&cluster, cluster.pools.get(self.tenure.pool())?, reason, &self.permitted, &claims, now) {
             return None;
         }
+        self.changed(ctx);
         self.permitted.extend(claims.iter().cloned());
         Some(Permit { budget: ctx.address(), claims })
     }
@@ -188,9 +237,12 @@ impl Handler<Take> for Budget {
 impl Handler<Served> for Budget {
     type Result = ();
 
-    fn handle(&mut self, Served { reason, staying }: Served, _: &mut Context<Self>) {
+    fn handle(&mut self, Served { reason, staying }: Served, ctx: &mut Context<Self>) {
         self.turns.served(reason);
-        self.staying.insert(reason, staying);
+        if self.staying.get(&reason) != Some(&staying) {
+            self.staying.insert(reason, staying);
+            self.wake(GAUGE_DELAY, ctx);
+        }
     }
 }
 
@@ -209,7 +261,8 @@ impl Handler<Ended> for Budget {
 impl Handler<Returned> for Budget {
     type Result = ();
 
-    fn handle(&mut self, Returned(claims): Returned, _: &mut Context<Self>) {
+    fn handle(&mut self, Returned(claims): Returned, ctx: &mut Context<Self>) {
+        self.changed(ctx);
         for claim in &claims {
             self.permitted.remove(claim);
         }

@@ -1,6 +1,8 @@
 //! The Catalog actor: what each pool can buy, kept current as prices, classes, pools and overlays change.
 
+mod reclaims;
 mod stock;
+mod surveys;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,6 +11,7 @@ use std::time::Duration;
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, StreamHandler, WrapFuture};
 use joiner_api::EC2NodeClass;
 use joiner_api::ec2_node_class::EC2NodeClassSpec;
+use joiner_cloud::Survey;
 use joiner_planner::catalog::{RealMemory, Shelf, TypeMemory};
 use joiner_planner::{Catalog, Snapshot};
 use serde_json::json;
@@ -16,11 +19,14 @@ use smol_str::SmolStr;
 use tracing::error;
 
 pub(crate) use self::stock::{Fact, Stock};
+use self::surveys::Surveys;
 use crate::{Changes, Kind, Object, Replica, Tenure};
 
 const REFRESH_EVERY: Duration = Duration::from_hours(12);
 const FIRST_RETRY: Duration = Duration::from_secs(30);
 const LAST_RETRY: Duration = Duration::from_mins(15);
+/// A cloud has types from the start, so a slow first refresh is not waited for.
+const FIRST_LOAD: Duration = Duration::from_secs(2);
 /// Nodes that join together then cost one new catalog, and not one for each type.
 const LEARN_EVERY: Duration = Duration::from_secs(5);
 
@@ -30,6 +36,9 @@ pub(crate) fn start(replica: &Replica, life: &Tenure) {
         replica: replica.clone(),
         retry: FIRST_RETRY,
         memory: RealMemory::default(),
+        surveys: Surveys::default(),
+        follows_claims: false,
+        is_owed: false,
         wanted,
         built,
         shelves,
@@ -41,6 +50,11 @@ struct Cataloguer {
     replica: Replica,
     retry: Duration,
     memory: RealMemory,
+    surveys: Surveys,
+    /// Only reservations make the catalog depend on claims.
+    follows_claims: bool,
+    /// The stock has been told that a build is coming.
+    is_owed: bool,
     wanted: Inputs,
     /// Of the current catalog, or of the one being built.
     built: Inputs,
@@ -48,8 +62,8 @@ struct Cataloguer {
     shelves: Option<Shelves>,
 }
 
-/// By the shape of the classes that they serve, and the memory that Nodes of their images have shown.
-type Shelves = BTreeMap<(String, TypeMemory), Arc<Shelf>>;
+/// By the shape of the classes that they serve, the memory that Nodes of their images have shown, and their survey.
+type Shelves = BTreeMap<(String, TypeMemory, Survey), Arc<Shelf>>;
 
 /// All that a catalog depends on. A status that merely changes, as a busy pool's does all the time, is not among it.
 #[derive(Clone, Default, PartialEq)]
@@ -62,6 +76,8 @@ struct Inputs {
     shapes: BTreeMap<SmolStr, String>,
     /// By class. Those with nothing learnt are left out.
     memory: BTreeMap<SmolStr, TypeMemory>,
+    /// By class. Those that say nothing are left out.
+    surveys: BTreeMap<SmolStr, Survey>,
 }
 
 impl Actor for Cataloguer {
@@ -72,7 +88,14 @@ impl Actor for Cataloguer {
             self.replica.subscribe([Kind::Pools, Kind::NodeClasses, Kind::Overlays, Kind::Sync].map(Kind::any)),
         );
         ctx.run_interval(LEARN_EVERY, |this, ctx| {
-            this.learn(&this.replica.snapshot());
+            let cluster = this.replica.snapshot();
+            this.learn(&cluster);
+            this.survey(&cluster, ctx);
+            this.surveys.announce_shifts(&this.replica, &cluster);
+            this.build(ctx);
+        });
+        ctx.run_later(FIRST_LOAD, |this, ctx| {
+            this.wanted.loads = this.wanted.loads.max(1);
             this.build(ctx);
         });
         self.refresh(ctx);
@@ -92,6 +115,7 @@ impl StreamHandler<Changes> for Cataloguer {
         if changes.has(Kind::NodeClasses) || changes.has(Kind::Sync) {
             self.learn(&cluster);
         }
+        self.survey(&cluster, ctx);
         self.build(ctx);
     }
 }
@@ -124,16 +148,37 @@ impl Cataloguer {
         self.wanted.memory = by_class.filter(|(_, memory)| *memory != TypeMemory::default()).collect();
     }
 
+    fn survey(&mut self, cluster: &Snapshot, ctx: &mut Context<Self>) {
+        self.wanted.surveys = self.surveys.current(cluster);
+        if !self.follows_claims && self.surveys.count_reservations() {
+            self.follows_claims = true;
+            ctx.add_stream(self.replica.subscribe([Kind::Claims.any()]));
+        }
+        for class in self.surveys.take_due(cluster) {
+            ctx.spawn(surveys::ask(self.replica.clone(), class).into_actor(self).map(|answer, this, ctx| {
+                if this.surveys.hear(answer) {
+                    this.survey(&this.replica.snapshot(), ctx);
+                    this.build(ctx);
+                }
+            }));
+        }
+    }
+
     fn build(&mut self, ctx: &mut Context<Self>) {
-        let is_due = self.wanted.loads > 0 && self.wanted != self.built && self.replica.is_synced();
+        let is_due = self.wanted.loads > 0 && (self.is_owed || self.wanted != self.built) && self.replica.is_synced();
+        // Built without its survey, a class would buy past its reservations, or in a zone that is shifted away from.
+        if is_due && self.surveys.are_awaited() {
+            self.is_owed = true;
+            return self.replica.0.stock.begin_build();
+        }
         let Some(mut shelves) = self.shelves.take_if(|_| is_due) else { return };
         if self.wanted.loads != self.built.loads {
             shelves.clear();
         }
-        self.built = self.wanted.clone();
+        (self.built, self.is_owed) = (self.wanted.clone(), false);
         self.replica.0.stock.begin_build();
-        let (replica, memory) = (self.replica.clone(), self.built.memory.clone());
-        let building = async move { replica.clone().compute(move || restock(&replica, &memory, shelves)).await };
+        let (replica, inputs) = (self.replica.clone(), self.built.clone());
+        let building = async move { replica.clone().compute(move || restock(&replica, &inputs, shelves)).await };
         ctx.spawn(building.into_actor(self).map(|shelves, this, ctx| {
             this.shelves = Some(shelves);
             this.build(ctx);
@@ -142,12 +187,15 @@ impl Cataloguer {
 }
 
 /// Installs a new catalog, and answers with the shelves that it uses.
-fn restock(replica: &Replica, memory: &BTreeMap<SmolStr, TypeMemory>, mut old: Shelves) -> Shelves {
+fn restock(replica: &Replica, inputs: &Inputs, mut old: Shelves) -> Shelves {
     let (cluster, mut by_shape, mut by_class) = (replica.snapshot(), Shelves::new(), BTreeMap::new());
     for (name, class) in &cluster.node_classes {
-        let fill = |memory: &TypeMemory| Arc::new(Shelf::new(memory.correct(replica.cloud().instance_types(class))));
-        let key = (shape(class), memory.get(name).cloned().unwrap_or_default());
-        let shelf = by_shape.entry(key).or_insert_with_key(|key| old.remove(key).unwrap_or_else(|| fill(&key.1)));
+        let fill = |(_, memory, survey): &(String, TypeMemory, Survey)| {
+            Arc::new(Shelf::new(memory.correct(survey.apply(class, replica.cloud().instance_types(class)))))
+        };
+        let (memory, survey) = (inputs.memory.get(name).cloned(), inputs.surveys.get(name).cloned());
+        let key = (shape(class), memory.unwrap_or_default(), survey.unwrap_or_default());
+        let shelf = by_shape.entry(key).or_insert_with_key(|key| old.remove(key).unwrap_or_else(|| fill(key)));
         by_class.insert(name.clone(), shelf.clone());
     }
     replica.0.stock.install(Catalog::new(&cluster, &by_class, replica.settings().gates.node_overlay), by_class);

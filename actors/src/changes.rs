@@ -3,12 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use futures::Stream;
 use smol_str::SmolStr;
+use tokio::time::{Sleep, sleep};
 
 use crate::replica::lock;
+
+/// After an item, notices gather for this long. A busy cluster would otherwise wake every subscriber for every pod.
+const GATHER: Duration = Duration::from_millis(40);
 
 /// What changed. Each says what its keys are, and which pool hears of it through [`Kind::of`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,8 +42,10 @@ pub enum Kind {
     Shortages,
     /// Namespaces whose budgets changed.
     Pdbs,
-    /// DaemonSets, namespaces, volumes and their classes and limits. No keys.
+    /// DaemonSets, namespaces, devices, volumes and their classes and limits. No keys.
     Constraints,
+    /// CapacityBuffers, or the pods that they resolve to. No keys.
+    Buffers,
     /// The view fell out of sync, or caught up. No keys.
     Sync,
     /// Any of Joiner's Leases. No keys.
@@ -113,7 +120,7 @@ impl Hub {
             boxes.listeners.entry(topic.clone()).or_default().insert(id);
         }
         boxes.unread.insert(id, Changes { everything: true, ..Changes::default() });
-        Subscription { hub: self.clone(), id, topics }
+        Subscription { hub: self.clone(), id, topics, gathering: None }
     }
 
     pub fn publish<'a>(&self, notice: impl Into<Notice<'a>>) {
@@ -141,17 +148,26 @@ pub struct Subscription {
     hub: Arc<Hub>,
     id: u64,
     topics: Vec<Topic>,
+    gathering: Option<Pin<Box<Sleep>>>,
 }
 
 impl Stream for Subscription {
     type Item = Changes;
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Changes>> {
-        let mut boxes = lock(&self.hub.0);
-        match boxes.unread.remove(&self.id) {
-            Some(changes) => Poll::Ready(Some(changes)),
+        let Self { hub, id, gathering, .. } = self.get_mut();
+        if let Some(pause) = gathering {
+            ready!(pause.as_mut().poll(context));
+            *gathering = None;
+        }
+        let mut boxes = lock(&hub.0);
+        match boxes.unread.remove(id) {
+            Some(changes) => {
+                *gathering = Some(Box::pin(sleep(GATHER)));
+                Poll::Ready(Some(changes))
+            }
             None => {
-                boxes.asleep.insert(self.id, context.waker().clone());
+                boxes.asleep.insert(*id, context.waker().clone());
                 Poll::Pending
             }
         }

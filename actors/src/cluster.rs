@@ -4,6 +4,7 @@ mod config_map;
 mod editor;
 mod entry;
 mod store;
+pub mod survey;
 mod watch;
 
 use std::collections::BTreeSet;
@@ -17,7 +18,7 @@ use tracing::error;
 pub(crate) use self::entry::Entry;
 pub(crate) use self::store::Store;
 pub(crate) use self::watch::{Mirror, follow};
-use crate::{ApiError, Object, Replica, Resource, Tenure};
+use crate::{ApiError, Object, Replica, Resource, Target, Tenure};
 
 pub(crate) fn start(replica: &Replica, life: &Tenure) {
     for resource in replica.0.store.watched.clone() {
@@ -43,11 +44,19 @@ impl Mirror for Feed {
     type Item = Entry;
 
     fn is_optional(&self) -> bool {
-        self.resource == Resource::Overlays
+        self.resource.is_optional()
     }
 
     fn read(&self, object: &str) -> Option<Entry> {
         read(self.resource, object)
+    }
+
+    fn read_change(&self, object: &str, deleted: bool) -> Option<Entry> {
+        read_unless(self.resource, object, |target| deleted || self.replica.0.store.has_folded(target))
+    }
+
+    fn version(entry: &Entry) -> Option<u64> {
+        entry.target.version
     }
 
     fn replace(&self, entries: Vec<Entry>, version: u64) {
@@ -68,7 +77,12 @@ impl Mirror for Feed {
 }
 
 fn read(resource: Resource, object: &str) -> Option<Entry> {
-    Entry::read(resource, object).inspect_err(|error| error!(%error, kind = resource.kind(), "skipping an object")).ok()
+    read_unless(resource, object, |_| false)
+}
+
+fn read_unless(resource: Resource, object: &str, skips: impl Fn(&Target) -> bool) -> Option<Entry> {
+    let entry = Entry::read_unless(resource, object, skips);
+    entry.inspect_err(|error| error!(%error, kind = resource.kind(), "skipping an object")).ok()
 }
 
 pub(crate) async fn refresh_pods(replica: &Replica, node: &str) -> Result<(), ApiError> {

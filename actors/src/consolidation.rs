@@ -13,10 +13,10 @@ use joiner_planner::disruption::Reason;
 use tokio::time::{Instant, sleep};
 
 use self::timers::Timers;
-use crate::disruption::Desk;
 use crate::disruption::passes::{Alarm, Passes, Window, doubling};
 use crate::disruption::round::{self, Outcome};
-use crate::{Changes, Kind, Tenure};
+use crate::disruption::{Desk, idle_after};
+use crate::{Changes, Kind, Replica, Tenure};
 
 /// A scale-down is seen whole, so that no pod is moved twice.
 const QUIET: Duration = Duration::from_secs(1);
@@ -24,8 +24,6 @@ const LONGEST_WINDOW: Duration = Duration::from_secs(8);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const AT_REST: Duration = Duration::from_mins(5);
 const ACROSS_POOLS_EVERY: Duration = Duration::from_secs(5);
-/// A search that finds nothing is followed by a pause this many times as long as it took.
-const IDLE_FACTOR: u32 = 5;
 
 pub(crate) fn start(tenure: &Tenure, desk: Desk) {
     tenure.start(Timers::new(tenure));
@@ -52,6 +50,8 @@ struct Consolidation {
 struct Search {
     reason: Reason,
     last: Outcome,
+    is_running: bool,
+    changed_meanwhile: bool,
     /// Rounds in a row that found nothing.
     fruitless: u32,
     due: Instant,
@@ -61,10 +61,12 @@ struct Search {
 
 impl Search {
     fn new(reason: Reason) -> Self {
-        Self { reason, last: Outcome::NoSubjects, fruitless: 0, due: Instant::now(), not_before: Instant::now() }
+        let (last, now) = (Outcome::NoSubjects, Instant::now());
+        Self { reason, last, is_running: false, changed_meanwhile: false, fruitless: 0, due: now, not_before: now }
     }
 
     fn changed(&mut self) {
+        self.changed_meanwhile |= self.is_running;
         self.due = self.due.min(self.not_before);
     }
 
@@ -74,17 +76,23 @@ impl Search {
     }
 
     /// Answers with the longest that the next round may wait.
-    fn ended(&mut self, outcome: Outcome, took: Duration) -> Duration {
+    fn ended(&mut self, outcome: Outcome, replica: &Replica) -> Duration {
+        let desks = &replica.0.desks;
         let is_fruitless = matches!(outcome, Outcome::Fruitless { .. });
-        let pause = doubling(QUIET, self.fruitless, LONGEST_PAUSE).max(took * IDLE_FACTOR);
-        self.not_before = Instant::now() + if is_fruitless { pause } else { Duration::ZERO };
+        let pause = match outcome {
+            Outcome::Fruitless { cost, .. } => doubling(QUIET, self.fruitless, LONGEST_PAUSE)
+                .max(desks.pause_for(self.reason, idle_after(replica, cost))),
+            _ => Duration::ZERO,
+        };
+        self.not_before = Instant::now() + pause;
         self.fruitless = if is_fruitless { self.fruitless.saturating_add(1) } else { 0 };
-        self.last = outcome;
+        (self.last, self.is_running) = (outcome, false);
         match outcome {
             Outcome::Wait(time) => time,
             Outcome::Proposed => QUIET,
             Outcome::Fruitless { passing: true, .. } => pause,
-            Outcome::NoSubjects | Outcome::Fruitless { .. } => AT_REST,
+            Outcome::Fruitless { ends, cost, .. } => desks.rest_for(cost).min(ends.unwrap_or(Duration::MAX)).max(pause),
+            Outcome::NoSubjects => AT_REST,
         }
     }
 }
@@ -99,11 +107,10 @@ impl Consolidation {
         self.searches.iter().map(|search| self.wait_for(search)).min().unwrap_or(AT_REST)
     }
 
-    fn ended(&mut self, index: usize, outcome: Outcome, took: Duration) {
+    fn ended(&mut self, index: usize, outcome: Outcome) {
         let (search, replica) = (&mut self.searches[index], self.tenure.replica());
-        let changed_meanwhile = search.due <= Instant::now();
-        search.due = Instant::now() + replica.jitter(search.ended(outcome, took));
-        if changed_meanwhile {
+        search.due = Instant::now() + replica.jitter(search.ended(outcome, replica));
+        if std::mem::take(&mut search.changed_meanwhile) {
             search.changed();
         }
         if search.reason == Reason::Underutilized {
@@ -128,11 +135,12 @@ impl StreamHandler<Changes> for Consolidation {
         if concerns_pool {
             self.window.extend();
         }
+        let cluster = self.tenure.replica().snapshot();
         for search in &mut self.searches {
             if terms_changed {
                 search.fruitless = 0;
             }
-            if concerns_pool || matches!(search.last, Outcome::Fruitless { pdbs: true, .. }) {
+            if (search.is_running && concerns_pool) || search.last.is_outdated_by(&changes, &cluster, search.reason) {
                 search.changed();
             }
         }
@@ -150,6 +158,7 @@ impl Passes for Consolidation {
         let mut reasons = Vec::new();
         for (index, search) in self.searches.iter_mut().enumerate().filter(|(index, _)| due[*index]) {
             (search.due, search.not_before) = (Instant::now() + AT_REST, Instant::now());
+            search.is_running = true;
             reasons.push((index, search.reason));
         }
         if self.window.remaining().is_none() {
@@ -159,14 +168,13 @@ impl Passes for Consolidation {
         let rounds = async move {
             let mut ended = Vec::new();
             for (index, reason) in reasons {
-                let began = Instant::now();
-                ended.push((index, round::run(&replica, reason, &desks).await, began.elapsed()));
+                ended.push((index, round::run(&replica, reason, &desks).await));
             }
             ended
         };
         Box::pin(rounds.into_actor(self).map(|ended, this, _| {
-            for (index, outcome, took) in ended {
-                this.ended(index, outcome, took);
+            for (index, outcome) in ended {
+                this.ended(index, outcome);
             }
             this.wait()
         }))
@@ -186,11 +194,11 @@ async fn across_pools(tenure: Tenure) {
             continue;
         }
         let changes = subscription.get_or_insert_with(|| replica.subscribe(RELEVANT.map(Kind::any)));
-        if changes.next().now_or_never().is_some() | desks.any_newly_resting() {
-            let began = Instant::now();
-            if let Outcome::Fruitless { .. } = round::run(replica, Reason::Underutilized, &desks.resting()).await {
-                sleep(began.elapsed() * IDLE_FACTOR).await;
-            }
+        let is_due = changes.next().now_or_never().is_some() | desks.any_newly_resting();
+        if is_due
+            && let Outcome::Fruitless { cost, .. } = round::run(replica, Reason::Underutilized, &desks.resting()).await
+        {
+            sleep(idle_after(replica, cost)).await;
         }
     }
 }

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use actix::prelude::*;
 use joiner_planner::disruption::Reason;
+use tokio::time::Instant;
 
 use self::detector::Detector;
 pub(crate) use self::instances::Instances;
-use crate::disruption::Desk;
 use crate::disruption::passes::{Alarm, Passes, doubling, rest};
 use crate::disruption::round::{self, Outcome};
+use crate::disruption::{Desk, IDLE_FACTOR};
 use crate::{Changes, Kind, Tenure};
 
 /// Lets the claims that one edit drifts be marked together, so that the empty ones go first.
@@ -20,11 +21,20 @@ const GATHER: Duration = Duration::from_millis(300);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// Room in another pool, or a protection that runs out, is not announced.
 const WHILE_STUCK: Duration = Duration::from_secs(30);
+/// Unless a search is so dear that this many times its cost is longer.
+const STUCK_FACTOR: u32 = 200;
 const AT_REST: Duration = Duration::from_mins(5);
 
 pub(crate) fn start(tenure: &Tenure, desk: Desk) {
     tenure.start(Detector::new(tenure));
-    tenure.start(Drift { tenure: tenure.clone(), desk, fruitless: 0, held_by_pdbs: false, alarm: Alarm::default() });
+    tenure.start(Drift {
+        tenure: tenure.clone(),
+        desk,
+        fruitless: 0,
+        last: None,
+        not_before: Instant::now(),
+        alarm: Alarm::default(),
+    });
 }
 
 struct Drift {
@@ -32,24 +42,32 @@ struct Drift {
     desk: Desk,
     /// Rounds in a row in which every drifted node had to stay.
     fruitless: u32,
-    held_by_pdbs: bool,
+    /// `None` while a round is under way.
+    last: Option<Outcome>,
+    not_before: Instant,
     alarm: Alarm,
 }
 
 impl Drift {
     fn pause(&self) -> Duration {
-        doubling(GATHER, self.fruitless, LONGEST_PAUSE)
+        doubling(GATHER, self.fruitless, LONGEST_PAUSE).max(self.not_before - Instant::now())
     }
 
     fn after(&mut self, outcome: Outcome) -> Duration {
         let is_fruitless = matches!(outcome, Outcome::Fruitless { .. });
         self.fruitless = if is_fruitless { self.fruitless.saturating_add(1) } else { 0 };
-        self.held_by_pdbs = matches!(outcome, Outcome::Fruitless { pdbs: true, .. });
+        self.last = Some(outcome);
+        if let Outcome::Fruitless { cost, .. } = outcome {
+            self.not_before =
+                Instant::now() + self.tenure.replica().0.desks.pause_for(Reason::Drifted, cost * IDLE_FACTOR);
+        }
         match outcome {
             Outcome::NoSubjects => AT_REST,
             Outcome::Wait(time) => time,
             Outcome::Proposed | Outcome::Fruitless { passing: true, .. } => self.pause(),
-            Outcome::Fruitless { .. } => WHILE_STUCK,
+            Outcome::Fruitless { ends, cost, .. } => {
+                WHILE_STUCK.max(cost * STUCK_FACTOR).min(ends.unwrap_or(AT_REST)).max(self.pause())
+            }
         }
     }
 }
@@ -65,8 +83,8 @@ impl Actor for Drift {
 
 impl StreamHandler<Changes> for Drift {
     fn handle(&mut self, changes: Changes, ctx: &mut Context<Self>) {
-        let concerns_pool = changes.has(Kind::Pools) || changes.has(Kind::Catalog) || !changes.claims.is_empty();
-        if concerns_pool || self.held_by_pdbs {
+        let cluster = self.tenure.replica().snapshot();
+        if self.last.is_none_or(|last| last.is_outdated_by(&changes, &cluster, Reason::Drifted)) {
             self.wake(self.pause(), ctx);
         }
     }
@@ -83,6 +101,7 @@ impl Passes for Drift {
         if is_static && !tenure.replica().settings().gates.static_capacity {
             return rest(AT_REST);
         }
+        self.last = None;
         let round = async move { round::run(tenure.replica(), Reason::Drifted, &[desk]).await };
         Box::pin(round.into_actor(self).map(|outcome, this, _| this.after(outcome)))
     }

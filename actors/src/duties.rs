@@ -1,10 +1,12 @@
 //! The Duties actor: the cluster-wide work of whichever replica holds the duties Lease.
 
 mod class;
+mod class_news;
 mod class_status;
 mod garbage;
 mod health;
 mod overlay;
+mod reserved;
 mod stale_hints;
 
 use std::collections::BTreeMap;
@@ -47,6 +49,7 @@ impl Actor for Duties {
         ctx.spawn(garbage::collect(self.tenure.clone()).into_actor(self));
         ctx.spawn(garbage::sweep(self.tenure.clone()).into_actor(self));
         ctx.spawn(stale_hints::clear(self.tenure.clone()).into_actor(self));
+        ctx.spawn(reserved::watch(self.tenure.clone()).into_actor(self));
         ctx.spawn(health::watch(self.tenure.clone()).into_actor(self));
     }
 }

@@ -1,5 +1,7 @@
 //! Kubernetes Events. They are advice, so repeats and floods are dropped rather than allowed to delay real work.
 
+pub(crate) mod advice;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
 use std::time::Duration;

@@ -2,6 +2,9 @@
 //!
 //! Any replica may act on any message, because deleting a claim is right whoever owns its pool. A message is deleted
 //! only once it has been acted on, and one that comes twice finds its claim already deleted.
+//!
+//! A reclaimed spot pool sends hundreds of warnings at once. So the queue is read without waiting for any of them to be
+//! acted on, and every Node is tainted before any claim is deleted: a deletion sets off a dozen more writes.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,21 +12,27 @@ use std::time::Duration;
 
 use actix::{Actor, AsyncContext, Context, WrapFuture};
 use futures::future::join_all;
-use joiner_api::{CapacityType, Shortage, labels};
+use jiff::Timestamp;
+use joiner_api::labels::annotations::REBALANCE_ADVISED;
+use joiner_api::{CapacityType, conditions};
 use joiner_cloud::notice::Halt;
 use joiner_cloud::{Notice, QueueMessage, instance_id};
 use joiner_planner::Snapshot;
-use joiner_planner::lifecycle::unresolved_launches;
+use joiner_planner::lifecycle::{INTERRUPTED, unresolved_launches, warned_at};
 use joiner_planner::model::Claim;
 use metrics::{counter, histogram};
-use tokio::time::sleep;
-use tracing::{error, info};
+use serde_json::json;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep};
+use tracing::{debug, error, info};
 
-use crate::lifecycle::{backoff, on_both, retire};
+use crate::lifecycle::{backoff, closing, on_both, retire};
 use crate::{ApiError, Event, Object, Replica, Tenure};
 
 /// The queue hands out ten messages at a time, and a reclaimed spot pool sends hundreds.
 const READERS: usize = 4;
+/// More could not be acted on before the queue hands them out again, and are better left to the other replicas.
+const BATCHES_AT_ONCE: usize = 100;
 /// How long a message about an unknown instance is kept while that instance may be one whose launch is unrecorded.
 const LAUNCH_LAG_SECONDS: i64 = 60;
 
@@ -39,15 +48,16 @@ impl Actor for Interruption {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
+        let room = Arc::new(Semaphore::new(BATCHES_AT_ONCE));
         for _ in 0..READERS {
-            ctx.spawn(read(self.tenure.clone()).into_actor(self));
+            ctx.spawn(read(self.tenure.clone(), room.clone()).into_actor(self));
         }
     }
 }
 
-async fn read(tenure: Tenure) {
+async fn read(tenure: Tenure, room: Arc<Semaphore>) {
     let (replica, mut failures) = (tenure.replica(), 0);
-    loop {
+    while let Ok(place) = room.clone().acquire_owned().await {
         // A message that is received and not acted on is hidden from the other replicas meanwhile.
         if !tenure.is_valid() || !replica.is_synced() {
             sleep(Duration::from_millis(250)).await;
@@ -58,7 +68,11 @@ async fn read(tenure: Tenure) {
             Ok(Some(messages)) if messages.is_empty() => sleep(Duration::from_millis(50)).await,
             Ok(Some(messages)) => {
                 failures = 0;
-                settle(&tenure, &messages).await;
+                let actor = tenure.clone();
+                tenure.spawn(async move {
+                    settle(&actor, &messages).await;
+                    drop(place);
+                });
             }
             Err(error) => {
                 error!(%error, "could not read the interruption queue");
@@ -70,9 +84,10 @@ async fn read(tenure: Tenure) {
 }
 
 async fn settle(tenure: &Tenure, messages: &[QueueMessage]) {
-    let cluster = tenure.replica().snapshot();
+    let (cluster, began) = (tenure.replica().snapshot(), Instant::now());
     let claims = claims_by_instance(&cluster);
     let handled = join_all(messages.iter().map(|message| handle(tenure, &cluster, &claims, message))).await;
+    crate::metrics::reconciled("interruption", began, !handled.contains(&false));
     let done = messages.iter().zip(handled).filter(|(_, is_handled)| *is_handled);
     let receipts: Vec<_> = done.map(|(message, _)| message.receipt.clone()).collect();
     if receipts.is_empty() {
@@ -100,8 +115,9 @@ async fn handle(
         error!(error = %cause, "dropping a malformed interruption message");
     }
     let named: Vec<_> = notice.instance_ids().iter().filter_map(|id| claims.get(id.as_str())).collect();
-    let mut is_handled = true;
-    for (claim, outcome) in named.iter().zip(join_all(named.iter().map(|claim| heed(tenure, claim, &notice))).await) {
+    let (mut is_handled, sent_at) = (true, message.sent_at.unwrap_or_else(|| replica.now()));
+    let outcomes = join_all(named.iter().map(|claim| heed(tenure, claim, &notice, sent_at))).await;
+    for (claim, outcome) in named.iter().zip(outcomes) {
         if let Err(error) = outcome {
             error!(%error, claim = %claim.name, "could not act on an interruption message");
             is_handled = false;
@@ -121,14 +137,15 @@ async fn handle(
     is_handled
 }
 
-async fn heed(tenure: &Tenure, claim: &Claim, notice: &Notice) -> Result<(), ApiError> {
+async fn heed(tenure: &Tenure, claim: &Claim, notice: &Notice, sent_at: Timestamp) -> Result<(), ApiError> {
     let replica = tenure.replica();
     let (reason, message) = match notice {
         Notice::SpotWarning { .. } => {
-            replica.report_shortages(reclaimed_offering(claim));
+            replica.report_reclaimed(claim, CapacityType::Spot);
             ("SpotInterrupted", "EC2 will reclaim the spot instance in two minutes")
         }
         Notice::ReservationInterruption { .. } => {
+            replica.report_reclaimed(claim, CapacityType::Reserved);
             ("CapacityReservationInstanceInterrupted", "The owner of the capacity reservation is taking it back")
         }
         Notice::ScheduledChange { .. } => ("InstanceUnhealthy", "AWS has scheduled maintenance for the instance"),
@@ -137,11 +154,65 @@ async fn heed(tenure: &Tenure, claim: &Claim, notice: &Notice) -> Result<(), Api
         Notice::Rebalance { .. } => {
             let message = "The spot instance is at a raised risk of being reclaimed";
             on_both(replica, claim, |about| Event::normal(about, "SpotRebalanceRecommendation", message));
-            return Ok(());
+            return note_advice(tenure, claim).await;
         }
         Notice::Foreign | Notice::Malformed { .. } => return Ok(()),
     };
-    interrupt(tenure, claim, kind(notice), reason, message).await
+    let closed = close(tenure, claim, sent_at).await;
+    let current = replica.snapshot().claims().get(&claim.name).filter(|it| it.uid() == claim.uid()).cloned();
+    if let Some(claim) = current {
+        interrupt(tenure, &claim, kind(notice), reason, message).await?;
+    }
+    // The drain taints the Node in any case, but only the label tells a surge how little time there is.
+    closed.or_else(|error| {
+        debug!(%error, claim = %claim.name, "could not taint an interrupted node");
+        if surges(&replica.snapshot(), claim) { Err(error) } else { Ok(()) }
+    })
+}
+
+/// Taints the claim's Node, and labels it so that the pool's owner would finish the job.
+async fn close(tenure: &Tenure, claim: &Claim, sent_at: Timestamp) -> Result<(), ApiError> {
+    let (replica, mut may_retry) = (tenure.replica(), true);
+    loop {
+        let (node, is_due) = {
+            let cluster = replica.snapshot();
+            let is_draining = claim.deletion().is_some() && !claim.is(conditions::INSTANCE_TERMINATING);
+            (cluster.node_of(claim).cloned(), !claim.is_deleting() || (is_draining && surges(&cluster, claim)))
+        };
+        let is_due = is_due && claim.is(conditions::REGISTERED);
+        let Some(node) = node.filter(|node| is_due && warned_at(node).is_none()) else { return Ok(()) };
+        let mut patch = closing(&node);
+        patch["metadata"]["labels"][INTERRUPTED] = sent_at.as_second().to_string().into();
+        match tenure.patch_urgently(node.target(), patch).await {
+            Ok(_) => info!(node = %node.name, "tainted node"),
+            Err(ApiError::NotFound) => {}
+            Err(ApiError::Conflict(_)) if std::mem::take(&mut may_retry) => {
+                replica.refresh_node(&node.name).await?;
+                continue;
+            }
+            Err(error) => return Err(error),
+        }
+        return Ok(());
+    }
+}
+
+/// Drift replaces a claim that has this mark, within the pool's budget.
+async fn note_advice(tenure: &Tenure, claim: &Claim) -> Result<(), ApiError> {
+    let replica = tenure.replica();
+    let is_wanted = replica.snapshot().pools.get(&claim.pool).is_some_and(|pool| pool.tuning.spot_replace_on_advice);
+    if !is_wanted || claim.is_deleting() || claim.annotation(REBALANCE_ADVISED).is_some() {
+        return Ok(());
+    }
+    replica.report_reclaimed(claim, CapacityType::Spot);
+    let mark = json!({ "metadata": { "annotations": { REBALANCE_ADVISED: format!("{:.0}", replica.now()) } } });
+    match tenure.patch(claim.target().any_version(), mark).await {
+        Ok(_) | Err(ApiError::NotFound) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+fn surges(cluster: &Snapshot, claim: &Claim) -> bool {
+    cluster.pools.get(&claim.pool).is_some_and(|pool| pool.tuning.evict_surge)
 }
 
 /// Deletes the claim whatever the budgets. Its pods are planned anew as soon as it is deleting.
@@ -166,15 +237,6 @@ pub(crate) async fn interrupt(
         Event::warning(about, "TerminatingOnInterruption", "Draining the node because of an interruption")
     });
     Ok(())
-}
-
-fn reclaimed_offering(claim: &Claim) -> Option<Shortage> {
-    Some(Shortage {
-        capacity_type: Some(CapacityType::Spot),
-        instance_type: Some(claim.label(labels::INSTANCE_TYPE)?.into()),
-        zone: Some(claim.label(labels::ZONE)?.into()),
-        node_class: None,
-    })
 }
 
 fn kind(notice: &Notice) -> &'static str {

@@ -28,6 +28,7 @@ mod tenure;
 pub use api::{ApiError, Object, Resource, Target};
 pub use board::Series;
 pub use changes::{Changes, Kind, Subscription};
+pub use cluster::survey;
 pub use events::Event;
 pub use replica::{Clock, Replica};
 pub use settings::{Gates, Settings};

@@ -3,6 +3,7 @@
 //! Claims proceed side by side, each with one step under way at most. What the actor remembers only saves calls: a
 //! successor finds all that it needs on the claims.
 
+mod caps;
 mod evict;
 mod fleet;
 mod hints;
@@ -11,6 +12,7 @@ mod naming;
 mod perform;
 mod pool;
 mod report;
+mod surge;
 mod track;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,8 +20,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, StreamHandler, WrapFuture};
+use joiner_api::conditions;
 use joiner_planner::Snapshot;
-use joiner_planner::lifecycle::{self as decide, Fate, Next, Policy, Step};
+use joiner_planner::lifecycle::{self as decide, Cause, Fate, Next, Policy, Step};
 use joiner_planner::model::{Claim, Node};
 use smol_str::SmolStr;
 use tokio::time::Instant;
@@ -31,9 +34,10 @@ pub(crate) use self::hints::OFF_WHEN_FORBIDDEN;
 use self::launch::Launches;
 use self::naming::Naming;
 use self::perform::perform;
-pub(crate) use self::perform::{Failure, retire, set_deadline};
+pub(crate) use self::perform::{Failure, closing, retire, set_deadline};
 use self::pool::PoolState;
 pub(crate) use self::report::{on_both, transitions};
+use self::surge::Surges;
 use self::track::Track;
 use crate::{Changes, Kind, Replica, Tenure};
 
@@ -68,6 +72,7 @@ struct Lifecycle {
     ticks: u64,
     launches: Launches,
     evictions: Evictions,
+    surges: Surges,
     hints: Hints,
     naming: Naming,
     pool: PoolState,
@@ -150,6 +155,7 @@ impl Lifecycle {
             ticks: 0,
             launches: Launches::default(),
             evictions: Evictions::default(),
+            surges: Surges::default(),
             hints: Hints::default(),
             naming: Naming::default(),
             pool: PoolState::default(),
@@ -178,6 +184,7 @@ impl Lifecycle {
             is_shrinking: cluster.claims_in(&pool).any(|claim| claim.is_deleting()),
         };
         self.evictions.forget_departed(&cluster);
+        self.surges.forget_departed(&cluster);
         let mut names: BTreeSet<_> = match self.scope {
             Scope::Claims => cluster.claims_in(&pool).map(|claim| Name::Claim(claim.name.clone())).collect(),
             Scope::Strays => decide::strays(&cluster).map(|node| Name::Stray(node.name.clone())).collect(),
@@ -217,7 +224,7 @@ impl Lifecycle {
         if track.is_launching {
             return;
         }
-        let Next { step, removals, holdup } = match &subject {
+        let Next { step, mut removals, surges, holdup } = match &subject {
             Subject::Claim(claim) => decide::next(&cluster, claim, &track.facts, self.policy, now),
             Subject::Stray(node) => decide::next_for_stray(&cluster, node, track.facts.fate, now),
         };
@@ -230,6 +237,7 @@ impl Lifecycle {
         if let Some(holdup) = holdup {
             report::holdup(&self.replica, &cluster, &subject, &holdup);
         }
+        removals.extend(self.surge(&name, surges, ctx));
         self.remove_pods(&subject, removals, ctx);
         match (step, subject.claim()) {
             (Some(Step::Register(_)), Some(claim)) if self.holds_back(claim, ctx) => {}
@@ -242,7 +250,8 @@ impl Lifecycle {
 
     fn take(&mut self, name: Name, subject: Subject, step: Step, ctx: &mut Context<Self>) {
         // These rest on something being absent, which a view that has fallen behind cannot tell.
-        let needs_full_view = match step {
+        let needs_full_view = match &step {
+            Step::SetStatus(status) if conditions::is_false(&status.conditions, conditions::REGISTERED) => true,
             Step::Retire(_) | Step::Terminate | Step::ReleaseNode(_) => true,
             Step::SetStatus(_) => subject.claim().is_some_and(|claim| claim.is_initialized() && !claim.is_deleting()),
             _ => false,
@@ -251,10 +260,18 @@ impl Lifecycle {
             return;
         }
         let Some(track) = self.tracks.get_mut(&name).filter(|track| track.may_take(&step)) else { return };
+        if step == Step::Retire(Cause::Interrupted) && !track.has_waited_for_reader() {
+            return;
+        }
         track.is_busy = true;
         self.policy.is_shrinking |= matches!(step, Step::Retire(_));
         let work = perform(self.tenure.clone(), subject.clone(), step.clone());
-        ctx.spawn(work.into_actor(self).map(move |outcome, this, ctx| this.taken(name, &subject, step, outcome, ctx)));
+        let (began, is_starting) = (Instant::now(), subject.claim().is_some_and(|claim| !claim.is_deleting()));
+        ctx.spawn(work.into_actor(self).map(move |outcome, this, ctx| {
+            let controller = if is_starting { "nodeclaim.lifecycle" } else { "node.termination" };
+            crate::metrics::reconciled(controller, began, outcome.as_ref().err().is_none_or(Failure::is_routine));
+            this.taken(name, &subject, step, outcome, ctx);
+        }));
     }
 
     fn taken(

@@ -9,8 +9,12 @@ mod nodes;
 mod page;
 mod pods;
 mod pools;
+mod requests;
+mod work;
+mod zones;
 
 use std::collections::BTreeSet;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +28,9 @@ use tokio::time::{Instant, sleep};
 
 pub(crate) use self::cloud::Metered;
 use self::page::Page;
+pub(crate) use self::requests::request;
+pub(crate) use self::work::Work;
+use crate::events::advice;
 use crate::replica::lock;
 use crate::{Changes, Kind, Replica, Tenure};
 
@@ -75,14 +82,19 @@ pub(crate) fn start(replica: &Replica, life: &Tenure) {
 
 /// Feeds the counters and histograms that come from comparing one snapshot with the next.
 async fn observe(replica: Replica) {
-    let kinds = [Kind::Pools, Kind::NodeClasses, Kind::Claims, Kind::Nodes, Kind::Pods, Kind::Unbound, Kind::Sync];
-    let mut subscription = replica.subscribe(kinds.map(Kind::any));
+    let kinds = [Kind::Pools, Kind::NodeClasses, Kind::Claims, Kind::Nodes, Kind::Pods, Kind::Unbound, Kind::Buffers];
+    let mut subscription = replica.subscribe(kinds.into_iter().chain([Kind::Sync]).map(Kind::any));
     let (mut before, mut timer) = (replica.snapshot(), pods::Timer::default());
     while let Some(changes) = subscription.next().await {
         let scope = Scope::new(&replica);
         remember(&replica, &before, &scope, &changes);
-        timer.observe(&replica, &scope, &changes);
+        timer.observe(&replica, &scope);
         conditions::observe(&replica, &before, &scope, &changes);
+        count_unpriced(&replica, &before, &scope, &changes);
+        let edited = changes.keys(Kind::Pools).filter(|name| scope.pools.contains(*name));
+        for pool in edited.filter_map(|name| scope.cluster.pools.get(name)) {
+            advice::contradictions(pool).into_iter().for_each(|event| replica.record(event));
+        }
         before = scope.cluster;
         sleep(PAUSE).await;
     }
@@ -103,13 +115,25 @@ fn remember(replica: &Replica, before: &Snapshot, scope: &Scope, changes: &Chang
     }
 }
 
+/// A node that is launched at no known price is missing from its pool's cost.
+fn count_unpriced(replica: &Replica, before: &Snapshot, scope: &Scope, changes: &Changes) {
+    let was_unlaunched = |name: &&SmolStr| before.claims().get(*name).is_some_and(|old| !old.is_launched());
+    for claim in changes.keys(Kind::Claims).filter(was_unlaunched).filter_map(|name| scope.cluster.claims().get(name)) {
+        if claim.is_launched() && scope.has_claim(claim) && replica.catalog().price_of(claim).is_none() {
+            metrics::counter!("karpenter_nodepools_cost_tracker_errors_total", "nodepool" => claim.pool.to_string())
+                .increment(1);
+        }
+    }
+}
+
 /// Starts a pool's counters at zero, so that `increase` sees their first step.
 pub(crate) fn open_pool(pool: &str) {
     let pool = pool.to_owned();
     metrics::counter!("karpenter_nodes_created", "nodepool" => pool.clone()).increment(0);
     metrics::counter!("karpenter_nodes_terminated", "nodepool" => pool.clone(), "reason" => "deleted").increment(0);
     metrics::counter!("karpenter_consolidation_pods_evicted_total", "nodepool" => pool.clone()).increment(0);
-    for reason in ["empty", "underutilized", "insufficient_capacity", "launch_timeout"] {
+    metrics::counter!("karpenter_nodepools_cost_tracker_errors_total", "nodepool" => pool.clone()).increment(0);
+    for reason in ["empty", "underutilized", "insufficient_capacity", "launch_timeout", "nodeclass_not_ready"] {
         for capacity_type in ["on-demand", "spot"] {
             let labels =
                 [("reason", reason.into()), ("nodepool", pool.clone()), ("capacity_type", capacity_type.into())];
@@ -153,9 +177,18 @@ pub(crate) fn reconciled(controller: &'static str, began: Instant, succeeded: bo
 }
 
 impl Replica {
-    /// In Prometheus' text format. Counters and histograms go through the `metrics` crate instead.
+    /// All that [`Replica::write_gauges`] writes, at once.
     pub fn render_gauges(&self) -> String {
-        let (scope, mut page) = (Scope::new(self), Page::default());
+        let mut text = Vec::new();
+        self.write_gauges(&mut text).expect("a vector takes every write");
+        String::from_utf8_lossy(&text).into_owned()
+    }
+
+    /// In Prometheus' text format, a line or a small gauge at a time. No lock is held while `out` blocks. Counters and
+    /// histograms go through the `metrics` crate instead.
+    pub fn write_gauges(&self, out: &mut dyn io::Write) -> io::Result<()> {
+        let (scope, mut page) = (Scope::new(self), Page::new(out));
+        self.0.board.work.render(&mut page);
         self.render_own(&scope, &mut page);
         for ((gauge, labels), value) in self.0.board.totals() {
             page.add(gauge, &page::labels(labels.iter().map(|(key, value)| (*key, value.as_str()))), value);
@@ -164,12 +197,13 @@ impl Replica {
         if scope.duties {
             pools::render_offerings(self, &mut page);
             pods::render_pending(&scope, &mut page);
+            zones::render(&scope, &mut page);
         }
-        conditions::render(&scope, self.settings().state_metrics, &mut page);
+        conditions::render(&scope, self.settings().state_metrics, &mut page)?;
         if self.settings().state_metrics {
             pools::render(self, &scope, &mut page);
-            nodes::render(&scope, &mut page);
-            pods::render(self, &scope, &mut page);
+            nodes::render(&scope, &mut page)?;
+            pods::render(self, &scope, &mut page)?;
         }
         page.finish()
     }

@@ -3,14 +3,18 @@
 //! A plan starts only when every claim of the one before is in the snapshot or is known not to exist. The claims say
 //! which pods they are for, so nothing else has to be remembered for no pod to be planned twice.
 
+mod buffers;
+mod commitments;
 mod replicas;
 mod report;
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use actix::prelude::*;
 use futures::future::join_all;
+use joiner_planner::relocate::Strandings;
 use joiner_planner::schedule::{self, Launch};
 use smol_str::SmolStr;
 use tokio::time::Instant;
@@ -22,6 +26,8 @@ use crate::{Changes, Kind, Replica, Tenure};
 /// Lets the nodes that one event takes away be planned for together.
 const AT_ONCE: Duration = Duration::from_millis(100);
 const SOON: Duration = Duration::from_secs(1);
+/// Lets a rollout take its part of a buffer before that is filled again.
+const REFILL: Duration = Duration::from_secs(2);
 const WHILE_WAITING: Duration = Duration::from_secs(10);
 const AT_REST: Duration = Duration::from_mins(5);
 
@@ -35,8 +41,16 @@ pub(crate) fn start(replica: &Replica, tenure: &Tenure) {
         last: Planned::default(),
         setbacks: 0,
         surroundings: None,
+        arrivals: None,
         alarm: Alarm::default(),
     });
+    // Only the holder of the duties plans for no pool.
+    if tenure.pool().is_empty() {
+        tenure.spawn(commitments::report_faults(tenure.clone()));
+        if settings.gates.capacity_buffer {
+            tenure.spawn(buffers::report_status(tenure.clone()));
+        }
+    }
     if settings.gates.static_capacity {
         tenure.start(replicas::Replicas::new(tenure));
     }
@@ -54,6 +68,8 @@ struct Provisioner {
     setbacks: u32,
     /// Changes in the rest of the cluster, which are heard only while pods wait.
     surroundings: Option<SpawnHandle>,
+    /// Pods being bound, which is heard only while a buffer's room could be taken by them.
+    arrivals: Option<SpawnHandle>,
     alarm: Alarm,
 }
 
@@ -77,7 +93,7 @@ impl Provisioner {
     }
 
     fn take_in_pods(&mut self, ctx: &mut Context<Self>) {
-        let pods = self.tenure.replica().waiting(self.tenure.pool());
+        let pods = self.tenure.replica().0.routes.to_plan(self.tenure.pool());
         let known = std::mem::replace(&mut self.waiting, pods.iter().map(|pod| pod.uid.clone()).collect());
         let mut newcomers = pods.iter().filter(|pod| !known.contains(&pod.uid));
         let wait = if newcomers.clone().any(|pod| pod.node.is_some()) {
@@ -95,6 +111,13 @@ impl Provisioner {
             let topics = [Kind::Claims, Kind::Catalog, Kind::Shortages, Kind::Pools].map(Kind::any);
             self.surroundings = Some(ctx.add_stream(self.tenure.replica().subscribe(topics)));
         } else if let Some(stream) = self.surroundings.take_if(|_| pods.is_empty()) {
+            ctx.cancel_future(stream);
+        }
+        let keeps_room = pods.last().is_some_and(|pod| pod.is_virtual());
+        if keeps_room && self.arrivals.is_none() {
+            let topics = [Kind::Pods, Kind::Nodes, Kind::Buffers].map(Kind::any);
+            self.arrivals = Some(ctx.add_stream(self.tenure.replica().subscribe(topics)));
+        } else if let Some(stream) = self.arrivals.take_if(|_| !keeps_room) {
             ctx.cancel_future(stream);
         }
     }
@@ -119,6 +142,8 @@ impl StreamHandler<Changes> for Provisioner {
             self.wake(self.pause(), ctx);
         } else if !hosts.is_empty() || own_pool || changes.has(Kind::Catalog) || changes.has(Kind::Shortages) {
             self.wake(self.pause().max(SOON), ctx);
+        } else if [Kind::Pods, Kind::Nodes, Kind::Buffers].into_iter().any(|kind| changes.has(kind)) {
+            self.wake(self.pause().max(REFILL), ctx);
         }
     }
 }
@@ -169,9 +194,10 @@ async fn provision(tenure: Tenure) -> Planned {
         hosts: hosts.clone().map(|claim| claim.name.clone()).collect(),
         unlaunched: hosts.filter(|claim| !claim.is_launched()).map(|claim| claim.name.clone()).collect(),
     };
+    let strandings = LazyCell::new(|| Strandings::new(&cluster));
     let launch = async |launch: &Launch| {
         let name = writes::claim_name(replica, &launch.pool.name);
-        if writes::create(&tenure, launch.to_claim(&name), "provisioned").await {
+        if writes::create(&tenure, strandings.claim_for(launch, &name), "provisioned").await {
             report::launching(replica, launch, &name);
         }
         name

@@ -198,13 +198,10 @@ impl Replica {
     pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let Threads::Parallel { planning, .. } = &self.0.threads else { return work() };
         let (sender, receiver) = tokio::sync::oneshot::channel();
-        let queued = Instant::now();
-        planning.spawn_fifo(move || {
+        let (queued, replica) = (Instant::now(), self.clone());
+        planning.spawn_blocking(move || {
             if !sender.is_closed() {
-                let began = Instant::now();
-                let _ = sender.send(work());
-                metrics::histogram!("joiner_planning_wait_seconds").record(began - queued);
-                metrics::histogram!("joiner_planning_seconds").record(began.elapsed());
+                let _ = sender.send(replica.0.board.work.time(queued, work));
             }
         });
         receiver.await.expect("a panic on the planning pool ends the process")

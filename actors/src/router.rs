@@ -16,6 +16,8 @@ use crate::{Kind, Replica, Tenure};
 
 /// Lets the changes of a burst gather.
 const PAUSE: Duration = Duration::from_millis(50);
+/// Each pass visits every unbound pod, so a backlog lengthens the pause, but never past half of a batch's idle time.
+const PAUSE_PER_POD: Duration = Duration::from_micros(200);
 /// Pools that are edited without a break do not keep pods waiting for the next catalog longer than this.
 const HELD_AT_MOST: Duration = Duration::from_secs(3);
 /// Every rollout brings new classes, so the cache is emptied when it gets this big.
@@ -36,6 +38,11 @@ struct Cache {
 
 impl Routes {
     pub fn waiting(&self, pool: &str) -> Vec<Arc<Pod>> {
+        lock(&self.queues).get(pool).into_iter().flatten().filter(|pod| !pod.is_virtual()).cloned().collect()
+    }
+
+    /// With the pods of buffers, which wait for as long as they exist.
+    pub fn to_plan(&self, pool: &str) -> Vec<Arc<Pod>> {
         lock(&self.queues).get(pool).cloned().unwrap_or_default()
     }
 
@@ -67,7 +74,8 @@ pub(crate) fn start(replica: &Replica, life: &Tenure) {
 }
 
 async fn announce_waiting(replica: Replica) {
-    const ROUTING: [Kind; 5] = [Kind::Unbound, Kind::Pools, Kind::NodeClasses, Kind::Catalog, Kind::Constraints];
+    const ROUTING: [Kind; 6] =
+        [Kind::Unbound, Kind::Buffers, Kind::Pools, Kind::NodeClasses, Kind::Catalog, Kind::Constraints];
     let topics = ROUTING.into_iter().chain([Kind::Claims, Kind::Nodes, Kind::Pods]).map(Kind::any);
     let (mut subscription, mut held_since) = (replica.subscribe(topics), None);
     while let Some(changes) = subscription.next().await {
@@ -89,7 +97,9 @@ async fn announce_waiting(replica: Replica) {
                 replica.0.hub.publish(Notice { kind: Kind::Waiting, pool: Some(pool), key: Some(pool), claim: None });
             }
         }
-        sleep(PAUSE).await;
+        let backlog = PAUSE_PER_POD.saturating_mul(cluster.unbound_count().try_into().unwrap_or(u32::MAX));
+        drop(cluster);
+        sleep(backlog.min(replica.settings().batch_idle / 2).max(PAUSE)).await;
     }
 }
 
@@ -99,7 +109,8 @@ fn demand<'a>(queues: &'a Queues, pool: &str) -> impl Iterator<Item = (&'a SmolS
 
 fn queues(replica: &Replica) -> Queues {
     let (mut queues, mut routes) = (Queues::new(), BTreeMap::new());
-    for pod in schedule::waiting_pods(&replica.snapshot(), replica.now()) {
+    let cluster = replica.snapshot();
+    for pod in schedule::waiting_pods(&cluster, replica.now()).into_iter().chain(cluster.buffer_pods().cloned()) {
         let pool = routes.entry(pod.class.id).or_insert_with(|| replica.route(&pod.class).unwrap_or_default());
         queues.entry(pool.clone()).or_default().push(pod);
     }

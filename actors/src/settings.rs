@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use joiner_api::tuning::GroupMax;
+
 #[derive(Debug, Clone)]
 pub struct Settings {
     pub cluster_name: String,
@@ -17,6 +19,8 @@ pub struct Settings {
     pub ignore_preferences: bool,
     pub relax_min_values: bool,
     pub ignore_dra_requests: bool,
+    /// The most that all pools may have together. Empty: no limit.
+    pub cluster_max: GroupMax,
     /// Writes a second, for each kind of object.
     pub kube_qps: u32,
     pub kube_burst: u32,
@@ -32,6 +36,7 @@ pub struct Gates {
     pub node_repair: bool,
     pub node_overlay: bool,
     pub static_capacity: bool,
+    pub capacity_buffer: bool,
     pub placement_hints: bool,
 }
 
@@ -48,6 +53,7 @@ impl Default for Settings {
             ignore_preferences: false,
             relax_min_values: false,
             ignore_dra_requests: true,
+            cluster_max: GroupMax::default(),
             kube_qps: 200,
             kube_burst: 300,
             state_metrics: true,
@@ -64,6 +70,7 @@ impl Default for Gates {
             node_repair: false,
             node_overlay: false,
             static_capacity: false,
+            capacity_buffer: false,
             placement_hints: true,
         }
     }

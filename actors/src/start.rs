@@ -1,11 +1,13 @@
 //! Starts a whole replica.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{Arbiter, ArbiterHandle};
 use joiner_cloud::Cloud;
 use kube::Client;
+use tokio::runtime::{Builder, Handle};
 
 use crate::{Clock, Replica, Settings, Tenure};
 use crate::{catalog, cluster, duties, events, interruption, lifecycle, metrics, provisioner, router, shards};
@@ -31,13 +33,16 @@ pub enum Threads {
     Single,
     /// Leases and watches each get an arbiter. A connection is driven by the thread that opened it, so the Leases
     /// also need a client that no busy thread uses.
-    Parallel { planning: Arc<rayon::ThreadPool>, lease_client: Client },
+    Parallel { planning: Handle, lease_client: Client },
 }
 
 impl Threads {
-    pub fn parallel(planners: usize, lease_client: Client) -> Result<Self, rayon::ThreadPoolBuildError> {
-        let builder = rayon::ThreadPoolBuilder::new().num_threads(planners);
-        let planning = Arc::new(builder.thread_name(|index| format!("planner-{index}")).build()?);
+    pub fn parallel(planners: usize, lease_client: Client) -> io::Result<Self> {
+        // Tokio's blocking threads sleep when idle, where those of a work-stealing pool would first spin.
+        let mut builder = Builder::new_current_thread();
+        builder.max_blocking_threads(planners).thread_name("planner").thread_keep_alive(Duration::from_hours(24));
+        // A runtime cannot be dropped inside another, and this one serves until the process ends.
+        let planning = Box::leak(Box::new(builder.build()?)).handle().clone();
         Ok(Self::Parallel { planning, lease_client })
     }
 

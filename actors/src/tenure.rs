@@ -73,8 +73,7 @@ impl Tenure {
     pub fn start<A: Actor<Context = Context<A>>>(&self, actor: A) -> Addr<A> {
         let tenure = self.clone();
         A::create(|ctx| {
-            let ended = async move { tenure.ended().await };
-            ctx.spawn(ended.into_actor(&actor).map(|(), _, ctx| ctx.terminate()));
+            stop_after(async move { tenure.ended().await }, &actor, ctx);
             actor
         })
     }
@@ -130,5 +129,54 @@ impl Tenure {
         self.0.ended.store(true, Ordering::SeqCst);
         self.0.ending.notify_waiters();
         self.0.replica.0.board.close(self.0.id);
+    }
+}
+
+/// Not `terminate`: actix then polls for ever, without yielding, if the actor has just cancelled a future.
+fn stop_after<A: Actor<Context = Context<A>>>(
+    end: impl Future<Output = ()> + 'static,
+    actor: &A,
+    ctx: &mut Context<A>,
+) {
+    ctx.spawn(end.into_actor(actor).map(|(), _, ctx| ctx.stop()));
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    struct Timed;
+
+    impl Actor for Timed {
+        type Context = Context<Self>;
+
+        fn started(&mut self, ctx: &mut Context<Self>) {
+            let (ending, ended) = tokio::sync::oneshot::channel::<()>();
+            // A finished future's place goes to the last one, so the end is seen right after the cancellation.
+            ctx.spawn(future::ready(()).into_actor(self).map(move |(), _, ctx| {
+                let timer = ctx.run_later(Duration::from_hours(1), |_, _| {});
+                ctx.cancel_future(timer);
+                drop(ending);
+            }));
+            ctx.spawn(future::pending().into_actor(self));
+            stop_after(async { drop(ended.await) }, self, ctx);
+        }
+    }
+
+    #[test]
+    fn an_actor_that_has_just_cancelled_a_timer_stops() {
+        let (stopped, has_stopped) = mpsc::channel();
+        std::thread::spawn(move || {
+            actix::System::new().block_on(async {
+                let address = Timed.start();
+                while address.connected() {
+                    tokio::task::yield_now().await;
+                }
+            });
+            stopped.send(()).unwrap();
+        });
+        assert_eq!(has_stopped.recv_timeout(Duration::from_secs(60)), Ok(()));
     }
 }

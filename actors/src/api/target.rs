@@ -1,9 +1,11 @@
 //! Names the objects that are watched and written.
 
 use joiner_api::{EC2NodeClass, NodeOverlay};
-use joiner_planner::model::{Claim, Key, Node, Pod, Pool};
+use joiner_planner::model::{Buffer, Claim, Key, Node, Pod, Pool};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use smol_str::SmolStr;
+
+use crate::Settings;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Resource {
@@ -21,10 +23,18 @@ pub enum Resource {
     StorageClasses,
     CsiNodes,
     Attachments,
+    Buffers,
+    PodTemplates,
+    Deployments,
+    StatefulSets,
+    ReplicaSets,
+    DeviceClasses,
+    DeviceSlices,
+    DeviceClaims,
 }
 
 impl Resource {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 22] = [
         Self::Pools,
         Self::NodeClasses,
         Self::Overlays,
@@ -39,7 +49,39 @@ impl Resource {
         Self::StorageClasses,
         Self::CsiNodes,
         Self::Attachments,
+        Self::Buffers,
+        Self::PodTemplates,
+        Self::Deployments,
+        Self::StatefulSets,
+        Self::ReplicaSets,
+        Self::DeviceClasses,
+        Self::DeviceSlices,
+        Self::DeviceClaims,
     ];
+
+    /// Whether only CapacityBuffers need it.
+    pub fn is_for_buffers(self) -> bool {
+        matches!(self, Self::Buffers | Self::PodTemplates | Self::Deployments | Self::StatefulSets | Self::ReplicaSets)
+    }
+
+    /// Whether only dynamic resource allocation needs it.
+    pub fn is_for_devices(self) -> bool {
+        matches!(self, Self::DeviceClasses | Self::DeviceSlices | Self::DeviceClaims)
+    }
+
+    /// Whether it counts as empty when it is not installed or may not be read.
+    pub fn is_optional(self) -> bool {
+        self == Self::Overlays || self.is_for_buffers() || self.is_for_devices()
+    }
+
+    pub fn is_watched(self, settings: &Settings) -> bool {
+        match self {
+            Self::Overlays => settings.gates.node_overlay,
+            _ if self.is_for_buffers() => settings.gates.capacity_buffer,
+            _ if self.is_for_devices() => !settings.ignore_dra_requests,
+            _ => true,
+        }
+    }
 
     fn names(self) -> (&'static str, &'static str, &'static str) {
         match self {
@@ -57,6 +99,14 @@ impl Resource {
             Self::StorageClasses => ("storage.k8s.io/v1", "StorageClass", "storageclasses"),
             Self::CsiNodes => ("storage.k8s.io/v1", "CSINode", "csinodes"),
             Self::Attachments => ("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments"),
+            Self::Buffers => ("autoscaling.x-k8s.io/v1beta1", "CapacityBuffer", "capacitybuffers"),
+            Self::PodTemplates => ("v1", "PodTemplate", "podtemplates"),
+            Self::Deployments => ("apps/v1", "Deployment", "deployments"),
+            Self::StatefulSets => ("apps/v1", "StatefulSet", "statefulsets"),
+            Self::ReplicaSets => ("apps/v1", "ReplicaSet", "replicasets"),
+            Self::DeviceClasses => ("resource.k8s.io/v1", "DeviceClass", "deviceclasses"),
+            Self::DeviceSlices => ("resource.k8s.io/v1", "ResourceSlice", "resourceslices"),
+            Self::DeviceClaims => ("resource.k8s.io/v1", "ResourceClaim", "resourceclaims"),
         }
     }
 
@@ -140,6 +190,12 @@ impl Object for EC2NodeClass {
 impl Object for NodeOverlay {
     fn target(&self) -> Target {
         Target::of(Resource::Overlays, &self.metadata)
+    }
+}
+
+impl Object for Buffer {
+    fn target(&self) -> Target {
+        Target { key: self.key.clone(), ..Target::of(Resource::Buffers, &self.object.metadata) }
     }
 }
 

@@ -16,6 +16,22 @@ impl Tenure {
         self.replica().fold(Resource::Claims, &reply)
     }
 
+    pub(crate) async fn create_pod(&self, namespace: &str, pod: &Value) -> Result<(), ApiError> {
+        let reply = self.write(Resource::Pods, Method::POST, &Resource::Pods.path(namespace), pod).await?;
+        self.replica().fold(Resource::Pods, &reply).map(drop)
+    }
+
+    /// A patch that goes ahead of the replica's other writes. A handover does not wait for it, so it must be one that
+    /// is right whoever owns the object.
+    pub(crate) async fn patch_urgently(&self, target: Target, patch: Value) -> Result<Target, ApiError> {
+        let api = &self.replica().0.api;
+        let _turn = api.rush.join().await?;
+        api.paces[target.resource as usize].turn().await;
+        self.check()?;
+        let reply = api.send(Method::PATCH, &target.path(), Some(&fenced(&target, patch)), DEADLINE).await;
+        self.replica().fold(target.resource, &self.replica().heed_absence(&target, reply)?)
+    }
+
     /// A JSON merge patch: `null` removes a key, and a list replaces the whole list. Answers with the new version.
     pub async fn patch(&self, target: Target, patch: Value) -> Result<Target, ApiError> {
         self.merge(target, "", patch).await
@@ -46,11 +62,8 @@ impl Tenure {
         self.write_to(&pod, Method::POST, "/eviction", &eviction).await.map(drop)
     }
 
-    async fn merge(&self, target: Target, subresource: &str, mut patch: Value) -> Result<Target, ApiError> {
-        for (field, value) in preconditions(&target) {
-            patch["metadata"][field] = value;
-        }
-        let reply = self.write_to(&target, Method::PATCH, subresource, &patch).await?;
+    async fn merge(&self, target: Target, subresource: &str, patch: Value) -> Result<Target, ApiError> {
+        let reply = self.write_to(&target, Method::PATCH, subresource, &fenced(&target, patch)).await?;
         self.replica().fold(target.resource, &reply)
     }
 
@@ -74,6 +87,7 @@ impl Tenure {
         let api = &self.replica().0.api;
         let _of_pool = self.turn_to_write().await?;
         self.check()?;
+        api.rush.give_way().await;
         api.paces[resource as usize].turn().await;
         let _of_replica = api.writes.acquire().await.map_err(ApiError::unknown)?;
         self.check()?;
@@ -93,7 +107,8 @@ impl Replica {
     }
 
     fn fold(&self, resource: Resource, reply: &str) -> Result<Target, ApiError> {
-        let entry = Entry::read(resource, reply).map_err(ApiError::unknown)?;
+        let entry =
+            Entry::read_unless(resource, reply, |it| self.0.store.has_watched(it)).map_err(ApiError::unknown)?;
         let target = entry.target.clone();
         if entry.is_finalized {
             self.0.store.forget(&target)
@@ -109,6 +124,13 @@ impl Replica {
         }
         reply
     }
+}
+
+fn fenced(target: &Target, mut patch: Value) -> Value {
+    for (field, value) in preconditions(target) {
+        patch["metadata"][field] = value;
+    }
+    patch
 }
 
 fn preconditions(target: &Target) -> Map<String, Value> {

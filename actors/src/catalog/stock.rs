@@ -9,8 +9,9 @@ use futures::future;
 use itertools::Itertools;
 use joiner_api::Shortage;
 use joiner_planner::Catalog;
-use joiner_planner::catalog::Shelf;
+use joiner_planner::catalog::{Reclaim, Shelf};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use smol_str::SmolStr;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
@@ -29,6 +30,7 @@ const OWN: SmolStr = SmolStr::new_static("");
 pub(crate) enum Fact {
     Shortage(Shortage),
     FailingPool(SmolStr),
+    Reclaimed(Reclaim),
 }
 
 pub(crate) struct Stock {
@@ -93,6 +95,9 @@ impl Stock {
         let until = Instant::now() + lasts.min(LONGEST_LIFE);
         self.change(|state| {
             for fact in facts {
+                if let Fact::Shortage(shortage) = &fact {
+                    tracing::debug!(?shortage, ?lasts, "removing offering from offerings");
+                }
                 state.has_news |= state.facts.insert((OWN, fact), until).is_none();
             }
         });
@@ -117,18 +122,21 @@ impl Stock {
         let (mut state, now) = (lock(&self.state), Instant::now());
         state.has_news = false;
         let own = state.facts.iter().filter(|((origin, _), _)| *origin == OWN);
-        let freshest = own.k_largest_by_key(MOST_PUBLISHED, |(_, until)| **until);
+        let freshest =
+            own.k_largest_by_key(MOST_PUBLISHED, |((_, fact), until)| (!matches!(fact, Fact::Reclaimed(_)), **until));
         let facts = freshest.map(|((_, fact), until)| (fact, (*until - now).as_secs())).collect_vec();
         serde_json::to_string(&facts).ok().filter(|_| !facts.is_empty())
     }
 
-    /// Replaces what another replica has published. Text that does not parse says nothing.
+    /// Replaces what another replica has published. Text that does not parse says nothing, nor does a kind of
+    /// fact that only a newer Joiner knows.
     pub fn hear(&self, origin: &SmolStr, published: Option<&str>) {
-        let facts: Vec<(Fact, u64)> = published.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let entries: Vec<Value> = published.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let facts = entries.into_iter().filter_map(|entry| serde_json::from_value::<(Fact, u64)>(entry).ok());
         let until = |seconds| Instant::now() + Duration::from_secs(seconds).min(LONGEST_LIFE);
         self.change(|state| {
             state.facts.retain(|(from, _), _| from != origin);
-            state.facts.extend(facts.into_iter().map(|(fact, seconds)| ((origin.clone(), fact), until(seconds))));
+            state.facts.extend(facts.map(|(fact, seconds)| ((origin.clone(), fact), until(seconds))));
         });
     }
 
@@ -147,11 +155,16 @@ impl Stock {
 }
 
 fn apply(facts: &BTreeSet<Fact>, catalog: &mut Catalog) {
-    let (shortages, pools): (Vec<_>, _) = facts.iter().cloned().partition_map(|fact| match fact {
-        Fact::Shortage(shortage) => itertools::Either::Left(shortage),
-        Fact::FailingPool(pool) => itertools::Either::Right(pool),
-    });
+    let (mut shortages, mut pools, mut reclaims) = (Vec::new(), BTreeSet::new(), Vec::new());
+    for fact in facts.iter().cloned() {
+        match fact {
+            Fact::Shortage(shortage) => shortages.push(shortage),
+            Fact::FailingPool(pool) => drop(pools.insert(pool)),
+            Fact::Reclaimed(mark) => reclaims.push(mark),
+        }
+    }
     (catalog.shortages, catalog.failing_pools) = (shortages.into_iter().collect(), pools);
+    catalog.reclaims = reclaims.into_iter().collect();
 }
 
 pub(super) async fn expire_facts(replica: Replica) {

@@ -49,6 +49,19 @@ impl Editor<'_> {
                 }
                 return;
             }
+            Content::Buffer(buffer) => {
+                let old = cluster.put_buffer(*buffer);
+                let has_other_pods = old.is_none_or(|old| old.pods() != cluster.buffers()[key].pods());
+                self.hub.publish(Kind::Buffers);
+                return self.tell_if(has_other_pods, Resource::Buffers, key);
+            }
+            Content::Workload(workload) => {
+                let changed = cluster.put_workload(workload);
+                return self.tell_if(changed, Resource::Buffers, key);
+            }
+            Content::DeviceClass(class) => set(&mut cluster.devices.classes, name, Arc::new(class)),
+            Content::DeviceSlice(slice) => set(&mut cluster.devices.slices, name, slice.into()),
+            Content::DeviceClaim(claim) => set(&mut cluster.devices.claims, key, claim.into()),
             Content::Namespace(labels) => set(&mut cluster.namespaces, name, Arc::new(labels)),
             Content::VolumeClaim(claim) => set(&mut cluster.storage.claims, key, Arc::new(claim)),
             Content::Volume(volume) => set(&mut cluster.storage.volumes, name, Arc::new(volume)),
@@ -82,6 +95,13 @@ impl Editor<'_> {
             Resource::Volumes => cluster.storage.volumes.remove(name).is_some(),
             Resource::StorageClasses => cluster.storage.classes.remove(name).is_some(),
             Resource::CsiNodes => cluster.storage.attach_limits.remove(name).is_some(),
+            Resource::Buffers => cluster.remove_buffer(key).is_some(),
+            Resource::PodTemplates | Resource::Deployments | Resource::StatefulSets | Resource::ReplicaSets => {
+                cluster.remove_workload(resource.kind(), key)
+            }
+            Resource::DeviceClasses => cluster.devices.classes.remove(name).is_some(),
+            Resource::DeviceSlices => cluster.devices.slices.remove(name).is_some(),
+            Resource::DeviceClaims => cluster.devices.claims.remove(key).is_some(),
         };
         self.tell_if(removed, resource, key);
     }
@@ -145,6 +165,11 @@ impl Editor<'_> {
             }
             Resource::Overlays => self.publish(Kind::Overlays, None, &key.name),
             Resource::Pdbs => self.publish(Kind::Pdbs, None, &key.namespace),
+            _ if resource.is_for_buffers() => {
+                self.hub.publish(Kind::Buffers);
+                // Any pool may have a node that a buffer no longer needs.
+                self.snapshot.pools.keys().for_each(|pool| self.publish(Kind::Pools, Some(pool), pool));
+            }
             _ => self.hub.publish(Kind::Constraints),
         }
     }
@@ -207,6 +232,13 @@ pub(super) fn keys(cluster: &Snapshot, resource: Resource) -> Vec<Key> {
         Resource::StorageClasses => named(&cluster.storage.classes),
         Resource::CsiNodes => named(&cluster.storage.attach_limits),
         Resource::Attachments => named(&cluster.storage.attachments),
+        Resource::Buffers => cluster.buffers().keys().cloned().collect(),
+        Resource::PodTemplates | Resource::Deployments | Resource::StatefulSets | Resource::ReplicaSets => {
+            cluster.workloads().filter(|own| own.kind == resource.kind()).map(|own| own.key.clone()).collect()
+        }
+        Resource::DeviceClasses => named(&cluster.devices.classes),
+        Resource::DeviceSlices => named(&cluster.devices.slices),
+        Resource::DeviceClaims => cluster.devices.claims.keys().cloned().collect(),
     }
 }
 
@@ -219,6 +251,7 @@ pub(super) fn uid(cluster: &Snapshot, resource: Resource, key: &Key) -> Option<S
         Resource::Claims => cluster.claims().get(&key.name)?.target(),
         Resource::Nodes => cluster.nodes().get(&key.name)?.target(),
         Resource::Pods => cluster.pods().get(key)?.target(),
+        Resource::Buffers => cluster.buffers().get(key)?.target(),
         _ => return None,
     };
     Some(target.uid)

@@ -2,9 +2,10 @@
 
 use std::error::Error;
 
-use joiner_api::{EC2NodeClass, Labels, NodeClaim, NodeOverlay, NodePool, Resources};
+use joiner_api::{CapacityBuffer, EC2NodeClass, Labels, NodeClaim, NodeOverlay, NodePool, Resources};
 use joiner_planner::model::{
-    Attachment, Claim, DaemonSet, Key, Node, Pdb, Pod, Pool, StorageClass, Volume, VolumeClaim, attach_limits,
+    Attachment, Claim, DaemonSet, DeviceClaim, DeviceClass, DeviceSlice, Key, Node, Pdb, Pod, Pool, StorageClass,
+    Volume, VolumeClaim, Workload, attach_limits,
 };
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -19,8 +20,16 @@ pub(crate) struct Entry {
     pub lingers: bool,
     /// It is being deleted and nothing holds it back, so this is its last state.
     pub is_finalized: bool,
-    /// `None` for another provider's object.
-    pub(super) content: Result<Option<Content>, String>,
+    pub(super) reading: Reading,
+}
+
+pub(super) enum Reading {
+    Read(Content),
+    /// It is another provider's object.
+    Foreign,
+    Failed(String),
+    /// The store had no use for its content.
+    Skipped,
 }
 
 pub(super) enum Content {
@@ -38,6 +47,11 @@ pub(super) enum Content {
     StorageClass(StorageClass),
     AttachLimits(Resources),
     Attachment(Attachment),
+    Buffer(Box<CapacityBuffer>),
+    Workload(Workload),
+    DeviceClass(DeviceClass),
+    DeviceSlice(Box<DeviceSlice>),
+    DeviceClaim(Box<DeviceClaim>),
 }
 
 #[derive(Deserialize)]
@@ -66,17 +80,23 @@ struct Labelled {
 impl Entry {
     /// Fails only if the text does not even say which object it is.
     pub fn read(resource: Resource, text: &str) -> serde_json::Result<Self> {
+        Self::read_unless(resource, text, |_| false)
+    }
+
+    /// Every write comes back twice, as a reply and through the watch, and need be read only once.
+    pub fn read_unless(resource: Resource, text: &str, skips: impl Fn(&Target) -> bool) -> serde_json::Result<Self> {
         let Head::<Identity> { metadata } = from_str(text)?;
         let deleting = metadata.deletion_timestamp.is_some();
         let held = metadata.finalizers.is_some_and(|all| !all.is_empty())
             || metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0);
         let (key, version) = (Key::new(metadata.namespace, metadata.name), metadata.resource_version.parse().ok());
-        Ok(Self {
-            target: Target { resource, key, uid: metadata.uid, version },
-            lingers: deleting && held,
-            is_finalized: deleting && !held,
-            content: Content::read(resource, text).map_err(|error| error.to_string()),
-        })
+        let target = Target { resource, key, uid: metadata.uid, version };
+        let reading = match (!skips(&target)).then(|| Content::read(resource, text)) {
+            Some(Ok(content)) => content.map_or(Reading::Foreign, Reading::Read),
+            Some(Err(error)) => Reading::Failed(error.to_string()),
+            None => Reading::Skipped,
+        };
+        Ok(Self { target, lingers: deleting && held, is_finalized: deleting && !held, reading })
     }
 }
 
@@ -113,6 +133,13 @@ impl Content {
             Resource::StorageClasses => Self::StorageClass(StorageClass::new(from_str(text)?)),
             Resource::CsiNodes => Self::AttachLimits(attach_limits(from_str(text)?)),
             Resource::Attachments => Self::Attachment(Attachment::new(from_str(text)?)),
+            Resource::Buffers => Self::Buffer(from_str(text)?),
+            Resource::PodTemplates | Resource::Deployments | Resource::StatefulSets | Resource::ReplicaSets => {
+                Self::Workload(Workload::new(resource.kind(), from_str(text)?)?)
+            }
+            Resource::DeviceClasses => Self::DeviceClass(from_str(text)?),
+            Resource::DeviceSlices => Self::DeviceSlice(from_str(text)?),
+            Resource::DeviceClaims => Self::DeviceClaim(from_str(text)?),
         }))
     }
 }

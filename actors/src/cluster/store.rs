@@ -13,8 +13,8 @@ use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 use tracing::error;
 
-use super::Entry;
 use super::editor::{self, Editor};
+use super::entry::{Entry, Reading};
 use crate::changes::Hub;
 use crate::replica::lock;
 use crate::{Kind, Resource, Settings, Target};
@@ -50,9 +50,12 @@ struct Track {
 
 impl Store {
     pub fn new(hub: Arc<Hub>, settings: &Settings) -> Self {
-        let watched = Resource::ALL.into_iter().filter(|it| *it != Resource::Overlays || settings.gates.node_overlay);
-        let watched: BTreeSet<_> = watched.collect();
-        let state = Mutex::new(State { broken: watched.clone(), ..State::default() });
+        let watched: BTreeSet<_> = Resource::ALL.into_iter().filter(|it| it.is_watched(settings)).collect();
+        let mut state = State { broken: watched.clone(), ..State::default() };
+        let snapshot = Arc::make_mut(&mut state.snapshot);
+        snapshot.cluster_max = joiner_planner::limits::amounts(&settings.cluster_max);
+        snapshot.devices.enabled = !settings.ignore_dra_requests;
+        let state = Mutex::new(state);
         Self { hub, watched, distrusted: Notify::new(), state, advanced: Default::default() }
     }
 
@@ -93,8 +96,23 @@ impl Store {
         }
     }
 
+    /// Whether the watch has brought this version of the object, or a later one.
+    pub fn has_watched(&self, target: &Target) -> bool {
+        Some(lock(&self.state).track(target.resource).cursor) >= target.version
+    }
+
+    /// Whether a reply has.
+    pub(super) fn has_folded(&self, target: &Target) -> bool {
+        let mut state = lock(&self.state);
+        let ahead = state.track(target.resource).ahead.get(&target.key);
+        ahead.zip(target.version).is_some_and(|(&ahead, version)| ahead >= version)
+    }
+
     /// Takes in an object from a reply.
     pub fn fold(&self, entry: Entry) {
+        if matches!(entry.reading, Reading::Skipped) {
+            return;
+        }
         let mut state = lock(&self.state);
         let (track, version) = (state.track(entry.target.resource), entry.target.version.unwrap_or(0));
         if version > track.cursor && !track.is_beyond(&entry.target.key, version) {
@@ -108,7 +126,8 @@ impl Store {
         let mut state = lock(&self.state);
         if editor::uid(&state.snapshot, target.resource, &target.key).is_some_and(|uid| uid == target.uid) {
             state.track(target.resource).gone.insert(target.uid.clone());
-            state.remove(target.resource, &target.key, &self.hub);
+            // If the name is marked unreadable, that may be for a later namesake. The watch will clear it.
+            state.editor(&self.hub).remove(target.resource, &target.key);
         }
     }
 
@@ -179,15 +198,16 @@ impl State {
     fn put(&mut self, entry: Entry, hub: &Hub) {
         let Target { resource, key, uid, .. } = entry.target;
         let track = self.track(resource);
-        match entry.content {
+        match entry.reading {
             _ if track.gone.contains(&uid) => {}
-            Ok(Some(content)) => {
+            Reading::Skipped => {}
+            Reading::Read(content) => {
                 track.unreadable.remove(&key);
                 self.editor(hub).put(&key, content);
             }
-            Ok(None) => self.remove(resource, &key, hub),
+            Reading::Foreign => self.remove(resource, &key, hub),
             // Dropping the last good version would make the object's node look empty, or its instance unclaimed.
-            Err(error) => {
+            Reading::Failed(error) => {
                 if track.unreadable.insert(key.clone()) {
                     let (namespace, name) = (key.namespace.as_str(), key.name.as_str());
                     error!(%error, kind = resource.kind(), namespace, name, "ignoring an object that cannot be read");

@@ -41,6 +41,14 @@ pub(crate) trait Mirror {
         false
     }
     fn read(&self, object: &str) -> Option<Self::Item>;
+    /// Reads an object from the watch, for [`Self::apply`].
+    fn read_change(&self, object: &str, _deleted: bool) -> Option<Self::Item> {
+        self.read(object)
+    }
+    /// Knowing it spares reading the object once more.
+    fn version(_item: &Self::Item) -> Option<u64> {
+        None
+    }
     fn replace(&self, items: Vec<Self::Item>, version: u64);
     fn apply(&self, item: Self::Item, deleted: bool);
     fn reached(&self, _version: u64) {}
@@ -146,16 +154,16 @@ async fn list_and_watch<M: Mirror>(
     }
 }
 
-fn deliver(mirror: &impl Mirror, line: &str) -> Result<u64, ApiError> {
+fn deliver<M: Mirror>(mirror: &M, line: &str) -> Result<u64, ApiError> {
     let event: WatchEvent = serde_json::from_str(line).map_err(ApiError::unknown)?;
-    let envelope: Envelope = serde_json::from_str(event.object.get()).map_err(ApiError::unknown)?;
-    if event.r#type == "ERROR" {
-        return Err(ApiError::from_status(envelope.code, envelope.message));
-    }
-    let version = envelope.metadata.version()?;
-    if event.r#type != "BOOKMARK"
-        && let Some(item) = mirror.read(event.object.get())
-    {
+    let envelope = || serde_json::from_str::<Envelope>(event.object.get()).map_err(ApiError::unknown);
+    let item = match event.r#type {
+        "ERROR" => return envelope().and_then(|status| Err(ApiError::from_status(status.code, status.message))),
+        "BOOKMARK" => None,
+        kind => mirror.read_change(event.object.get(), kind == "DELETED"),
+    };
+    let version = item.as_ref().and_then(M::version).map_or_else(|| envelope()?.metadata.version(), Ok)?;
+    if let Some(item) = item {
         mirror.apply(item, event.r#type == "DELETED");
     }
     mirror.reached(version);

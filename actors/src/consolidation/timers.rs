@@ -14,7 +14,7 @@ use serde_json::json;
 use smol_str::SmolStr;
 use tracing::{debug, error};
 
-use crate::disruption::passes::{Alarm, Passes, rest};
+use crate::disruption::passes::{Agenda, Alarm, Passes, rest};
 use crate::disruption::report;
 use crate::disruption::writes::{Write, edit, with_condition};
 use crate::{Changes, Kind, Object, Replica, Tenure};
@@ -27,12 +27,16 @@ pub(super) struct Timers {
     tenure: Tenure,
     /// By claim, for those that have a Node and are not deleting.
     activity: BTreeMap<SmolStr, Activity>,
+    agenda: Agenda,
+    /// The pool's, so that a change to its status alone can be passed over.
+    generation: Option<i64>,
     alarm: Alarm,
 }
 
 impl Timers {
     pub fn new(tenure: &Tenure) -> Self {
-        Self { tenure: tenure.clone(), activity: BTreeMap::new(), alarm: Alarm::default() }
+        let (activity, agenda, generation, alarm) = Default::default();
+        Self { tenure: tenure.clone(), activity, agenda, generation, alarm }
     }
 }
 
@@ -48,16 +52,19 @@ impl Actor for Timers {
 impl StreamHandler<Changes> for Timers {
     fn handle(&mut self, Changes { everything, mut claims, .. }: Changes, ctx: &mut Context<Self>) {
         let (cluster, now, pool) = (self.tenure.replica().snapshot(), self.tenure.replica().now(), self.tenure.pool());
-        if everything {
+        let generation = cluster.pools.get(pool).and_then(|pool| pool.object.metadata.generation);
+        if (std::mem::replace(&mut self.generation, generation) != generation) || everything {
             claims.extend(cluster.claims_in(pool).map(|claim| claim.name.clone()));
         }
         for name in claims {
             let claim = cluster.claims().get(&name).filter(|claim| claim.pool == *pool && !claim.is_deleting());
             let Some(node) = claim.and_then(|claim| cluster.node_of(claim)) else {
                 self.activity.remove(&name);
+                self.agenda.set(name, None);
                 continue;
             };
             let pods = cluster.pods_on(&node.name);
+            self.agenda.look_at([name.clone()]);
             self.activity.entry(name).or_insert_with(|| Activity::first_seen(pods, now)).observe(pods, now);
             pods.iter().filter(|pod| pod.is_active()).for_each(|pod| report::protection(self.tenure.replica(), pod));
         }
@@ -76,12 +83,12 @@ impl Passes for Timers {
             return rest(RETRY);
         }
         let (cluster, now) = (tenure.replica().snapshot(), tenure.replica().now());
-        let (mut due, mut next) = (Vec::new(), now + AT_REST);
-        for (name, activity) in &self.activity {
-            match cluster.claims().get(name).and_then(|claim| next_write(&cluster, claim, activity, now)) {
-                Some(time) if time <= now => due.push((name.clone(), *activity)),
-                Some(time) => next = next.min(time),
-                None => {}
+        let mut due = Vec::new();
+        for name in self.agenda.take_due(now) {
+            let Some((claim, activity)) = cluster.claims().get(&name).zip(self.activity.get(&name)) else { continue };
+            match next_write(&cluster, claim, activity, now) {
+                Some(time) if time <= now => due.push((name, *activity)),
+                later => self.agenda.set(name, later),
             }
         }
         let writing = async move {
@@ -89,13 +96,16 @@ impl Passes for Timers {
             let writes = due.iter().map(|(name, activity)| {
                 edit(&tenure, name, |cluster, claim| correction(replica, cluster, claim, activity))
             });
-            if let Some(error) = join_all(writes).await.into_iter().find_map(Result::err) {
+            let failure = join_all(writes).await.into_iter().find_map(Result::err);
+            if let Some(error) = &failure {
                 error!(controller = "nodeclaim.disruption", NodePool = %tenure.pool(), %error, "Reconciler error");
-                return RETRY;
             }
-            next.duration_since(replica.now()).try_into().unwrap_or_default()
+            (due, if failure.is_some() { RETRY } else { GATHER })
         };
-        Box::pin(writing.into_actor(self))
+        Box::pin(writing.into_actor(self).map(|(written, pause), this, _| {
+            this.agenda.look_at(written.into_iter().map(|(name, _)| name));
+            this.agenda.wait(this.tenure.replica().now(), pause, AT_REST)
+        }))
     }
 }
 

@@ -86,7 +86,13 @@ impl Actor for Commands {
 
 impl StreamHandler<Changes> for Commands {
     fn handle(&mut self, changes: Changes, ctx: &mut Context<Self>) {
-        self.wake(if changes.everything { Duration::ZERO } else { SWEEP_SOON }, ctx);
+        let cluster = self.tenure.replica().snapshot();
+        let mut changed = changes.claims.iter().filter_map(|name| cluster.claims().get(name));
+        if changes.everything {
+            self.wake(Duration::ZERO, ctx);
+        } else if changed.any(|claim| disruption::is_marked(&cluster, claim)) {
+            self.wake(SWEEP_SOON, ctx);
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use joiner_api::conditions::{self, Status, Verdict};
 use joiner_api::labels::annotations;
 use joiner_api::{Taint, taints};
 use joiner_planner::Snapshot;
+use joiner_planner::lifecycle::warned_at;
 use joiner_planner::model::{Claim, Command};
 use serde_json::json;
 use tracing::info;
@@ -59,6 +60,10 @@ fn condition(tenure: &Tenure, claim: &Claim, verdict: Option<Verdict>) -> Option
 fn taint(cluster: &Snapshot, claim: &Claim, wanted: bool) -> Option<Write> {
     let node =
         cluster.node_of(claim).filter(|node| node.deletion.is_none() && node.is_tainted_disrupted() != wanted)?;
+    // The taint of an interrupted Node outlives the command: its instance goes in any case.
+    if !wanted && warned_at(node).is_some() {
+        return None;
+    }
     let others = node.taints.iter().filter(|taint| taint.key != taints::DISRUPTED).cloned();
     let all: Vec<_> = others.chain(wanted.then(Taint::disrupted)).collect();
     Some(Write::Patch(node.target(), json!({ "spec": { "taints": all } })))

@@ -1,8 +1,11 @@
 //! Actors that work in passes: one at a time, and as early as anything has asked for.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, ResponseActFuture, SpawnHandle};
+use jiff::Timestamp;
+use smol_str::SmolStr;
 use tokio::time::Instant;
 
 pub(crate) trait Passes: Actor<Context = Context<Self>> {
@@ -73,6 +76,47 @@ impl Window {
     pub fn close(&mut self) {
         self.first_and_last = None;
     }
+}
+
+/// When each claim is next to be looked at, so that a pass costs in proportion to the claims that are due.
+#[derive(Default)]
+pub(crate) struct Agenda {
+    times: BTreeMap<SmolStr, Timestamp>,
+    order: BTreeSet<(Timestamp, SmolStr)>,
+}
+
+impl Agenda {
+    /// `None` takes the claim off.
+    pub fn set(&mut self, claim: SmolStr, time: Option<Timestamp>) {
+        if let Some(earlier) = self.times.remove(&claim) {
+            self.order.remove(&(earlier, claim.clone()));
+        }
+        if let Some(time) = time {
+            self.times.insert(claim.clone(), time);
+            self.order.insert((time, claim));
+        }
+    }
+
+    pub fn look_at(&mut self, claims: impl IntoIterator<Item = SmolStr>) {
+        claims.into_iter().for_each(|claim| self.set(claim, Some(Timestamp::MIN)));
+    }
+
+    pub fn take_due(&mut self, now: Timestamp) -> Vec<SmolStr> {
+        let due: Vec<_> =
+            self.order.iter().take_while(|(time, _)| *time <= now).map(|(_, claim)| claim.clone()).collect();
+        due.iter().for_each(|claim| self.set(claim.clone(), None));
+        due
+    }
+
+    /// Until the next claim is due, within bounds. Timers do not follow the wall clock when that is set.
+    pub fn wait(&self, now: Timestamp, least: Duration, most: Duration) -> Duration {
+        self.order.first().map_or(most, |(time, _)| until(*time, now).clamp(least, most))
+    }
+}
+
+/// Zero for a time that has passed.
+pub(crate) fn until(time: Timestamp, now: Timestamp) -> Duration {
+    time.duration_since(now).try_into().unwrap_or_default()
 }
 
 /// Doubles from `first` with each repeat, up to `longest`.

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use joiner_api::labels;
-use joiner_api::node_pool::ConsolidationPolicy;
 use joiner_planner::disruption::{Blocker, Cancel, Reason, Round, Why};
 use joiner_planner::model::{Claim, Command, Pod, Protection};
 use joiner_planner::relocate::{Proposal, Stay};
@@ -37,12 +36,19 @@ pub(super) fn evaluated(replica: &Replica, reason: Reason, round: &Round, took: 
     for (name, why) in &round.stays {
         let Some(claim) = cluster.claims().get(name) else { continue };
         debug!(NodeClaim = %name, reason = label(reason), %why, "keeping node");
-        let message = format!("Not disrupting ({reason}): {why}");
-        if let Why::NoMove(Stay::NotWorthTheEvictions { .. }) = why {
-            count_balanced(replica, &claim.pool, "rejected");
+        let message = match why {
+            // Dashboards search for these words.
+            Why::NoMove(Stay::NothingCheaper { .. }) => format!("Can't replace with a cheaper node ({reason}): {why}"),
+            _ => format!("Not disrupting ({reason}): {why}"),
+        };
+        if let Why::NoMove(Stay::NotWorthTheEvictions { score }) = why {
+            count_balanced(&claim.pool, "rejected", *score);
         }
         match why {
-            Why::Blocked(Blocker::Settling | Blocker::Leaving) => {}
+            Why::Blocked(Blocker::Settling | Blocker::Leaving | Blocker::OtherZone { .. }) => {}
+            Why::Blocked(Blocker::UnderAge { .. } | Blocker::NeedsSuccessor) => {
+                unconsolidatable(replica, claim, why, &message)
+            }
             Why::Blocked(blocker) => {
                 // Keyed, so that a passing cause does not silence the one that lasts.
                 let key = if blocker.is_passing() { "passing" } else { "" };
@@ -54,11 +60,15 @@ pub(super) fn evaluated(replica: &Replica, reason: Reason, round: &Round, took: 
             Why::NoMove(_) if reason == Reason::Drifted => {
                 on_both(replica, claim, |about| Event::normal(about, "DisruptionBlocked", &message));
             }
-            Why::NoMove(_) => on_both(replica, claim, |about| {
-                Event::normal(about, "Unconsolidatable", &message).every(UNCONSOLIDATABLE_EVERY)
-            }),
+            Why::NoMove(_) => unconsolidatable(replica, claim, why, &message),
         }
     }
+}
+
+fn unconsolidatable(replica: &Replica, claim: &Claim, why: &Why, message: &str) {
+    on_both(replica, claim, |about| {
+        Event::normal(about, "Unconsolidatable", message).keyed(why.label()).every(UNCONSOLIDATABLE_EVERY)
+    });
 }
 
 /// Tells a pod when its `do-not-disrupt` annotation runs out, or that it has no effect.
@@ -119,8 +129,15 @@ pub(super) fn committed(replica: &Replica, command: &Command, proposal: &Proposa
         "replacement-nodes" = command.replacements.join(", "),
         "disrupting node(s)"
     );
-    if command.reason == Reason::Underutilized {
-        count_balanced(replica, &command.pool, "approved");
+    for (pool, score) in &proposal.balanced_scores {
+        count_balanced(pool, "approved", *score);
+        let message = format!("The Balanced policy scores the move {score:.2}: {proposal}");
+        let event = |about| Event::normal(about, "ConsolidationApproved", &message);
+        match (&proposal.candidates[..], cluster.pools.get(pool)) {
+            ([claim], _) => on_both(replica, claim, event),
+            (_, Some(pool)) => replica.record(event(pool.target())),
+            (_, None) => {}
+        }
     }
     counter!("karpenter_voluntary_disruption_decisions_total", labels_of(command)).increment(1);
     for pool in proposal.candidates.iter().map(|claim| &claim.pool).sorted().dedup() {
@@ -169,12 +186,10 @@ pub(super) fn cancelled(replica: &Replica, command: &Command, claims: &[Arc<Clai
     }
 }
 
-fn count_balanced(replica: &Replica, pool: &str, decision: &'static str) {
-    let policy = replica.snapshot().pools.get(pool).map(|pool| pool.object.spec.disruption.consolidation_policy);
-    if policy == Some(ConsolidationPolicy::Balanced) {
-        let labels = [("decision", decision.to_owned()), ("nodepool", pool.to_owned()), ("policy", "Balanced".into())];
-        counter!("karpenter_consolidation_moves_total", &labels).increment(1);
-    }
+fn count_balanced(pool: &str, decision: &'static str, score: f64) {
+    let labels = [("decision", decision.to_owned()), ("nodepool", pool.to_owned()), ("policy", "Balanced".into())];
+    counter!("karpenter_consolidation_moves_total", &labels).increment(1);
+    histogram!("karpenter_consolidation_score", &labels).record(score);
 }
 
 fn on_both(replica: &Replica, claim: &Claim, event: impl Fn(Target) -> Event) {

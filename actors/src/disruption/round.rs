@@ -4,16 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::future::join_all;
+use joiner_planner::Snapshot;
 use joiner_planner::disruption::{self, Reason, Why, is_subject};
-use joiner_planner::relocate::{Allowance, Destination, Proposal};
+use joiner_planner::relocate::{Allowance, Destination, Proposal, Stay};
 use smol_str::SmolStr;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::commands::Start;
+use super::passes::until;
 use super::{Desk, decide, report};
-use crate::Replica;
 use crate::budget::{Ask, Causes, Offer, Permit, Served, Take};
+use crate::{Changes, Kind, Replica};
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -26,7 +28,20 @@ pub(crate) enum Outcome {
     /// There were proposals, so there may be more.
     Proposed,
     /// Every node stays. `passing`: one of them only for the moment. `pdbs`: one of them for a PDB.
-    Fruitless { passing: bool, pdbs: bool },
+    /// `ends`: how soon the first protection runs out. `cost`: the planner's time, without its wait for a thread.
+    Fruitless { passing: bool, pdbs: bool, ends: Option<Duration>, cost: Duration },
+}
+
+impl Outcome {
+    /// Whether a round that ended so may end otherwise after these changes.
+    pub fn is_outdated_by(self, changes: &Changes, cluster: &Snapshot, reason: Reason) -> bool {
+        let mut claims = changes.claims.iter().filter_map(|name| cluster.claims().get(name));
+        match self {
+            Self::NoSubjects => changes.has(Kind::Pools) || claims.any(|claim| is_subject(cluster, claim, reason)),
+            Self::Fruitless { pdbs: true, .. } => true,
+            _ => changes.has(Kind::Pools) || changes.has(Kind::Catalog) || !changes.claims.is_empty(),
+        }
+    }
 }
 
 /// Returns once the new commands show in the snapshot, replacements and all, so that the next round builds on them.
@@ -53,15 +68,24 @@ pub(crate) async fn run(replica: &Replica, reason: Reason, desks: &[Desk]) -> Ou
     }
 
     let (began, allowance) = (Instant::now(), offered.clone());
-    let round = decide(replica, move |inputs| disruption::propose(inputs, reason, &allowance)).await;
+    let search = decide(replica, move |inputs| {
+        let began = Instant::now();
+        (disruption::propose(inputs, reason, &allowance), began.elapsed())
+    });
+    let (round, cost) = search.await;
     report::evaluated(replica, reason, &round, began.elapsed());
     crate::metrics::reconciled("disruption", began, true);
     let blockers =
         || round.stays.iter().filter_map(|(_, why)| if let Why::Blocked(blocker) = why { Some(blocker) } else { None });
     let outcome = if round.proposals.is_empty() {
+        let cluster = replica.snapshot();
+        let ends = blockers().filter_map(|blocker| blocker.ends(&cluster)).min();
         Outcome::Fruitless {
+            ends: ends.map(|time| until(time, replica.now())),
+            cost,
             passing: blockers().any(|blocker| blocker.is_passing()),
-            pdbs: blockers().any(|blocker| blocker.is_pdb()),
+            pdbs: blockers().any(|blocker| blocker.is_pdb())
+                || round.stays.iter().any(|(_, why)| matches!(why, Why::NoMove(Stay::PdbInUse { .. }))),
         }
     } else {
         Outcome::Proposed

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use itertools::Itertools;
-use joiner_api::NodeClaim;
 use joiner_api::labels::annotations;
-use joiner_planner::disruption::{self, Cancel, Reason, Step, members};
+use joiner_api::{CapacityType, NodeClaim};
+use joiner_planner::Snapshot;
+use joiner_planner::disruption::budget::hourly::{self, Booking};
+use joiner_planner::disruption::{self, COMMAND_TIMEOUT, Cancel, Reason, Step, drift, members, replicas};
 use joiner_planner::model::{Command, Phase, Pool};
 use joiner_planner::relocate::{Proposal, Transfer};
 use joiner_planner::schedule;
@@ -40,9 +42,16 @@ impl Draft {
         let (replica, started) = (tenure.replica(), tenure.replica().now());
         let name = |pool: &Pool| writes::claim_name(replica, &pool.name);
         let planned = proposal.launches.iter().map(|launch| launch.to_claim(&name(&launch.pool)));
-        let fixed = replica.snapshot().pools.get(tenure.pool()).filter(|pool| pool.is_static()).cloned();
-        let replacements: Vec<_> =
-            planned.chain(fixed.map(|pool| schedule::template_claim(&pool, &name(&pool)))).collect();
+        let cluster = replica.snapshot();
+        let fixed =
+            cluster.pools.get(tenure.pool()).filter(|pool| pool.is_static() && !replicas::terminates_first(pool));
+        let mut replacements: Vec<_> =
+            planned.chain(fixed.map(|pool| schedule::template_claim(pool, &name(pool)))).collect();
+        if let Some(templates) = drift::room_for(&cluster, &proposal.candidates) {
+            for notes in replacements.iter_mut().map(|claim| claim.metadata.annotations.get_or_insert_default()) {
+                notes.insert(annotations::ROOM_FOR.into(), templates.clone());
+            }
+        }
         let command = Command {
             // The older command outranks the newer.
             id: format_smolstr!("{:013}-{}", started.as_millisecond(), replica.random_name(6)),
@@ -80,6 +89,12 @@ impl Draft {
         self.seen(replica).await?;
         report::committed(replica, &self.command, &self.proposal);
 
+        // The shortage that came with the advice may have expired while the node waited for its budget.
+        for claim in
+            self.proposal.candidates.iter().filter(|it| it.annotation(annotations::REBALANCE_ADVISED).is_some())
+        {
+            replica.report_reclaimed(claim, CapacityType::Spot);
+        }
         let record = json!(Command { phase: Phase::Committed, ..self.command.clone() }).to_string();
         let notes = [(annotations::COMMAND.into(), record), (annotations::REPLACES.into(), names().join(","))];
         let reason = report::label(self.command.reason);
@@ -122,18 +137,57 @@ pub(super) async fn follow(tenure: &Tenure, command: &Command) -> Result<(), Can
                 change_to(replica, &awaited).await;
             }
             Step::Delete(names) => {
+                if let Some(booking) = next_booking(&cluster, &names, replica)? {
+                    // Writing takes time, so the step is judged again afterwards.
+                    let outcomes = vec![booking.send(tenure).await];
+                    may_persist(replica, command, &outcomes)?;
+                    if written(outcomes).is_err() {
+                        sleep(replica.jitter(RETRY)).await;
+                    }
+                    continue;
+                }
                 let delete = async |name: &SmolStr| {
                     let claim = &cluster.claims()[name];
                     Write::Delete(claim.target()).send(tenure).await?;
                     report::deleted(replica, command, claim);
-                    Ok(())
+                    Ok::<_, ApiError>(())
                 };
-                if written(join_all(names.iter().map(delete)).await).is_err() {
+                let outcomes = join_all(names.iter().map(delete)).await;
+                may_persist(replica, command, &outcomes)?;
+                if written(outcomes).is_err() {
                     sleep(RETRY).await;
                 }
             }
         }
     }
+}
+
+/// An admission policy may refuse a write for ever, while the nodes stay tainted and use up the budget.
+fn may_persist(replica: &Replica, command: &Command, outcomes: &[Result<(), ApiError>]) -> Result<(), Cancel> {
+    let is_late = replica.now().duration_since(command.started) >= COMMAND_TIMEOUT;
+    let mut errors = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
+    match errors.find(|error| matches!(error, ApiError::Refused { code, .. } if *code != 429)) {
+        Some(error) if is_late => Err(Cancel::Refused(error.to_string())),
+        _ => Ok(()),
+    }
+}
+
+/// A write that must come before these claims are deleted, for a pool that limits its nodes per hour.
+fn next_booking(cluster: &Snapshot, claims: &[SmolStr], replica: &Replica) -> Result<Option<Write>, Cancel> {
+    let pool_of = |name: &SmolStr| &cluster.claims()[name].pool;
+    let mut needed = None;
+    for pool in claims.iter().map(pool_of).sorted().dedup().filter_map(|name| cluster.pools.get(name)) {
+        let own = claims.iter().filter(|name| *pool_of(name) == pool.name).cloned().collect_vec();
+        match hourly::book(pool, &own, replica.now()) {
+            Booking::Made => {}
+            Booking::Refused => return Err(Cancel::BudgetClosed { pool: pool.name.clone() }),
+            Booking::Needed(text) => {
+                let patch = json!({ "metadata": { "annotations": { annotations::RECENT_DISRUPTIONS: text } } });
+                needed = Some(Write::Patch(pool.target(), patch));
+            }
+        }
+    }
+    Ok(needed)
 }
 
 async fn change_to(replica: &Replica, claims: &[SmolStr]) {

@@ -128,6 +128,7 @@ fn created(claim: &NodeClaim, reason: &str) {
     let (listed, others) = types.split_at(types.len().min(TYPES_LOGGED));
     let others = if others.is_empty() { String::new() } else { format!(" and {} other(s)", others.len()) };
     info!(
+        controller = if reason == "provisioned" { "provisioner" } else { "disruption" },
         NodePool = pool_of(claim),
         NodeClaim = claim.metadata.name,
         requests = %json!(claim.spec.resources.requests),

@@ -1,21 +1,20 @@
 //! Keeps the `Drifted` condition of a pool's claims true to the facts.
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix::prelude::*;
 use futures::StreamExt;
 use futures::future::join_all;
 use joiner_api::conditions::{self, Status};
-use joiner_planner::Snapshot;
-use joiner_planner::disruption::drift::{self, Verdict};
-use joiner_planner::model::Claim;
+use joiner_planner::disruption::drift::{self, Judge, Refused, Verdict};
+use joiner_planner::model::{Claim, Pool};
 use smol_str::SmolStr;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, error};
 
 use super::instances::{self, Listing};
-use crate::disruption::passes::{Alarm, Passes, rest};
+use crate::disruption::passes::{Agenda, Alarm, Passes, rest};
 use crate::disruption::writes::{Write, edit, with_condition};
 use crate::{Changes, Kind, Object, Replica, Tenure};
 
@@ -24,13 +23,14 @@ const RETRY: Duration = Duration::from_secs(5);
 const REVIEW: Duration = Duration::from_mins(5);
 /// Long enough for the pools of one class to share a listing.
 const FRESH: Duration = Duration::from_secs(2);
+const DAEMONS_EVERY: Duration = Duration::from_secs(2);
 
 pub(super) struct Detector {
     tenure: Tenure,
     instances: Listing,
-    unchecked: BTreeSet<SmolStr>,
-    /// The pool's, so that a change to its status alone can be passed over.
-    generation: Option<i64>,
+    agenda: Agenda,
+    /// As last seen, so that a change to its status alone can be passed over.
+    pool: Option<Arc<Pool>>,
     alarm: Alarm,
 }
 
@@ -38,15 +38,19 @@ pub(super) struct Detector {
 #[rtype(result = "()")]
 struct Listed(Listing);
 
+#[derive(Message)]
+#[rtype(result = "()")]
+struct DaemonsChanged;
+
 impl Detector {
     pub fn new(tenure: &Tenure) -> Self {
-        let (instances, unchecked, generation, alarm) = Default::default();
-        Self { tenure: tenure.clone(), instances, unchecked, generation, alarm }
+        let (instances, agenda, pool, alarm) = Default::default();
+        Self { tenure: tenure.clone(), instances, agenda, pool, alarm }
     }
 
     fn check_all(&mut self) {
         let cluster = self.tenure.replica().snapshot();
-        self.unchecked.extend(cluster.claims_in(self.tenure.pool()).map(|claim| claim.name.clone()));
+        self.agenda.look_at(cluster.claims_in(self.tenure.pool()).map(|claim| claim.name.clone()));
     }
 }
 
@@ -57,6 +61,7 @@ impl Actor for Detector {
         let own = [Kind::Pools, Kind::Claims, Kind::NodeClasses].map(|kind| kind.of(self.tenure.pool()));
         ctx.add_stream(self.tenure.replica().subscribe(own.into_iter().chain([Kind::Catalog.any()])));
         self.tenure.spawn(keep_listed(self.tenure.clone(), ctx.address()));
+        self.tenure.spawn(watch_daemons(self.tenure.clone(), ctx.address()));
     }
 }
 
@@ -74,6 +79,37 @@ async fn keep_listed(tenure: Tenure, detector: Addr<Detector>) {
     }
 }
 
+/// A DaemonSet's waiting pod belongs to no pool, so only a pool that has opted in listens for such pods.
+async fn watch_daemons(tenure: Tenure, detector: Addr<Detector>) {
+    let (replica, pool) = (tenure.replica(), tenure.pool());
+    let is_wanted = || replica.snapshot().pools.get(pool).is_some_and(|pool| pool.tuning.drift_for_daemonsets);
+    let mut edits = replica.subscribe([Kind::Pools.of(pool)]);
+    while edits.next().await.is_some() {
+        if !is_wanted() {
+            continue;
+        }
+        let own = [Kind::Pools, Kind::Nodes, Kind::Pods].map(|kind| kind.of(pool));
+        let mut changes = replica.subscribe(own.into_iter().chain([Kind::Unbound.any(), Kind::Constraints.any()]));
+        let mut any_refused = true;
+        while changes.next().await.is_some() && is_wanted() {
+            let before = std::mem::replace(&mut any_refused, !Refused::find(&replica.snapshot()).is_empty());
+            if before || any_refused {
+                detector.do_send(DaemonsChanged);
+            }
+            sleep(DAEMONS_EVERY).await;
+        }
+    }
+}
+
+impl Handler<DaemonsChanged> for Detector {
+    type Result = ();
+
+    fn handle(&mut self, _: DaemonsChanged, ctx: &mut Context<Self>) {
+        self.check_all();
+        self.wake(GATHER, ctx);
+    }
+}
+
 impl Handler<Listed> for Detector {
     type Result = ();
 
@@ -87,12 +123,14 @@ impl Handler<Listed> for Detector {
 impl StreamHandler<Changes> for Detector {
     fn handle(&mut self, changes: Changes, ctx: &mut Context<Self>) {
         let cluster = self.tenure.replica().snapshot();
-        let generation = cluster.pools.get(self.tenure.pool()).and_then(|pool| pool.object.metadata.generation);
-        let edited = std::mem::replace(&mut self.generation, generation) != generation;
+        let before = std::mem::replace(&mut self.pool, cluster.pools.get(self.tenure.pool()).cloned());
+        let edited = before.zip(self.pool.as_ref()).is_none_or(|(old, new)| {
+            old.object.metadata.generation != new.object.metadata.generation || old.tuning != new.tuning
+        });
         if edited || changes.has(Kind::NodeClasses) || changes.has(Kind::Catalog) {
             self.check_all();
         }
-        self.unchecked.extend(changes.claims);
+        self.agenda.look_at(changes.claims);
         self.wake(GATHER, ctx);
     }
 }
@@ -106,39 +144,60 @@ impl Passes for Detector {
         if !self.tenure.replica().is_synced() {
             return rest(RETRY);
         }
-        let (tenure, instances, names) =
-            (self.tenure.clone(), self.instances.clone(), std::mem::take(&mut self.unchecked));
+        let (tenure, instances) = (self.tenure.clone(), self.instances.clone());
+        let replica = tenure.replica();
+        let (cluster, catalog, now) = (replica.snapshot(), replica.catalog(), replica.now());
+        let (judge, mut outdated) = (Judge::new(&cluster, &catalog, now), Vec::new());
+        for claim in self.agenda.take_due(now).iter().filter_map(|name| cluster.claims().get(name)) {
+            let expiry = cluster.pools.get(&claim.pool).and_then(|pool| drift::expires_gently(claim, pool));
+            self.agenda.set(claim.name.clone(), expiry.filter(|time| *time > now));
+            outdated.extend(correction(replica, &judge, claim, &instances).map(|_| claim.name.clone()));
+        }
         let marking = async move {
+            let replica = tenure.replica();
             let mark = async |name: SmolStr| {
-                let outcome =
-                    edit(&tenure, &name, |cluster, claim| correction(tenure.replica(), cluster, claim, &instances));
-                let error = outcome.await.err()?;
-                error!(controller = "nodeclaim.disruption", NodeClaim = %name, %error, "Reconciler error");
-                Some(name)
+                let outcome = edit(&tenure, &name, |cluster, claim| {
+                    correction(replica, &Judge::new(cluster, &replica.catalog(), replica.now()), claim, &instances)
+                });
+                match outcome.await {
+                    Ok(_) => {
+                        log_mark(replica, &name);
+                        None
+                    }
+                    Err(error) => {
+                        error!(controller = "nodeclaim.disruption", NodeClaim = %name, %error, "Reconciler error");
+                        Some(name)
+                    }
+                }
             };
-            join_all(names.into_iter().map(mark)).await
+            join_all(outdated.into_iter().map(mark)).await
         };
         Box::pin(marking.into_actor(self).map(|failed, this, _| {
-            this.unchecked.extend(failed.into_iter().flatten());
-            if this.unchecked.is_empty() { REVIEW } else { RETRY }
+            let pause = if failed.iter().any(Option::is_some) { RETRY } else { GATHER };
+            this.agenda.look_at(failed.into_iter().flatten());
+            this.agenda.wait(this.tenure.replica().now(), pause, REVIEW)
         }))
     }
 }
 
-fn correction(replica: &Replica, cluster: &Snapshot, claim: &Claim, instances: &Listing) -> Option<Write> {
+fn log_mark(replica: &Replica, name: &str) {
+    let cluster = replica.snapshot();
+    if let Some(mark) = cluster.claims().get(name).and_then(|c| conditions::get(c.conditions(), conditions::DRIFTED)) {
+        debug!(NodeClaim = name, reason = %mark.reason, "marking drifted");
+    }
+}
+
+fn correction(replica: &Replica, judge: &Judge, claim: &Claim, instances: &Listing) -> Option<Write> {
     if claim.is_deleting() {
         return None;
     }
     let instance = joiner_cloud::instance_id(&claim.provider_id).and_then(|id| instances.get(id));
-    let drift = match drift::judge(cluster, &replica.catalog(), claim, instance, replica.now()) {
+    let drift = match judge.verdict(claim, instance) {
         Verdict::Unknown => return None,
         Verdict::Current => None,
         Verdict::Drifted(drift) => Some(drift),
     };
     let verdict = drift.as_ref().map(|drift| conditions::Verdict::new(Status::True, drift.reason(), drift.to_string()));
     let status = with_condition(replica, claim, conditions::DRIFTED, verdict)?;
-    if let Some(drift) = drift {
-        debug!(NodeClaim = %claim.name, reason = drift.reason(), "marking drifted");
-    }
     Some(Write::Status(claim.target(), status))
 }

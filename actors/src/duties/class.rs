@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use itertools::Itertools;
+use joiner_api::ec2_node_class::CapacityReservation;
 use joiner_api::hash::class_hash;
 use joiner_api::labels::NODE_CLASS_FINALIZER;
 use joiner_api::{EC2NodeClass, Requirements, conditions};
@@ -14,7 +15,9 @@ use joiner_planner::model::Claim;
 use serde_json::json;
 use tracing::error;
 
+use super::class_news::{hold_young_images, report_changes};
 use super::class_status::class_status;
+use super::reserved::relabel_all;
 use crate::lifecycle::{Failure, transitions};
 use crate::{ApiError, Event, Object, Resource, Target, Tenure};
 
@@ -33,19 +36,28 @@ pub async fn tend(tenure: Tenure, class: Arc<EC2NodeClass>) -> Result<Duration, 
         return Err(ApiError::Deposed.into());
     }
     let pools = pool_requirements(&replica.snapshot(), &class);
-    let findings = replica.cloud().resolve_class(&class, &pools).await;
-    let (status, outage) = class_status(&class, findings, replica.settings().gates.reserved_capacity, replica.now());
+    let mut findings = replica.cloud().resolve_class(&class, &pools).await;
+    let soaking = hold_young_images(replica, &class, &mut findings);
+    let reserves = replica.settings().gates.reserved_capacity;
+    let (mut status, outage) = class_status(&class, findings, &soaking, reserves, replica.now());
+    let before = class.status.clone().unwrap_or_default();
+    // The nodes of a reservation that has ended become on-demand first. Otherwise they would count as drifted.
+    let is_kept = |old: &CapacityReservation| status.capacity_reservations.iter().any(|new| new.id == old.id);
+    if !before.capacity_reservations.iter().all(is_kept) && relabel_all(&tenure).await.is_err() {
+        status.capacity_reservations.clone_from(&before.capacity_reservations);
+    }
     if class.status.as_ref() != Some(&status) {
         let patch = json!({
             "subnets": status.subnets,
             "securityGroups": status.security_groups,
             "amis": status.amis,
+            "capacityReservations": Some(&status.capacity_reservations).filter(|list| !list.is_empty()),
             "instanceProfile": status.instance_profile,
             "conditions": status.conditions,
         });
         let written = tenure.patch_status(target, patch).await?;
-        let before = class.status.as_ref().map_or(&[][..], |before| &before.conditions);
-        transitions(replica, &written, before, &status.conditions);
+        transitions(replica, &written, &before.conditions, &status.conditions);
+        report_changes(replica, &written, &before, &status);
     }
     match outage {
         Some(error) => Err(error.into()),

@@ -1,10 +1,12 @@
 //! Turns what the cloud found for a node class into its status.
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use joiner_api::EC2NodeClass;
 use joiner_api::conditions::{self, Condition, Status, Verdict};
-use joiner_api::ec2_node_class::EC2NodeClassStatus;
+use joiner_api::ec2_node_class::{CapacityReservation, EC2NodeClassStatus};
 use joiner_cloud::{ClassFindings, CloudError, LookupError};
+use joiner_planner::catalog::Soaking;
 
 /// `Err` is no verdict.
 type Judgement = Result<Verdict, CloudError>;
@@ -13,13 +15,27 @@ type Judgement = Result<Verdict, CloudError>;
 pub fn class_status(
     class: &EC2NodeClass,
     findings: ClassFindings,
+    soaking: &[Soaking],
     reserved_capacity: bool,
     now: Timestamp,
 ) -> (EC2NodeClassStatus, Option<CloudError>) {
     let (mut status, metadata, mut outage) = (class.status.clone().unwrap_or_default(), &class.metadata, None);
-    let ClassFindings { subnets, security_groups, amis, instance_profile, validation } = findings;
+    let ClassFindings {
+        subnets,
+        security_groups,
+        amis,
+        reservations,
+        placement_group,
+        instance_profile,
+        validation,
+        ..
+    } = findings;
+    let noted = |verdict: Verdict| match verdict.status {
+        Status::True => Verdict { message: soaking.iter().join("; "), ..verdict },
+        _ => verdict,
+    };
     let lookups = [
-        (conditions::AMIS_READY, adopt(&mut status.amis, amis, "AMINotFound", "amiSelectorTerms")),
+        (conditions::AMIS_READY, adopt(&mut status.amis, amis, "AMINotFound", "amiSelectorTerms").map(noted)),
         (conditions::SUBNETS_READY, adopt(&mut status.subnets, subnets, "SubnetsNotFound", "subnetSelectorTerms")),
         (
             conditions::SECURITY_GROUPS_READY,
@@ -44,7 +60,7 @@ pub fn class_status(
     for (kind, judgement) in lookups {
         apply(list, kind, judgement);
     }
-    apply(list, conditions::PLACEMENT_GROUP_READY, Ok(placement(&validation)));
+    apply(list, conditions::PLACEMENT_GROUP_READY, judge(placement_group));
     let unmet: Vec<_> = dependencies.into_iter().filter(|kind| !conditions::is_true(list, kind)).collect();
     let validated = if unmet.is_empty() {
         judge(validation)
@@ -56,8 +72,16 @@ pub fn class_status(
     apply(list, conditions::VALIDATION_SUCCEEDED, validated);
     let mut parts = conditions::CLASS_PARTS.to_vec();
     if reserved_capacity {
-        apply(list, conditions::CAPACITY_RESERVATIONS_READY, Ok(reservations(class)));
+        apply(
+            list,
+            conditions::CAPACITY_RESERVATIONS_READY,
+            reserve(&mut status.capacity_reservations, reservations, now),
+        );
         parts.push(conditions::CAPACITY_RESERVATIONS_READY);
+    } else {
+        // Left True beside an empty list, it would say that the reservations are gone, and their nodes would drift.
+        conditions::remove(list, conditions::CAPACITY_RESERVATIONS_READY);
+        status.capacity_reservations.clear();
     }
     conditions::summarize(list, &parts, metadata, now);
     (status, outage)
@@ -85,17 +109,45 @@ fn judge(outcome: Result<(), LookupError>) -> Judgement {
     }
 }
 
-/// The cloud looks the group up as part of validation.
-fn placement(validation: &Result<(), LookupError>) -> Verdict {
-    match validation {
-        Err(LookupError::Invalid { reason: reason @ "PlacementGroupNotFound", message }) => {
-            Verdict::no(*reason, message)
-        }
-        _ => Verdict::yes(),
-    }
+/// A selector that matches nothing is no fault.
+fn reserve(
+    list: &mut Vec<CapacityReservation>,
+    found: Result<Vec<CapacityReservation>, LookupError>,
+    now: Timestamp,
+) -> Judgement {
+    let judgement = judge(found.map(|found| *list = found));
+    // Time ends a block even while the cloud cannot be asked.
+    *list = std::mem::take(list).into_iter().filter_map(|held| held.at(now)).collect();
+    judgement
 }
 
-fn reservations(class: &EC2NodeClass) -> Verdict {
-    let ignored = !class.spec.capacity_reservation_selector_terms.is_empty();
-    Verdict::new(Status::True, "", if ignored { "Joiner does not launch into capacity reservations" } else { "" })
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn turning_reserved_capacity_off_removes_its_condition() {
+        let mut class: EC2NodeClass = serde_json::from_value(json!({
+            "apiVersion": "karpenter.k8s.aws/v1", "kind": "EC2NodeClass", "metadata": { "name": "default" },
+            "spec": { "amiSelectorTerms": [], "subnetSelectorTerms": [], "securityGroupSelectorTerms": [] },
+        }))
+        .unwrap();
+        let findings = ClassFindings {
+            subnets: Ok(Vec::new()),
+            security_groups: Ok(Vec::new()),
+            amis: Ok(Vec::new()),
+            releases: Vec::new(),
+            reservations: Ok(Vec::new()),
+            placement_group: Ok(()),
+            instance_profile: Ok("nodes".into()),
+            validation: Ok(()),
+        };
+        for is_on in [true, false] {
+            let (status, _) = class_status(&class, findings.clone(), &[], is_on, Timestamp::UNIX_EPOCH);
+            assert_eq!(conditions::get(&status.conditions, conditions::CAPACITY_RESERVATIONS_READY).is_some(), is_on);
+            class.status = Some(status);
+        }
+    }
 }

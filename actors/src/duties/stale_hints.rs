@@ -24,7 +24,7 @@ pub async fn clear(tenure: Tenure) {
             continue;
         }
         let (cluster, earlier, mut stale) = (tenure.replica().snapshot(), std::mem::take(&mut first_seen), Vec::new());
-        for (pod, lifetime) in cluster.unbound_pods().filter_map(|pod| Some((pod, hint_lifetime(&cluster, pod)?))) {
+        for (pod, lifetime) in cluster.nominated_pods().filter_map(|pod| Some((pod, hint_lifetime(&cluster, pod)?))) {
             let hint = (pod.uid.clone(), pod.nominated_node.clone(), lifetime);
             let since = earlier.get(&hint).copied().unwrap_or_else(Instant::now);
             if since.elapsed() >= lifetime {

@@ -1,6 +1,7 @@
 //! Removes the pods that drains name. Each pod has its own retries, so a refused one holds up no other.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::time::Duration;
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
@@ -8,7 +9,8 @@ use joiner_planner::Snapshot;
 use joiner_planner::lifecycle::{Means, Removal};
 use joiner_planner::model::Key;
 use smol_str::SmolStr;
-use tokio::time::Instant;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout};
 use tracing::error;
 
 use super::{Lifecycle, Subject, backoff, report};
@@ -17,9 +19,16 @@ use crate::{ApiError, Object};
 /// Long enough for the watch to show a removal that was accepted.
 const ECHO: Duration = Duration::from_secs(10);
 
-/// By the pod's key and uid.
+/// How long a voluntary eviction that has no answer yet holds up the next.
+const HEAD_START: Duration = Duration::from_millis(50);
+
 #[derive(Default)]
-pub struct Evictions(BTreeMap<(Key, SmolStr), Attempt>);
+pub struct Evictions {
+    /// By the pod's key and uid.
+    attempts: BTreeMap<(Key, SmolStr), Attempt>,
+    /// Closes when the latest voluntary eviction has had its turn. They go in order, because plans count on it.
+    last_in_line: Option<oneshot::Receiver<()>>,
+}
 
 struct Attempt {
     was_forced: bool,
@@ -31,7 +40,7 @@ struct Attempt {
 
 impl Evictions {
     pub fn forget_departed(&mut self, cluster: &Snapshot) {
-        self.0.retain(|(key, uid), _| cluster.pods().get(key).is_some_and(|pod| pod.uid == *uid));
+        self.attempts.retain(|(key, uid), _| cluster.pods().get(key).is_some_and(|pod| pod.uid == *uid));
     }
 }
 
@@ -53,12 +62,14 @@ impl Lifecycle {
         for Removal { pod, means } in removals {
             let (id, was_forced) = ((pod.key.clone(), pod.uid.clone()), means != Means::Evict);
             let has_allowance = || self.replica.snapshot().pdbs_of(&pod).all(|pdb| pdb.allowed > 0);
-            let last = self.evictions.0.get(&id);
+            let last = self.evictions.attempts.get(&id);
             if last.is_some_and(|last| !last.may_repeat(was_forced, has_allowance)) {
                 continue;
             }
             let failures = last.map_or(0, |last| last.failures);
-            self.evictions.0.insert(id.clone(), Attempt { was_forced, was_refused: false, failures, finished: None });
+            self.evictions
+                .attempts
+                .insert(id.clone(), Attempt { was_forced, was_refused: false, failures, finished: None });
             let (tenure, target, subject) = (self.tenure.clone(), pod.target(), subject.clone());
             let call = async move {
                 match means {
@@ -66,7 +77,10 @@ impl Lifecycle {
                     Means::Delete { grace_seconds } => tenure.delete_within(target, grace_seconds.into()).await,
                 }
             };
-            ctx.spawn(call.into_actor(self).map(move |outcome, this, _| {
+            let (turn, line) = oneshot::channel();
+            let is_voluntary = !was_forced && subject.claim().is_some_and(|claim| claim.leaving_by().is_some());
+            let ahead = is_voluntary.then(|| self.evictions.last_in_line.replace(line)).flatten();
+            ctx.spawn(in_turn(ahead, turn, call).into_actor(self).map(move |outcome, this, _| {
                 report::removal(&this.replica, &subject, &pod, means, &outcome);
                 let is_over = matches!(outcome, Ok(()) | Err(ApiError::NotFound | ApiError::Conflict(_)));
                 let was_refused = outcome.as_ref().is_err_and(|error| error.code() == Some(429));
@@ -75,9 +89,26 @@ impl Lifecycle {
                 }
                 let failures = if is_over { 0 } else { failures + 1 };
                 this.evictions
-                    .0
+                    .attempts
                     .insert(id, Attempt { was_forced, was_refused, failures, finished: Some(Instant::now()) });
             }));
         }
+    }
+}
+
+async fn in_turn<T>(
+    ahead: Option<oneshot::Receiver<()>>,
+    turn: oneshot::Sender<()>,
+    call: impl Future<Output = T>,
+) -> T {
+    if let Some(ahead) = ahead {
+        let _closed = ahead.await;
+    }
+    let mut call = pin!(call);
+    let early = timeout(HEAD_START, &mut call).await;
+    drop(turn);
+    match early {
+        Ok(outcome) => outcome,
+        Err(_) => call.await,
     }
 }

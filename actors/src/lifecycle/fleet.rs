@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 use joiner_api::conditions::Verdict;
 use joiner_api::hash::class_hash;
-use joiner_api::labels::annotations;
+use joiner_api::labels::{PLACEMENT_GROUP_PARTITION, annotations};
 use joiner_api::{CapacityType, InstanceType, resources};
 use joiner_cloud::{Instance, InstanceState, LaunchError, LaunchOption, LaunchRequest, Launched, Refusal};
 use joiner_planner::lifecycle::{Amendment, Batch, CLASS_STAMP, Cause, Choice, LaunchState, Machine, Ticket};
@@ -13,6 +13,7 @@ use joiner_planner::model::Claim;
 use serde_json::json;
 use tracing::error;
 
+use super::caps::have_room;
 use super::perform::{Failure, amending};
 use crate::{ApiError, Event, Object, Replica, Tenure};
 
@@ -23,6 +24,8 @@ pub struct Answer {
     pub failure: Option<Verdict>,
     /// The call may have launched instances that it did not tell of.
     pub is_unacknowledged: bool,
+    /// Nothing was sent, because a launch of another pool wants the same room under a cap.
+    pub gave_way: bool,
 }
 
 /// A launch whose outcome is not known.
@@ -35,7 +38,11 @@ pub struct Recovery {
 
 impl Answer {
     fn all(claims: &[Arc<Claim>], state: LaunchState) -> Self {
-        Self { states: vec![state; claims.len()], failure: None, is_unacknowledged: false }
+        Self::of(vec![state; claims.len()])
+    }
+
+    fn of(states: Vec<LaunchState>) -> Self {
+        Self { states, failure: None, is_unacknowledged: false, gave_way: false }
     }
 
     fn because(self, reason: &str, message: &str) -> Self {
@@ -72,6 +79,11 @@ pub async fn launch(tenure: Tenure, batch: Batch) -> Answer {
     if let Err(error) = issue(&tenure, tickets, &amendment).await {
         return unsent(claims, error, LaunchState::Void);
     }
+    match have_room(&tenure, claims).await {
+        Ok(true) => {}
+        Ok(false) => return Answer { gave_way: true, ..Answer::all(claims, LaunchState::Void) },
+        Err(error) => return unsent(claims, error, LaunchState::Void),
+    }
     match replica.cloud().launch(&request(&tenure, &first, &batch)).await {
         Ok(launched) => deal(replica, &batch, (0..).map(Some), launched),
         Err(error) => Answer::of_error(claims, &error, LaunchState::Void),
@@ -83,12 +95,14 @@ pub async fn recover(tenure: Tenure, Recovery { ticket, claims, repeat }: Recove
     let replica = tenure.replica();
     let is_final = |instances: &[Instance]| is_settled || instances.len() >= ticket.count as usize;
     let ordinals = claims.iter().map(|claim| Ticket::of(claim).map(|own| own.ordinal as usize));
-    let Some(batch) = repeat else {
+    // Whoever wrote the tickets may have been about to give way.
+    let may_repeat = repeat.is_some() && have_room(&tenure, &claims).await == Ok(true);
+    let Some(batch) = repeat.filter(|_| may_repeat) else {
         return match replica.cloud().find_launched(&ticket.id).await {
             Ok(found) if is_final(&found) => {
                 let state = |(claim, ordinal): (&Arc<Claim>, _)| share(replica, claim, &[], &found, ordinal);
                 let states = claims.iter().zip(ordinals).map(|pair| state(pair).unwrap_or(LaunchState::Void));
-                Answer { states: states.collect(), failure: None, is_unacknowledged: false }
+                Answer::of(states.collect())
             }
             Ok(_) => Answer::all(&claims, LaunchState::Unknown),
             Err(error) => Answer::all(&claims, LaunchState::Unknown).because("LaunchFailed", &error.to_string()),
@@ -133,18 +147,21 @@ fn unsent(claims: &[Arc<Claim>], error: ApiError, state: LaunchState) -> Answer 
 
 fn request(tenure: &Tenure, ticket: &Ticket, Batch { claims, class, options, .. }: &Batch) -> LaunchRequest {
     let (claim, spec) = (&claims[0], &claims[0].object.spec);
-    let option = |Choice { instance_type, zone, price }| LaunchOption { instance_type, zone, price };
+    let option =
+        |Choice { instance_type, zone, price, reservation }| LaunchOption { instance_type, zone, price, reservation };
+    let partition = options.partition.clone().map(|number| (PLACEMENT_GROUP_PARTITION.into(), number));
     LaunchRequest {
         id: ticket.id.clone(),
         count: ticket.count,
         pool: tenure.pool().clone(),
         class: class.clone(),
-        labels: claim.labels.clone(),
+        labels: claim.labels.clone().into_iter().chain(partition).collect(),
         taints: spec.taints.iter().chain(&spec.startup_taints).cloned().collect(),
         capacity_type: options.capacity_type,
         dedicated: options.dedicated,
         options: options.choices.iter().cloned().map(option).collect(),
         efa: claim.requests.get(resources::EFA) > 0,
+        enclave: claim.requests.get(resources::ENCLAVE_SLOTS) > 0,
         overlaid: options.overlaid,
         min_values_relaxed: claim.annotation(annotations::MIN_VALUES_RELAXED) == Some("true"),
     }
@@ -155,6 +172,9 @@ fn deal(replica: &Replica, batch: &Batch, ordinals: impl Iterator<Item = Option<
     // Before any claim is deleted, so that its pods are not planned onto the same offerings.
     if !shortages.is_empty() {
         replica.report_shortages(shortages);
+    }
+    for claim in batch.claims.iter().filter(|_| !batch.options.avoided.0.is_empty()) {
+        replica.record(Event::normal(claim.target(), "SpotSteered", batch.options.avoided.to_string()));
     }
     let state = |(claim, ordinal): (&Arc<Claim>, _)| {
         share(replica, claim, &batch.options.choices, &instances, ordinal).unwrap_or_else(|| match &refusal {
@@ -169,7 +189,7 @@ fn deal(replica: &Replica, batch: &Batch, ordinals: impl Iterator<Item = Option<
     };
     let states: Vec<_> = batch.claims.iter().zip(ordinals).map(state).collect();
     let is_short = states.contains(&LaunchState::Void);
-    let answer = Answer { states, failure: None, is_unacknowledged: false };
+    let answer = Answer::of(states);
     match refusal {
         Some(Refusal::Failed { reason, message }) if is_short => answer.because(reason, &message),
         _ if is_short => answer.because("LaunchFailed", "the launch left no instance for this claim"),
@@ -201,6 +221,8 @@ fn share(
         type_name: instance.instance_type.clone(),
         zone: instance.zone.clone(),
         capacity_type: instance.capacity_type,
+        reservation: instance.reservation.clone(),
+        partition: instance.partition,
         instance_type: chosen.or_else(marketed).or_else(shelved),
     })))
 }

@@ -7,11 +7,11 @@ use std::time::Duration;
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use futures::{StreamExt, stream};
 use joiner_api::conditions;
-use joiner_planner::lifecycle::{Hint, awaits_siblings, hints};
+use joiner_planner::lifecycle::{Hint, awaits_siblings, hints, is_worth_repeating};
 use joiner_planner::model::Claim;
 use serde_json::json;
 use smol_str::SmolStr;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{debug, info};
 
 use super::{Lifecycle, Name};
@@ -21,6 +21,9 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 const WAIT_FOR_SIBLINGS: Duration = Duration::from_secs(2);
 /// No Node stays closed for longer, however many pods are left without a hint.
 const HOLD_AT_MOST: Duration = Duration::from_secs(6);
+/// The scheduler drops the hint of a pod that it tries a moment before the pod's Node opens, and tries it again only
+/// after the others. So there is time to write it again.
+const REPEAT_AFTER: [Duration; 3] = [Duration::from_millis(200), Duration::from_millis(400), Duration::from_secs(1)];
 const WRITES_AT_ONCE: usize = 20;
 pub(crate) const OFF_WHEN_FORBIDDEN: Duration = Duration::from_mins(30);
 
@@ -73,12 +76,14 @@ impl Lifecycle {
             return;
         }
         self.hints = Hints { is_nominating: true, off_until: self.hints.off_until, ..Hints::default() };
-        let work = timeout_at(since + HOLD_AT_MOST, nominate(self.tenure.clone(), claims.clone()));
+        let work = timeout_at(since + HOLD_AT_MOST, nominate(self.tenure.clone(), claims.clone(), |_| true));
         ctx.spawn(work.into_actor(self).map(move |outcome, this, ctx| {
             this.hints.is_nominating = false;
             if let Ok(Err(error)) = outcome {
                 info!(%error, "placement hints are off, because pods/status may not be patched");
                 this.hints.off_until = Some(Instant::now() + OFF_WHEN_FORBIDDEN);
+            } else {
+                this.tenure.spawn(repeat(this.tenure.clone(), claims.clone()));
             }
             for claim in claims {
                 if let Some(track) = this.track(&claim) {
@@ -90,8 +95,17 @@ impl Lifecycle {
     }
 }
 
+async fn repeat(tenure: Tenure, claims: Vec<Arc<Claim>>) {
+    for wait in REPEAT_AFTER {
+        sleep(wait).await;
+        if nominate(tenure.clone(), claims.clone(), is_worth_repeating).await.is_err() {
+            return;
+        }
+    }
+}
+
 /// Fails only when hints are forbidden.
-async fn nominate(tenure: Tenure, claims: Vec<Arc<Claim>>) -> Result<(), ApiError> {
+async fn nominate(tenure: Tenure, claims: Vec<Arc<Claim>>, wanted: fn(&Hint) -> bool) -> Result<(), ApiError> {
     let (replica, cluster) = (tenure.replica(), tenure.replica().snapshot());
     let write = async |Hint { pod, node }| {
         // The scheduler may have bound or nominated it while this hint waited its turn.
@@ -101,7 +115,7 @@ async fn nominate(tenure: Tenure, claims: Vec<Arc<Claim>>) -> Result<(), ApiErro
         tenure.patch_status(pod.target(), json!({ "nominatedNodeName": node })).await.map(drop)
     };
     let all = replica.compute(move || hints(&cluster, &claims)).await;
-    let mut writes = stream::iter(all).map(write).buffered(WRITES_AT_ONCE);
+    let mut writes = stream::iter(all.into_iter().filter(wanted)).map(write).buffered(WRITES_AT_ONCE);
     while let Some(outcome) = writes.next().await {
         match outcome {
             Err(error) if error.code() == Some(403) => return Err(error),

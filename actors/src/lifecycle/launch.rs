@@ -100,7 +100,8 @@ impl Lifecycle {
             let doubt = Ticket::of(claim).filter(|_| *state == LaunchState::Unknown);
             let is_open = matches!(state, LaunchState::Unknown | LaunchState::Void);
             let is_due = track.as_ref().is_some_and(|track| !track.is_launching && now >= track.launch_at);
-            let charge = track.and_then(|track| track.charge.clone()).or_else(|| doubt.as_ref().map(Ticket::charge));
+            // A void ticket holds its room too, because the pool's next owner would send it.
+            let charge = track.and_then(|track| track.charge.clone()).or_else(|| Some(Ticket::of(claim)?.charge()));
             queue.charges.extend(charge.map(|charge| (claim.name.clone(), charge)));
             match doubt {
                 Some(ticket) if !is_due => drop(not_due.insert(ticket.id)),
@@ -123,9 +124,14 @@ impl Lifecycle {
             let (claims, charge) = (recovery.claims.clone(), recovery.ticket.charge());
             self.fly(claims, &charge, fleet::recover(self.tenure.clone(), recovery, is_settled), ctx);
         }
-        let Intake { batches, mut refused, unmatched } = intake;
+        let Intake { batches, mut refused, unmatched, unresolved } = intake;
         let is_overdue = |track: &mut Track| track.first_seen.elapsed() >= CATALOG_LAG;
         refused.extend(unmatched.into_iter().filter(|(claim, _)| self.track(claim).is_some_and(is_overdue)));
+        for (claim, verdict) in unresolved {
+            if let Some(track) = self.track(&claim).filter(|track| track.first_seen.elapsed() >= CATALOG_LAG) {
+                track.facts.failure = Some(verdict);
+            }
+        }
         for (claim, cause) in refused {
             if let Some(track) = self.track(&claim) {
                 track.facts.launch = LaunchState::Refused(cause);
@@ -167,6 +173,8 @@ impl Lifecycle {
         let wait = match answer.failure {
             Some(_) => backoff(Duration::from_secs(1), failures, Duration::from_secs(30)),
             None if answer.states.contains(&LaunchState::Unknown) => Duration::from_secs(2),
+            // Both may have given way, and must not meet again.
+            None if answer.gave_way => Duration::from_millis(200 + self.replica.random() % 2000),
             None => Duration::ZERO,
         };
         if let Some(Verdict { reason, message, .. }) = &answer.failure {
@@ -200,7 +208,7 @@ impl Lifecycle {
     }
 }
 
-async fn judge(tenure: Tenure, queue: Queue) -> (Intake, Vec<Recovery>) {
+async fn judge(tenure: Tenure, mut queue: Queue) -> (Intake, Vec<Recovery>) {
     let (replica, pool) = (tenure.replica(), tenure.pool().clone());
     let planners: BTreeSet<SmolStr> =
         queue.fresh.iter().filter_map(|claim| Some(planned_by(claim)?.0.into())).collect();
@@ -209,7 +217,11 @@ async fn judge(tenure: Tenure, queue: Queue) -> (Intake, Vec<Recovery>) {
         // Read after the claims were, so that a handover that came before them is seen.
         let epoch = match planner == pool {
             true => Some(tenure.epoch()),
-            false => replica.fresh_epoch(&planner).await.unwrap_or_else(|_| replica.epoch(&planner)),
+            false => replica.fresh_epoch(&planner).await.unwrap_or_else(|_| {
+                // The cached epoch may be a deposed planner's. The next tick asks again.
+                queue.fresh.retain(|claim| planned_by(claim).is_none_or(|(by, _)| by != planner));
+                None
+            }),
         };
         epochs.extend(epoch.map(|epoch| (planner, epoch)));
     }

@@ -50,6 +50,11 @@ pub(super) async fn perform(tenure: Tenure, subject: Subject, step: Step) -> Res
         }
         (Step::Amend(amendment), Some(claim)) => drop(tenure.patch(claim.target(), amending(claim, &amendment)).await?),
         (Step::SetStatus(status), Some(claim)) => drop(tenure.patch_status(claim.target(), json!(status)).await?),
+        (Step::WithdrawTicket, Some(claim)) => {
+            tenure
+                .patch(claim.target(), json!({ "metadata": { "annotations": { annotations::LAUNCH: null } } }))
+                .await?;
+        }
         (Step::SetDeadline(deadline), Some(claim)) => set_deadline(&tenure, claim.target(), deadline).await?,
         (Step::Retire(Cause::NodeDeleted), Some(claim)) => tenure.delete(claim.target()).await?,
         (Step::Retire(cause @ Cause::NodeNotFound), Some(claim)) => {
@@ -130,7 +135,7 @@ fn registering(claim: &Claim, Registration { node, labels, taints }: &Registrati
     })
 }
 
-fn closing(node: &Node) -> Value {
+pub(crate) fn closing(node: &Node) -> Value {
     let mut taints = node.taints.clone();
     if !node.is_tainted_disrupted() {
         taints.push(Taint::disrupted());

@@ -18,6 +18,7 @@ use super::{Lifecycle, report};
 use crate::{Event, Object, Tenure};
 
 const FAILURES_IN_A_ROW: u32 = 3;
+const STUCK_IN_A_ROW: u32 = 2;
 /// Each outlasts the timeout of the claims that showed the fault, so that their pods go to another pool.
 const AFTER_FAILED_LAUNCHES: Duration = Duration::from_mins(6);
 const AFTER_TIMEOUTS: Duration = Duration::from_mins(20);
@@ -29,6 +30,8 @@ pub struct PoolState {
     is_writing: bool,
     outcomes: Outcomes,
     failed_launches: u32,
+    /// Nodes in a row that joined and never initialized.
+    stuck_nodes: u32,
     /// The generations of the pool and its class when it was reported as failing.
     reported_at: Option<Generations>,
 }
@@ -78,9 +81,8 @@ impl Lifecycle {
     pub(super) fn weigh_launch(&mut self, answer: &Answer, retry_at: Instant) {
         if answer.states.iter().any(|state| matches!(state, LaunchState::Won(_))) {
             self.pool.failed_launches = 0;
-            if !self.pool.outcomes.is_failing() {
-                self.absolve();
-            }
+            self.launches.paused_until = None;
+            self.absolve_if_well();
         } else if answer.failure.as_ref().is_some_and(|failure| failure.reason != "RequestLimitExceeded") {
             self.pool.failed_launches += 1;
             if self.pool.failed_launches >= FAILURES_IN_A_ROW {
@@ -93,16 +95,31 @@ impl Lifecycle {
     pub(super) fn weigh_outcome(&mut self, claim: &Claim, step: &Step) {
         let outcomes = &mut self.pool.outcomes;
         match step {
-            Step::SetStatus(status) if report::attains(claim, status, conditions::REGISTERED) => {
-                outcomes.succeeded();
-                if !outcomes.is_failing() && self.pool.failed_launches < FAILURES_IN_A_ROW {
-                    self.absolve();
+            Step::SetStatus(status) => {
+                let [joined, works] =
+                    [conditions::REGISTERED, conditions::INITIALIZED].map(|it| report::attains(claim, status, it));
+                if joined {
+                    outcomes.succeeded();
+                }
+                if works {
+                    self.pool.stuck_nodes = 0;
+                }
+                if joined || works {
+                    self.absolve_if_well();
+                }
+                return;
+            }
+            Step::Retire(Cause::InitializationTimeout) => {
+                self.pool.stuck_nodes += 1;
+                if self.pool.stuck_nodes >= STUCK_IN_A_ROW {
+                    self.accuse(AFTER_TIMEOUTS);
                 }
                 return;
             }
             Step::Retire(Cause::LaunchTimeout) => match conditions::get(claim.conditions(), conditions::LAUNCHED) {
                 Some(launched) => outcomes.failed(&launched.reason, &launched.message),
-                None => outcomes.failed("LaunchFailed", "Its claims were not launched in time"),
+                // It only waited, for room under a limit or for Joiner itself.
+                None => return,
             },
             Step::Retire(Cause::RegistrationTimeout) => {
                 outcomes.failed("RegistrationFailed", "Its nodes did not join in time")
@@ -122,7 +139,19 @@ impl Lifecycle {
         }
     }
 
+    fn absolve_if_well(&mut self) {
+        let PoolState { outcomes, failed_launches, stuck_nodes, .. } = &self.pool;
+        if !outcomes.is_failing() && *failed_launches < FAILURES_IN_A_ROW && *stuck_nodes < STUCK_IN_A_ROW {
+            self.withdraw_accusation();
+        }
+    }
+
     fn absolve(&mut self) {
+        self.pool.stuck_nodes = 0;
+        self.withdraw_accusation();
+    }
+
+    fn withdraw_accusation(&mut self) {
         (self.launches.paused_until, self.pool.failed_launches) = (None, 0);
         if self.pool.reported_at.take().is_some() {
             self.replica.report_working_pool(self.tenure.pool());

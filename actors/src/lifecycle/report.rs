@@ -7,7 +7,7 @@ use joiner_api::conditions::{self, Condition};
 use joiner_api::node_claim::NodeClaimStatus;
 use joiner_api::{Labels, Resources, Taint, labels};
 use joiner_planner::Snapshot;
-use joiner_planner::lifecycle::{Cause, Holdup, Means, Step};
+use joiner_planner::lifecycle::{Cause, Holdup, Means, Step, deadline};
 use joiner_planner::model::{Claim, Node, Pod};
 use metrics::{counter, histogram};
 use tracing::{error, info};
@@ -129,6 +129,7 @@ fn retired(replica: &Replica, claim: &Claim, cause: &Cause) {
         Cause::LaunchTimeout => ("LaunchTimeout", "it was not launched within 5 minutes".into()),
         Cause::RegistrationTimeout => ("RegistrationTimeout", "no Node registered within 15 minutes".into()),
         Cause::NodeNotFound => ("NodeNotFound", "its Node has been gone for 15 minutes".into()),
+        Cause::Interrupted => ("TerminatingOnInterruption", "its instance is being interrupted".into()),
         Cause::InitializationTimeout => {
             let obstacle = conditions::get(claim.conditions(), conditions::INITIALIZED).map_or("", |c| &c.message);
             ("InitializationTimeout", format!("its Node did not initialize in time. {obstacle}"))
@@ -192,6 +193,9 @@ fn claim_ended(replica: &Replica, claim: &Claim) {
 }
 
 pub(super) fn holdup(replica: &Replica, cluster: &Snapshot, subject: &Subject, holdup: &Holdup) {
+    if let Some(claim) = subject.claim() {
+        bad_deadline(replica, claim);
+    }
     let Some(node) = cluster.nodes_with(subject.provider_id()).next() else { return };
     // Every drain waits for its pods at first, which is not worth a warning.
     let is_slow = node.deletion.is_some_and(|since| replica.now().duration_since(since).as_secs() >= 10);
@@ -206,11 +210,21 @@ pub(super) fn holdup(replica: &Replica, cluster: &Snapshot, subject: &Subject, h
             let message = format!("Awaiting the detachment of volumes {}", names.join(", "));
             Event::normal(node.target(), "AwaitingVolumeDetachment", message)
         }
+        Holdup::Surge(wait) => Event::normal(node.target(), "AwaitingSurge", format!("The drain waits: {wait}")),
         Holdup::Epidemic => {
             let message = "Not repairing this node, because more than 20% of its peers are unhealthy too";
             Event::warning(node.target(), "NodeRepairBlocked", message).every(Duration::from_mins(15))
         }
     });
+}
+
+/// People write this annotation by hand, to force a drain that is stuck.
+fn bad_deadline(replica: &Replica, claim: &Claim) {
+    let key = labels::annotations::TERMINATION_TIMESTAMP;
+    if let Some(text) = claim.annotation(key).filter(|_| deadline(claim).is_none()) {
+        let message = format!("Ignoring annotation {key}: {text:?} is not a time such as 2030-01-31T12:00:00Z");
+        replica.record(Event::warning(claim.target(), "InvalidAnnotation", message).keyed(text));
+    }
 }
 
 pub(super) fn removal(replica: &Replica, subject: &Subject, pod: &Pod, means: Means, outcome: &Result<(), ApiError>) {

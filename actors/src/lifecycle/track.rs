@@ -13,6 +13,9 @@ use super::hints::Gate;
 use super::perform::Failure;
 use crate::ApiError;
 
+/// How long the replica that tainted an interrupted Node has to delete the claim. Only it knows the kind of notice.
+const READER_TAKES: Duration = Duration::from_secs(25);
+
 pub struct Track {
     pub uid: SmolStr,
     pub facts: Facts,
@@ -29,6 +32,7 @@ pub struct Track {
     pub in_doubt_since: Instant,
     pub gate: Gate,
     pub name_at: Instant,
+    warning_seen: Option<Instant>,
     last: Option<Box<Attempt>>,
 }
 
@@ -54,8 +58,13 @@ impl Track {
             in_doubt_since: now,
             gate: Gate::Unseen,
             name_at: now,
+            warning_seen: None,
             last: None,
         }
+    }
+
+    pub fn has_waited_for_reader(&mut self) -> bool {
+        self.warning_seen.get_or_insert_with(Instant::now).elapsed() >= READER_TAKES
     }
 
     /// A new step goes at once. One that failed, polls the cloud, or had no effect waits its turn.

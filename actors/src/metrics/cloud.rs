@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use joiner_api::{EC2NodeClass, InstanceType, Requirements};
 use joiner_cloud::{
     ClassFindings, Cloud, CloudError, HealthReport, Instance, LaunchError, LaunchRequest, Launched, QueueMessage,
-    Refusal, Termination,
+    Refusal, Survey, Termination,
 };
 use metrics::{Counter, counter, histogram};
 use tokio::time::Instant;
@@ -38,6 +38,10 @@ impl Cloud for Metered {
 
     fn instance_types(&self, class: &EC2NodeClass) -> Vec<InstanceType> {
         self.0.instance_types(class)
+    }
+
+    async fn survey(&self, class: &EC2NodeClass) -> Result<Survey, CloudError> {
+        self.0.survey(class).await
     }
 
     async fn resolve_class(&self, class: &EC2NodeClass, pools: &[Requirements]) -> ClassFindings {

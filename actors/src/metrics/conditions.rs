@@ -1,11 +1,15 @@
-//! The `operator_*` metrics: the conditions of claims, pools, classes and nodes, and how long their deletion takes.
+//! The `operator_*` metrics: the conditions of claims, pools, classes, nodes and buffers, and their deletion.
+
+use std::io;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use joiner_api::conditions::Condition;
 use joiner_api::{Labels, labels};
 use joiner_planner::Snapshot;
+use joiner_planner::model::Key;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use metrics::{counter, histogram};
+use metrics::{Label, counter, histogram};
 use smol_str::SmolStr;
 
 use super::page::{self, Page};
@@ -19,7 +23,24 @@ const KINDS: [(Kind, Resource); 4] = [
     (Kind::NodeClasses, Resource::NodeClasses),
 ];
 
-/// What the four kinds have in common.
+/// The prefix of the older names, which tell the kinds apart by labels.
+const DEPRECATED: &str = "operator_";
+
+fn cluster_scoped(name: &SmolStr) -> Key {
+    Key::new("", name.clone())
+}
+
+fn prefix(resource: Resource) -> String {
+    format!("operator_{}_", resource.kind().to_lowercase())
+}
+
+/// Nodes never had the older names.
+fn deprecated_labels(resource: Resource) -> Option<[(&'static str, &'static str); 2]> {
+    let (group, _) = resource.api_version().split_once('/')?;
+    Some([("group", group), ("kind", resource.kind())])
+}
+
+/// What the kinds have in common.
 struct Standing<'a> {
     target: Target,
     labels: Option<&'a Labels>,
@@ -38,7 +59,8 @@ struct State<'a> {
 }
 
 impl<'a> Standing<'a> {
-    fn of(cluster: &'a Snapshot, resource: Resource, name: &str) -> Option<Self> {
+    fn of(cluster: &'a Snapshot, resource: Resource, key: &Key) -> Option<Self> {
+        let name = &key.name;
         match resource {
             Resource::Claims => cluster.claims().get(name).map(|claim| Self {
                 labels: Some(&claim.labels),
@@ -55,6 +77,10 @@ impl<'a> Standing<'a> {
                     class.status.iter().flat_map(|status| &status.conditions),
                     None,
                 )
+            }),
+            Resource::Buffers => cluster.buffers().get(key).map(|buffer| {
+                let conditions = buffer.object.status.iter().flat_map(|status| &status.conditions);
+                Self::new(buffer.target(), &buffer.object.metadata, conditions, None)
             }),
             _ => cluster.nodes().get(name).map(|node| Self {
                 target: node.target(),
@@ -89,53 +115,81 @@ impl<'a> Standing<'a> {
         self.pool.map_or(scope.duties, |pool| scope.pools.contains(pool))
     }
 
-    fn metric(&self, name: &str) -> String {
-        format!("operator_{}_{name}", self.target.resource.kind().to_lowercase())
+    /// The metric under each of its names, with the labels that the name adds.
+    fn metrics(&self, name: &str, labels: &[(&'static str, &str)]) -> Vec<(String, Vec<Label>)> {
+        let resource = self.target.resource;
+        let owned = |(key, value): &(&'static str, &str)| Label::new(*key, value.to_string());
+        let mut metrics = vec![(prefix(resource) + name, labels.iter().map(owned).collect())];
+        if let Some(of_kind) = deprecated_labels(resource) {
+            metrics.push((format!("{DEPRECATED}{name}"), of_kind.iter().chain(labels).map(owned).collect()));
+        }
+        metrics
     }
 
-    fn label(&self, key: &str) -> &'a str {
-        self.labels.and_then(|labels| labels.get(key)).map_or("", SmolStr::as_str)
+    fn own_labels(&self) -> String {
+        let label = |key: &str| self.labels.and_then(|labels| labels.get(key)).map_or("", SmolStr::as_str);
+        page::labels([
+            ("namespace", self.target.key.namespace.as_str()),
+            ("name", self.target.key.name.as_str()),
+            ("karpenter_sh_nodepool", label(labels::NODE_POOL)),
+            ("karpenter_k8s_aws_ec2nodeclass", label(labels::NODE_CLASS)),
+            ("karpenter_sh_initialized", label(labels::INITIALIZED)),
+        ])
     }
 }
 
-pub(super) fn render(scope: &Scope, all_kinds: bool, page: &mut Page) {
+pub(super) fn render(scope: &Scope, all_kinds: bool, page: &mut Page) -> io::Result<()> {
     let cluster = &scope.cluster;
-    let classes = cluster.node_classes.keys().map(|name| (Resource::NodeClasses, name));
-    let others = (cluster.claims().keys().map(|name| (Resource::Claims, name)))
-        .chain(cluster.pools.keys().map(|name| (Resource::Pools, name)))
-        .chain(cluster.nodes().keys().map(|name| (Resource::Nodes, name)));
-    let objects = classes.chain(others.take_while(|_| all_kinds));
-    for object in
-        objects.filter_map(|(resource, name)| Standing::of(cluster, resource, name)).filter(|it| it.is_in(scope))
-    {
-        let of_object = page::labels([
-            ("name", object.target.key.name.as_str()),
-            ("karpenter_sh_nodepool", object.label(labels::NODE_POOL)),
-            ("karpenter_k8s_aws_ec2nodeclass", object.label(labels::NODE_CLASS)),
-            ("karpenter_sh_initialized", object.label(labels::INITIALIZED)),
-        ]);
-        for state in &object.states {
-            let labels = of_object.clone()
-                + &page::labels([("type", state.kind), ("status", state.status), ("reason", state.reason)]);
-            page.add(&object.metric("status_condition_count"), &labels, 1.0);
-            page.add(&object.metric("status_condition_current_status_seconds"), &labels, scope.age(state.since));
-        }
-        if let Some(deletion) = object.deletion {
-            page.add(&object.metric("termination_current_time_seconds"), &of_object, scope.age(deletion));
+    let kinds: [(Resource, Vec<Key>); 5] = [
+        (Resource::NodeClasses, cluster.node_classes.keys().map(cluster_scoped).collect()),
+        (Resource::Claims, cluster.claims().keys().map(cluster_scoped).collect()),
+        (Resource::Pools, cluster.pools.keys().map(cluster_scoped).collect()),
+        (Resource::Nodes, cluster.nodes().keys().map(cluster_scoped).collect()),
+        (Resource::Buffers, cluster.buffers().keys().cloned().collect()),
+    ];
+    let mut deprecated = Vec::new();
+    for (resource, keys) in kinds.into_iter().filter(|(kind, _)| all_kinds || *kind == Resource::NodeClasses) {
+        let objects = keys.iter().filter_map(|key| Standing::of(cluster, resource, key));
+        let rows: Vec<_> = objects.filter(|it| it.is_in(scope)).map(|it| (it.own_labels(), it)).collect();
+        render_rows(scope, &prefix(resource), &rows, page)?;
+        if let Some(of_kind) = deprecated_labels(resource).map(page::labels) {
+            deprecated.extend(rows.into_iter().map(|(labels, object)| (labels + &of_kind, object)));
         }
     }
+    render_rows(scope, DEPRECATED, &deprecated, page)
+}
+
+fn render_rows(scope: &Scope, prefix: &str, rows: &[(String, Standing)], page: &mut Page) -> io::Result<()> {
+    for (name, is_age) in [("status_condition_count", false), ("status_condition_current_status_seconds", true)] {
+        let name = format!("{prefix}{name}");
+        let mut gauge = page.stream(&name);
+        for (of_object, object) in rows {
+            for state in &object.states {
+                let of_state = page::labels([("type", state.kind), ("status", state.status), ("reason", state.reason)]);
+                gauge.add(&[of_object, &of_state], if is_age { scope.age(state.since) } else { 1.0 })?;
+            }
+        }
+    }
+    let name = format!("{prefix}termination_current_time_seconds");
+    let mut gauge = page.stream(&name);
+    let mut leaving = rows.iter().filter_map(|(labels, object)| Some((labels, object.deletion?)));
+    leaving.try_for_each(|(labels, since)| gauge.add(&[labels], scope.age(since)))
 }
 
 pub(super) fn observe(replica: &Replica, before: &Snapshot, scope: &Scope, changes: &Changes) {
-    for (resource, name) in
-        KINDS.into_iter().flat_map(|(kind, resource)| changes.keys(kind).map(move |name| (resource, name)))
-    {
-        let Some(old) = Standing::of(before, resource, name).filter(|old| old.is_in(scope)) else { continue };
-        match Standing::of(&scope.cluster, resource, name).filter(|new| new.target.uid == old.target.uid) {
+    let named = KINDS
+        .into_iter()
+        .flat_map(|(kind, resource)| changes.keys(kind).map(move |name| (resource, cluster_scoped(name))));
+    let buffers = before.buffers().keys().take_while(|_| changes.has(Kind::Buffers));
+    for (resource, key) in named.chain(buffers.map(|key| (Resource::Buffers, key.clone()))) {
+        let Some(old) = Standing::of(before, resource, &key).filter(|old| old.is_in(scope)) else { continue };
+        match Standing::of(&scope.cluster, resource, &key).filter(|new| new.target.uid == old.target.uid) {
             Some(new) => observe_transitions(replica, &old, &new),
             None => {
                 let seconds = old.deletion.map_or(0.0, |deletion| scope.age(deletion));
-                histogram!(old.metric("termination_duration_seconds")).record(seconds);
+                for (name, labels) in old.metrics("termination_duration_seconds", &[]) {
+                    histogram!(name, labels).record(seconds);
+                }
             }
         }
     }
@@ -148,21 +202,23 @@ fn observe_transitions(replica: &Replica, old: &Standing, new: &Standing) {
             continue;
         }
         let State { kind, status, reason, message, since } = *state;
-        let labels =
-            [("type", kind), ("status", status), ("reason", reason)].map(|(key, value)| (key, value.to_owned()));
-        counter!(new.metric("status_condition_transitions_total"), &labels).increment(1);
+        let labels = [("type", kind), ("status", status), ("reason", reason)];
+        for (name, labels) in new.metrics("status_condition_transitions_total", &labels) {
+            counter!(name, labels).increment(1);
+        }
         let Some(left) = left else { continue };
-        let labels = [("type", kind.to_owned()), ("status", left.status.to_owned())];
-        histogram!(new.metric("status_condition_transition_seconds"), &labels)
-            .record(seconds_between(left.since, since));
-        // Claims have events of their own, and nodes the kubelet's.
-        if matches!(new.target.resource, Resource::Pools | Resource::NodeClasses) {
+        let labels = [("type", kind), ("status", left.status)];
+        for (name, labels) in new.metrics("status_condition_transition_seconds", &labels) {
+            histogram!(name, labels).record(seconds_between(left.since, since));
+        }
+        // Lifecycle tells of claims and pools, and the kubelet of nodes.
+        if matches!(new.target.resource, Resource::NodeClasses | Resource::Buffers) {
             let detail = if message.is_empty() { String::new() } else { format!(", Message: {message}") };
             let from = left.status;
             let text = format!(
                 "Status condition transitioned, Type: {kind}, Status: {from} -> {status}, Reason: {reason}{detail}"
             );
-            replica.record(Event::normal(new.target.clone(), kind, text).keyed(status));
+            replica.record(Event::normal(new.target.clone(), kind, text).keyed(status).every(Duration::from_secs(1)));
         }
     }
 }

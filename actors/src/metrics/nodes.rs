@@ -1,5 +1,7 @@
 //! The size and the use of every node.
 
+use std::io;
+
 use joiner_api::{Resources, labels};
 use joiner_planner::Snapshot;
 use joiner_planner::model::Node;
@@ -14,34 +16,60 @@ pub(super) fn count(cluster: &Snapshot) -> usize {
     cluster.nodes().len() + on_their_way.count()
 }
 
-pub(super) fn render(scope: &Scope, page: &mut Page) {
-    for node in scope.cluster.nodes().values().filter(|node| scope.has_node(node)) {
-        render_node(scope, node, page);
+/// In the order of [`Row::amounts`]. Each has a series for every resource of a node, so that dashboards can join them on
+/// all labels.
+const GAUGES: [&str; 7] = [
+    "karpenter_nodes_allocatable",
+    "karpenter_nodes_system_overhead",
+    "karpenter_nodes_total_pod_requests",
+    "karpenter_node_utilization",
+    "karpenter_nodes_total_pod_limits",
+    "karpenter_nodes_total_daemon_requests",
+    "karpenter_nodes_total_daemon_limits",
+];
+
+struct Row {
+    labels: String,
+    age: f64,
+    /// For each resource: its labels, and its value in each gauge.
+    amounts: Vec<(String, [f64; GAUGES.len()])>,
+}
+
+pub(super) fn render(scope: &Scope, page: &mut Page) -> io::Result<()> {
+    let nodes = scope.cluster.nodes().values().filter(|node| scope.has_node(node));
+    let rows: Vec<_> = nodes.map(|node| row(scope, node)).collect();
+    let mut lifetime = page.stream("karpenter_nodes_current_lifetime_seconds");
+    rows.iter().try_for_each(|row| lifetime.add(&[&row.labels], row.age))?;
+    for (index, name) in GAUGES.into_iter().enumerate() {
+        let mut gauge = page.stream(name);
+        for row in &rows {
+            row.amounts.iter().try_for_each(|(resource, values)| gauge.add(&[&row.labels, resource], values[index]))?;
+        }
     }
     if scope.duties {
-        let (mut room, mut requested) = (Resources::default(), Resources::default());
-        for node in scope.cluster.nodes().values() {
-            room.add(&node.allocatable);
-            scope.cluster.tenants(&node.name).into_iter().for_each(|tenants| requested.add(&tenants.requests));
-        }
-        for (name, room) in room.iter().filter(|(_, room)| *room > 0) {
-            let labels = page::labels([("resource_type", page::resource_type(name).as_str())]);
-            page.add(
-                "karpenter_cluster_utilization_percent",
-                &labels,
-                100.0 * requested.get(name) as f64 / room as f64,
-            );
-        }
+        render_utilization(&scope.cluster, page);
+    }
+    Ok(())
+}
+
+fn render_utilization(cluster: &Snapshot, page: &mut Page) {
+    let (mut room, mut requested) = (Resources::default(), Resources::default());
+    for node in cluster.nodes().values() {
+        room.add(&node.allocatable);
+        cluster.tenants(&node.name).into_iter().for_each(|tenants| requested.add(&tenants.requests));
+    }
+    for (name, room) in room.iter().filter(|(_, room)| *room > 0) {
+        let labels = page::labels([("resource_type", page::resource_type(name).as_str())]);
+        page.add("karpenter_cluster_utilization_percent", &labels, 100.0 * requested.get(name) as f64 / room as f64);
     }
 }
 
-fn render_node(scope: &Scope, node: &Node, page: &mut Page) {
+fn row(scope: &Scope, node: &Node) -> Row {
     let managed = if scope.cluster.claim_of(node).is_some() { "true" } else { "false" };
     let known = node.labels.iter().filter(|(key, _)| labels::is_well_known(key));
     let short = |key: &str| key.rsplit('/').next().unwrap_or(key).replace('-', "_");
-    let of_node = page::labels([("node_name", node.name.as_str()), ("managed", managed)])
+    let labels = page::labels([("node_name", node.name.as_str()), ("managed", managed)])
         + &page::labels(known.map(|(key, value)| (short(key), value.as_str())));
-    page.add("karpenter_nodes_current_lifetime_seconds", &of_node, scope.age(node.created));
 
     let [mut requests, mut limits, mut daemon_requests, mut daemon_limits] = <[Resources; 4]>::default();
     for pod in scope.cluster.pods_on(&node.name).iter().filter(|pod| !pod.is_terminal()) {
@@ -54,21 +82,11 @@ fn render_node(scope: &Scope, node: &Node, page: &mut Page) {
     }
     let mut overhead = node.capacity.clone();
     overhead.subtract(&node.allocatable);
-    let gauges = [
-        ("karpenter_nodes_allocatable", &node.allocatable),
-        ("karpenter_nodes_system_overhead", &overhead),
-        ("karpenter_nodes_total_pod_requests", &requests),
-        ("karpenter_node_utilization", &requests),
-        ("karpenter_nodes_total_pod_limits", &limits),
-        ("karpenter_nodes_total_daemon_requests", &daemon_requests),
-        ("karpenter_nodes_total_daemon_limits", &daemon_limits),
-    ];
-    // Every gauge has a series for every resource of the node, so that dashboards can join them on all labels.
-    for (name, _) in node.allocatable.iter().filter(|(_, amount)| *amount > 0) {
+    let sums = [&node.allocatable, &overhead, &requests, &requests, &limits, &daemon_requests, &daemon_limits];
+    let amounts = node.allocatable.iter().filter(|(_, amount)| *amount > 0).map(|(name, _)| {
         let kind = page::resource_type(name);
-        let labels = of_node.clone() + &page::labels([("resource_type", kind.as_str()), ("resource", kind.as_str())]);
-        for (gauge, resources) in gauges {
-            page.add(gauge, &labels, page::amount(name, resources.get(name)));
-        }
-    }
+        let labels = page::labels([("resource_type", kind.as_str()), ("resource", kind.as_str())]);
+        (labels, sums.map(|sum| page::amount(name, sum.get(name))))
+    });
+    Row { labels, age: scope.age(node.created), amounts: amounts.collect() }
 }

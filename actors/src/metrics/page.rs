@@ -1,44 +1,78 @@
 //! Writes gauges in Prometheus' text format. The exporter's own escaping takes a user's backslash for an escape.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
+use std::fmt::Write as _;
+use std::io::{self, Write};
 
 use joiner_api::resources;
 
-/// The lines of each gauge, which must stay together.
-#[derive(Default)]
-pub(super) struct Page(BTreeMap<String, String>);
+/// The lines of each gauge must stay together. Gauges with few series are gathered until the end, and those with a
+/// series for each node or pod are written out one after the other, because together they can take hundreds of megabytes.
+pub(super) struct Page<'a> {
+    out: &'a mut dyn Write,
+    gathered: BTreeMap<&'static str, String>,
+}
 
-impl Page {
+/// One gauge on its way out.
+pub(super) struct Gauge<'a> {
+    out: &'a mut dyn Write,
+    name: &'a str,
+    /// What is not written yet, which at first is the gauge's heading.
+    text: String,
+}
+
+impl<'a> Page<'a> {
+    pub fn new(out: &'a mut dyn Write) -> Self {
+        Self { out, gathered: BTreeMap::new() }
+    }
+
     /// `labels` comes from [`labels`]; several may be joined end to end.
-    pub fn add(&mut self, gauge: &str, labels: &str, value: f64) {
-        if !self.0.contains_key(gauge) {
-            self.0.insert(gauge.into(), format!("# TYPE {gauge} gauge\n"));
-        }
-        if let Some(lines) = self.0.get_mut(gauge) {
-            let _ = match labels.strip_suffix(',') {
-                Some(labels) => writeln!(lines, "{gauge}{{{labels}}} {value}"),
-                None => writeln!(lines, "{gauge} {value}"),
-            };
-        }
+    pub fn add(&mut self, gauge: &'static str, labels: &str, value: f64) {
+        push_line(self.gathered.entry(gauge).or_insert_with(|| heading(gauge)), gauge, &[labels], value);
     }
 
-    pub fn finish(self) -> String {
-        self.0.into_values().collect()
+    /// At most once for each name.
+    pub fn stream<'b>(&'b mut self, name: &'b str) -> Gauge<'b> {
+        Gauge { out: &mut *self.out, name, text: heading(name) }
     }
+
+    pub fn finish(self) -> io::Result<()> {
+        self.gathered.values().try_for_each(|lines| self.out.write_all(lines.as_bytes()))
+    }
+}
+
+impl Gauge<'_> {
+    pub fn add(&mut self, labels: &[&str], value: f64) -> io::Result<()> {
+        push_line(&mut self.text, self.name, labels, value);
+        let written = self.out.write_all(self.text.as_bytes());
+        self.text.clear();
+        written
+    }
+}
+
+fn heading(gauge: &str) -> String {
+    format!("# TYPE {gauge} gauge\n")
+}
+
+fn push_line(text: &mut String, gauge: &str, labels: &[&str], value: f64) {
+    text.extend([gauge, "{"]);
+    text.extend(labels.iter().copied());
+    // Either the last label's comma, or the brace that no label followed.
+    if text.pop() == Some(',') {
+        text.push('}');
+    }
+    let _ = writeln!(text, " {value}");
 }
 
 /// Each label ends in a comma. An empty one is left out, which means the same to Prometheus.
 pub(super) fn labels<'a>(pairs: impl IntoIterator<Item = (impl AsRef<str>, &'a str)>) -> String {
-    let mut text = String::new();
+    let mut text = String::with_capacity(128);
     for (key, value) in pairs.into_iter().filter(|(_, value)| !value.is_empty()) {
         text.extend([key.as_ref(), "=\""]);
-        for character in value.chars() {
-            match character {
-                '\n' => text.push_str("\\n"),
-                '\\' | '"' => text.extend(['\\', character]),
-                _ => text.push(character),
-            }
+        if value.bytes().any(|byte| matches!(byte, b'\\' | b'"' | b'\n')) {
+            text.push_str(&value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"));
+        } else {
+            text.push_str(value);
         }
         text.push_str("\",");
     }

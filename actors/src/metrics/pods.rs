@@ -1,22 +1,32 @@
 //! The state of each pod, and how long pods wait.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use joiner_api::labels;
+use joiner_planner::Snapshot;
 use joiner_planner::model::{Key, Node, Pod};
 use metrics::histogram;
+use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use super::page::{self, Page};
 use super::{Scope, seconds_between};
+use crate::Replica;
 use crate::board::Verdict;
 use crate::replica::lock;
-use crate::{Changes, Kind, Replica};
 
 /// Follows each pod from when it is seen Pending until it is ready.
 #[derive(Default)]
-pub(super) struct Timer(BTreeMap<Key, Start>);
+pub(super) struct Timer {
+    /// As it was last observed.
+    cluster: Arc<Snapshot>,
+    starts: BTreeMap<Key, Start>,
+    /// The pending pods for which no plan of this replica has found a place yet.
+    unplaced: BTreeSet<Key>,
+}
 
 struct Start {
     uid: SmolStr,
@@ -30,25 +40,39 @@ struct Start {
 impl Timer {
     /// Every replica follows every pod. The duties holder exports the times that all of them know, and the replica
     /// that planned the pod those that only it does.
-    pub fn observe(&mut self, replica: &Replica, scope: &Scope, changes: &Changes) {
-        let cluster = &scope.cluster;
-        let bound = changes.keys(Kind::Pods).flat_map(|node| cluster.pods_on(node));
-        let is_starting = |pod: &Pod| pod.phase == "Pending" && pod.ready != Some(true);
-        for pod in cluster.unbound_pods().chain(bound).filter(|pod| is_starting(pod)) {
-            if self.0.get(&pod.key).is_none_or(|start| start.uid != pod.uid) {
-                let start = Start { uid: pod.uid.clone(), seen: scope.now, judged: false, placed: false, bound: false };
-                self.0.insert(pod.key.clone(), start);
+    pub fn observe(&mut self, replica: &Replica, scope: &Scope) {
+        let earlier = std::mem::replace(&mut self.cluster, scope.cluster.clone());
+        // A verdict comes with no change to its pod.
+        let awaiting_verdict = std::mem::take(&mut self.unplaced);
+        let mut verdicts = lock(&replica.0.board.verdicts);
+        for key in scope.cluster.pods_changed_since(&earlier).chain(&awaiting_verdict) {
+            let pod = scope.cluster.pods().get(key).filter(|pod| pod.is_active());
+            if !pod.is_some_and(|pod| self.follow(pod, verdicts.get(key), scope)) {
+                self.starts.remove(key);
+                verdicts.remove(key);
             }
         }
-        let mut verdicts = lock(&replica.0.board.verdicts);
-        self.0.retain(|key, start| {
-            let Some(pod) = cluster.pods().get(key).filter(|pod| pod.uid == start.uid && pod.is_active()) else {
+        // A plan may end after its pod has gone.
+        if verdicts.len() > self.starts.len() {
+            verdicts.retain(|key, _| self.starts.contains_key(key));
+        }
+    }
+
+    /// Answers whether the pod is still to be followed.
+    fn follow(&mut self, pod: &Pod, verdict: Option<&Verdict>, scope: &Scope) -> bool {
+        if self.starts.get(&pod.key).is_none_or(|start| start.uid != pod.uid) {
+            if pod.phase != "Pending" || pod.ready == Some(true) {
                 return false;
-            };
-            start.advance(pod, verdicts.get(key).filter(|verdict| verdict.uid == pod.uid), scope);
-            pod.ready != Some(true)
-        });
-        verdicts.retain(|key, _| self.0.contains_key(key));
+            }
+            let start = Start { uid: pod.uid.clone(), seen: scope.now, judged: false, placed: false, bound: false };
+            self.starts.insert(pod.key.clone(), start);
+        }
+        let Some(start) = self.starts.get_mut(&pod.key) else { return false };
+        start.advance(pod, verdict.filter(|verdict| verdict.uid == pod.uid), scope);
+        if !start.placed && pod.is_pending() {
+            self.unplaced.insert(pod.key.clone());
+        }
+        pod.ready != Some(true)
     }
 }
 
@@ -94,47 +118,65 @@ pub(super) fn render_pending(scope: &Scope, page: &mut Page) {
     page.add("joiner_pods_longest_pending_seconds", "", longest);
 }
 
-pub(super) fn render(replica: &Replica, scope: &Scope, page: &mut Page) {
-    let verdicts = lock(&replica.0.board.verdicts).clone();
+pub(super) fn render(replica: &Replica, scope: &Scope, page: &mut Page) -> io::Result<()> {
+    let nodes = scope.cluster.nodes().values();
+    let hosts: FxHashMap<_, _> =
+        nodes.map(|node| (&node.name, scope.has_node(node).then(|| of_node(scope, node)))).collect();
+    let nowhere = scope.duties.then(|| page::labels([("managed", "false")]));
+    let (mut gauge, mut starting) = (page.stream("karpenter_pods_state"), Vec::new());
     for pod in scope.cluster.pods().values() {
-        let node = pod.node.as_ref().and_then(|name| scope.cluster.nodes().get(name));
-        let of_pod = || page::labels([("name", pod.key.name.as_str()), ("namespace", &pod.key.namespace)]);
-        let mut waits = |gauges: [&str; 2], since| {
-            if pod.phase == "Pending" {
-                page.add(gauges[0], &of_pod(), scope.age(since));
-                if pod.node.is_none() {
-                    page.add(gauges[1], &of_pod(), scope.age(since));
-                }
-            }
-        };
-        let verdict = verdicts.get(&pod.key).filter(|verdict| verdict.uid == pod.uid);
-        if let Some(placed) = verdict.and_then(|verdict| verdict.placed) {
-            waits(
-                [
-                    "karpenter_pods_provisioning_unstarted_time_seconds",
-                    "karpenter_pods_provisioning_unbound_time_seconds",
-                ],
-                placed,
-            );
+        let host = pod.node.as_ref().and_then(|name| hosts.get(name)).unwrap_or(&nowhere);
+        if let Some(host) = host {
+            gauge.add(&[&of_pod(pod), &state(pod), host], 1.0)?;
         }
-        if node.map_or(scope.duties, |node| scope.has_node(node)) {
-            waits(["karpenter_pods_unstarted_time_seconds", "karpenter_pods_unbound_time_seconds"], pod.created);
-            page.add("karpenter_pods_state", &(of_pod() + &state(scope, pod, node.map(|node| &**node))), 1.0);
-        }
-        let is_routed_here = || replica.route(&pod.class).is_some_and(|pool| scope.pools.contains(&pool));
-        if pod.is_pending() && verdict.is_none_or(|verdict| verdict.placed.is_none()) && is_routed_here() {
-            page.add(
-                "karpenter_pods_provisioning_scheduling_undecided_time_seconds",
-                &of_pod(),
-                scope.age(pod.created),
-            );
+        if pod.phase == "Pending" {
+            starting.push(Starting { pod, is_ours: host.is_some(), placed: None });
         }
     }
+    {
+        let verdicts = lock(&replica.0.board.verdicts);
+        for Starting { pod, placed, .. } in &mut starting {
+            *placed = verdicts.get(&pod.key).filter(|verdict| verdict.uid == pod.uid).and_then(|it| it.placed);
+        }
+    }
+    render_waits(replica, scope, &starting, page)
 }
 
-fn state(scope: &Scope, pod: &Pod, node: Option<&Node>) -> String {
-    let flag = |value| if value { "true" } else { "false" };
-    let of_node = |key| node.and_then(|node| node.labels.get(key)).map_or("", SmolStr::as_str);
+/// A pod whose phase is Pending.
+struct Starting<'a> {
+    pod: &'a Pod,
+    is_ours: bool,
+    /// When a plan of this replica first found it a place.
+    placed: Option<Timestamp>,
+}
+
+fn render_waits(replica: &Replica, scope: &Scope, pods: &[Starting], page: &mut Page) -> io::Result<()> {
+    let mut waits = |name: &str, since: &dyn Fn(&Starting) -> Option<Timestamp>| {
+        let mut gauge = page.stream(name);
+        let mut waiting = pods.iter().filter_map(|it| Some((it.pod, since(it)?)));
+        waiting.try_for_each(|(pod, since)| gauge.add(&[&of_pod(pod)], scope.age(since)))
+    };
+    let is_routed_here = |pod: &Pod| replica.route(&pod.class).is_some_and(|pool| scope.pools.contains(&pool));
+    waits("karpenter_pods_unstarted_time_seconds", &|it| it.is_ours.then_some(it.pod.created))?;
+    waits("karpenter_pods_unbound_time_seconds", &|it| {
+        (it.is_ours && it.pod.node.is_none()).then_some(it.pod.created)
+    })?;
+    waits("karpenter_pods_provisioning_unstarted_time_seconds", &|it| it.placed)?;
+    waits("karpenter_pods_provisioning_unbound_time_seconds", &|it| it.placed.filter(|_| it.pod.node.is_none()))?;
+    waits("karpenter_pods_provisioning_scheduling_undecided_time_seconds", &|it| {
+        (it.pod.is_pending() && it.placed.is_none() && is_routed_here(it.pod)).then_some(it.pod.created)
+    })
+}
+
+fn flag(value: bool) -> &'static str {
+    if value { "true" } else { "false" }
+}
+
+fn of_pod(pod: &Pod) -> String {
+    page::labels([("name", pod.key.name.as_str()), ("namespace", &pod.key.namespace)])
+}
+
+fn state(pod: &Pod) -> String {
     let owner = pod.class.owner.as_ref().map(|owner| {
         let kind = owner.kind.to_lowercase();
         format!("/apis/{}/namespaces/{}/{kind}s/{}", owner.api_version, pod.key.namespace, owner.name)
@@ -145,11 +187,17 @@ fn state(scope: &Scope, pod: &Pod, node: Option<&Node>) -> String {
         ("scheduled", flag(pod.node.is_some())),
         ("ready", flag(pod.ready == Some(true))),
         ("phase", &pod.phase),
-        ("managed", flag(node.is_some_and(|node| scope.cluster.claim_of(node).is_some()))),
-        ("nodepool", of_node(labels::NODE_POOL)),
-        ("capacity_type", of_node(labels::CAPACITY_TYPE)),
-        ("zone", of_node(labels::ZONE)),
-        ("arch", of_node(labels::ARCH)),
-        ("instance_type", of_node(labels::INSTANCE_TYPE)),
+    ])
+}
+
+fn of_node(scope: &Scope, node: &Node) -> String {
+    let label = |key| node.labels.get(key).map_or("", SmolStr::as_str);
+    page::labels([
+        ("managed", flag(scope.cluster.claim_of(node).is_some())),
+        ("nodepool", label(labels::NODE_POOL)),
+        ("capacity_type", label(labels::CAPACITY_TYPE)),
+        ("zone", label(labels::ZONE)),
+        ("arch", label(labels::ARCH)),
+        ("instance_type", label(labels::INSTANCE_TYPE)),
     ])
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use joiner_api::{Resources, labels, resources};
+use joiner_api::{labels, resources};
+use joiner_planner::lifecycle;
 
 use super::Scope;
 use super::page::{self, Page};
@@ -30,16 +31,11 @@ pub(super) fn render(replica: &Replica, scope: &Scope, page: &mut Page) {
     let catalog = replica.catalog();
     for pool in scope.pools.iter().filter_map(|name| scope.cluster.pools.get(name)) {
         let of_pool = page::labels([("nodepool", pool.name.as_str())]);
-        let mut usage: Resources =
-            [resources::CPU, resources::MEMORY, resources::NODES].map(|name| (name, 0)).into_iter().collect();
+        let usage = lifecycle::usage(&scope.cluster, &pool.name);
         let mut costs = BTreeMap::<&str, f64>::new();
         for claim in scope.cluster.claims_in(&pool.name).filter(|claim| claim.is_launched()) {
             *costs.entry(claim.label(labels::CAPACITY_TYPE).unwrap_or_default()).or_default() +=
                 catalog.price_of(claim).unwrap_or(0.0);
-            if !claim.is_deleting() {
-                usage.add(&claim.capacity);
-                usage.set(resources::NODES, usage.get(resources::NODES) + 1);
-            }
         }
         for (gauge, amounts) in [("karpenter_nodepools_usage", &usage), ("karpenter_nodepools_limit", &pool.limits)] {
             for (name, amount) in amounts.iter() {

@@ -1,28 +1,31 @@
 //! Tells pods where they will run, or why they cannot.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
-use joiner_planner::model::Pod;
+use joiner_planner::model::{Key, Pod};
 use joiner_planner::schedule::{Launch, Plan, PoolRefusal, Refusal, Unplaced};
-use tracing::{debug, error, info};
+use tracing::{Level, debug, enabled, error, info};
 
 use crate::{Event, Object, Replica, Series, Tenure};
 
 const REFUSAL_EVERY: Duration = Duration::from_mins(5);
 const PODS_LOGGED: usize = 5;
+const TYPES_LOGGED: usize = 20;
 
 pub(super) fn planned(tenure: &Tenure, plan: &Plan, took: Duration) {
     let (replica, cluster) = (tenure.replica(), tenure.replica().snapshot());
     metrics::histogram!("karpenter_scheduler_scheduling_duration_seconds", "controller" => "provisioner").record(took);
     let served = plan.launches.iter().flat_map(|launch| &launch.pods);
-    tenure.judged(served.clone().chain(plan.placements.iter().map(|placement| &placement.pod)), true);
+    let placed = served.clone().chain(plan.placements.iter().map(|placement| &placement.pod));
+    tenure.judged(placed.filter(|pod| !pod.is_virtual()), true);
     if !plan.launches.is_empty() {
         let pods = served.clone().take(PODS_LOGGED).map(|pod| &pod.key).join(", ");
         info!(NodePool = %tenure.pool(), Pods = pods, duration = ?took, "found provisionable pod(s)");
         info!(nodeclaims = plan.launches.len(), pods = served.count(), "computed new nodeclaim(s) to fit pod(s)");
     }
-    for placement in &plan.placements {
+    for placement in plan.placements.iter().filter(|placement| !placement.pod.is_virtual()) {
         let claim = cluster.claims().get(&placement.host);
         let node = claim.map_or(Some(&placement.host), |claim| cluster.node_of(claim).map(|node| &node.name));
         let names = [claim.map(|claim| format!("nodeclaim/{}", claim.name)), node.map(|node| format!("node/{node}"))];
@@ -30,6 +33,14 @@ pub(super) fn planned(tenure: &Tenure, plan: &Plan, took: Duration) {
     }
 
     for Unplaced { pods, refusal } in &plan.unplaced {
+        log_rejections(pods, refusal);
+        if let Some(buffer) = buffer_of(pods) {
+            if let Some(buffer) = cluster.buffers().get(&buffer).filter(|_| cause(refusal) != "deferred") {
+                let message = format!("Failed to keep room for {} of its pods, {refusal}", pods.len());
+                replica.record(Event::warning(buffer.target(), "FailedScheduling", message).every(REFUSAL_EVERY));
+            }
+            continue;
+        }
         tenure.judged(pods, false);
         let (first, why) = (pods.first().map(|pod| pod.key.to_string()), refusal.to_string());
         if matches!(refusal, Refusal::Ignored(_)) {
@@ -37,17 +48,26 @@ pub(super) fn planned(tenure: &Tenure, plan: &Plan, took: Duration) {
         } else {
             error!(Pod = first, pods = pods.len(), error = why, "could not schedule pod");
         }
+        let message = format!("Failed to schedule pod, {why}");
         for pod in pods {
-            let message = format!("Failed to schedule pod, {why}");
-            replica.record(Event::warning(pod.target(), "FailedScheduling", message).every(REFUSAL_EVERY));
+            replica.record(Event::warning(pod.target(), "FailedScheduling", message.clone()).every(REFUSAL_EVERY));
         }
+    }
+    if !plan.unplaced.is_empty() {
+        for pool in cluster.pools.values().filter(|pool| !pool.is_ready() && !pool.is_static() && !pool.is_deleting()) {
+            error!(NodePool = %pool.name, "ignoring nodepool, not ready");
+        }
+    }
+    if plan.unplaced.iter().any(|group| group.refusal == Refusal::NoUsablePool) {
+        info!("no dynamic nodepools found");
     }
     let by_pool = plan.unplaced.iter().flat_map(|group| match &group.refusal {
         Refusal::Pools(pools) => pools.as_slice(),
         _ => &[],
     });
     let typeless = by_pool.filter(|(_, refusal)| *refusal == PoolRefusal::NoTypes);
-    for pool in typeless.filter_map(|(name, _)| cluster.pools.get(name)) {
+    for pool in typeless.map(|(name, _)| name).unique().filter_map(|name| cluster.pools.get(name)) {
+        info!(NodePool = %pool.name, "skipping, nodepool requirements filtered out all instance types");
         let message = "NodePool requirements filtered out all compatible available instance types";
         replica
             .record(Event::warning(pool.target(), "NoCompatibleInstanceTypes", message).every(Duration::from_mins(1)));
@@ -55,9 +75,31 @@ pub(super) fn planned(tenure: &Tenure, plan: &Plan, took: Duration) {
     post(tenure, &plan.unplaced);
 }
 
+fn buffer_of(pods: &[Arc<Pod>]) -> Option<Key> {
+    pods.first()?.buffer()
+}
+
+fn log_rejections(pods: &[Arc<Pod>], refusal: &Refusal) {
+    let Refusal::Pools(pools) = refusal else { return };
+    for pod in pods.iter().take_while(|_| enabled!(Level::DEBUG)) {
+        for (pool, reason) in pools {
+            debug!(Pod = %pod.key, NodePool = %pool, %reason, "nodepool rejected pod");
+        }
+    }
+}
+
 pub(super) fn launching(replica: &Replica, launch: &Launch, claim: &str) {
+    if let Some(commitment) = &launch.commitment {
+        info!(NodeClaim = claim, %commitment, "filling commitment");
+    }
+    debug!(
+        NodeClaim = claim,
+        instance_types = launch.instance_types().take(TYPES_LOGGED).map(|kind| &kind.name).join(", "),
+        price = launch.price,
+        "chose instance types"
+    );
     let host = format!("nodeclaim/{claim}");
-    launch.pods.iter().for_each(|pod| nominated(replica, pod, &host));
+    launch.pods.iter().filter(|pod| !pod.is_virtual()).for_each(|pod| nominated(replica, pod, &host));
 }
 
 pub(super) fn nothing_waits(tenure: &Tenure) {
@@ -76,7 +118,7 @@ fn cause(refusal: &Refusal) -> &'static str {
         Refusal::Pools(pools) => pools,
     };
     let telling = pools.iter().find_map(|(_, refusal)| match refusal {
-        PoolRefusal::Limit { .. } => Some("limit"),
+        PoolRefusal::Limit { .. } | PoolRefusal::SharedLimit(_) => Some("limit"),
         PoolRefusal::SoldOut => Some("sold_out"),
         PoolRefusal::TooLarge { .. } => Some("too_large"),
         PoolRefusal::Topology { .. } => Some("topology"),
@@ -87,12 +129,13 @@ fn cause(refusal: &Refusal) -> &'static str {
 }
 
 fn post(tenure: &Tenure, unplaced: &[Unplaced]) {
+    let unplaced = || unplaced.iter().filter(|group| buffer_of(&group.pods).is_none());
     let waiting = |Unplaced { pods, refusal }: &Unplaced| {
         Series::new(&[("nodepool", tenure.pool()), ("reason", cause(refusal))], pods.len() as f64)
     };
-    tenure.post("joiner_pods_waiting", unplaced.iter().map(waiting));
+    tenure.post("joiner_pods_waiting", unplaced().map(waiting));
     let count = |ignored| {
-        let groups = unplaced.iter().filter(|group| matches!(group.refusal, Refusal::Ignored(_)) == ignored);
+        let groups = unplaced().filter(|group| matches!(group.refusal, Refusal::Ignored(_)) == ignored);
         groups.map(|group| group.pods.len()).sum::<usize>()
     };
     let (ignored, unschedulable) = (count(true), count(false));

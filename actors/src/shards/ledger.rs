@@ -1,6 +1,6 @@
 //! What this replica knows of the Leases, and whether that lets it act. Only the local monotonic clock is read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -29,6 +29,8 @@ pub(super) struct Book {
     pub listed: bool,
     /// The watch has delivered everything up to this version.
     cursor: u64,
+    /// The version of each write of this replica that the watch has yet to deliver, and when it was sent.
+    unechoed: VecDeque<(u64, Instant)>,
     pub me: Identity,
     pub permit: Permit,
     pub leaving: bool,
@@ -144,7 +146,11 @@ impl Book {
                 }
                 return;
             }
-            (Source::Watch, _) => Some(now),
+            (Source::Watch, _) => {
+                // Older than a write of ours that is still on its way back, so the watch is late by at least that.
+                let later = self.unechoed.iter().find(|(version, _)| *version > lease.version);
+                Some(later.map_or(now, |(_, sent)| *sent))
+            }
             (Source::OwnWrite { sent }, _) => Some(sent),
             (Source::Read, old) => old.map(|old| old.confirmed),
         };
@@ -157,6 +163,12 @@ impl Book {
 
     /// Takes in a reply, unless the watch has got past it and may have seen the Lease deleted since.
     pub fn fold(&mut self, replica: &Replica, lease: Lease, source: Source) {
+        let cursor = self.cursor;
+        self.unechoed.retain(|(version, _)| *version > cursor);
+        if let (Source::OwnWrite { sent }, Subject::Member(_), true) = (source, &lease.subject, lease.version > cursor)
+        {
+            self.unechoed.push_back((lease.version, sent));
+        }
         if lease.version > self.cursor || self.leases.contains_key(&lease.subject) {
             self.note(replica, lease, source);
         }
@@ -193,6 +205,7 @@ impl Mirror for LeaseFeed {
         let listed: BTreeMap<_, _> = leases.into_iter().map(|lease| (lease.subject.clone(), lease)).collect();
         book.leases.retain(|subject, seen| !restored && (listed.contains_key(subject) || seen.lease.version > version));
         listed.into_values().for_each(|lease| book.note(replica, lease, Source::Read));
+        book.unechoed.clear();
         (book.listed, book.cursor) = (true, version);
         replica.0.hub.publish(Kind::Leases);
     }

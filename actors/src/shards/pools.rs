@@ -97,7 +97,13 @@ impl Shards {
             return self.request(subject.clone(), requests::grant(replica, subject, Some(lease), me), ctx);
         }
         let pool = pool.clone();
-        let reading = async move { cluster::refresh_pool(&replica, &pool).await };
+        let reading = async move {
+            // Its plans may have made claims in any pool.
+            if !replica.waiting(&pool).is_empty() {
+                replica.refresh_claims(None).await?;
+            }
+            cluster::refresh_pool(&replica, &pool).await
+        };
         self.request_then(subject.clone(), reading, ctx, move |this, ()| {
             let unchanged = this.seen(&subject).is_some_and(|seen| seen.lease.version == lease.version);
             let still_me = this.replica.0.ledger.book().me == lease.holder && this.replica.0.ledger.may_act();

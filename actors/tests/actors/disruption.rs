@@ -21,7 +21,9 @@ fn a_committed_command_carries_on_after_a_restart() {
         stage.deploy("web", 1).await;
         let old = stage.claim_names().remove(0);
         stage.edit_pool(new_release());
-        stage.until(10, "a replacement", |stage| stage.claims_created() == 2).await;
+        // A new owner drops a claim whose launch has not begun, and plans again.
+        let launched = |stage: &Stage| stage.list("nodeclaims").iter().filter(|claim| claim.is("Launched")).count();
+        stage.until(10, "a replacement is launched", |stage| launched(stage) == 2).await;
         stage.restart();
         stage.until(120, "the old node is gone", |stage| !stage.claim_names().contains(&old)).await;
         stage.until(30, "no mark is left", |stage| is_unmarked(stage) && stage.all_run()).await;
@@ -120,5 +122,48 @@ fn a_restart_does_not_reset_consolidate_after() {
         stage.pass(35).await;
         assert!(is_unmarked(stage));
         stage.until(15, "the empty node leaves", |stage| !stage.tainted().is_empty()).await;
+    });
+}
+
+#[test]
+fn a_node_whose_deletion_a_policy_refuses_is_given_back() {
+    with_budget(1, async |stage| {
+        stage.edit_pool(json!({"disruption": {"consolidateAfter": "Never"}}));
+        stage.deploy("web", 1).await;
+        stage.process.wire.faults().undeletable = Some("nodeclaims");
+        stage.edit_pool(new_release());
+        stage.until(10, "a replacement", |stage| stage.claims_created() == 2).await;
+        stage.until(620, "the taint comes off", |stage| stage.tainted().is_empty()).await;
+        stage.until(10, "an event", |stage| stage.has_event("DisruptionCancelled", "a policy denies")).await;
+    });
+}
+
+#[test]
+fn undoing_a_command_leaves_an_interrupted_node_tainted() {
+    with_budget(1, async |stage| {
+        stage.deploy("web", 1).await;
+        stage.edit_pool(new_release());
+        stage.until(10, "a taint", |stage| !stage.tainted().is_empty()).await;
+        stage.patch("nodes", &stage.tainted()[0], json!({"metadata": {"labels": {"joiner.sh/interrupted": "1"}}}));
+        stage.edit_pool(json!({"disruption": {"budgets": [{"nodes": "0"}]}}));
+        stage.pass(15).await;
+        assert!(stage.has_event("DisruptionCancelled", "has closed"));
+        assert_eq!(stage.tainted().len(), 1);
+    });
+}
+
+#[test]
+fn a_deadline_that_cannot_be_read_forces_nothing_and_is_reported() {
+    with_budget(0, async |stage| {
+        stage.deploy("web", 1).await;
+        let annotation = |key: &str, value: &str| json!({"metadata": {"annotations": {key: value}}});
+        let (claim, pod) = (stage.list("nodeclaims").remove(0), stage.list("pods").remove(0));
+        stage.patch("pods", &pod, annotation("karpenter.sh/do-not-disrupt", "true"));
+        stage.patch("nodeclaims", &claim, annotation("karpenter.sh/nodeclaim-termination-timestamp", "now"));
+        stage.pass(2).await;
+        stage.rig.delete("nodeclaims", claim.name());
+        stage.pass(20).await;
+        assert!(stage.has_event("InvalidAnnotation", "\"now\" is not a time") && stage.all_run());
+        assert_eq!(stage.list("pods")[0].uid(), pod.uid());
     });
 }

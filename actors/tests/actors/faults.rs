@@ -29,6 +29,15 @@ fn no_fault_breaks_a_rule() {
     }
 }
 
+/// Seeds that reach rare states: a hint to a full node in a cycle of moves, a void ticket that outlives its owner under
+/// a limit, and a claim that outlives its Node.
+#[test]
+fn rare_states_break_no_rule() {
+    for seed in [2788, 2600, 3271] {
+        assert_eq!(run(seed).verdict, Ok(()), "seed {seed}");
+    }
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     let [first, second] = [seeds().start; 2].map(|seed| run(seed).trace);

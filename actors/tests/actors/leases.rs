@@ -34,6 +34,7 @@ fn lease_writes_at_rest_do_not_grow_with_the_pools() {
             let before: usize = rig.writes("leases").values().sum();
             pass(60, &all).await;
             let written = rig.writes("leases").values().sum::<usize>() - before;
+            println!("{pools} pools on 3 replicas: {written} Lease writes in a minute at rest");
             // Three member Leases and the duties Lease, each at most every two seconds.
             assert!((80..=120).contains(&written), "{written} writes for {pools} pools");
         });
@@ -193,6 +194,25 @@ fn nothing_is_touched_until_karpenter_stops_renewing() {
         assert_eq!(rig.writes(""), rig.writes("leases"));
         pass(3, [&joiner]).await;
         assert_eq!(shares([&joiner]), [2]);
+    });
+}
+
+#[test]
+fn a_late_watch_does_not_vouch_for_a_dead_holder_of_the_duties() {
+    with_pools(2, async |rig| {
+        let holder = rig.start("a");
+        pass(5, [&holder]).await;
+        let late = rig.start("b");
+        pass(10, [&holder, &late]).await;
+        assert_eq!(shares([&late]), [1]);
+        // Slowly, so that the watch is never silent.
+        for lag in 1..=20 {
+            late.wire.faults().behind = seconds(lag);
+            pass(3, [&holder, &late]).await;
+        }
+        drop(holder);
+        pass(15, [&late]).await;
+        assert!(rig.holders(DUTIES)[0].starts_with('b') || shares([&late]) == [0], "Karpenter could be acting too");
     });
 }
 

@@ -1,8 +1,14 @@
+mod capacity;
 mod disruption;
 mod faults;
+mod interruption;
 mod leases;
+mod limits;
+mod metrics;
 mod provisioning;
+mod rest;
 mod rig;
 mod sim;
 mod stage;
+mod surge;
 mod view;

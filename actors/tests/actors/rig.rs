@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use tokio::task::LocalSet;
 use tokio::time::{Instant, sleep};
 
+use crate::sim::kubernetes::{Kubernetes, write};
 use crate::sim::process::Process;
 use crate::sim::server::{ApiServer, Call, Witness};
 use crate::sim::store::{Address, Store};
@@ -58,6 +59,14 @@ pub fn with_pools(count: usize, test: impl AsyncFnOnce(&mut Rig)) {
     });
 }
 
+impl Drop for Rig {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            println!("{}", self.trace.text());
+        }
+    }
+}
+
 impl Rig {
     pub fn start(&mut self, name: &str) -> Process {
         self.start_with(Settings { replica_name: name.into(), ..Settings::default() }, SignedDuration::ZERO)
@@ -71,6 +80,22 @@ impl Rig {
         self.started += 1;
         let wire = Wire::new(&settings.replica_name, self.started, &self.trace);
         Process::start(&self.server, &self.cloud, wire, settings, skew, self.started)
+    }
+
+    /// Lets time pass with the kubelets, the scheduler and the controllers at work.
+    pub async fn run(&self, length: u64) {
+        let mut kubernetes = Kubernetes::default();
+        for _ in 0..length {
+            kubernetes.step(&mut self.server.store(), &self.cloud);
+            sleep(seconds(1)).await;
+        }
+    }
+
+    pub fn annotate_pools(&self, annotations: Value) {
+        let mut store = self.server.store();
+        for pool in store.list("nodepools") {
+            write(&mut store, "nodepools", &pool, json!({"metadata": {"annotations": annotations}}));
+        }
     }
 
     pub fn create(&self, plural: &str, object: Value) {

@@ -4,6 +4,7 @@
 pub mod kubernetes;
 pub mod manifests;
 pub mod object;
+mod options;
 pub mod process;
 mod referee;
 pub mod server;
@@ -52,9 +53,12 @@ pub fn run(seed: u64) -> Run {
     });
     PANIC.take();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    // An actor that has yet to start does so as it is dropped, and sets timers.
+    let _inside = runtime.enter();
     LocalSet::new().block_on(&runtime, async {
         let trace = Trace::new();
         let _logs = trace.capture_logs();
+        let _running = trace.watch_for_a_spin(seed);
         let verdict = World::new(seed, &trace).play().await;
         Run { seed, verdict: PANIC.take().map_or(verdict, Err), trace: trace.text() }
     })

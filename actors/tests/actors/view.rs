@@ -89,6 +89,29 @@ fn a_late_watch_neither_undoes_a_fresh_read_nor_revives_what_is_gone() {
 }
 
 #[test]
+fn the_watch_of_a_version_that_was_read_already_leaves_a_bad_object_bad_and_hides_no_later_change() {
+    with_pools(0, async |rig| {
+        rig.create("nodes", node("n", "1"));
+        let a = rig.start("a");
+        pass(2, [&a]).await;
+        let report = |cpu| {
+            let status = json!({"status": {"capacity": {"cpu": cpu}}});
+            rig.server.store().patch(&Address::new("nodes", "", "n"), &status, true).unwrap();
+        };
+        let seen =
+            || (a.replica.snapshot().nodes()["n"].capacity.get("cpu"), a.replica.unreadable(Resource::Nodes).len());
+        a.wire.stall_watch("nodes", seconds(5));
+        report("plenty");
+        a.replica.refresh(Target::named(Resource::Nodes, "n")).await.unwrap();
+        pass(10, [&a]).await;
+        assert_eq!(seen(), (1000, 1));
+        report("2");
+        pass(2, [&a]).await;
+        assert_eq!(seen(), (2000, 0));
+    });
+}
+
+#[test]
 fn a_waiting_pod_wakes_only_the_pool_that_it_is_routed_to() {
     with_pools(2, async |rig| {
         let a = rig.start("a");

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use joiner_api::labels::annotations::POD_DELETION_COST;
 use joiner_api::resources::parse_amount;
 use joiner_cloud::simulated::SimulatedCloud;
 use serde_json::{Value, json};
@@ -70,9 +71,9 @@ fn set_ready(store: &mut Store, plural: &str, object: &Object, ready: &str, mut 
 }
 
 fn collect_garbage(store: &mut Store) {
-    let owners = ["nodepools", "nodeclaims"].into_iter().flat_map(|plural| store.all(plural));
+    let owners = ["nodepools", "nodeclaims", "replicasets", "pods"].into_iter().flat_map(|plural| store.all(plural));
     let owners: BTreeSet<_> = owners.map(|owner| owner.uid().to_owned()).collect();
-    for plural in ["nodeclaims", "nodes"] {
+    for plural in ["nodeclaims", "nodes", "pods"] {
         for object in store.list(plural) {
             let references = items(&object["metadata"]["ownerReferences"]);
             if !references.is_empty() && !references.iter().any(|owner| owners.contains(string(&owner["uid"]))) {
@@ -101,7 +102,12 @@ fn live_pods(store: &Store, selector: &Object) -> Vec<Arc<Object>> {
 
 fn keep_replicas(store: &mut Store) {
     for set in store.list("replicasets") {
-        let (pods, wanted) = (live_pods(store, &set), set["spec"]["replicas"].as_u64().unwrap_or(0) as usize);
+        let (mut pods, wanted) = (live_pods(store, &set), set["spec"]["replicas"].as_u64().unwrap_or(0) as usize);
+        // It keeps Ready pods, then those that cost more to delete, then the older.
+        pods.sort_by_key(|pod| {
+            let cost: i64 = pod.annotation(POD_DELETION_COST).map_or(0, |cost| cost.parse().expect("a number"));
+            (!pod.is("Ready"), -cost, string(&pod["metadata"]["creationTimestamp"]).to_owned())
+        });
         for pod in pods.iter().skip(wanted) {
             delete(store, "pods", pod, None);
         }

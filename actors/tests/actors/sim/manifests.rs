@@ -74,6 +74,18 @@ pub fn replica_set(app: &str, replicas: u32, pod: Value) -> Value {
     })
 }
 
+/// A Deployment of one replica, and its ReplicaSet.
+pub fn single_deployment(app: &str, mut pod: Value) -> [Value; 2] {
+    let mut deployment = replica_set(app, 1, pod.clone());
+    deployment["kind"] = "Deployment".into();
+    pod["metadata"]["labels"]["pod-template-hash"] = "1".into();
+    let mut set = replica_set(app, 1, pod);
+    set["spec"]["selector"]["matchLabels"]["pod-template-hash"] = "1".into();
+    set["metadata"]["ownerReferences"] =
+        json!([{"apiVersion": "apps/v1", "kind": "Deployment", "name": app, "uid": app}]);
+    [deployment, set]
+}
+
 pub fn disruption_budget(app: &str) -> Value {
     json!({
         "apiVersion": "policy/v1",

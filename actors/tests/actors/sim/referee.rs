@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::kubernetes::amount;
 use super::object::{Object, string};
+use super::options::{self, Watch};
 use super::server::Call;
 use super::store::{Address, Change, Store};
 use super::trace::Trace;
@@ -28,13 +29,16 @@ pub struct Notes {
     tickets: BTreeMap<String, BTreeMap<u64, BTreeSet<String>>>,
     /// The claim that each instance went to.
     owners: BTreeMap<String, String>,
+    /// Claims that were created after their planner had lost its pool, and have no launch id yet.
+    belated: BTreeSet<String>,
     /// Instances that Joiner chose to remove.
     chosen: BTreeSet<String>,
     ended: BTreeSet<String>,
+    options: Watch,
     trace: Trace,
 }
 
-type Ruling = Result<(), String>;
+pub type Ruling = Result<(), String>;
 
 macro_rules! require {
     ($condition:expr, $($message:tt)+) => {
@@ -44,6 +48,7 @@ macro_rules! require {
         }
     };
 }
+pub(super) use require;
 
 impl Referee {
     pub fn new(trace: &Trace) -> Self {
@@ -52,8 +57,10 @@ impl Referee {
             stricken: BTreeSet::new(),
             tickets: BTreeMap::new(),
             owners: BTreeMap::new(),
+            belated: BTreeSet::new(),
             chosen: BTreeSet::new(),
             ended: BTreeSet::new(),
+            options: Watch::default(),
             trace: trace.clone(),
         })))
     }
@@ -75,7 +82,10 @@ impl Notes {
     pub fn judge_write(&mut self, store: &Store, call: &Call, change: &Change) {
         let ruling = match change.plural.as_str() {
             "nodeclaims" => self.judge_claim(store, call, change),
-            "pods" => self.judge_pod(call, &change.after),
+            "pods" => {
+                self.judge_pod(call, &change.after).and(self.options.judge_pod(store, call, change, &self.stricken))
+            }
+            "deployments" | "replicasets" => Err(format!("{} {} was written to", change.plural, change.after.name())),
             _ => Ok(()),
         };
         self.rule(ruling);
@@ -83,7 +93,7 @@ impl Notes {
 
     fn judge_pod(&self, call: &Call, pod: &Object) -> Ruling {
         let (name, node) = (pod.name(), pod.node_name());
-        if !self.stricken.contains(node) {
+        if !self.stricken.contains(node) && !options::is_stand_in(pod) {
             require!(call.method != Method::DELETE, "pod {name} was deleted rather than evicted, past any PDB");
             require!(call.subresource != "eviction" || !is_protected(pod), "do-not-disrupt pod {name} was evicted");
         }
@@ -93,7 +103,13 @@ impl Notes {
     fn judge_claim(&mut self, store: &Store, call: &Call, change: &Change) -> Ruling {
         let (claim, before) = (&*change.after, change.before.as_deref());
         let (name, ticket) = (claim.name(), record(claim, annotations::LAUNCH));
+        if before.is_none() && is_planner_deposed(store, claim) {
+            self.belated.insert(name.into());
+        }
         if let Some(ordinal) = ticket["ordinal"].as_u64() {
+            // The planner's Lease may have gone with its pool since, and then nobody plans in its place.
+            let is_fenced = self.belated.remove(name) && is_planner_deposed(store, claim);
+            require!(!is_fenced, "claim {name} was admitted although a deposed replica created it");
             let holders = self.tickets.entry(string(&ticket["id"]).into()).or_default().entry(ordinal).or_default();
             holders.insert(name.into());
         }
@@ -103,7 +119,9 @@ impl Notes {
             let owner = self.owners.entry(instance.into()).or_insert_with(|| name.into());
             require!(owner == name, "instance {instance} went to both {owner} and {name}");
             within_limit(store, claim)?;
+            options::within_group_limit(store, claim)?;
         }
+        options::within_zones(store, change)?;
         let instance = claim.instance_id().unwrap_or_default();
         if call.method == Method::DELETE && claim.is("Initialized") && !self.must_go(store, claim) {
             require!(claim.annotation(annotations::COMMAND).is_some(), "claim {name} was deleted with no command");
@@ -111,6 +129,7 @@ impl Notes {
             require!(protected.is_none(), "claim {name} was disrupted although its node has a do-not-disrupt pod");
             self.chosen.insert(instance.into());
             self.within_budget(store, claim)?;
+            self.options.judge_disruption(store, claim)?;
         }
         Ok(())
     }
@@ -127,7 +146,9 @@ impl Notes {
     fn within_budget(&self, store: &Store, claim: &Object) -> Ruling {
         let Some(pool) = pool_of(store, claim) else { return Ok(()) };
         let budget: usize = string(&pool["spec"]["disruption"]["budgets"][0]["nodes"]).parse().expect("a count");
-        let chosen = |claim: &Object| claim.instance_id().is_some_and(|instance| self.chosen.contains(instance));
+        // A claim whose Node has gone only waits for its finalizer to be removed.
+        let has_node = |instance: &str| store.get(&Address::new("nodes", "", instance)).is_ok();
+        let chosen = |claim: &Object| claim.instance_id().is_some_and(|id| self.chosen.contains(id) && has_node(id));
         let leaving = claims_in(store, &pool).filter(|claim| chosen(claim) && !claim.is("InstanceTerminating"));
         let leaving: Vec<_> = leaving.map(|claim| claim.name()).collect();
         require!(leaving.len() <= budget, "pool {} has a budget of {budget}, but {leaving:?} are leaving", pool.name());
@@ -164,6 +185,7 @@ pub fn at_rest(store: &Store, cloud: &SimulatedCloud) -> Ruling {
     for pod in store.all("pods") {
         let runs = pod.is("Ready") && !pod.is_deleting() && cloud.is_running(pod.node_name());
         require!(runs, "pod {} is not running", pod.name());
+        require!(pod.annotation(options::SURGE).is_none(), "pod {} is left in a surge", pod.name());
     }
     let mut claimed = BTreeSet::new();
     for claim in store.all("nodeclaims") {
@@ -192,14 +214,20 @@ pub fn at_rest(store: &Store, cloud: &SimulatedCloud) -> Ruling {
     Ok(())
 }
 
+fn is_planner_deposed(store: &Store, claim: &Object) -> bool {
+    let Some((pool, epoch)) = claim.annotation(annotations::PLANNED_BY).and_then(|text| text.rsplit_once('/')) else {
+        return false;
+    };
+    let name = format!("joiner-pool-{pool}");
+    let lease = store.all("leases").find(|lease| lease.name() == name);
+    let current = lease.and_then(|lease| lease["spec"]["leaseTransitions"].as_u64());
+    current.is_some_and(|current| current > epoch.parse::<u64>().expect("an epoch"))
+}
+
 /// A replacement counts in place of the claims that it replaces.
 fn within_limit(store: &Store, claim: &Object) -> Ruling {
     let Some(pool) = pool_of(store, claim).filter(|pool| !pool["spec"]["limits"].is_null()) else { return Ok(()) };
-    let replaced: BTreeSet<_> = store
-        .all("nodeclaims")
-        .filter_map(|claim| claim.annotation(annotations::REPLACES))
-        .flat_map(|list| list.split(','))
-        .collect();
+    let replaced = replaced(store);
     let counted = claims_in(store, &pool).filter(|claim| !claim.is_deleting() && !replaced.contains(claim.name()));
     let used: i64 = counted.map(|claim| amount(&claim["status"]["capacity"], "cpu")).sum();
     let limit = amount(&pool["spec"]["limits"], "cpu");
@@ -211,11 +239,16 @@ fn within_limit(store: &Store, claim: &Object) -> Ruling {
     Ok(())
 }
 
-fn pool_of(store: &Store, claim: &Object) -> Option<Arc<Object>> {
+pub fn replaced(store: &Store) -> BTreeSet<&str> {
+    let lists = store.all("nodeclaims").filter_map(|claim| claim.annotation(annotations::REPLACES));
+    lists.flat_map(|list| list.split(',')).collect()
+}
+
+pub fn pool_of(store: &Store, claim: &Object) -> Option<Arc<Object>> {
     store.get(&Address::new("nodepools", "", claim.label(labels::NODE_POOL)?)).ok()
 }
 
-fn claims_in<'a>(store: &'a Store, pool: &'a Object) -> impl Iterator<Item = &'a Arc<Object>> {
+pub fn claims_in<'a>(store: &'a Store, pool: &'a Object) -> impl Iterator<Item = &'a Arc<Object>> {
     store.all("nodeclaims").filter(|claim| claim.label(labels::NODE_POOL) == Some(pool.name()))
 }
 
@@ -223,6 +256,6 @@ fn is_protected(pod: &Object) -> bool {
     pod.annotation(annotations::DO_NOT_DISRUPT).is_some() && !pod.is_deleting()
 }
 
-fn record(claim: &Object, annotation: &str) -> Value {
+pub fn record(claim: &Object, annotation: &str) -> Value {
     claim.annotation(annotation).map_or(Value::Null, |text| serde_json::from_str(text).expect("Joiner writes JSON"))
 }

@@ -89,7 +89,8 @@ impl ApiServer {
         }
         let outcome = if call.method == Method::GET { self.read(&call) } else { self.write(&call) };
         wire.carry(&label, &call.text, true).await;
-        if wire.flakes(6) {
+        let is_unanswered = wire.faults().unanswered.is_some_and(|text| call.text.contains(text));
+        if is_unanswered || wire.flakes(6) {
             wire.trace.note("fault", format_args!("{} loses the reply to {label} {}", wire.name, call.address.name));
             return Err("connection reset".into());
         }
@@ -101,6 +102,9 @@ impl ApiServer {
     }
 
     fn read(&self, call: &Call) -> Outcome<String> {
+        if call.sender.faults().forbidden == Some(call.address.plural.as_str()) {
+            return fail(403, "Forbidden", format!("{} is forbidden", call.address.plural));
+        }
         let store = self.store();
         if !call.address.name.is_empty() {
             return store.get(&call.address).map(|object| object.text().into());
@@ -123,6 +127,9 @@ impl ApiServer {
     }
 
     fn write(&self, call: &Call) -> Outcome<String> {
+        if call.method == Method::DELETE && call.sender.faults().undeletable == Some(call.address.plural.as_str()) {
+            return fail(403, "Forbidden", "a policy denies the request");
+        }
         if call.sender.flakes(8) {
             return fail(503, "ServiceUnavailable", "injected");
         }
@@ -185,7 +192,7 @@ impl Call {
             }
             Method::POST => {
                 let mut value = self.body.clone();
-                value["status"] = Value::Null;
+                value["status"] = if address.plural == "pods" { json!({"phase": "Pending"}) } else { Value::Null };
                 value["metadata"]["namespace"] =
                     (!address.namespace.is_empty()).then(|| address.namespace.as_str()).into();
                 store.create(&address.plural, value)

@@ -12,15 +12,17 @@ use rand::seq::IndexedRandom;
 use serde_json::{Value, json};
 
 use super::kubernetes::{delete, write};
-use super::manifests;
+use super::store::Address;
 use super::wire::Trap;
 use super::witness::AMBUSH;
 use super::world::World;
+use super::{manifests, options};
 
-/// The last has no limit and is never deleted, so every pod can run somewhere.
+/// The last is never deleted and has no limit once the storm is over, so every pod can run somewhere.
 const POOLS: [&str; 3] = ["capped", "spot", "open"];
+const APPS: [&str; 3] = ["web", "api", "db"];
 const WATCHES: [&str; 6] = ["pods", "nodes", "nodeclaims", "nodepools", "leases", "poddisruptionbudgets"];
-const SORE_POINTS: [&str; 12] = [
+const SORE_POINTS: [&str; 16] = [
     "CreateFleet",
     "CreateFleet",
     "TerminateInstances",
@@ -28,11 +30,15 @@ const SORE_POINTS: [&str; 12] = [
     "PATCH nodeclaims",
     "DELETE nodeclaims",
     "PATCH nodes",
-    "PUT leases",
+    "PATCH leases",
+    "leaseTransitions",
     "DELETE nodeclaims",
     annotations::LAUNCH,
     "providerID",
     "Committed",
+    "POST pods",
+    "pod-deletion-cost",
+    "pod-template-hash",
 ];
 const MISHAPS: [Mishap; 5] = [
     Mishap::SpotInterruption,
@@ -54,10 +60,20 @@ impl World {
         spot["spec"]["weight"] = 10.into();
         spot["spec"]["limits"] = json!({"cpu": "8"});
         spot["spec"]["template"]["spec"]["requirements"][0]["values"] = json!(["spot", "on-demand"]);
-        for pool in [capped, spot, open] {
+        let mut pools = [capped, spot, open];
+        if options::choose(random, &mut pools) {
+            let mut pod = manifests::pod(options::SOLO, 300);
+            if random.random_ratio(1, 2) {
+                pod["spec"]["nodeSelector"] = json!({labels::NODE_POOL: "open"});
+            }
+            let [deployment, set] = manifests::single_deployment(options::SOLO, pod);
+            apply("deployments", deployment);
+            apply("replicasets", set);
+        }
+        for pool in pools {
             apply("nodepools", pool);
         }
-        for app in ["web", "api", "db"] {
+        for app in APPS {
             let mut pod = manifests::pod(app, *[300, 700, 1500].choose(random).unwrap());
             if random.random_ratio(1, 2) {
                 pod["spec"]["affinity"] = manifests::one_per_node(app);
@@ -111,7 +127,7 @@ impl World {
             (8, Some(pool), _) if pool.name() == "spot" => delete(&mut store, "nodepools", &pool, None),
             (9 | 10, ..) => self.ambush.store(true, Ordering::SeqCst),
             _ => {
-                let set = store.list("replicasets").choose(random).cloned().unwrap();
+                let set = store.get(&Address::new("replicasets", "default", APPS.choose(random).unwrap())).unwrap();
                 write(&mut store, "replicasets", &set, json!({"spec": {"replicas": random.random_range(0..=5)}}));
             }
         }
@@ -199,6 +215,7 @@ impl World {
             process.wire.faults().trap = None;
         }
         let mut store = self.server.store();
+        options::lift(&mut store);
         for node in store.list("nodes") {
             write(&mut store, "nodes", &node, protection(None));
         }

@@ -2,11 +2,16 @@
 
 use std::fmt::{Display, Write as _};
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
 
 use smol_str::SmolStr;
 use tokio::time::Instant;
 use tracing::subscriber::DefaultGuard;
+
+use super::Run;
+
+const SPIN_SECONDS: u32 = 60;
 
 #[derive(Clone)]
 pub struct Trace(Arc<Mutex<Story>>);
@@ -16,11 +21,17 @@ struct Story {
     started: Instant,
     /// The process that is running, whose logs these must be.
     speaker: SmolStr,
+    steps: u64,
 }
 
 impl Trace {
     pub fn new() -> Self {
-        Self(Arc::new(Mutex::new(Story { text: String::new(), started: Instant::now(), speaker: SmolStr::default() })))
+        Self(Arc::new(Mutex::new(Story {
+            text: String::new(),
+            started: Instant::now(),
+            speaker: SmolStr::default(),
+            steps: 0,
+        })))
     }
 
     pub fn note(&self, who: &str, what: impl Display) {
@@ -31,6 +42,35 @@ impl Trace {
 
     pub fn set_speaker(&self, name: &SmolStr) {
         self.0.lock().unwrap().speaker = name.clone();
+    }
+
+    pub fn count_step(&self) {
+        self.0.lock().unwrap().steps += 1;
+    }
+
+    /// Until the sender is dropped, ends the process if simulated time stands still. A task that never yields cannot
+    /// be stopped in any other way.
+    pub fn watch_for_a_spin(&self, seed: u64) -> mpsc::Sender<()> {
+        let (trace, (running, finished)) = (self.clone(), mpsc::channel());
+        std::thread::spawn(move || {
+            let (mut last, mut still) = (0, 0);
+            // Waits are counted, not timed, so a process that was suspended does not seem to spin.
+            while still < SPIN_SECONDS {
+                if finished.recv_timeout(Duration::from_secs(1)) != Err(mpsc::RecvTimeoutError::Timeout) {
+                    return;
+                }
+                let steps = trace.0.lock().unwrap().steps;
+                (last, still) = (steps, if steps == last { still + 1 } else { 0 });
+            }
+            let speaker = trace.0.lock().unwrap().speaker.clone();
+            let verdict = Err(format!("time stands still, and {speaker} ran last"));
+            let report = Run { seed, verdict, trace: trace.text() }.report(&std::env::temp_dir(), true);
+            // Not `eprintln!`, whose output a test harness would hold back.
+            let _exiting_anyway =
+                io::Write::write_all(&mut io::stderr(), format!("seed {seed}: {report}\n").as_bytes());
+            std::process::exit(1);
+        });
+        running
     }
 
     pub fn text(&self) -> String {

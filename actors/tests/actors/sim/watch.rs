@@ -58,7 +58,8 @@ impl<F: Fn(&&Arc<Object>) -> bool> Watch<F> {
                 return None;
             }
             if let Some(change) = self.next_change() {
-                sleep_until(change.at + self.wire.up_to(self.wire.watch_lag)).await;
+                let behind = self.wire.faults().behind;
+                sleep_until(change.at + behind + self.wire.up_to(self.wire.watch_lag)).await;
                 self.version = change.after.version();
                 match self.kind_of(&change) {
                     Some(kind) => return Some(line(kind, change.after.text())),

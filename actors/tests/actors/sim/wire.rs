@@ -53,6 +53,14 @@ pub struct Faults {
     pub throttled: Spell,
     /// The watch of this collection stays open, but is silent.
     pub stale: Option<(&'static str, Spell)>,
+    /// Every watch event comes this much later.
+    pub behind: Duration,
+    /// RBAC refuses to read this collection.
+    pub forbidden: Option<&'static str>,
+    /// An admission policy refuses to delete from this collection.
+    pub undeletable: Option<&'static str>,
+    /// Writes whose body has this text take effect, but their replies are lost.
+    pub unanswered: Option<&'static str>,
     pub trap: Option<Trap>,
     pub doomed: bool,
     /// Watches that were opened under a lower count break.

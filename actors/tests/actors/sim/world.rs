@@ -117,6 +117,7 @@ impl World {
     }
 
     async fn step(&mut self) -> Result<(), String> {
+        self.trace.count_step();
         self.restart_replicas();
         {
             let mut store = self.server.store();

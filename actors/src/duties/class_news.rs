@@ -1,0 +1,51 @@
+//! The events that tell why a class's nodes are about to drift, or why they are not yet.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use itertools::Itertools;
+use joiner_api::EC2NodeClass;
+use joiner_api::ec2_node_class::{EC2NodeClassStatus, IMAGE_MIN_AGE};
+use joiner_cloud::ClassFindings;
+use joiner_planner::catalog::{Soaking, soak};
+use tracing::info;
+
+use crate::{Event, Object, Replica, Target};
+
+const REMIND_EVERY: Duration = Duration::from_mins(30);
+
+/// Replaces the images that are too young for the class, and answers with why.
+pub fn hold_young_images(replica: &Replica, class: &EC2NodeClass, findings: &mut ClassFindings) -> Vec<Soaking> {
+    if let Err(error) = class.image_min_age() {
+        let event = Event::warning(class.target(), "InvalidAnnotation", format!("{IMAGE_MIN_AGE} is ignored: {error}"));
+        replica.record(event.every(REMIND_EVERY).keyed(error.0));
+    }
+    let Ok(images) = &mut findings.amis else { return Vec::new() };
+    let (chosen, soaking) = soak(&replica.snapshot(), class, std::mem::take(images), &findings.releases, replica.now());
+    *images = chosen;
+    for held in soaking.iter().filter(|held| held.instead.is_some()) {
+        let event = Event::normal(class.target(), "ImageSoaking", held.to_string());
+        replica.record(event.every(REMIND_EVERY).keyed(&held.image));
+    }
+    soaking
+}
+
+pub fn report_changes(replica: &Replica, class: &Target, before: &EC2NodeClassStatus, after: &EC2NodeClassStatus) {
+    for ((list, old), (_, new)) in ids(before).into_iter().zip(ids(after)) {
+        if !old.is_empty() && old != new {
+            let (added, removed) = (new.difference(&old).join(", "), old.difference(&new).join(", "));
+            info!(ec2nodeclass = %class.key.name, list, added, removed, "the selection of an ec2nodeclass changed");
+            let message = format!("status.{list} gained [{added}] and lost [{removed}]");
+            replica.record(Event::normal(class.clone(), "SelectionChanged", &message).keyed(message));
+        }
+    }
+}
+
+fn ids(status: &EC2NodeClassStatus) -> [(&'static str, BTreeSet<&String>); 4] {
+    [
+        ("amis", status.amis.iter().map(|it| &it.id).collect()),
+        ("subnets", status.subnets.iter().map(|it| &it.id).collect()),
+        ("securityGroups", status.security_groups.iter().map(|it| &it.id).collect()),
+        ("capacityReservations", status.capacity_reservations.iter().map(|it| &it.id).collect()),
+    ]
+}
