@@ -1,14 +1,26 @@
 //! Joiner's command line, and the wiring of its controller.
 
+mod arguments;
+mod catalog;
+mod cluster;
+mod doctor;
+mod explain;
+mod input;
 pub mod logs;
+mod output;
+mod plan;
 mod run;
 pub mod serve;
 pub mod settings;
+mod top;
+mod view;
 
 use std::process::ExitCode;
 
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap_complete::Shell;
 
+use crate::output::{Exit, Failure};
 use crate::settings::Settings;
 
 #[derive(Parser)]
@@ -20,16 +32,54 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show what manifests would buy, or what would become of a cluster
+    Plan(plan::PlanArgs),
+    /// Say why a pod is pending, why a node stays, or what holds a pool back
+    Explain(explain::ExplainArgs),
+    /// Watch pools, nodes, prices, pending pods and disruptions
+    Top(top::TopArgs),
+    /// Check the CRDs, RBAC, Leases, node classes, the queue and IAM
+    Doctor(doctor::DoctorArgs),
+    /// Save a region's instance types and prices to a file
+    Catalog(catalog::Args),
     /// Run the controller against the cluster in KUBECONFIG, or the one that it runs in
-    Run(Settings),
+    Run(Box<Settings>),
+    /// Print the completions for a shell, as in: source <(joiner completion bash)
+    #[command(alias = "completions")]
+    Completion { shell: Shell },
 }
 
 pub fn main() -> ExitCode {
     let parser = Cli::command().mut_subcommands(|command| command.mut_args(ignore_empty_variable));
-    let cli = Cli::from_arg_matches(&parser.get_matches()).unwrap_or_else(|error| error.exit());
+    let matches = arguments::parse(parser, std::env::args_os().collect());
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    // This fails only when a provider is already installed, which serves as well.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     match cli.command {
-        Command::Run(settings) => run_controller(settings),
+        Command::Plan(args) => answer(plan::run(args)),
+        Command::Explain(args) => answer(explain::run(args)),
+        Command::Top(args) => answer(top::run(args)),
+        Command::Doctor(args) => answer(doctor::run(args)),
+        Command::Catalog(args) => {
+            answer(async { catalog::run(args).await.map(|()| Exit::Fine).map_err(Failure::input) })
+        }
+        Command::Run(settings) => run_controller(*settings),
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "joiner", &mut script);
+            output::end(output::print(&script).map(|()| Exit::Fine))
+        }
     }
+}
+
+fn answer(command: impl Future<Output = Result<Exit, Failure>>) -> ExitCode {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::input);
+    output::end(runtime.and_then(|runtime| {
+        let outcome = runtime.block_on(command);
+        // A name lookup that hangs must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    }))
 }
 
 /// Charts and shells often set a variable to nothing when they mean to leave it out.
@@ -48,8 +98,6 @@ fn run_controller(settings: Settings) -> ExitCode {
         tracing::error!(error = %panic, "panicked");
         std::process::abort();
     }));
-    // This fails only when a provider is already installed, which serves as well.
-    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     match actix::System::new().block_on(run::run(settings)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

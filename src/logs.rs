@@ -36,9 +36,6 @@ pub fn install(settings: &Settings) -> anyhow::Result<()> {
     for gate in &settings.feature_gates.unknown {
         tracing::warn!(gate, "ignoring unknown feature gate");
     }
-    for setting in settings.unsupported() {
-        tracing::warn!(setting, "ignoring a setting that this version does not support");
-    }
     Ok(())
 }
 
@@ -87,6 +84,10 @@ impl<S: Subscriber> Layer<S> for JsonLines {
             line.add("caller", format!("{}:{}", about.file().unwrap_or_default(), about.line().unwrap_or(0)).into());
         }
         event.record(&mut line);
+        if let Some(controller) = controller_of(about.target()).filter(|_| about.fields().field("controller").is_none())
+        {
+            line.add("controller", controller.into());
+        }
         journal().write(&(line.0 + "}\n"));
     }
 }
@@ -129,6 +130,20 @@ impl Line {
         };
         self.0 += &format!(",{}:{value}", Value::from(key));
     }
+}
+
+/// The name of Karpenter's controller that does this module's work.
+fn controller_of(module: &str) -> Option<&'static str> {
+    let mut path = module.strip_prefix("joiner_actors::")?.split("::");
+    Some(match (path.next()?, path.next()) {
+        ("provisioner", _) => "provisioner",
+        ("budget" | "consolidation" | "disruption", _) => "disruption",
+        ("drift", _) => "nodeclaim.disruption",
+        ("lifecycle", _) => "nodeclaim.lifecycle",
+        ("interruption", _) => "interruption",
+        ("duties", Some("class" | "class_status")) => "nodeclass",
+        _ => return None,
+    })
 }
 
 /// The kind of object that a field names.

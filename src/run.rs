@@ -35,10 +35,10 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let exporter = Exporter::install(&background)?;
     let started = Arc::new(OnceLock::<Replica>::new());
     let (probed, scraped) = (started.clone(), started.clone());
-    serve::start(
+    serve::start_streaming(
         &settings,
         move || probed.get().is_some_and(Replica::is_ready),
-        move || exporter.render(scraped.get()),
+        move |out| exporter.write(scraped.get(), out),
     )?;
 
     let parts = tokio::select! {
@@ -76,6 +76,9 @@ async fn assemble(settings: Settings) -> anyhow::Result<Parts> {
         #[cfg(not(feature = "aws"))]
         CloudKind::Aws => anyhow::bail!("this build has no AWS support"),
     };
+    // With a single thread, one pool's long search would hold up another's pending pods.
+    let planners = settings.cpus().max(2);
+    metrics::gauge!("controller_runtime_max_concurrent_reconciles", "controller" => "planner").set(planners as f64);
     Ok(Parts {
         settings: for_actors(&settings, namespace)?,
         client: connect()?,
@@ -83,8 +86,7 @@ async fn assemble(settings: Settings) -> anyhow::Result<Parts> {
         clock: Arc::new(Timestamp::now),
         // The standard library keys each hasher from the system's entropy.
         seed: RandomState::new().hash_one(std::process::id()),
-        // With a single thread, one pool's long search would hold up another's pending pods.
-        threads: Threads::parallel(settings.cpus().max(2), connect()?)?,
+        threads: Threads::parallel(planners, connect()?)?,
     })
 }
 
@@ -116,6 +118,7 @@ fn for_actors(settings: &Settings, namespace: String) -> anyhow::Result<joiner_a
         ignore_preferences: settings.preference_policy == PreferencePolicy::Ignore,
         relax_min_values: settings.min_values_policy == MinValuesPolicy::BestEffort,
         ignore_dra_requests: settings.ignore_dra_requests,
+        cluster_max: settings.limit_cluster_max.clone().unwrap_or_default(),
         kube_qps: settings.kube_client_qps,
         kube_burst: settings.kube_client_burst,
         state_metrics: !settings.disable_cluster_state_observability,
@@ -125,6 +128,7 @@ fn for_actors(settings: &Settings, namespace: String) -> anyhow::Result<joiner_a
             node_repair: gates.node_repair,
             node_overlay: gates.node_overlay,
             static_capacity: gates.static_capacity,
+            capacity_buffer: gates.capacity_buffer,
             placement_hints: gates.placement_hints,
         },
     })

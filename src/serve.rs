@@ -1,6 +1,8 @@
 //! `/healthz`, `/readyz` and `/metrics`. They are served from a thread of their own, so a busy actor fails no probe.
 
-use std::io;
+mod stream;
+
+use std::io::{self, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
@@ -12,6 +14,8 @@ use axum::routing::get;
 use crate::settings::Settings;
 
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
+/// Further scrapes wait their turn.
+const SCRAPES_AT_ONCE: usize = 8;
 
 /// Where the two servers listen.
 #[derive(Debug, Clone, Copy)]
@@ -20,13 +24,23 @@ pub struct Addresses {
     pub metrics: SocketAddr,
 }
 
-/// Serves until the process ends. `is_ready` must not block; `render_metrics` may.
+/// As [`start_streaming`], for a page that is small enough to hold whole.
 pub fn start(
     settings: &Settings,
     is_ready: impl Fn() -> bool + Send + Sync + 'static,
     render_metrics: impl Fn() -> String + Send + Sync + 'static,
 ) -> anyhow::Result<Addresses> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    start_streaming(settings, is_ready, move |out| out.write_all(render_metrics().as_bytes()))
+}
+
+/// Serves until the process ends. `is_ready` must not block; `write_metrics` may, and is held to its reader's pace.
+pub fn start_streaming(
+    settings: &Settings,
+    is_ready: impl Fn() -> bool + Send + Sync + 'static,
+    write_metrics: impl Fn(&mut dyn Write) -> io::Result<()> + Send + Sync + 'static,
+) -> anyhow::Result<Addresses> {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().max_blocking_threads(SCRAPES_AT_ONCE).enable_all().build()?;
     let serve = |port, setting: &str, routes: Router| -> anyhow::Result<SocketAddr> {
         let _within = runtime.enter();
         let listener = listen(settings, port).with_context(|| format!("cannot listen on {setting} {port}"))?;
@@ -40,7 +54,7 @@ pub fn start(
             "--health-probe-port (HEALTH_PROBE_PORT)",
             probes(Arc::new(is_ready)),
         )?,
-        metrics: serve(settings.metrics_port, "--metrics-port (METRICS_PORT)", metrics(Arc::new(render_metrics)))?,
+        metrics: serve(settings.metrics_port, "--metrics-port (METRICS_PORT)", metrics(write_metrics))?,
     };
     std::thread::Builder::new().name("serve".into()).spawn(move || runtime.block_on(std::future::pending::<()>()))?;
     tracing::info!(probes = %addresses.probes, metrics = %addresses.metrics, "serving");
@@ -65,11 +79,9 @@ fn probes(is_ready: Arc<dyn Fn() -> bool + Send + Sync>) -> Router {
     Router::new().route("/healthz", get(async || "ok")).route("/readyz", get(readiness))
 }
 
-fn metrics(render: Arc<dyn Fn() -> String + Send + Sync>) -> Router {
-    let scrape = move || async move {
-        let text = tokio::task::spawn_blocking(move || render()).await;
-        text.map(|text| ([(header::CONTENT_TYPE, PROMETHEUS_TEXT)], text))
-            .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
-    };
+fn metrics(write: impl Fn(&mut dyn Write) -> io::Result<()> + Send + Sync + 'static) -> Router {
+    let write = Arc::new(write);
+    let scrape =
+        move || async move { ([(header::CONTENT_TYPE, PROMETHEUS_TEXT)], stream::body(move |out| write(out))) };
     Router::new().route("/metrics", get(scrape))
 }

@@ -6,10 +6,12 @@ mod gates;
 mod parse;
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::ensure;
 use clap::{Arg, ArgAction, Args, ValueEnum};
+use joiner_api::tuning::GroupMax;
 
 pub use self::gates::FeatureGates;
 
@@ -38,9 +40,13 @@ pub struct Settings {
     /// Whether a pod waits when minValues cannot be met
     #[arg(long, env, default_value = "Strict", help_heading = "Scheduling")]
     pub min_values_policy: MinValuesPolicy,
-    /// Launch nothing for pods that have dynamic resource claims. False is not supported
+    /// Launch nothing for pods that have dynamic resource claims
     #[arg(long, env, default_value = "true", value_parser = parse::boolean, help_heading = "Scheduling")]
     pub ignore_dra_requests: bool,
+    /// The most that all pools may have together, as cpu=1000,nodes=50,dollars-per-hour=25 [default: no limit]
+    #[arg(long, env = "JOINER_LIMIT_CLUSTER_MAX", value_name = "JOINER_LIMIT_CLUSTER_MAX")]
+    #[arg(help_heading = "Scheduling")]
+    pub limit_cluster_max: Option<GroupMax>,
 
     /// Requests a second to the API server
     #[arg(long, env, default_value = "200", value_parser = parse::positive, help_heading = "Kubernetes")]
@@ -111,10 +117,13 @@ pub struct AwsSettings {
     /// Call no AWS service that lacks a VPC endpoint
     #[arg(long, env, default_value = "false", value_parser = parse::boolean)]
     pub isolated_vpc: bool,
+    /// A file saved by `joiner catalog`, whose prices are used in place of the Pricing API's [default: none]
+    #[arg(long, env = "JOINER_CATALOG_FILE", value_name = "JOINER_CATALOG_FILE")]
+    pub catalog_file: Option<PathBuf>,
     /// Skip the trial launch that checks each EC2NodeClass
     #[arg(long, env, default_value = "false", value_parser = parse::boolean)]
     pub disable_dry_run: bool,
-    /// Not supported: zonal shifts are not followed
+    /// Launch nothing in a zone that traffic is shifted away from
     #[arg(long, env, default_value = "false", value_parser = parse::boolean)]
     pub enable_zonal_shift: bool,
     /// The fraction of an instance's memory that its kubelet is expected not to see
@@ -195,14 +204,9 @@ impl Settings {
         Ok(())
     }
 
-    /// What was asked for that Karpenter would do and Joiner does not.
+    /// What was asked for that Karpenter would do and Joiner does not. No setting of Karpenter v1.14 is among them.
     pub fn unsupported(&self) -> impl Iterator<Item = &'static str> {
-        let asked = [
-            ("ENABLE_ZONAL_SHIFT=true", self.aws.enable_zonal_shift),
-            ("IGNORE_DRA_REQUESTS=false", !self.ignore_dra_requests),
-            ("CapacityBuffer=true", self.feature_gates.capacity_buffer),
-        ];
-        asked.into_iter().filter_map(|(setting, is_asked)| is_asked.then_some(setting))
+        std::iter::empty()
     }
 
     /// How many CPUs the container asked for, at least one.

@@ -1,17 +1,18 @@
 //! Connects to AWS, with what new nodes must know about the cluster.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::Context;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use itertools::Itertools;
-use joiner_aws::{AwsCloud, AwsSettings};
+use joiner_aws::{AwsCloud, AwsSettings, ConnectError};
 use k8s_openapi::api::core::v1::Service;
 use kube::{Api, Client, Config};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use tracing::{debug, error};
+use tracing::{error, warn};
 
 use crate::settings::Settings;
 
@@ -31,6 +32,8 @@ pub async fn connect(settings: &Settings, config: &Config, client: Client) -> an
         kubernetes_version: Some(version).filter(|_| !aws.eks_control_plane),
         disable_dry_run: aws.disable_dry_run,
         isolated_vpc: aws.isolated_vpc,
+        catalog_file: aws.catalog_file.clone(),
+        zonal_shift: aws.enable_zonal_shift,
         vm_memory_overhead: aws.vm_memory_overhead_percent,
         reserved_enis: aws.reserved_enis,
         reserved_capacity: settings.feature_gates.reserved_capacity,
@@ -38,7 +41,10 @@ pub async fn connect(settings: &Settings, config: &Config, client: Client) -> an
         ami_refresh_interval: aws.ami_refresh_interval,
         subnet_refresh_interval: aws.subnet_refresh_interval,
     });
-    connecting.await.context("ec2 api connectivity check failed")
+    match connecting.await {
+        Err(error @ (ConnectError::CatalogFile(_) | ConnectError::ZonalShift(_))) => Err(error.into()),
+        outcome => outcome.context("ec2 api connectivity check failed"),
+    }
 }
 
 /// The certificates that this process trusts the API server by, as PEM in base64.
@@ -54,14 +60,22 @@ fn trusted_authority(config: &Config) -> Option<String> {
     Some(STANDARD.encode(pem))
 }
 
+/// The address also tells an IPv6 cluster, whose nodes cannot join without it, so only a definite answer will do.
 async fn cluster_dns(client: Client) -> Option<String> {
     let services = Api::<Service>::namespaced(client, "kube-system");
-    let service = timeout(DEADLINE, services.get("kube-dns")).await.ok()?;
-    service
-        .inspect_err(|error| debug!(%error, "unable to detect the IP of the kube-dns service"))
-        .ok()?
-        .spec?
-        .cluster_ip
+    loop {
+        match timeout(DEADLINE, services.get_opt("kube-dns")).await {
+            // A headless Service has the address `None`.
+            Ok(Ok(service)) => return service?.spec?.cluster_ip.filter(|address| address.parse::<IpAddr>().is_ok()),
+            Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
+                warn!(error = %status.message, "unable to detect the IP of the kube-dns service");
+                return None;
+            }
+            Ok(Err(error)) => error!(%error, "failed reading the kube-dns service"),
+            Err(error) => error!(%error, "failed reading the kube-dns service"),
+        }
+        sleep(RETRY_AFTER).await;
+    }
 }
 
 async fn follow_version(client: Client) -> watch::Receiver<String> {

@@ -1,6 +1,8 @@
 //! The page at `/metrics`: counters and histograms from the recorder, then the replica's gauges.
 
 use std::fs;
+use std::io::{self, Write};
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -12,6 +14,10 @@ use tokio::runtime::Handle;
 const UPKEEP_EVERY: Duration = Duration::from_secs(5);
 /// Linux reports CPU time in hundredths of a second on every architecture that Joiner runs on.
 const TICKS_PER_SECOND: f64 = 100.0;
+/// A summary's quantiles cover the last ten minutes, as Karpenter's do.
+const SUMMARY_SLICES: NonZeroU32 = NonZeroU32::new(5).unwrap();
+const SUMMARY_SLICE: Duration = Duration::from_mins(2);
+const USER_DATA_SERIES: &str = "karpenter_ec2nodeclasses_userdata_bytes{nodeclass=\"";
 const HOUR: f64 = 3600.0;
 
 /// A distribution that no pattern matches is a summary, as Karpenter's pod startup and node termination times are.
@@ -35,6 +41,7 @@ pub struct Exporter(PrometheusHandle);
 impl Exporter {
     pub fn install(background: &Handle) -> anyhow::Result<Self> {
         let mut builder = PrometheusBuilder::new().set_quantiles(&[0.0, 0.5, 0.9, 0.99, 1.0])?;
+        builder = builder.set_bucket_count(SUMMARY_SLICES).set_bucket_duration(SUMMARY_SLICE)?;
         for (prefix, bounds) in buckets() {
             builder = builder.set_buckets_for_metric(Matcher::Prefix(prefix.into()), &bounds)?;
         }
@@ -53,9 +60,21 @@ impl Exporter {
         Ok(Self(handle))
     }
 
-    pub fn render(&self, replica: Option<&Replica>) -> String {
-        self.0.render() + &process().unwrap_or_default() + &replica.map(Replica::render_gauges).unwrap_or_default()
+    pub fn write(&self, replica: Option<&Replica>, out: &mut dyn Write) -> io::Result<()> {
+        for line in self.0.render().split_inclusive('\n').filter(|line| !is_stale(line, replica)) {
+            out.write_all(line.as_bytes())?;
+        }
+        out.write_all(process().unwrap_or_default().as_bytes())?;
+        replica.map_or(Ok(()), |replica| replica.write_gauges(out))
     }
+}
+
+/// The recorder cannot forget a series, but a node class's should come from one replica, and go with the class.
+fn is_stale(line: &str, replica: Option<&Replica>) -> bool {
+    let Some((class, _)) = line.strip_prefix(USER_DATA_SERIES).and_then(|rest| rest.split_once('"')) else {
+        return false;
+    };
+    !replica.is_some_and(|replica| replica.holds_duties() && replica.snapshot().node_classes.contains_key(class))
 }
 
 fn buckets() -> Vec<(&'static str, Vec<f64>)> {
@@ -79,8 +98,12 @@ fn buckets() -> Vec<(&'static str, Vec<f64>)> {
         ("karpenter_nodeclaims_instance_termination", growing(1.0, 2.0, 11)),
         ("karpenter_nodeclaims_termination", growing(1.0, 2.0, 12)),
         ("karpenter_nodes_lifetime", hours.into_iter().chain(days).map(|hours| hours * HOUR).collect()),
-        ("operator_ec2nodeclass_", short),
+        ("operator_capacitybuffer_", growing(0.5, 2.0, 15)),
+        ("operator_ec2nodeclass_", short.clone()),
         ("operator_node", growing(0.5, 2.0, 15)),
+        ("operator_status_", short.clone()),
+        ("operator_termination_", short),
+        ("workqueue_", (-8..4).map(|power| format!("1e{power}").parse().unwrap_or_default()).collect()),
     ];
     buckets.extend(PLAIN_PREFIXES.map(|prefix| (prefix, plain.clone())));
     buckets
@@ -108,11 +131,14 @@ fn process() -> Option<String> {
         let kibibytes = status.lines().find_map(|line| line.strip_prefix(field))?.split_whitespace().next()?;
         Some(kibibytes.parse::<f64>().ok()? * 1024.0)
     };
+    let limits = fs::read_to_string("/proc/self/limits").ok()?;
+    let max_fds = limits.lines().find_map(|line| line.strip_prefix("Max open files")?.split_whitespace().next());
     let series = [
         ("process_cpu_seconds_total", "counter", cpu),
         ("process_resident_memory_bytes", "gauge", bytes("VmRSS:")?),
         ("process_virtual_memory_bytes", "gauge", bytes("VmSize:")?),
         ("process_open_fds", "gauge", fs::read_dir("/proc/self/fd").ok()?.count() as f64),
+        ("process_max_fds", "gauge", max_fds?.parse().ok()?),
     ];
     Some(series.map(|(name, kind, value)| format!("# TYPE {name} {kind}\n{name} {value}\n")).concat())
 }

@@ -19,9 +19,10 @@ fn failure_to_start_is_a_json_line_that_gives_the_cause() {
 }
 
 #[test]
-fn unknown_gate_and_unsupported_setting_are_logged() {
-    let log = lines(&run(&[("FEATURE_GATES", "NodeOverlays=true")], &["--enable-zonal-shift"]).stdout);
-    assert!(log.iter().any(|line| line["setting"] == "ENABLE_ZONAL_SHIFT=true"), "{log:?}");
+fn unknown_gate_is_logged_and_known_settings_are_not() {
+    let flags = ["--enable-zonal-shift", "--ignore-dra-requests=false"];
+    let log = lines(&run(&[("FEATURE_GATES", "NodeOverlays=true,CapacityBuffer=true")], &flags).stdout);
+    assert_eq!(log.iter().filter(|line| line["level"] == "WARN").count(), 1, "{log:?}");
     assert!(log.iter().any(|line| line["gate"] == "NodeOverlays"), "{log:?}");
 }
 
@@ -34,6 +35,7 @@ fn lines_have_karpenters_shape_and_follow_the_level() {
     logs::install(&settings).unwrap();
 
     tracing::info!(target: "joiner_test", pool = "web", pod = %"shop/cart", instance_type = "a\n\"b\"", count = 2, "Shaped");
+    tracing::info!(target: "joiner_actors::provisioner::report", "Attributed");
     tracing::debug!(target: "joiner_test", "Hidden");
     logs::set_level(LogLevel::Debug);
     tracing::debug!(target: "joiner_test", "Shown");
@@ -48,6 +50,7 @@ fn lines_have_karpenters_shape_and_follow_the_level() {
         "NodePool": {"name": "web"}, "Pod": {"name": "cart", "namespace": "shop"}, "instance-type": "a\n\"b\"", "count": 2,
     });
     assert_eq!(shaped, &wanted);
+    assert_eq!(find("Attributed").unwrap()["controller"], "provisioner");
     assert_eq!(find("Hidden"), None);
     assert!(find("Shown").unwrap()["caller"].as_str().unwrap().contains("logs.rs:"));
 }

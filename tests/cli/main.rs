@@ -1,6 +1,12 @@
+mod catalog;
+mod clusters;
+mod files;
 mod logs;
+mod plan;
+mod reference;
 mod serve;
 mod settings;
+mod stage;
 
 use std::process::{Command, Output};
 

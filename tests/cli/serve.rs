@@ -1,6 +1,7 @@
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
 
 use joiner::serve;
 
@@ -30,6 +31,37 @@ fn metrics_come_in_the_format_that_prometheus_reads() {
     let addresses = serve::start(&parse(ANY_PORTS), || true, || "up 1\n".into()).unwrap();
     let reply = get(addresses.metrics, "/metrics");
     assert!(reply.contains("text/plain; version=0.0.4") && reply.ends_with("\r\n\r\nup 1\n"), "{reply}");
+}
+
+#[test]
+fn endless_page_is_sent_as_it_is_written_and_stops_when_its_reader_goes() {
+    let (stopped, has_stopped) = mpsc::channel();
+    let endless = move |out: &mut dyn Write| {
+        while out.write_all(b"up 1\n").is_ok() {}
+        stopped.send(()).map_err(io::Error::other)
+    };
+    let addresses = serve::start_streaming(&parse(ANY_PORTS), || true, endless).unwrap();
+    let (mut stream, mut start) = (TcpStream::connect(addresses.metrics).unwrap(), vec![0; 200_000]);
+    stream.write_all(b"GET /metrics HTTP/1.1\r\n\r\n").unwrap();
+    stream.read_exact(&mut start).unwrap();
+    assert!(get(addresses.probes, "/healthz").starts_with("HTTP/1.0 200"));
+    drop(stream);
+    has_stopped.recv().unwrap();
+}
+
+#[test]
+fn page_that_breaks_off_does_not_look_complete() {
+    for fails in [false, true] {
+        let write = move |out: &mut dyn Write| {
+            out.write_all(b"up 1\n")?;
+            if fails { Err(io::Error::other("broken")) } else { Ok(()) }
+        };
+        let address = serve::start_streaming(&parse(ANY_PORTS), || true, write).unwrap().metrics;
+        let (mut stream, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
+        stream.write_all(b"GET /metrics HTTP/1.1\r\nConnection: close\r\n\r\n").unwrap();
+        let is_read = stream.read_to_string(&mut reply).is_ok();
+        assert_eq!(is_read && reply.ends_with("\r\n0\r\n\r\n"), !fails, "{reply}");
+    }
 }
 
 #[test]

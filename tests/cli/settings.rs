@@ -27,6 +27,7 @@ fn bad_variable_stops_the_process_and_says_what_is_accepted() {
         ("CLUSTER_ENDPOINT", "example.com", "absolute URL"),
         ("CLUSTER_CA_BUNDLE", "not base64!", "encoded in base64"),
         ("JOINER_CLOUD", "gcp", "aws, simulated"),
+        ("JOINER_LIMIT_CLUSTER_MAX", "cpu=1000,dollars=25", "dollars-per-hour"),
     ];
     for (variable, value, accepted) in table {
         let output = run(&[(variable, value)], &[]);

@@ -1,0 +1,113 @@
+//! Whether the node classes, pools and overlays are fit for use.
+
+use joiner_api::EC2NodeClass;
+use joiner_api::conditions::{self, Condition};
+
+use super::{Area, Check};
+use crate::cluster::Connection;
+use crate::explain::{class_faults, pool_faults, unreadiness};
+use crate::input::Input;
+use crate::output::Failure;
+use crate::output::units::count;
+use crate::view::{View, ViewArgs, Viewer};
+
+const CLASSES: Area = Area("classes");
+const POOLS: Area = Area("pools");
+
+pub async fn check(connection: &Connection, args: &ViewArgs) -> Result<Vec<Check>, Failure> {
+    let reading = match connection.read().await {
+        Ok(reading) => reading,
+        Err(failure) => {
+            return Ok(vec![CLASSES.skip(failure.to_string().replace("; `joiner doctor` says more", ""), "")]);
+        }
+    };
+    let classes = &reading.snapshot.node_classes;
+    let mut findings: Vec<_> = classes.iter().flat_map(|(name, class)| of_class(name, class)).collect();
+    if classes.is_empty() {
+        findings
+            .push(CLASSES.fail("there is no EC2NodeClass", "Create one. config/samples/ec2nodeclass.yaml is a start."));
+    }
+    let mut checks = CLASSES.or_ok(findings, format!("{} of {0} ready", classes.len()));
+    checks.extend(of_pools(&Viewer::new(args, &reading, &Input::default())?.view(reading)));
+    Ok(checks)
+}
+
+fn of_class(name: &str, class: &EC2NodeClass) -> Vec<Check> {
+    let list = class.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    let bad_values =
+        class_faults(class).into_iter().map(|(_, why)| CLASSES.warn(format!("{name}: {why}"), "Mend the annotation."));
+    let mut findings: Vec<_> = bad_values.collect();
+    if list.is_empty() {
+        findings.push(
+            CLASSES.fail(format!("{name} has no status: no controller has resolved it"), "Start the controller."),
+        );
+    } else if !conditions::is_true(list, conditions::READY) {
+        let is_cause = |it: &&Condition| {
+            it.status != "True" && it.type_ != conditions::READY && it.reason != "DependenciesNotReady"
+        };
+        let causes: Vec<_> = list.iter().filter(is_cause).collect();
+        for cause in
+            if causes.is_empty() { conditions::get(list, conditions::READY).into_iter().collect() } else { causes }
+        {
+            let message = format!("{name} is not ready: {} ({})", cause.message, cause.reason);
+            findings.push(CLASSES.fail(message, class_remedy(name, cause).unwrap_or_default()));
+        }
+    }
+    findings
+}
+
+pub fn class_remedy(name: &str, fault: &Condition) -> Option<String> {
+    let is_denied =
+        fault.reason.contains("Auth") || ["Unauthorized", "AccessDenied"].iter().any(|it| fault.message.contains(it));
+    Some(match fault.type_.as_str() {
+        _ if fault.reason == "DependenciesNotReady" => return None,
+        _ if is_denied => {
+            "Allow that call in the controller's IAM policy, and in any SCP. config/iam has the whole policy.".into()
+        }
+        conditions::SUBNETS_READY => {
+            format!("Tag the subnets as spec.subnetSelectorTerms of {name} asks, or mend the terms.")
+        }
+        conditions::SECURITY_GROUPS_READY => {
+            format!("Tag the groups as spec.securityGroupSelectorTerms of {name} asks, or mend the terms.")
+        }
+        conditions::AMIS_READY => format!(
+            "Mend spec.amiSelectorTerms of {name}: the image must exist for this region and Kubernetes version."
+        ),
+        conditions::INSTANCE_PROFILE_READY => {
+            format!("Check that spec.role of {name} exists, and that the controller may pass it (iam:PassRole).")
+        }
+        _ => format!("kubectl describe ec2nodeclass {name}"),
+    })
+}
+
+fn of_pools(view: &View) -> Vec<Check> {
+    let mut findings = Vec::new();
+    for (name, pool) in &view.cluster.pools {
+        let fix = format!("joiner explain nodepool {name}");
+        match unreadiness(pool) {
+            Some(why) => findings.push(POOLS.fail(format!("{name} is not ready: {why}"), fix)),
+            None => findings
+                .extend(pool_faults(view, pool).into_iter().map(|(_, why)| POOLS.warn(format!("{name}: {why}"), &fix))),
+        }
+    }
+    if view.cluster.pools.is_empty() {
+        findings.push(POOLS.warn(
+            "there is no NodePool, so no node is bought",
+            "Create one. config/samples/nodepool.yaml is a start.",
+        ));
+    }
+    for name in view.cluster.overlays.keys() {
+        let message = |why: &dyn std::fmt::Display| format!("NodeOverlay {name} is not applied: {why}");
+        match view.catalog.overlay_verdicts.get(name) {
+            Some((_, Err(fault))) => {
+                findings.push(POOLS.warn(message(fault), format!("kubectl edit nodeoverlay {name}")))
+            }
+            _ if view.rules.gates.node_overlay => {}
+            _ => {
+                findings.push(POOLS.warn(message(&"its feature gate is off"), "Turn on the feature gate NodeOverlay."))
+            }
+        }
+    }
+    findings.extend(view.warnings.iter().map(|warning| POOLS.warn(warning.to_string(), "")));
+    POOLS.or_ok(findings, format!("{} ready, with no bad annotation", count(view.cluster.pools.len(), "pool")))
+}

@@ -1,0 +1,184 @@
+//! `joiner explain`: why a pod waits, why a node stays, and what a pool can do. The reasons are the planner's.
+
+mod advice;
+mod node;
+mod pod;
+mod pool;
+mod stuck;
+
+use anyhow::anyhow;
+use clap::{Args, ValueEnum};
+use joiner_planner::model::Key;
+use serde::Serialize;
+
+pub use self::advice::remedies;
+pub use self::node::{leading_prospect, surge_wait};
+pub use self::pool::{class_faults, pool_faults, unreadiness};
+pub use self::stuck::Stuck;
+use crate::cluster::ClusterArgs;
+use crate::input::{Input, Remark};
+use crate::output::units::suggestion;
+use crate::output::{Answer, Exit, Failure, OutputArgs, Text, Tone};
+use crate::view::{PriceSource, View, ViewArgs, Viewer};
+
+const EXAMPLES: &str = "\
+Examples:
+  joiner explain pod web-7d4b9c-x2x9z -n shop   Why it is pending
+  joiner explain node ip-10-0-3-7.ec2.internal  Why it is still here
+  joiner explain nodepool/default               What it can buy, and what holds it back
+
+Exit codes: 0 explained, 2 bad flags, 3 the cluster cannot be read, 4 there is no such object.";
+
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub struct ExplainArgs {
+    /// What to explain. KIND/NAME works too
+    #[arg(ignore_case = true)]
+    kind: Kind,
+    /// Its name. A pod's may be NAMESPACE/NAME
+    name: String,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    view: ViewArgs,
+    #[command(flatten)]
+    connection: ClusterArgs,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+#[value(rename_all = "lower")]
+pub enum Kind {
+    #[value(aliases = ["pods", "po"])]
+    Pod,
+    #[value(aliases = ["nodes", "no"])]
+    Node,
+    #[value(aliases = ["nodeclaims", "nodeclaim.karpenter.sh", "claim"])]
+    NodeClaim,
+    #[value(aliases = ["nodepools", "nodepool.karpenter.sh", "pool"])]
+    NodePool,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    object: String,
+    /// One word for a program to act on. The docs list them.
+    state: &'static str,
+    answer: String,
+    reasons: Vec<Entry>,
+    advice: Vec<String>,
+    facts: Vec<Entry>,
+    warnings: Vec<Remark>,
+    /// `None` if no price plays a part.
+    prices: Option<PriceSource>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Entry {
+    subject: String,
+    text: String,
+}
+
+pub async fn run(args: ExplainArgs) -> Result<Exit, Failure> {
+    let connection = args.connection.connect().await?;
+    let reading = connection.read().await?;
+    let view = Viewer::new(&args.view, &reading, &Input::default())?.view(reading);
+    let mut explanation = explain(&view, args.kind, &args.name, &connection.namespace)?;
+    explanation.warnings.extend(view.warnings.iter().cloned().chain(who_decides(&view)));
+    args.output.print(&explanation)?;
+    Ok(Exit::Fine)
+}
+
+fn explain(view: &View, kind: Kind, name: &str, namespace: &str) -> Result<Explanation, Failure> {
+    let cluster = &view.cluster;
+    let missing = |kind: &str, known: Vec<&str>| {
+        Failure::not_found(format!("there is no {kind} {name:?}{}", suggestion(name, known)))
+    };
+    if name.is_empty() {
+        return Err(Failure::input(anyhow!("the name is empty")));
+    }
+    match kind {
+        Kind::Pod => {
+            let key =
+                name.split_once('/').map_or_else(|| Key::new(namespace, name), |(space, name)| Key::new(space, name));
+            cluster.pods().get(&key).map(|pod| pod::explain(view, pod)).ok_or_else(|| pod::missing(view, &key))
+        }
+        // People have one name or the other to hand, and mean the machine.
+        Kind::Node | Kind::NodeClaim => {
+            let node = cluster.nodes().get(name);
+            match (cluster.claims().get(name).or_else(|| cluster.claim_of(node?)), node) {
+                (Some(claim), _) => Ok(node::explain(view, claim, node.is_some())),
+                (None, Some(node)) => Ok(node::unmanaged(node)),
+                (None, None) => {
+                    let known =
+                        cluster.nodes().keys().chain(cluster.claims().keys()).map(|name| name.as_str()).collect();
+                    Err(missing(if matches!(kind, Kind::Node) { "Node" } else { "NodeClaim" }, known))
+                }
+            }
+        }
+        Kind::NodePool => (cluster.pools.get(name).map(|pool| pool::explain(view, pool)))
+            .ok_or_else(|| missing("NodePool", cluster.pools.keys().map(|name| name.as_str()).collect())),
+    }
+}
+
+fn who_decides(view: &View) -> Option<Remark> {
+    view.leases.as_ref()?;
+    let message = match view.leader() {
+        Some(leader) if leader.is_joiner => return None,
+        Some(_) => "Karpenter is in charge of this cluster, and may decide otherwise than Joiner would",
+        None => "No controller holds the leader's Lease, so nothing may be acting on this. `joiner doctor` says more",
+    };
+    Some(Remark { message: message.into(), ..Remark::default() })
+}
+
+impl Explanation {
+    fn new(object: String) -> Self {
+        Self { object, ..Self::default() }
+    }
+
+    /// `predicate` follows the object's name.
+    fn conclude(&mut self, state: &'static str, predicate: impl AsRef<str>) {
+        (self.state, self.answer) = (state, format!("{} {}.", self.object, predicate.as_ref().trim_end_matches('.')));
+    }
+
+    fn reason(&mut self, subject: impl ToString, text: impl ToString) {
+        self.reasons.push(Entry { subject: subject.to_string(), text: text.to_string() });
+    }
+
+    fn fact(&mut self, subject: impl ToString, text: impl ToString) {
+        self.facts.push(Entry { subject: subject.to_string(), text: text.to_string() });
+    }
+
+    fn advise(&mut self, advice: impl IntoIterator<Item = String>) {
+        for line in advice {
+            if !self.advice.contains(&line) {
+                self.advice.push(line);
+            }
+        }
+    }
+}
+
+impl Answer for Explanation {
+    const KIND: &'static str = "Explanation";
+
+    fn write(&self, text: &mut Text) {
+        let entries = |text: &mut Text, heading, entries: &[Entry]| {
+            let widest = entries.iter().map(|entry| entry.subject.chars().count()).max().unwrap_or(0);
+            if !entries.is_empty() {
+                text.heading(heading);
+                text.each(entries, |text, it| {
+                    text.labelled(Tone::Faint, format!("  {:widest$}  ", it.subject), &it.text)
+                });
+            }
+        };
+        text.toned(Tone::Strong, &self.answer);
+        entries(text, "Why", &self.reasons);
+        text.list("What to change", &self.advice);
+        entries(text, "Facts", &self.facts);
+        text.list("Warnings", &self.warnings);
+        if let Some(prices) = &self.prices {
+            text.gap();
+            text.toned(Tone::Faint, format!("Prices: {}", prices.description));
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Why a node is not here yet, why it stays, or why it goes.
+
+use itertools::Itertools;
+use joiner_api::labels::annotations::DO_NOT_DISRUPT;
+use joiner_api::{conditions, resources, tuning};
+use joiner_planner::disruption::{self, Leaving, Outlook, Prospect, Reason};
+use joiner_planner::lifecycle::{self, Facts, Holdup, Policy, surge};
+use joiner_planner::model::{Claim, Node};
+
+use super::{Explanation, pool, remedies};
+use crate::output::units::{age, count, hourly, percent};
+use crate::view::{View, offering_of};
+
+pub fn unmanaged(node: &Node) -> Explanation {
+    let mut it = Explanation::new(format!("Node {}", node.name));
+    it.conclude("Unmanaged", "has no NodeClaim, so Joiner counts its room but never removes it");
+    it
+}
+
+/// The one of a node's prospects that a person is asking about.
+pub fn leading_prospect<'a>(view: &View, claim: &Claim, outlook: &'a Outlook) -> Option<&'a Prospect> {
+    let is_empty = view.cluster.node_of(claim).is_some_and(|node| disruption::is_empty(&view.cluster, node));
+    let reason = match outlook.drift {
+        Some(_) if claim.is(conditions::DRIFTED) => Reason::Drifted,
+        _ if is_empty => Reason::Empty,
+        _ => Reason::Underutilized,
+    };
+    let prospects = || outlook.prospects.iter();
+    prospects().find(|it| it.hindrances.is_empty()).or_else(|| prospects().find(|it| it.reason == reason))
+}
+
+/// The pod that a node's drain keeps until its stand-in is Ready.
+pub fn surge_wait(view: &View, claim: &Claim) -> Option<surge::Wait> {
+    match lifecycle::next(&view.cluster, claim, &Facts::default(), Policy::default(), view.now).holdup {
+        Some(Holdup::Surge(wait)) => Some(wait),
+        _ => None,
+    }
+}
+
+pub fn explain(view: &View, claim: &Claim, as_node: bool) -> Explanation {
+    let object = if as_node { format!("Node {}", view.node_name(claim)) } else { format!("NodeClaim {}", claim.name) };
+    let (mut it, outlook) = (Explanation::new(object), disruption::outlook(view.inputs(), claim));
+    let drift = outlook.drift.as_ref().filter(|_| claim.is(conditions::DRIFTED));
+    if let Some(drift) = drift {
+        it.reason("Drift", drift);
+    }
+    match (&outlook.leaving, leading_prospect(view, claim, &outlook)) {
+        (Some(leaving), _) => departing(view, claim, leaving, &mut it),
+        (None, Some(prospect)) if claim.is_initialized() && view.cluster.node_of(claim).is_some() => {
+            standing(view, claim, prospect, &mut it);
+        }
+        _ => starting(view, claim, &mut it),
+    }
+    let image = claim.object.status.as_ref().and_then(|status| status.image_id.as_deref());
+    if let Some(note) = pool::soaking(view, &claim.pool).filter(|note| image.is_some_and(|id| note.contains(id))) {
+        it.reason("Image", note);
+    }
+    facts(view, claim, as_node, &mut it);
+    if let Some(time) = outlook.expires_gently {
+        it.fact("Expires gently", format!("at {time:.0}, within the budgets ({})", tuning::EXPIRE_AFTER));
+    }
+    if let Some(time) = outlook.expires {
+        it.fact("Expires", format!("at {time:.0}, whatever the budgets"));
+    }
+    it.warnings.extend(view.cluster.pools.get(&claim.pool).into_iter().flat_map(|it| pool::bad_annotations(view, it)));
+    it
+}
+
+fn standing(view: &View, claim: &Claim, prospect: &Prospect, it: &mut Explanation) {
+    let what = match prospect.reason {
+        Reason::Drifted => "has drifted",
+        Reason::Empty => "is empty",
+        Reason::Underutilized => "has a cheaper place for its pods",
+    };
+    match (prospect.hindrances.first(), &prospect.proposal) {
+        (None, _) => it.conclude("Eligible", format!("{what}, and nothing keeps it")),
+        (Some(first), None) if prospect.reason == Reason::Underutilized => {
+            it.conclude("Staying", format!("stays: {first}"))
+        }
+        (Some(first), _) => it.conclude("Staying", format!("{what}, but stays: {first}")),
+    }
+    let subject = if prospect.reason == Reason::Drifted { "Not replaced" } else { "Not consolidated" };
+    prospect.hindrances.iter().for_each(|hindrance| it.reason(subject, hindrance));
+    if let Some(proposal) = &prospect.proposal {
+        let types = proposal
+            .launches
+            .iter()
+            .filter_map(|launch| launch.instance_types().next())
+            .map(|kind| &kind.name)
+            .join(", ");
+        it.reason(
+            "The move",
+            if types.is_empty() { proposal.to_string() } else { format!("{proposal}, buying {types}") },
+        );
+    }
+    it.advise(remedies(view, claim, &prospect.hindrances));
+}
+
+fn departing(view: &View, claim: &Claim, leaving: &Leaving, it: &mut Explanation) {
+    it.conclude("Leaving", format!("is leaving: {leaving}"));
+    if let Some(cause) = claim.annotation("joiner.sh/deleted-for") {
+        it.reason("Deleted for", cause);
+    }
+    let Some(node) = view.cluster.node_of(claim).filter(|_| claim.is_deleting()) else { return };
+    let left = view.cluster.pods_on(&node.name).iter().filter(|pod| pod.is_drained(view.now)).collect_vec();
+    it.reason("Drain", format!("{} left", count(left.len(), "pod")));
+    if let Some(wait) = surge_wait(view, claim) {
+        it.reason("Surge", wait);
+    }
+    for pod in left.into_iter().filter(|pod| pod.is_active()) {
+        let (namespace, name) = (&pod.key.namespace, &pod.key.name);
+        if pod.is_protected(view.now) {
+            it.reason(format!("Pod {}", pod.key), format!("it has the {DO_NOT_DISRUPT} annotation"));
+            it.advise([format!(
+                "Let the pod finish, or: kubectl -n {namespace} annotate pod {name} {DO_NOT_DISRUPT}-"
+            )]);
+        }
+        for pdb in view.cluster.pdbs_of(pod).filter(|pdb| pdb.allowed == 0 && !pdb.exempts(pod)) {
+            it.reason(format!("Pod {}", pod.key), format!("PodDisruptionBudget {} allows no eviction", pdb.key));
+            it.advise([format!(
+                "Make more pods of PodDisruptionBudget {} ready, add a replica, or loosen it.",
+                pdb.key
+            )]);
+        }
+    }
+    for kind in [conditions::VOLUMES_DETACHED, conditions::INSTANCE_TERMINATING] {
+        if let Some(found) = conditions::get(claim.conditions(), kind) {
+            it.reason(kind, format!("{} {}", found.status, found.message).trim_end());
+        }
+    }
+    match lifecycle::deadline(claim) {
+        Some(time) => it.fact("Deadline", format!("its pods are deleted by {time:.0}")),
+        None => it.fact("Deadline", "none, as it has no terminationGracePeriod"),
+    }
+}
+
+fn starting(view: &View, claim: &Claim, it: &mut Explanation) {
+    let Some(step) = conditions::CLAIM_PARTS.into_iter().find(|step| !claim.is(step)) else {
+        return it.conclude("Lost", "has lost its Node, and is deleted unless that comes back");
+    };
+    let (stage, advice) = match step {
+        conditions::LAUNCHED => (
+            "has no instance yet",
+            format!("If this lasts, see `joiner explain nodepool {}` and `joiner doctor`.", claim.pool),
+        ),
+        conditions::REGISTERED => (
+            "has an instance, which has not joined the cluster yet",
+            "If this lasts, check the node role's access entry, the security groups and the user data.".into(),
+        ),
+        _ => (
+            "has joined, and is not ready for pods yet",
+            "If this lasts, check the network and device plugins, and what removes its startup taints.".into(),
+        ),
+    };
+    let detail = conditions::get(claim.conditions(), step).map(|found| &found.message).filter(|text| !text.is_empty());
+    it.conclude("Starting", detail.map_or_else(|| stage.into(), |detail| format!("{stage}: {detail}")));
+    for found in conditions::CLAIM_PARTS.into_iter().filter_map(|step| conditions::get(claim.conditions(), step)) {
+        let why = if found.status == "True" { String::new() } else { format!(" ({}) {}", found.reason, found.message) };
+        it.reason(&found.type_, format!("{}{why}", found.status).trim_end());
+    }
+    if let Some(why) = view.cluster.pools.get(&claim.pool).and_then(|it| pool::unreadiness(it)) {
+        it.reason("NodePool", format!("it is not ready: {why}"));
+    }
+    it.advise([advice]);
+}
+
+fn facts(view: &View, claim: &Claim, as_node: bool, it: &mut Explanation) {
+    let node = view.cluster.node_of(claim);
+    match node {
+        Some(node) if !as_node => it.fact("Node", &node.name),
+        Some(_) => it.fact("NodeClaim", &claim.name),
+        None => {}
+    }
+    it.fact("NodePool", &claim.pool);
+    if claim.is_launched() {
+        it.fact("Instance", offering_of(&claim.labels).join(", "));
+    }
+    if let Some(price) = view.price_of(claim) {
+        let list = if price.list == price.net {
+            String::new()
+        } else {
+            format!(" after overlays, {} at list price", hourly(price.list))
+        };
+        it.fact("Price", format!("{} an hour{list}", hourly(price.net)));
+        it.prices = Some(view.prices.clone());
+    }
+    if let Some((node, tenants)) = node.and_then(|node| Some((node, view.cluster.tenants(&node.name)?))) {
+        let share = |name| percent(tenants.requests.get(name), node.allocatable.get(name));
+        let (cpu, memory) = (share(resources::CPU), share(resources::MEMORY));
+        it.fact("Pods", format!("{}, which request {cpu} of its CPU and {memory} of its memory", tenants.active.len()));
+    }
+    it.fact("Age", age(view.now.duration_since(claim.created())));
+}

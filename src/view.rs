@@ -1,0 +1,210 @@
+//! What the planner is asked about: a cluster or some files, as Joiner would see them if it were in charge.
+
+mod adopt;
+mod assume;
+mod edits;
+mod prices;
+mod rules;
+mod workloads;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::Args;
+use jiff::Timestamp;
+use joiner_api::labels;
+use joiner_planner::catalog::{RealMemory, Shelf};
+use joiner_planner::lifecycle::Shop;
+use joiner_planner::model::{Claim, PodClass};
+use joiner_planner::schedule::Inputs;
+use joiner_planner::{Catalog, Snapshot};
+use smol_str::SmolStr;
+
+pub use self::adopt::set_condition;
+pub use self::edits::Edit;
+pub use self::prices::PriceSource;
+use self::prices::Prices;
+use self::rules::Rules;
+pub use self::workloads::{Workload, workload_of};
+use crate::cluster::{Leases, Reading};
+use crate::input::{Input, Remark};
+use crate::output::Failure;
+use crate::settings::{FeatureGates, MinValuesPolicy, PreferencePolicy};
+
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Prices and settings")]
+pub struct ViewArgs {
+    /// Instance types and prices saved by `joiner catalog` [default: built-in estimates]
+    #[arg(long, value_name = "FILE", env = "JOINER_CATALOG_FILE")]
+    catalog: Option<PathBuf>,
+    /// The AWS region [default: the one whose zones are named, or us-east-1]
+    #[arg(long, value_name = "NAME")]
+    region: Option<String>,
+    /// As for `joiner run` [default: those of the cluster's controller, or else whichever the objects need]
+    #[arg(long, value_name = "GATES")]
+    feature_gates: Option<FeatureGates>,
+    /// As for `joiner run` [default: that of the cluster's controller, or Respect]
+    #[arg(long, value_name = "POLICY")]
+    preference_policy: Option<PreferencePolicy>,
+    /// As for `joiner run` [default: that of the cluster's controller, or Strict]
+    #[arg(long, value_name = "POLICY")]
+    min_values_policy: Option<MinValuesPolicy>,
+    /// Judge schedules and ages as at this time, such as 2030-01-31T09:00:00Z [default: now]
+    #[arg(long, value_name = "TIME")]
+    at: Option<Timestamp>,
+}
+
+#[derive(Clone)]
+pub struct View {
+    pub cluster: Snapshot,
+    pub catalog: Catalog,
+    pub rules: Rules,
+    pub now: Timestamp,
+    pub prices: PriceSource,
+    pub leases: Option<Leases>,
+    /// Those that came from files.
+    pub workloads: Vec<Workload>,
+    pub assumptions: Vec<String>,
+    pub warnings: Vec<Remark>,
+}
+
+/// Makes views, and keeps what is slow to make between one and the next.
+pub struct Viewer {
+    at: Option<Timestamp>,
+    rules: Rules,
+    prices: Prices,
+    /// By all that shapes a class's types.
+    shelves: BTreeMap<String, Arc<Shelf>>,
+}
+
+impl Viewer {
+    pub fn new(args: &ViewArgs, reading: &Reading, input: &Input) -> Result<Self, Failure> {
+        let rules = Rules::new(args, reading.controller.as_ref());
+        let prices = Prices::new(args, &reading.snapshot, &input.manifests)?;
+        Ok(Self { at: args.at, rules, prices, shelves: BTreeMap::new() })
+    }
+
+    pub fn view(&mut self, reading: Reading) -> View {
+        let Reading { snapshot, leases, warnings, .. } = reading;
+        let mut view = View {
+            cluster: snapshot,
+            catalog: Catalog::default(),
+            rules: self.rules.clone(),
+            now: self.at.unwrap_or_else(Timestamp::now),
+            prices: self.prices.source.clone(),
+            leases,
+            workloads: Vec::new(),
+            assumptions: Vec::new(),
+            warnings,
+        };
+        adopt::restamp(&mut view.cluster);
+        view.assumptions.extend(adopt::unresolved(&view.cluster));
+        self.settle(&mut view);
+        view
+    }
+
+    /// Applies files to a view of a cluster.
+    pub fn edit(&mut self, view: &mut View, input: &Input) -> Result<Vec<Edit>, Failure> {
+        let edits = edits::apply(view, input)?;
+        self.settle(view);
+        Ok(edits)
+    }
+
+    /// A cluster that has nothing but the files, and samples for what they lack.
+    pub fn of_files(&mut self, input: &Input) -> Result<View, Failure> {
+        let mut view = self.view(Reading::default());
+        edits::apply(&mut view, input)?;
+        assume::what_is_missing(&mut view, input)?;
+        self.settle(&mut view);
+        Ok(view)
+    }
+
+    /// Does what the controller would do first: writes statuses, and builds the catalog.
+    fn settle(&mut self, view: &mut View) {
+        adopt::resolve(&mut view.cluster, &self.prices.file, view.now);
+        self.rules.impose(&mut view.cluster);
+        let mut memory = RealMemory::default();
+        memory.learn(&view.cluster);
+        let (mut old, mut by_class) = (std::mem::take(&mut self.shelves), BTreeMap::new());
+        for (name, class) in &view.cluster.node_classes {
+            let memory = memory.of(class);
+            let status = class.status.as_ref().map(|it| (&it.subnets, &it.amis, &it.capacity_reservations));
+            let fill = || Shelf::new(memory.correct(self.prices.file.instance_types(class, &self.rules.types))).into();
+            let shelf = self.shelves.entry(format!("{:?}{status:?}{memory:?}", class.spec));
+            by_class.insert(name.clone(), shelf.or_insert_with_key(|key| old.remove(key).unwrap_or_else(fill)).clone());
+        }
+        view.catalog = Catalog::new(&view.cluster, &by_class, self.rules.gates.node_overlay);
+        if let Some(leases) = &view.leases {
+            view.catalog.shortages = leases.shortages.iter().cloned().collect();
+            view.catalog.failing_pools = leases.failing_pools.clone();
+            view.catalog.reclaims = leases.reclaims.iter().cloned().collect();
+        }
+        adopt::judge_drift(view);
+        adopt::run_timers(view);
+    }
+}
+
+/// Dollars an hour.
+#[derive(Debug, Clone, Copy)]
+pub struct Price {
+    pub list: f64,
+    /// After overlays.
+    pub net: f64,
+}
+
+impl View {
+    pub fn inputs(&self) -> Inputs<'_> {
+        Inputs { cluster: &self.cluster, catalog: &self.catalog, options: self.rules.options, now: self.now }
+    }
+
+    /// Where the controller would buy a pool's claims.
+    pub fn shop(&self, pool: &str) -> Option<Shop<'_>> {
+        let steers = self.cluster.pools.get(pool)?.tuning.spot_avoid_reclaimed;
+        Some(Shop {
+            market: self.catalog.market(pool)?.as_ref(),
+            shortages: &self.catalog.shortages,
+            reclaims: steers.then_some(&self.catalog.reclaims),
+            relax_min_values: self.rules.options.relax_min_values,
+        })
+    }
+
+    pub fn price_of(&self, claim: &Claim) -> Option<Price> {
+        let market = self.catalog.market(&claim.pool)?;
+        let offer = market.offer_for(&claim.labels)?;
+        Some(Price { list: market.offering(offer).price, net: self.catalog.price_of(claim)? })
+    }
+
+    /// The name that people know a claim by: its Node's, once it has one.
+    pub fn node_name(&self, claim: &Claim) -> SmolStr {
+        self.cluster.node_of(claim).map_or(&claim.name, |node| &node.name).clone()
+    }
+
+    /// Likewise for a host of a plan.
+    pub fn host_name(&self, host: &str) -> SmolStr {
+        self.cluster.claims().get(host).map_or_else(|| host.into(), |claim| self.node_name(claim))
+    }
+
+    pub fn workload(&self, class: &PodClass) -> Option<&Workload> {
+        self.workloads.iter().find(|workload| workload.class.id == class.id)
+    }
+
+    /// `None` if the Leases may not be read, or nobody has held them lately. That goes by the clock, whatever `--at` says.
+    pub fn leader(&self) -> Option<&crate::cluster::Member> {
+        self.leases.as_ref()?.living_leader(Timestamp::now())
+    }
+
+    pub fn owner_of(&self, pool: &str) -> Option<&String> {
+        let leases = self.leases.as_ref()?;
+        match self.leader()? {
+            leader if leader.is_joiner => leases.owners.get(pool),
+            karpenter => Some(&karpenter.name),
+        }
+    }
+}
+
+/// The instance type, the capacity type and the zone.
+pub fn offering_of(labels: &labels::Labels) -> [String; 3] {
+    [labels::INSTANCE_TYPE, labels::CAPACITY_TYPE, labels::ZONE]
+        .map(|key| labels.get(key).map_or("", SmolStr::as_str).into())
+}
