@@ -54,7 +54,7 @@ jobs:
             --label "org.opencontainers.image.revision=$GITHUB_SHA" --label "org.opencontainers.image.version=$VERSION" .
           docker run --name built "$IMAGE:$VERSION-$ARCH" --version
           docker cp built:/joiner joiner
-          tar -czf "joiner-$VERSION-linux-$ARCH.tar.gz" joiner LICENSE
+          config/archive joiner "joiner-$VERSION-linux-$ARCH.tar.gz"
       - name: Push
         env:
           REGISTRY_USER: ${{ secrets.REGISTRY_USER || github.actor }}
@@ -80,8 +80,7 @@ jobs:
       # The runner has too little memory for the AWS SDK, which only `joiner run` on AWS and its like need.
       - run: |
           cargo build --release --locked --no-default-features
-          cp target/release/joiner .
-          tar -czf "joiner-$VERSION-darwin-arm64-no-aws.tar.gz" joiner LICENSE
+          config/archive target/release/joiner "joiner-$VERSION-darwin-arm64-no-aws.tar.gz"
       - uses: actions/upload-artifact@v4
         with:
           name: archive-darwin-arm64

@@ -34,6 +34,8 @@ settings:
   minValuesPolicy: Strict
   ignoreDRARequests: true
   disableClusterStateObservability: false
+  # Joiner. One cap on all pools together, such as "cpu=1000,nodes=50,dollars-per-hour=25".
+  limitClusterMax: ""
   featureGates:
     reservedCapacity: true
     spotToSpotConsolidation: false
@@ -43,6 +45,17 @@ settings:
     capacityBuffer: false
     # Joiner. Off also takes away the right to write pods/status.
     placementHints: true
+
+# Joiner. Prices for a cluster that cannot reach the Pricing API.
+catalog:
+  # A ConfigMap in the release's namespace that holds a file saved by `joiner catalog`.
+  configMap: ""
+  key: catalog.json
+# Joiner.
+surge:
+  # The rights that the NodePool annotation joiner.sh/evict-surge needs. They are wide: whoever may create and change
+  # pods in every namespace can act as any service account.
+  enabled: false
 
 logLevel: info
 logOutputPaths: [stdout]

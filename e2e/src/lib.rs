@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 
 pub use crate::cluster::Cluster;
 pub use crate::fleet::{Fleet, FleetNode};
-pub use crate::replica::{Replica, fetch};
+pub use crate::replica::{Replica, binary, fetch};
 pub use crate::sandbox::{Process, Sandbox, free_ports};
 pub use crate::scene::Scene;
 pub use crate::tools::tool;

@@ -80,13 +80,13 @@ impl Replica {
         Ok(fs::read_to_string(self.log_path())?)
     }
 
-    pub(crate) fn log_tail(&self, lines: usize) -> String {
+    pub fn log_tail(&self, lines: usize) -> String {
         self.process.log_tail(lines)
     }
 }
 
 /// `JOINER_BIN`, or else the binary that cargo built along with this program.
-fn binary() -> Result<PathBuf> {
+pub fn binary() -> Result<PathBuf> {
     if let Some(path) = env::var_os("JOINER_BIN").filter(|path| !path.is_empty()) {
         return fs::canonicalize(&path).with_context(|| format!("JOINER_BIN is {}", path.display()));
     }

@@ -42,6 +42,12 @@
 {{- if ne (dig "placementHints" true (.Values.settings.featureGates | default dict) | toString) "false" }}on{{ end }}
 {{- end }}
 
+{{/* Where the saved catalog is mounted. Empty without one. */}}
+{{- define "joiner.catalogFile" -}}
+{{- $catalog := .Values.catalog | default dict }}
+{{- if $catalog.configMap }}/etc/joiner/catalog/{{ $catalog.key | default "catalog.json" }}{{ end }}
+{{- end }}
+
 {{- define "joiner.env" -}}
 {{- $settings := .Values.settings }}
 {{- $values := dict
@@ -60,6 +66,8 @@
   "IGNORE_DRA_REQUESTS" $settings.ignoreDRARequests
   "INTERRUPTION_QUEUE" $settings.interruptionQueue
   "ISOLATED_VPC" $settings.isolatedVPC
+  "JOINER_CATALOG_FILE" (include "joiner.catalogFile" .)
+  "JOINER_LIMIT_CLUSTER_MAX" $settings.limitClusterMax
   "LOG_ERROR_OUTPUT_PATHS" (join "," .Values.logErrorOutputPaths)
   "LOG_LEVEL" .Values.logLevel
   "LOG_OUTPUT_PATHS" (join "," .Values.logOutputPaths)

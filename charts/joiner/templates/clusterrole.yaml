@@ -20,6 +20,24 @@ rules:
   - apiGroups: [karpenter.sh]
     resources: [nodeoverlays]
     verbs: [list, watch]
+  # These two features can also be turned on from controller.env or envFrom, so their rights do not follow a value.
+  # CapacityBuffers, and what gives their pods a shape.
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [capacitybuffers]
+    verbs: [get, list, watch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [capacitybuffers/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [get, list, watch]
+  # Dynamic resource allocation.
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceclaims, resourceslices]
+    verbs: [list, watch]
   # Pools and classes are the user's. Joiner writes their hashes, finalizers and status.
   - apiGroups: [karpenter.sh]
     resources: [nodepools]
@@ -52,6 +70,15 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
+  {{- end }}
+  {{- if (.Values.surge).enabled }}
+  # Surge before evicting: a second pod is started from the first one's template.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, patch]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]
   {{- end }}
   {{- with .Values.additionalClusterRoleRules }}
   {{- toYaml . | nindent 2 }}

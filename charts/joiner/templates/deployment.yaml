@@ -1,4 +1,10 @@
-{{- $controller := .Values.controller -}}
+{{- $controller := .Values.controller }}
+{{- $volumes := .Values.extraVolumes | default list }}
+{{- $mounts := $controller.extraVolumeMounts | default list }}
+{{- with include "joiner.catalogFile" . }}
+  {{- $volumes = append $volumes (dict "name" "joiner-catalog" "configMap" (dict "name" $.Values.catalog.configMap)) }}
+  {{- $mounts = append $mounts (dict "name" "joiner-catalog" "mountPath" (dir .) "readOnly" true) }}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -29,7 +35,7 @@ spec:
       terminationGracePeriodSeconds: {{ int .Values.terminationGracePeriodSeconds }}
       {{- end }}
       {{- $pod := pick .Values "imagePullSecrets" "dnsPolicy" "dnsConfig" "hostNetwork" "initContainers" }}
-      {{- $pod = merge $pod (dict "securityContext" .Values.podSecurityContext "volumes" .Values.extraVolumes) }}
+      {{- $pod = merge $pod (dict "securityContext" .Values.podSecurityContext "volumes" $volumes) }}
       {{- include "joiner.present" $pod | trim | nindent 6 }}
       {{- include "joiner.placement" . | trim | nindent 6 }}
       containers:
@@ -64,7 +70,7 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 30
           terminationMessagePolicy: FallbackToLogsOnError
-          {{- $extras := merge (pick $controller "envFrom" "resources") (dict "volumeMounts" $controller.extraVolumeMounts) }}
+          {{- $extras := merge (pick $controller "envFrom" "resources") (dict "volumeMounts" $mounts) }}
           {{- with include "joiner.present" $extras }}{{ trim . | nindent 10 }}{{ end }}
         {{- range $controller.sidecarContainer }}
           {{- $sidecar := deepCopy . }}

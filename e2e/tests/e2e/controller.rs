@@ -1,10 +1,15 @@
 //! The built controller, on a real control plane and the simulated cloud.
 
+mod capacity;
+mod demand;
 mod disruption;
+mod group_limits;
 mod interruption;
+mod options;
 mod provisioning;
 mod replicas;
 mod storm;
+mod surge;
 
 use std::collections::BTreeSet;
 

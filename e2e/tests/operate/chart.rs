@@ -45,7 +45,7 @@ async fn every_setting_reaches_a_variable_that_joiner_reads() -> Result<()> {
     let manual = fs::read_to_string(project_path("docs/settings.md"))?;
     let settings = "settings: {clusterEndpoint: 'https://a.test', clusterCABundle: YQ==, interruptionQueue: q, \
         isolatedVPC: true, eksControlPlane: true, enableZonalShift: true, disableDryRun: true, \
-        disableClusterStateObservability: true}";
+        disableClusterStateObservability: true, limitClusterMax: nodes=5}";
     let chart = Rendered::with(settings).await?;
     let names: Vec<_> = items(&chart.pod()?["containers"][0]["env"]).map(|it| text(&it["name"])).collect();
     for name in &names {
@@ -53,7 +53,7 @@ async fn every_setting_reaches_a_variable_that_joiner_reads() -> Result<()> {
     }
     for key in read_yaml("charts/joiner/values.yaml")?["settings"].as_object().into_iter().flat_map(|it| it.keys()) {
         assert!(
-            names.iter().any(|name| name.replace('_', "").eq_ignore_ascii_case(key)),
+            names.iter().any(|name| name.trim_start_matches("JOINER_").replace('_', "").eq_ignore_ascii_case(key)),
             "settings.{key} sets nothing"
         );
     }
@@ -87,6 +87,30 @@ async fn hints_turned_off_take_their_permission_along() -> Result<()> {
     let off = Rendered::with("settings: {featureGates: {placementHints: false}}").await?;
     assert!(may_hint(&Rendered::with("").await?) && !may_hint(&off));
     assert!(off.env("FEATURE_GATES")?[0].ends_with(",PlacementHints=false"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn pods_may_be_created_only_where_surge_is_allowed() -> Result<()> {
+    for (values, allowed) in [("", false), ("surge: null", false), ("surge: {enabled: true}", true)] {
+        let chart = Rendered::with(values).await?;
+        let mut rules = items(&chart.get("ClusterRole")?["rules"]).filter(|rule| rule["resources"] == json!(["pods"]));
+        assert_eq!(rules.any(|rule| items(&rule["verbs"]).any(|verb| verb == "create")), allowed, "{values}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn saved_catalog_is_mounted_beside_the_users_volumes() -> Result<()> {
+    assert!(Rendered::with("").await?.env("JOINER_CATALOG_FILE")?.is_empty());
+    let values = "{catalog: {configMap: prices}, extraVolumes: [{name: own, emptyDir: {}}], \
+        controller: {extraVolumeMounts: [{name: own, mountPath: /own}]}}";
+    let chart = Rendered::with(values).await?;
+    assert_eq!(chart.env("JOINER_CATALOG_FILE")?, ["/etc/joiner/catalog/catalog.json"]);
+    let volumes = json!([{"name": "own", "emptyDir": {}}, {"name": "joiner-catalog", "configMap": {"name": "prices"}}]);
+    assert_eq!(chart.pod()?["volumes"], volumes);
+    let mounts: Vec<_> = items(&chart.pod()?["containers"][0]["volumeMounts"]).map(|it| &it["mountPath"]).collect();
+    assert_eq!(mounts, ["/own", "/etc/joiner/catalog"]);
     Ok(())
 }
 

@@ -70,6 +70,7 @@ async fn scale_up(scene: &Scene, prometheus: &Prometheus) -> Result<()> {
         [pool(web, "m5.2xlarge", "on-demand"), pool(batch, "m5.large", "spot"), pool(guarded, "m5.large", "on-demand")];
     scene.apply_all(pools).await?;
     prometheus.reads("count(count by (instance) (joiner_nodepool_owner))", 3.0).await?;
+    prometheus.reads("count(controller_runtime_max_concurrent_reconciles >= 2)", 3.0).await?;
     scene.apply_all(POOLS.map(pods)).await?;
     let fleet = scene.settled().await?;
     prometheus.reads("sum(karpenter_nodes_created)", 3.0).await?;

@@ -1,8 +1,10 @@
 //! What `./demo` runs.
 
 mod report;
+mod top;
 mod tour;
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -71,10 +73,13 @@ async fn show(options: &Options) -> Result<()> {
         Ok(())
     };
     // The cluster stays up after a failure, which is when there is most to look at.
-    if let Err(error) = acts.await {
-        report::failure(&error);
-    }
+    let outcome = acts.await.inspect_err(report::failure);
     tour.invite();
+    let is_watched = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
+    if outcome.is_ok() && is_watched && tour.top().await? == top::End::Interrupted {
+        println!("\nCleaning up.");
+        return Ok(());
+    }
     println!("Press Ctrl-C to stop and clean up.");
     tour.linger().await
 }

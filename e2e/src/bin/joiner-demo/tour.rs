@@ -9,6 +9,7 @@ use joiner_e2e::{Cluster, Fleet, Replica, project_path};
 use tokio::time::{Instant, sleep};
 
 use crate::report::{self, Progress};
+use crate::top;
 
 const POLL: Duration = Duration::from_millis(500);
 /// How long the fleet may stand still short of its goal.
@@ -17,6 +18,7 @@ const STUCK: Duration = Duration::from_secs(45);
 const DEADLINE: Duration = Duration::from_secs(600);
 /// Consolidation goes in steps. After this long without one, it is taken to be done.
 const CONSOLIDATED: Duration = Duration::from_secs(15);
+const TIME_TO_READ: Duration = Duration::from_secs(3);
 
 pub struct Tour {
     joiner: Replica,
@@ -37,6 +39,9 @@ impl Tour {
         println!("  export KUBECONFIG={}", report::quoted(&self.cluster.kubeconfig()));
         println!("  export PATH={}:\"$PATH\"", report::quoted(self.cluster.tools()));
         println!("  kubectl get nodepools,nodeclaims,pods");
+        if let Ok(joiner) = joiner_e2e::binary() {
+            println!("  {} explain nodepool default", report::quoted(&joiner));
+        }
         println!("  tail -f {}", report::quoted(self.joiner.log_path()));
         println!("  curl http://127.0.0.1:{}/metrics", self.joiner.metrics_port);
     }
@@ -90,6 +95,12 @@ impl Tour {
         let list_price = self.small_pod_on("m6g.medium").await?;
         println!("The pod moved from c6g.medium to m6g.medium, which now counts as ${:.4} an hour.", list_price * 0.55);
         Ok(())
+    }
+
+    pub async fn top(&self) -> Result<top::End> {
+        println!("\nOpening `joiner top`. q comes back here.");
+        sleep(TIME_TO_READ).await;
+        top::show(&self.cluster.kubeconfig()).await
     }
 
     /// Returns only if Joiner ends.

@@ -19,7 +19,6 @@ async fn a_warned_node_is_replaced_by_another_offering() -> Result<()> {
 #[tokio::test]
 async fn five_hundred_spot_warnings_at_once_start_five_hundred_drains() -> Result<()> {
     let scene = storm::spot_fleet(500).await?;
-    let (draining, _) = storm::warn_all(&scene).await?;
-    assert_eq!(draining, 500);
+    assert_eq!(storm::warn_all(&scene).await?.len(), 500);
     Ok(())
 }

@@ -27,7 +27,7 @@ async fn a_restart_launches_nothing_twice() -> Result<()> {
 }
 
 /// The identity that holds each pool's Lease.
-async fn owners(scene: &Scene) -> Result<BTreeMap<String, String>> {
+pub async fn owners(scene: &Scene) -> Result<BTreeMap<String, String>> {
     let owner = |lease: Lease| {
         let pool = lease.labels().get("joiner.sh/nodepool")?.clone();
         Some((pool, lease.spec?.holder_identity?))

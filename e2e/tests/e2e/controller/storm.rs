@@ -5,13 +5,13 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 use joiner_api::taints;
 use joiner_e2e::manifests::{deployment, pool};
 use joiner_e2e::{Scene, until};
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::Node;
-use kube::api::{ListParams, Patch, PatchParams, WatchEvent, WatchParams};
+use k8s_openapi::api::core::v1::{ConfigMap, Node};
+use kube::api::{ListParams, PostParams, WatchEvent, WatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
@@ -42,24 +42,27 @@ pub async fn spot_fleet(nodes: u32) -> Result<Scene> {
     Ok(scene)
 }
 
-/// Warns every node, and answers with their number and the time until the last is tainted for its drain.
-pub async fn warn_all(scene: &Scene) -> Result<(usize, Duration)> {
+/// Warns every node with one order, and answers with the time after which each was tainted for its drain, in order.
+pub async fn warn_all(scene: &Scene) -> Result<Vec<Duration>> {
     let api = Api::<Node>::all(scene.client());
     let listed = api.list(&ListParams::default()).await?;
-    let names: BTreeSet<_> = listed.iter().map(Node::name_any).collect();
-    let mut untouched = names.clone();
+    let mut untouched: BTreeSet<_> = listed.iter().map(Node::name_any).collect();
+    let order = json!({"metadata": {"name": "joiner-simulated-cloud"}, "data": {"reclaim-spot": "now"}});
+    let order: ConfigMap = serde_json::from_value(order)?;
 
-    let started = Instant::now();
-    let warning = Patch::Merge(json!({"metadata": {"annotations": {"joiner.sh/simulate": "spot-interruption"}}}));
-    let warn = async |name: &String| api.patch_metadata(name, &PatchParams::default(), &warning).await.map(drop);
-    let sending = async { anyhow::Ok(stream::iter(&names).map(warn).buffer_unordered(50).try_collect::<()>().await?) };
-    let watching = watch_drains(&api, listed.metadata.resource_version.unwrap_or_default(), &mut untouched);
-    let outcome = tokio::time::timeout(NOTICE, async { tokio::try_join!(sending, watching) }).await;
+    let (started, mut times) = (Instant::now(), Vec::new());
+    Api::namespaced(scene.client(), "kube-system").create(&PostParams::default(), &order).await?;
+    let watching = watch_drains(&api, listed.metadata.resource_version.unwrap_or_default(), |node| {
+        times.extend(untouched.remove(node).then(|| started.elapsed()));
+        untouched.is_empty()
+    });
+    let outcome = tokio::time::timeout(NOTICE, watching).await;
     outcome.with_context(|| format!("{} nodes have not started to drain", untouched.len()))??;
-    Ok((names.len(), started.elapsed()))
+    Ok(times)
 }
 
-async fn watch_drains(api: &Api<Node>, mut version: String, untouched: &mut BTreeSet<String>) -> Result<()> {
+/// Names each tainted Node to `is_last`, until that answers true.
+async fn watch_drains(api: &Api<Node>, mut version: String, mut is_last: impl FnMut(&str) -> bool) -> Result<()> {
     // The API server hangs up on a watcher that falls behind.
     loop {
         let mut events = pin!(api.watch(&WatchParams::default(), &version.clone()).await?);
@@ -71,10 +74,7 @@ async fn watch_drains(api: &Api<Node>, mut version: String, untouched: &mut BTre
             };
             version = node.resource_version().unwrap_or_default();
             let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-            if taints.any(|taint| taint.key == taints::DISRUPTED) {
-                untouched.remove(&node.name_any());
-            }
-            if untouched.is_empty() {
+            if taints.any(|taint| taint.key == taints::DISRUPTED) && is_last(&node.name_any()) {
                 return Ok(());
             }
         }
