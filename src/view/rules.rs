@@ -62,6 +62,7 @@ impl Rules {
     pub fn impose(&self, cluster: &mut Snapshot) {
         cluster.cluster_max = joiner_planner::limits::amounts(&self.cluster_max);
         cluster.devices.enabled = self.plans_devices;
+        cluster.unhinted = !self.gates.placement_hints;
         for key in survey::keys(cluster, Resource::Buffers).iter().filter(|_| !self.gates.capacity_buffer) {
             survey::remove(cluster, Resource::Buffers, key);
         }

@@ -55,6 +55,7 @@ impl Store {
         let snapshot = Arc::make_mut(&mut state.snapshot);
         snapshot.cluster_max = joiner_planner::limits::amounts(&settings.cluster_max);
         snapshot.devices.enabled = !settings.ignore_dra_requests;
+        snapshot.unhinted = !settings.gates.placement_hints;
         let state = Mutex::new(state);
         Self { hub, watched, distrusted: Notify::new(), state, advanced: Default::default() }
     }
@@ -72,6 +73,10 @@ impl Store {
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
         lock(&self.state).snapshot.clone()
+    }
+
+    pub fn set_unhinted(&self, unhinted: bool) {
+        Arc::make_mut(&mut lock(&self.state).snapshot).unhinted = unhinted;
     }
 
     pub fn routing_revision(&self) -> u64 {

@@ -79,6 +79,7 @@ impl Lifecycle {
         let work = timeout_at(since + HOLD_AT_MOST, nominate(self.tenure.clone(), claims.clone(), |_| true));
         ctx.spawn(work.into_actor(self).map(move |outcome, this, ctx| {
             this.hints.is_nominating = false;
+            this.replica.0.store.set_unhinted(matches!(outcome, Ok(Err(_))));
             if let Ok(Err(error)) = outcome {
                 info!(%error, "placement hints are off, because pods/status may not be patched");
                 this.hints.off_until = Some(Instant::now() + OFF_WHEN_FORBIDDEN);

@@ -3,6 +3,7 @@
 mod buffer;
 mod cel;
 mod claim;
+mod class_index;
 mod command;
 mod commitment;
 pub(crate) mod device;

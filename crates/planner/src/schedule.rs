@@ -9,6 +9,7 @@ mod bin;
 mod buffers;
 mod caps;
 mod census;
+mod concern;
 mod cover;
 mod demand;
 mod devices;
@@ -109,13 +110,19 @@ pub struct Unplaced {
 
 /// Plans the waiting pods and buffer pods whose class is `wanted`. Room that was promised to any other pod stays taken.
 pub fn plan(inputs: Inputs, wanted: &dyn Fn(&PodClass) -> bool) -> Plan {
-    let mut pods = waiting_pods(inputs.cluster, inputs.now);
+    let cluster = inputs.cluster;
+    let (pending, commanded) =
+        (waiting_pods(cluster, inputs.now), waiting::commanded_pods(cluster, &Claim::leaving_by));
+    let concerned = concern::classes(pending.iter().chain(cluster.buffer_pods()).chain(&commanded), wanted);
+    let is_concerned = |pod: &Arc<Pod>| concerned.contains(&pod.class.id);
+    let mut pods: Vec<_> = pending.into_iter().filter(is_concerned).collect();
     let real = pods.len();
-    pods.extend(inputs.cluster.buffer_pods().cloned());
+    pods.extend(cluster.buffer_pods().cloned().filter(is_concerned));
     let waiting = pods.len();
-    pods.extend(waiting::commanded_pods(inputs.cluster, &Claim::leaving_by));
+    pods.extend(commanded.into_iter().filter(is_concerned));
     let world = World::new(inputs, pods, &Claim::leaving_by);
-    let is_wanted = |entry: usize| entry < waiting && wanted(&world.entries[entry].pod.class);
+    let wanted_jobs: Vec<_> = world.jobs.iter().map(|job| wanted(&job.class)).collect();
+    let is_wanted = |entry: usize| entry < waiting && wanted_jobs[world.entries[entry].job];
 
     let mut state = State::new(&world);
     let (mut seated, mut standing) = seating::seat(&world, &mut state, 0..world.entries.len());
@@ -126,6 +133,7 @@ pub fn plan(inputs: Inputs, wanted: &dyn Fn(&PodClass) -> bool) -> Plan {
     }
     let usage = state.usage.clone();
     let mut solver = Solver::new(&world, state);
+    solver.unhinted = cluster.unhinted;
     let mut left = solver.solve(standing.into_iter().filter(|&entry| is_wanted(entry)).collect());
     left.extend(deferred.into_iter().filter(|&entry| is_wanted(entry)));
 

@@ -4,14 +4,16 @@
 //! claims are changed through methods, which keep the indexes true.
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
 use jiff::Timestamp;
-use joiner_api::{CapacityBuffer, EC2NodeClass, Labels, NodeOverlay, Resources};
+use joiner_api::{CapacityBuffer, EC2NodeClass, Labels, NodeOverlay, Resources, labels};
 use smol_str::SmolStr;
 
+use super::class_index::ClassIndex;
 use super::{Buffer, Claim, ClassId, DaemonSet, Devices, Key, Node, Pdb, Pod, PodClass, Pool, Storage, Workload};
 
 #[derive(Debug, Clone, Default)]
@@ -27,6 +29,8 @@ pub struct Snapshot {
     /// The cap on all pools together, as [`crate::limits::amounts`] gives it.
     pub cluster_max: Resources,
     pub devices: Devices,
+    /// Placement hints are off or forbidden, so kube-scheduler will put new pods where it likes.
+    pub unhinted: bool,
     buffers: OrdMap<Key, Arc<Buffer>>,
     /// By kind and key.
     workloads: OrdMap<(SmolStr, Key), Workload>,
@@ -35,9 +39,12 @@ pub struct Snapshot {
     nominated: OrdMap<Key, Arc<Pod>>,
     tenants: OrdMap<SmolStr, Arc<Tenants>>,
     classes: OrdMap<ClassId, (Arc<PodClass>, usize)>,
+    pub(crate) class_index: ClassIndex,
     /// By DaemonSet: the classes of its pods, each with when its newest pod was created.
     daemon_classes: OrdMap<Key, BTreeMap<ClassId, Timestamp>>,
     nodes: OrdMap<SmolStr, Arc<Node>>,
+    /// By node: a digest of its labels, without the hostname.
+    likenesses: OrdMap<SmolStr, u64>,
     nodes_by_provider: Index,
     claims: OrdMap<SmolStr, Arc<Claim>>,
     claims_by_provider: Index,
@@ -127,6 +134,9 @@ impl Snapshot {
 
     fn share_class(&mut self, class: &Arc<PodClass>) -> Arc<PodClass> {
         let (class, users) = self.classes.entry(class.id).or_insert_with(|| (class.clone(), 0));
+        if *users == 0 {
+            self.class_index.add(class);
+        }
         *users += 1;
         class.clone()
     }
@@ -135,7 +145,7 @@ impl Snapshot {
     fn release_class(&mut self, id: ClassId) -> bool {
         let (_, users) = &mut self.classes[&id];
         *users -= 1;
-        *users == 0 && self.classes.remove(&id).is_some()
+        *users == 0 && self.classes.remove(&id).inspect(|(class, _)| self.class_index.remove(class)).is_some()
     }
 
     /// Its template may be put before it or after. Answers with the buffer that it replaces.
@@ -197,12 +207,14 @@ impl Snapshot {
         if !node.provider_id.is_empty() {
             self.nodes_by_provider.add(&node.provider_id, &node.name);
         }
+        self.likenesses.insert(node.name.clone(), likeness(&node));
         self.nodes.insert(node.name.clone(), Arc::new(node));
         old
     }
 
     pub fn remove_node(&mut self, name: &str) -> Option<Arc<Node>> {
         let node = self.nodes.remove(name)?;
+        self.likenesses.remove(name);
         self.nodes_by_provider.remove(&node.provider_id, &node.name);
         Some(node)
     }
@@ -232,6 +244,11 @@ impl Snapshot {
         &self.nodes
     }
 
+    /// Nodes with the same number differ in no label but the hostname.
+    pub(crate) fn nodes_with_likeness(&self) -> impl Iterator<Item = (&Arc<Node>, u64)> {
+        self.nodes.values().zip(self.likenesses.values().copied())
+    }
+
     pub fn claims(&self) -> &OrdMap<SmolStr, Arc<Claim>> {
         &self.claims
     }
@@ -258,6 +275,10 @@ impl Snapshot {
 
     pub fn pod_classes(&self) -> impl Iterator<Item = &Arc<PodClass>> {
         self.classes.values().map(|(class, _)| class)
+    }
+
+    pub(crate) fn pod_class(&self, id: ClassId) -> Option<&Arc<PodClass>> {
+        self.classes.get(&id).map(|(class, _)| class)
     }
 
     pub fn tenants(&self, node: &str) -> Option<&Tenants> {
@@ -309,6 +330,12 @@ impl Snapshot {
         let (newest, _) = self.daemon_classes.get(&set.key)?.iter().max_by_key(|&(_, created)| *created)?;
         self.classes.get(newest).map(|(class, _)| class)
     }
+}
+
+fn likeness(node: &Node) -> u64 {
+    let mut digest = DefaultHasher::new();
+    node.labels.iter().filter(|(key, _)| *key != labels::HOSTNAME).for_each(|label| label.hash(&mut digest));
+    digest.finish()
 }
 
 fn daemon_set_of(class: &PodClass) -> Option<Key> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use itertools::{Either, Itertools};
 use joiner_api::{Labels, Requirements, Taint, Toleration, labels};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -60,9 +61,9 @@ impl Census {
     pub(super) fn new<'a>(cluster: &Snapshot, subjects: impl Iterator<Item = &'a Arc<PodClass>>) -> Self {
         let mut census = Self::default();
         let mut ports_matter = false;
-        let (mut subject_ids, mut subject_labels) = (FxHashSet::default(), FxHashSet::default());
+        let (mut avoiding_subjects, mut subject_labels) = (FxHashSet::default(), FxHashSet::default());
         for class in subjects {
-            subject_ids.insert(class.id);
+            avoiding_subjects.extend((!class.anti_affinity.is_empty()).then_some(class.id));
             subject_labels.extend(class.labels.iter().map(|(key, value)| (key.as_str(), value.as_str())));
             ports_matter |= !class.host_ports.is_empty();
             let preferred = class.preferred_affinity.iter().chain(&class.preferred_anti_affinity);
@@ -77,9 +78,13 @@ impl Census {
         }
         // Any pod's required anti-affinity may keep a subject away.
         let mut avoiders: FxHashMap<Counter, Counter> = FxHashMap::default();
-        for class in cluster.pod_classes() {
+        let avoiding =
+            cluster.class_index.avoiding(subject_labels.iter().copied()).chain(avoiding_subjects.iter().copied());
+        let avoiding: Vec<_> = avoiding.sorted().dedup().filter_map(|id| cluster.pod_class(id)).collect();
+        for class in &avoiding {
             let matters = |term: &&PodTerm| {
-                subject_ids.contains(&class.id) || term.selector.anchors().all(|pair| subject_labels.contains(&pair))
+                avoiding_subjects.contains(&class.id)
+                    || term.selector.anchors().all(|pair| subject_labels.contains(&pair))
             };
             for term in class.anti_affinity.iter().filter(matters) {
                 let targets = census.define(Definition::of_term(term));
@@ -93,8 +98,9 @@ impl Census {
             }
         }
         census.enrol(cluster, &avoiders);
+        avoiding.iter().for_each(|class| census.close_hosts(class));
         let daemons = cluster.daemon_sets.values().map(|set| &set.template);
-        for class in cluster.pod_classes().chain(daemons).filter(|_| ports_matter) {
+        for class in cluster.pod_classes().chain(daemons).take_while(|_| ports_matter) {
             census.claim_ports(class);
         }
         census
@@ -128,26 +134,15 @@ impl Census {
         })
     }
 
-    /// Selectors are looked up by a label that they require, so the work does not grow with classes times selectors.
+    /// Classes are looked up by a label that a selector requires, so the work does not grow with the cluster.
     fn enrol(&mut self, cluster: &Snapshot, avoiders: &FxHashMap<Counter, Counter>) {
-        let mut anchored: FxHashMap<(&str, &str), Vec<Counter>> = FxHashMap::default();
-        let mut unanchored = Vec::new();
         for (definition, counter) in self.definitions.iter().zip(0..) {
             let Members::MatchingAll(terms) = &definition.members else { continue };
-            let anchors = terms.iter().flat_map(|term| term.selector.anchors());
-            match anchors.min_by_key(|anchor| anchored.get(anchor).map_or(0, Vec::len)) {
-                Some(anchor) => anchored.entry(anchor).or_default().push(counter),
-                None => unanchored.push(counter),
-            }
-        }
-        for class in cluster.pod_classes().filter(|_| !self.definitions.is_empty()) {
-            let pairs = class.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-            for &counter in pairs.filter_map(|pair| anchored.get(&pair)).flatten().chain(&unanchored) {
-                let definition = &self.definitions[counter as usize];
-                let Members::MatchingAll(terms) = &definition.members else { continue };
-                if !terms.iter().all(|term| selects(cluster, term, class)) {
-                    continue;
-                }
+            let classes = match cluster.class_index.selected_by(terms.iter().map(|term| &term.selector)) {
+                Some(ids) => Either::Left(ids.filter_map(|id| cluster.pod_class(id))),
+                None => Either::Right(cluster.pod_classes()),
+            };
+            for class in classes.filter(|class| terms.iter().all(|term| selects(cluster, term, class))) {
                 let traits = self.traits.entry(class.id).or_default();
                 if definition.key == labels::HOSTNAME {
                     traits.host.mark(counter);
@@ -156,11 +151,15 @@ impl Census {
                     traits.avoided_by.extend(avoiders.get(&counter).copied());
                 }
             }
-            for term in class.anti_affinity.iter().filter(|term| term.key == labels::HOSTNAME) {
-                let Some(&counter) = self.known.get(&Definition::of_term(term)) else { continue };
-                let host = &mut self.traits.entry(class.id).or_default().host;
-                host.cap(counter, host.count(counter));
-            }
+        }
+    }
+
+    /// The host of a pod with anti-affinity by hostname takes no more of the pods that it avoids.
+    fn close_hosts(&mut self, class: &PodClass) {
+        for term in class.anti_affinity.iter().filter(|term| term.key == labels::HOSTNAME) {
+            let Some(&counter) = self.known.get(&Definition::of_term(term)) else { continue };
+            let host = &mut self.traits.entry(class.id).or_default().host;
+            host.cap(counter, host.count(counter));
         }
     }
 

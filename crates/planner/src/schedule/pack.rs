@@ -4,6 +4,7 @@
 //! time: the hardest pod left is the seed, the promising offers are each filled around it, and the one that holds the
 //! most worth per dollar wins. Last, the least efficient nodes are packed again.
 
+mod evenly;
 mod fill;
 mod flock;
 mod greedy;
@@ -16,6 +17,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use smol_str::SmolStr;
 
 use self::flock::Flock;
 pub(super) use self::menu::Menu;
@@ -25,14 +27,24 @@ use super::quote::{Quote, Stock, Variety};
 use super::reach::Reach;
 use super::supply::Supply;
 use super::tally::{Counter, Tally};
+use super::world::World;
 
+#[derive(Clone)]
 pub(super) struct Item<'w> {
     pub entry: usize,
     pub reach: Rc<Reach>,
     pub need: &'w [i64],
     pub host: &'w Tally,
-    /// The required spread, by any key but the hostname, that counts the pod itself.
-    pub spread: Option<Counter>,
+    /// The required spread, by any key but the hostname, that counts the pod itself, and that key.
+    pub spread: Option<(Counter, &'w SmolStr)>,
+}
+
+impl<'w> Item<'w> {
+    pub fn new(world: &'w World, entry: usize, reach: Rc<Reach>, host: &'w Tally) -> Self {
+        let job = world.job_of(entry);
+        let spread = job.own_spread().map(|counter| (counter, world.census.key(counter)));
+        Self { entry, reach, need: &job.need, host, spread }
+    }
 }
 
 /// Pods that pack alike, even if they are of several classes.
@@ -78,15 +90,18 @@ pub(super) fn pack<'w>(
     supply: &'w Supply<'w>,
     items: impl Iterator<Item = Item<'w>>,
     stock: &mut Stock,
+    unhinted: bool,
 ) -> (Vec<Bin>, FxHashSet<usize>) {
     let items: Vec<_> = items.collect();
     let loose = Packed::new(supply, &items, &[], stock);
     let flocked = |nodes| {
         let flocks = flock::gather(supply, &items, stock, nodes);
         let packed = (!flocks.is_empty()).then(|| Packed::new(supply, &items, &flocks, stock));
-        packed.filter(|packed| packed.left.is_empty() && packed.price <= loose.price * flock::PREMIUM)
+        packed.filter(|packed| packed.may_replace(&loose, flock::PREMIUM))
     };
-    let packed = (1..=flock::MOST_NODES).filter(|_| loose.left.is_empty()).find_map(flocked).unwrap_or(loose);
+    let even = || evenly::pack(supply, &items, stock, &loose);
+    let sturdier = || unhinted.then(even).flatten().or_else(|| (1..=flock::MOST_NODES).find_map(flocked));
+    let packed = loose.left.is_empty().then(sturdier).flatten().unwrap_or(loose);
     *stock = packed.stock;
     (packed.bins, packed.left)
 }
@@ -140,6 +155,15 @@ impl Packed {
         let bins = packing.loads.into_iter().map(bin).collect();
         let left = members.into_iter().flatten().map(|index| items[index].entry).collect();
         Self { bins, left, stock: packing.stock, price }
+    }
+
+    /// It must hold every pod, and leave the cloud as much choice.
+    fn may_replace(&self, other: &Self, premium: f64) -> bool {
+        self.left.is_empty() && self.price <= other.price * premium && self.least_variety() >= other.least_variety()
+    }
+
+    fn least_variety(&self) -> Option<(u32, u32)> {
+        self.bins.iter().map(|bin| (bin.variety.min_values.iter().sum(), bin.variety.spot_types)).min()
     }
 }
 

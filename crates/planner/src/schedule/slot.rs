@@ -27,6 +27,8 @@ pub(crate) struct Slot<'a> {
     pub leaving: bool,
     pub initialized: bool,
     pub(super) labels: Cow<'a, Labels>,
+    /// Those of the first Node that has the same but for the hostname. Reading them spares a cache miss for each slot.
+    common_labels: Option<&'a Labels>,
     pub(super) taints: Cow<'a, [Taint]>,
     pub(super) tenants: &'a Tenants,
 }
@@ -51,29 +53,32 @@ impl<'a> Slot<'a> {
         let tenants: FxHashMap<_, _> = cluster.all_tenants().collect();
         let tenants_of = |node: &Node| tenants.get(&node.name).copied().unwrap_or(&NOBODY);
         let mut owners = FxHashMap::with_capacity_and_hasher(cluster.claims().len(), FxBuildHasher);
-        let mut claims: Vec<(&Arc<Claim>, Option<&Arc<Node>>)> = Vec::with_capacity(cluster.claims().len());
+        let mut claims: Vec<(&Arc<Claim>, Option<(&Arc<Node>, &Labels)>)> = Vec::with_capacity(cluster.claims().len());
         for claim in cluster.claims().values() {
             if !claim.is_launched() || *owners.entry(&claim.provider_id).or_insert(claims.len()) == claims.len() {
                 claims.push((claim, None));
             }
         }
         let mut slots = Vec::with_capacity(claims.len());
-        for node in cluster.nodes().values() {
+        let mut firsts = FxHashMap::default();
+        for (node, likeness) in cluster.nodes_with_likeness() {
+            let common = *firsts.entry(likeness).or_insert(&node.labels);
             match owners.get(&node.provider_id) {
-                Some(&owner) => claims[owner].1 = claims[owner].1.or(Some(node)),
-                None => slots.push(Self::of_node(node, tenants_of(node))),
+                Some(&owner) => claims[owner].1 = claims[owner].1.or(Some((node, common))),
+                None => slots.push(Self::of_node(node, common, tenants_of(node))),
             }
         }
         let mut starting = Vec::new();
         for (claim, node) in claims {
+            let (node, common_labels) = node.unzip();
             let slot = Self::of_claim(claim, node, node.map_or(&NOBODY, |node| tenants_of(node)), now, leaving_by);
-            if slot.initialized { slots.push(slot) } else { starting.push(slot) }
+            if slot.initialized { slots.push(Self { common_labels, ..slot }) } else { starting.push(slot) }
         }
         slots.append(&mut starting);
         slots
     }
 
-    fn of_node(node: &'a Arc<Node>, tenants: &'a Tenants) -> Self {
+    fn of_node(node: &'a Arc<Node>, common_labels: &'a Labels, tenants: &'a Tenants) -> Self {
         Self {
             name: &node.name,
             claim: None,
@@ -81,6 +86,7 @@ impl<'a> Slot<'a> {
             leaving: node.deletion.is_some(),
             initialized: true,
             labels: Cow::Borrowed(&node.labels),
+            common_labels: Some(common_labels),
             taints: Cow::Borrowed(&node.taints),
             tenants,
         }
@@ -118,7 +124,17 @@ impl<'a> Slot<'a> {
         if !leaving && claim.leaving_by().is_some() {
             taints.to_mut().retain(|taint| taint.key != taints::DISRUPTED);
         }
-        Self { name: &claim.name, claim: Some(claim), node, leaving, initialized, labels, taints, tenants }
+        Self {
+            name: &claim.name,
+            claim: Some(claim),
+            node,
+            leaving,
+            initialized,
+            labels,
+            common_labels: None,
+            taints,
+            tenants,
+        }
     }
 
     /// Until then its size and most of its labels are open, and it takes only the pods that it was planned for.
@@ -127,7 +143,11 @@ impl<'a> Slot<'a> {
     }
 
     pub(super) fn label(&self, key: &str) -> Option<&SmolStr> {
-        self.labels.get(key)
+        self.common_labels.filter(|_| key != labels::HOSTNAME).unwrap_or(&self.labels).get(key)
+    }
+
+    pub(super) fn meets(&self, term: &Requirements) -> bool {
+        term.iter().all(|(key, wanted)| wanted.allows(self.label(key).map(SmolStr::as_str)))
     }
 
     /// Whether it meets the term, whatever is launched for it.
@@ -150,7 +170,7 @@ impl<'a> Slot<'a> {
     fn runs(&self, daemon: &Daemon) -> bool {
         let mut hard = self.taints.iter().filter(|taint| taint.effect != Effect::PreferNoSchedule);
         hard.all(|taint| taint.is_tolerated_by(&daemon.class.tolerations))
-            && daemon.terms.iter().any(|term| term.matches(&self.labels))
+            && daemon.terms.iter().any(|term| self.meets(term))
     }
 
     /// What is left once its pods, and the daemons that are yet to come, have theirs.

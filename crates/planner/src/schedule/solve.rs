@@ -6,6 +6,7 @@
 mod committed;
 mod explain;
 mod finish;
+mod scan;
 mod singly;
 
 use std::cmp::Reverse;
@@ -17,6 +18,7 @@ use itertools::Itertools;
 use joiner_api::{CapacityType, labels};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::scan::Scan;
 use super::bin::Bin;
 use super::job::{Job, Level};
 use super::pack::{self, Item};
@@ -46,6 +48,8 @@ pub(crate) struct Solver<'w> {
     pub bins: Vec<Bin>,
     /// Buys nothing else, when set.
     pub only: Option<CapacityType>,
+    /// The pods will get no hints, and nothing rehearses how they are bound.
+    pub unhinted: bool,
 }
 
 /// A pod that is bound for a new node.
@@ -75,7 +79,7 @@ enum Verdict {
 
 impl<'w> Solver<'w> {
     pub fn new(world: &'w World<'w>, state: State) -> Self {
-        Self { world, state, placed: Vec::new(), bins: Vec::new(), only: None }
+        Self { world, state, placed: Vec::new(), bins: Vec::new(), only: None, unhinted: false }
     }
 
     /// Answers with the entries that have no place.
@@ -103,9 +107,9 @@ impl<'w> Solver<'w> {
         let world = self.world;
         for (job, entries) in &self.sorted(waiting).into_iter().chunk_by(|&entry| world.entries[entry].job) {
             let levels = world.jobs[job].bare_levels();
-            let mut cursors = vec![0; levels.len()];
+            let mut scans = vec![Scan::default(); levels.len()];
             for entry in entries {
-                if !levels.iter().zip(&mut cursors).any(|(level, cursor)| self.try_slots(entry, level, cursor)) {
+                if !levels.iter().zip(&mut scans).any(|(level, scan)| self.try_slots(entry, level, scan)) {
                     break;
                 }
             }
@@ -148,10 +152,10 @@ impl<'w> Solver<'w> {
         let (world, mut round) = (self.world, Round::default());
         for entries in entries.chunk_by(|&a, &b| world.entries[a].job == world.entries[b].job) {
             let job = world.job_of(entries[0]);
-            let mut cursors = vec![0; job.levels.len()];
+            let mut scans = vec![Scan::default(); job.levels.len()];
             let mut place = |entry: usize| {
-                let verdicts = job.levels.iter().zip(&mut cursors).map(|(level, cursor)| {
-                    if self.try_slots(entry, level, cursor) {
+                let verdicts = job.levels.iter().zip(&mut scans).map(|(level, scan)| {
+                    if self.try_slots(entry, level, scan) {
                         return Verdict::Placed;
                     }
                     self.try_pools(entry, level, quotas, &mut round)
@@ -165,19 +169,11 @@ impl<'w> Solver<'w> {
         round
     }
 
-    /// The level's first `cursor` slots have refused this job for good.
-    fn try_slots(&mut self, entry: usize, level: &Level, cursor: &mut usize) -> bool {
-        let (world, job) = (self.world, self.world.job_of(entry));
-        for (position, &index) in level.demand.slots(world).iter().enumerate().skip(*cursor) {
-            if !self.state.open.contains(index) || !self.state.has_room(world, index, job, &level.rules) {
-                *cursor += usize::from(*cursor == position);
-            } else if self.state.topology_allows(world, &level.rules, index) {
-                self.state.put(world, entry, &level.rules, index);
-                self.placed.push((entry, Spot::Slot(index)));
-                return true;
-            }
-        }
-        false
+    fn try_slots(&mut self, entry: usize, level: &Level, scan: &mut Scan<'w>) -> bool {
+        let Some(slot) = scan.first(self.world, &self.state, self.world.job_of(entry), level) else { return false };
+        self.state.put(self.world, entry, &level.rules, slot);
+        self.placed.push((entry, Spot::Slot(slot)));
+        true
     }
 
     fn reach(&self, supply: &Supply, level: &Level) -> Result<Rc<Reach>, PoolRefusal> {
@@ -244,15 +240,10 @@ impl<'w> Solver<'w> {
         }
         while let Some((index, queue)) = tickets.pop_first() {
             let supply = &world.supplies[index];
-            let item = |ticket: &Ticket<'w>| Item {
-                entry: ticket.entry,
-                reach: ticket.reach.clone(),
-                need: &world.job_of(ticket.entry).need,
-                host: &ticket.level.rules.host,
-                spread: world.job_of(ticket.entry).own_spread(),
-            };
+            let item =
+                |ticket: &Ticket<'w>| Item::new(world, ticket.entry, ticket.reach.clone(), &ticket.level.rules.host);
             let mut stock = self.state.stock(supply);
-            let (bins, left) = pack::pack(supply, queue.iter().map(item), &mut stock);
+            let (bins, left) = pack::pack(supply, queue.iter().map(item), &mut stock, self.unhinted);
             self.state.set_stock(supply, stock);
             for bin in &bins {
                 self.state.count_on_hosts(&bin.host, 1);

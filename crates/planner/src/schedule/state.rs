@@ -206,9 +206,9 @@ impl State {
         rules.beside.iter().all(is_met)
     }
 
-    fn domains_allow(&self, world: &World, rules: &Rules, labels: &Labels) -> bool {
+    fn domains_allow<'l>(&self, world: &World, rules: &Rules, label: impl Fn(&str) -> Option<&'l SmolStr>) -> bool {
         rules.domains.iter().all(|rule| {
-            let domain = labels.get(world.census.key(rule.counter()));
+            let domain = label(world.census.key(rule.counter()));
             rule.allows(self.counts(rule.counter()), domain.map(SmolStr::as_str))
         })
     }
@@ -216,7 +216,7 @@ impl State {
     /// The part of a slot's verdict that other placements can turn from no to yes.
     pub(super) fn topology_allows(&self, world: &World, rules: &Rules, index: usize) -> bool {
         self.has_company(&self.room(world, index).host, rules)
-            && self.domains_allow(world, rules, &world.slots[index].labels)
+            && self.domains_allow(world, rules, |key| world.slots[index].label(key))
     }
 
     pub(super) fn put(&mut self, world: &World, entry: usize, rules: &Rules, index: usize) {
@@ -247,8 +247,9 @@ impl State {
         let may_meet = |term: &Requirements| {
             term.iter().all(|(key, wanted)| settled.get(key).is_none_or(|value| wanted.allows(Some(value))))
         };
-        let allowed = job.levels.last().is_some_and(|level| self.domains_allow(world, &level.rules, settled))
-            && self.equip(world, job, &may_meet, true);
+        let allowed =
+            job.levels.last().is_some_and(|level| self.domains_allow(world, &level.rules, |key| settled.get(key)))
+                && self.equip(world, job, &may_meet, true);
         if allowed {
             self.count_on_hosts(&job.traits.host, 1);
             self.count_among(world, &job.traits, settled, &[], false, 1);

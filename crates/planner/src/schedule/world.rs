@@ -112,7 +112,7 @@ impl<'a> World<'a> {
 
     /// The slots whose labels meet the requirements, in order.
     pub(super) fn slots_matching(&self, requirements: &Requirements) -> Vec<usize> {
-        let matches = |&slot: &usize| requirements.matches(&self.slots[slot].labels);
+        let matches = |&slot: &usize| self.slots[slot].meets(requirements);
         let Some((key, value)) = requirements.iter().find_map(|(key, wanted)| Some((key, wanted.single()?))) else {
             return (0..self.slots.len()).filter(matches).collect();
         };
@@ -124,7 +124,8 @@ impl<'a> World<'a> {
             }
             by_value
         });
-        by_value.get(value).into_iter().flatten().copied().filter(matches).collect()
+        let is_all = requirements.iter().nth(1).is_none();
+        by_value.get(value).into_iter().flatten().copied().filter(|slot| is_all || matches(slot)).collect()
     }
 
     pub fn slot_named(&self, name: &str) -> Option<usize> {

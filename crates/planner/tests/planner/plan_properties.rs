@@ -1,5 +1,7 @@
 //! What holds for the plan of any cluster. `Cluster::plan` has the checker judge each one.
 
+use joiner_api::labels::{HOSTNAME, NODE_POOL, ZONE};
+use joiner_planner::model::PodClass;
 use joiner_planner::schedule::Plan;
 use serde_json::{Value, json};
 
@@ -83,4 +85,52 @@ fn whatever_the_cloud_picks_the_planned_pods_need_no_second_launch() {
 fn the_planning_workload_is_placed_whole() {
     let plan = planning_workload(1000).plan();
     assert_eq!((plan.order.len(), plan.left_out().len()), (1000, 0));
+}
+
+#[test]
+fn the_checker_accepts_every_plan_that_does_without_hints() {
+    for_seeds(60, |dice| {
+        let mut cluster = dice.busy_cluster();
+        cluster.snapshot.unhinted = true;
+        let cluster = cluster.with(pod("even").cpu("200m").spread(spread(ZONE, "even")).replicas(30));
+        let mix: Vec<_> = (0..8).map(|index| dice.sized_pod(&format!("mix-{index}")).replicas(12)).collect();
+        let cluster = cluster.with(mix).with(pod("loner").apart(term(HOSTNAME, "loner")).replicas(7));
+        let mut hinted = cluster.clone();
+        hinted.snapshot.unhinted = false;
+        assert_eq!(cluster.plan().left_out(), hinted.plan().left_out());
+    });
+}
+
+/// A pod that may run anywhere concerns every other, so the plan with it leaves out nobody. It fits nowhere.
+#[test]
+fn leaving_out_the_pods_of_other_pools_changes_no_plan() {
+    const POOLS: [&str; 4] = ["p", "q", "r", "s"];
+    let service = |dice: &mut Dice, name: &str| {
+        let (app, other) = (dice.pick(&["web", "db", "api"]), dice.pick(&["web", "db", "api"]));
+        let (home, away) = (dice.pick(&POOLS), dice.pick(&POOLS));
+        let pod = pod(name).label("app", app).cpu(dice.pick(&["500m", "1", "3"]));
+        let pod = pod.require(NODE_POOL, "In", &[home, if dice.below(4) == 0 { away } else { home }]);
+        let pod = match dice.below(8) {
+            0 => pod.spread_with(spread(ZONE, other), json!({ "nodeAffinityPolicy": "Ignore" })),
+            1 => pod.apart(term(dice.pick(&[ZONE, HOSTNAME]), other)),
+            2 => pod.near(term(dice.pick(&[ZONE, HOSTNAME]), other)),
+            _ => pod,
+        };
+        pod.replicas(1 + dice.below(4))
+    };
+    for_seeds(200, |dice| {
+        let mut cluster = cluster().with(POOLS.map(pool).to_vec());
+        (0..6).for_each(|index| cluster.add(service(dice, &format!("theirs-{index}"))));
+        for order in cluster.plan().orders {
+            cluster.add(order.machine(dice.below(order.choices.len())).stage(Stage::Launched));
+        }
+        cluster.add(service(dice, "ours").into_iter().map(|pod| pod.label("ours", "yes")).collect::<Vec<_>>());
+        let plan = |cluster: &Cluster| {
+            let is_ours = |class: &PodClass| class.labels.contains_key("ours");
+            let mut plan = joiner_planner::schedule::plan(cluster.inputs(&cluster.catalog()), &is_ours);
+            plan.unplaced.clear();
+            spelled_out(&plan)
+        };
+        assert_eq!(plan(&cluster), plan(&cluster.clone().with(pod("giant").label("ours", "yes").cpu("999"))));
+    });
 }

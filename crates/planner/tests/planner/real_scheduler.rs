@@ -1,5 +1,6 @@
 //! Cases in which a plan that ignored what kube-scheduler does meanwhile would strand a pod or buy without end.
 
+use itertools::Itertools;
 use joiner_api::labels::annotations::{POD_CLASSES, STRANDED};
 use joiner_api::labels::{HOSTNAME, ZONE};
 use joiner_api::resources::{CPU, PODS};
@@ -126,4 +127,38 @@ fn a_stranded_stand_in_counts_as_the_pod_that_it_stands_in_for() {
     let cluster = cluster().with(pool("default")).with(node("b").command(&moved).deleting()).with(vec![old, stand_in]);
     let claim = relocate::Strandings::new(&cluster.snapshot).claim_for(&cluster.plan().launches[0], "new");
     assert_eq!(claim.metadata.annotations.unwrap()[STRANDED], "1");
+}
+
+#[test]
+fn without_hints_each_zone_of_a_spread_has_room_for_its_share_of_the_other_pods() {
+    let pods = vec![pod("web").spread(spread(ZONE, "web")).replicas(24), pod("batch").replicas(72)];
+    let mut cluster = cluster().with(pool("default")).with(pods);
+    cluster.snapshot.unhinted = true;
+    assert_eq!(cluster.plan().pods_by_zone(), [32, 32, 32]);
+}
+
+#[test]
+fn without_hints_or_spreads_the_cloud_still_chooses_the_zones() {
+    let mut cluster = cluster().with(pool("default")).with(pod("batch").replicas(96));
+    cluster.snapshot.unhinted = true;
+    assert!(cluster.plan().orders.iter().all(|order| order.zones() == ZONES));
+}
+
+#[test]
+fn without_hints_a_mix_of_pods_gets_nodes_of_one_size() {
+    let sized = |cpus: usize| pod(&format!("app-{cpus}")).cpu(&cpus.to_string()).replicas(12);
+    let mut cluster = cluster().with(pool("default")).with((1..=4).map(sized).collect::<Vec<_>>());
+    let tight = cluster.plan();
+    cluster.snapshot.unhinted = true;
+    let even = cluster.plan();
+    assert!(!tight.fleet().iter().all_equal() && even.fleet().iter().all_equal(), "{:?}", even.fleet());
+    assert!(even.left_out().is_empty() && even.price() <= 1.11 * tight.price());
+}
+
+#[test]
+fn without_hints_a_limit_still_holds_every_pod_that_a_tight_packing_would() {
+    let sized = |cpus: usize| pod(&format!("app-{cpus}")).cpu(&cpus.to_string()).replicas(10);
+    let mut cluster = cluster().with(pool("default").limit("cpu", "100")).with((1..=4).map(sized).collect::<Vec<_>>());
+    cluster.snapshot.unhinted = true;
+    assert_eq!(cluster.plan().left_out(), [""; 0]);
 }

@@ -173,3 +173,13 @@ fn best_effort_does_not_lower_min_values_merely_to_pack_more() {
     assert_eq!(plan.left_out().len(), 0);
     assert!(plan.orders.iter().all(|order| order.types().len() >= 3));
 }
+
+#[test]
+fn nodes_that_differ_only_in_their_hostname_or_have_been_relabelled_are_told_apart() {
+    let cluster = cluster().with(pool("default")).with(vec![node("a"), node("b"), node("c")]);
+    let second = cluster.node("b").labels[joiner_api::labels::HOSTNAME].clone();
+    let cluster = cluster.with(daemon_set(pod("agent").cpu("4").select(joiner_api::labels::HOSTNAME, &second)));
+    let cluster = cluster.with(node("c").label("disk", "ssd")).with(pod("picky").cpu("1").select("disk", "ssd"));
+    let plan = cluster.with(pod("p").cpu("3").replicas(2)).plan();
+    assert_eq!(["p-0", "p-1", "picky"].map(|pod| plan.host_of(pod)), [Some("a"), Some("c"), Some("c")]);
+}

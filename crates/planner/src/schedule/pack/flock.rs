@@ -34,17 +34,22 @@ pub(super) struct Flock {
     pub need: Amounts,
 }
 
+/// Whether the spread pods are worth the trouble, among all of a plan's.
+pub(super) fn are_many(spread: usize, all: usize) -> bool {
+    spread >= FEWEST.max(all / RARE)
+}
+
 /// So many flocks for each domain, or none at all.
 pub(super) fn gather(supply: &Supply, items: &[Item], stock: &Stock, nodes: usize) -> Vec<Flock> {
     let mut by_reach: BTreeMap<u32, BTreeMap<Counter, Vec<usize>>> = BTreeMap::new();
     let may_share = |item: &Item| *item.host == Tally::default();
     for (index, item) in items.iter().enumerate().filter(|(_, item)| may_share(item)) {
-        let Some(spread) = item.spread else { continue };
+        let Some((spread, _)) = item.spread else { continue };
         by_reach.entry(item.reach.id).or_default().entry(spread).or_default().push(index);
     }
     let services = || by_reach.values().flatten();
     let spread: usize = services().map(|(_, pods)| pods.len()).sum();
-    if by_reach.len() < 2 || spread < FEWEST.max(items.len() / RARE) {
+    if by_reach.len() < 2 || !are_many(spread, items.len()) {
         return Vec::new();
     }
     let most = services().map(|(&spread, pods)| (spread, pods.len())).into_grouping_map().max();

@@ -87,13 +87,7 @@ impl<'w> Solver<'w> {
             let Some(reach) = reach.filter(|own| supply.holding(&own.offers, need, &stock).next().is_some()) else {
                 continue;
             };
-            items.push(Item {
-                entry: ticket.entry,
-                reach,
-                need,
-                host: &ticket.level.rules.host,
-                spread: world.job_of(ticket.entry).own_spread(),
-            });
+            items.push(Item::new(world, ticket.entry, reach, &ticket.level.rules.host));
             origins.insert(ticket.entry, (home, ticket.reach.clone()));
             amounts::add(&mut total, need, 1);
             if total.iter().zip(shelf.holds).any(|(&total, holds)| total as f64 > CHOICE * holds) {
@@ -103,7 +97,7 @@ impl<'w> Solver<'w> {
         if items.is_empty() {
             return false;
         }
-        let (bins, _) = pack::pack(supply, items.into_iter(), &mut stock);
+        let (bins, _) = pack::pack(supply, items.into_iter(), &mut stock, false);
 
         let priced = bins.into_iter().map(|bin| (self.price_otherwise(&bin, &origins, usage), bin)).collect_vec();
         let gain = |(otherwise, bin): &(f64, Bin)| otherwise.min(1e6) / bin.quote.price.max(1e-9);

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 
+use super::scan::Scan;
 use super::{Solver, Spot, wants_company};
 use crate::schedule::amounts;
 use crate::schedule::bin::{Bin, shared_offers};
@@ -22,7 +23,7 @@ impl<'w> Solver<'w> {
                 job.levels.iter().any(|level| match level.rules.beside.is_empty() {
                     true => !wants_company(job) && is_limited(world, level) && self.try_bins(entry, level, true),
                     false => {
-                        self.try_slots(entry, level, &mut 0)
+                        self.try_slots(entry, level, &mut Scan::default())
                             || self.try_bins(entry, level, false)
                             || self.try_own_bin(entry, level)
                             || self.try_splitting(entry, level)

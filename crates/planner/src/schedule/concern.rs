@@ -1,0 +1,85 @@
+//! Which waiting pods a plan has to know of. In a burst over many pools, most wait for nodes that its own cannot use.
+
+use std::sync::Arc;
+
+use joiner_api::{Requirements, labels};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::model::{ClassId, Pod, PodClass, Selector};
+
+/// The `wanted` classes, and all that could take room from them, count them or be counted by them, directly or in turn.
+pub(super) fn classes<'p>(
+    pods: impl Iterator<Item = &'p Arc<Pod>>,
+    wanted: impl Fn(&PodClass) -> bool,
+) -> FxHashSet<ClassId> {
+    let all: FxHashMap<ClassId, &PodClass> = pods.map(|pod| (pod.class.id, pod.class.as_ref())).collect();
+    let (mut newcomers, mut others): (Vec<_>, Vec<_>) =
+        all.into_values().partition(|class| wanted(class) || reaches_past_its_node(class));
+    let (mut concerned, mut ground) = (FxHashSet::default(), Ground::default());
+    while !newcomers.is_empty() {
+        concerned.extend(newcomers.iter().map(|class| class.id));
+        if !others.is_empty() {
+            newcomers.iter().for_each(|class| ground.add(class));
+        }
+        let mut overlaps: FxHashMap<&[Requirements], bool> = FxHashMap::default();
+        let is_concerned = |&mut class: &mut &'p PodClass| {
+            ground.may_count(class)
+                || ground.may_be_counted_by(class)
+                || *overlaps.entry(&class.node_terms).or_insert_with_key(|terms| ground.may_share_a_node(terms))
+        };
+        newcomers = others.extract_if(.., is_concerned).collect();
+    }
+    concerned
+}
+
+/// A device may serve many nodes, and anti-affinity closes a whole domain.
+fn reaches_past_its_node(class: &PodClass) -> bool {
+    class.uses_device_claims || class.anti_affinity.iter().any(|term| term.key != labels::HOSTNAME)
+}
+
+fn selectors(class: &PodClass) -> impl Iterator<Item = &Selector> {
+    let wishes = class.preferred_affinity.iter().chain(&class.preferred_anti_affinity).map(|wish| &wish.term);
+    let terms = class.affinity.iter().chain(&class.anti_affinity).chain(wishes).map(|term| &term.selector);
+    terms.chain(class.spreads.iter().map(|spread| &spread.selector))
+}
+
+fn pairs(class: &PodClass) -> impl Iterator<Item = (&str, &str)> {
+    class.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+}
+
+/// The nodes that some classes may run on, the pods that they count, and their own labels.
+#[derive(Default)]
+struct Ground<'p> {
+    terms: FxHashSet<&'p Requirements>,
+    /// Of each selector, one label that it requires.
+    anchors: FxHashSet<(&'p str, &'p str)>,
+    has_unanchored: bool,
+    labels: FxHashSet<(&'p str, &'p str)>,
+}
+
+impl<'p> Ground<'p> {
+    fn add(&mut self, class: &'p PodClass) {
+        self.terms.extend(&class.node_terms);
+        self.labels.extend(pairs(class));
+        for selector in selectors(class) {
+            match selector.anchors().next() {
+                Some(anchor) => drop(self.anchors.insert(anchor)),
+                None => self.has_unanchored = true,
+            }
+        }
+    }
+
+    fn may_count(&self, class: &PodClass) -> bool {
+        self.has_unanchored || pairs(class).any(|pair| self.anchors.contains(&pair))
+    }
+
+    fn may_be_counted_by(&self, class: &PodClass) -> bool {
+        selectors(class).any(|selector| selector.anchors().all(|anchor| self.labels.contains(&anchor)))
+    }
+
+    fn may_share_a_node(&self, terms: &[Requirements]) -> bool {
+        itertools::iproduct!(terms, &self.terms).any(|(term, own)| {
+            term.iter().all(|(key, wanted)| own.get(key).is_none_or(|own| own.intersection(wanted).is_satisfiable()))
+        })
+    }
+}
