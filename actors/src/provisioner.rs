@@ -36,6 +36,7 @@ pub(crate) fn start(replica: &Replica, tenure: &Tenure) {
     tenure.start(Provisioner {
         tenure: tenure.clone(),
         batch: Window::new(settings.batch_idle, settings.batch_max),
+        binding: Window::new(SOON, settings.batch_max),
         urgent: false,
         waiting: BTreeSet::new(),
         last: Planned::default(),
@@ -59,6 +60,8 @@ pub(crate) fn start(replica: &Replica, tenure: &Tenure) {
 struct Provisioner {
     tenure: Tenure,
     batch: Window,
+    /// Open while the scheduler binds the pods that have waited. Those that it strands are then planned together.
+    binding: Window,
     /// Pods of a deleting node wait for no batch: it may have two minutes to live.
     urgent: bool,
     /// The uids of the pods.
@@ -103,7 +106,7 @@ impl Provisioner {
             self.batch.extend()
         } else {
             // The scheduler may have given away the room that the others were to have.
-            self.pause().max(SOON)
+            self.pause().max(self.binding.extend())
         };
         self.wake(wait, ctx);
 
@@ -158,7 +161,12 @@ impl Passes for Provisioner {
         if let Some(left) = self.batch.remaining().filter(|_| !is_urgent) {
             return rest(left);
         }
+        let has_news = is_urgent || self.batch.is_used() || self.has_lost(&self.last.hosts);
+        if let Some(left) = self.binding.remaining().filter(|_| !has_news && !self.waiting.is_empty()) {
+            return rest(left);
+        }
         self.batch.close();
+        self.binding.close();
         if self.waiting.is_empty() {
             (self.last, self.setbacks) = Default::default();
             report::nothing_waits(&self.tenure);

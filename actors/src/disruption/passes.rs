@@ -73,6 +73,11 @@ impl Window {
         Some((last + self.idle).min(first + self.longest) - Instant::now()).filter(|left| !left.is_zero())
     }
 
+    /// Whether it has been extended since it was last closed.
+    pub fn is_used(&self) -> bool {
+        self.first_and_last.is_some()
+    }
+
     pub fn close(&mut self) {
         self.first_and_last = None;
     }

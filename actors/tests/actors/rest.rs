@@ -1,17 +1,18 @@
 //! A pool at rest does no work, yet wakes for what only the clock changes.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use ::metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit};
 use serde_json::{Value, json};
 
+use crate::rig::pending_pod;
 use crate::sim::manifests;
 use crate::sim::store::Address;
 use crate::stage::{Stage, with_budget};
 
-/// Counts the times that the planner is asked what to disrupt.
-#[derive(Default)]
-struct Searches(AtomicUsize);
+/// Counts the runs of the planner that this histogram times.
+struct Searches(AtomicUsize, &'static str);
 
 impl Recorder for Searches {
     fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
@@ -27,8 +28,7 @@ impl Recorder for Searches {
     }
 
     fn register_histogram(&self, key: &Key, _: &Metadata) -> Histogram {
-        let is_search = key.name() == "karpenter_voluntary_disruption_decision_evaluation_duration_seconds";
-        self.0.fetch_add(usize::from(is_search), Ordering::Relaxed);
+        self.0.fetch_add(usize::from(key.name() == self.1), Ordering::Relaxed);
         Histogram::noop()
     }
 }
@@ -39,7 +39,7 @@ fn annotate_pool(stage: &Stage, annotations: Value) {
 
 #[test]
 fn a_quiet_pool_searches_once_in_five_minutes() {
-    let searches = Searches::default();
+    let searches = Searches(0.into(), "karpenter_voluntary_disruption_decision_evaluation_duration_seconds");
     let _recording = ::metrics::set_default_local_recorder(&searches);
     with_budget(1, async |stage| {
         stage.deploy("web", 2).await;
@@ -48,6 +48,26 @@ fn a_quiet_pool_searches_once_in_five_minutes() {
         stage.pass(600).await;
         let found = searches.0.load(Ordering::Relaxed);
         assert!(found <= 2, "{found} searches");
+    });
+}
+
+#[test]
+fn the_pods_that_are_left_are_planned_once_others_stop_leaving_but_a_new_pod_at_once() {
+    let plans = Searches(0.into(), "karpenter_scheduler_scheduling_duration_seconds");
+    let _recording = ::metrics::set_default_local_recorder(&plans);
+    with_budget(1, async |stage| {
+        (0..20).for_each(|index| stage.rig.create("pods", manifests::pod(&format!("giant-{index}"), 9_000_000)));
+        stage.pass(5).await;
+        assert!(plans.0.swap(0, Ordering::Relaxed) > 0);
+        for (index, giant) in stage.list("pods").iter().enumerate() {
+            stage.rig.server.store().delete(&Address::of("pods", giant), &json!({})).unwrap();
+            if index == 12 {
+                assert_eq!(plans.0.load(Ordering::Relaxed), 0);
+                stage.rig.create("pods", pending_pod("p0", 1000));
+            }
+            tokio::time::sleep(Duration::from_millis(400)).await;
+        }
+        assert_eq!(stage.claims_created(), 1);
     });
 }
 
