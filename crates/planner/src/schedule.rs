@@ -117,7 +117,7 @@ pub fn plan(inputs: Inputs, wanted: &dyn Fn(&PodClass) -> bool) -> Plan {
     let is_concerned = |pod: &Arc<Pod>| concerned.contains(&pod.class.id);
     let mut pods: Vec<_> = pending.into_iter().filter(is_concerned).collect();
     let real = pods.len();
-    pods.extend(cluster.buffer_pods().cloned().filter(is_concerned));
+    pods.extend(cluster.buffer_pods().filter(|pod| is_concerned(pod)).cloned());
     let waiting = pods.len();
     pods.extend(commanded.into_iter().filter(is_concerned));
     let world = World::new(inputs, pods, &Claim::leaving_by);

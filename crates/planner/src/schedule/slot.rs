@@ -53,7 +53,7 @@ impl<'a> Slot<'a> {
         let tenants: FxHashMap<_, _> = cluster.all_tenants().collect();
         let tenants_of = |node: &Node| tenants.get(&node.name).copied().unwrap_or(&NOBODY);
         let mut owners = FxHashMap::with_capacity_and_hasher(cluster.claims().len(), FxBuildHasher);
-        let mut claims: Vec<(&Arc<Claim>, Option<(&Arc<Node>, &Labels)>)> = Vec::with_capacity(cluster.claims().len());
+        let mut claims: Vec<(&Arc<Claim>, Option<_>)> = Vec::with_capacity(cluster.claims().len());
         for claim in cluster.claims().values() {
             if !claim.is_launched() || *owners.entry(&claim.provider_id).or_insert(claims.len()) == claims.len() {
                 claims.push((claim, None));
