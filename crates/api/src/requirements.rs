@@ -247,6 +247,11 @@ impl Requirements {
         self.first_unmet(|key| labels.get(key).map(SmolStr::as_str)).is_none()
     }
 
+    /// Whether some node could meet both.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.iter().all(|(key, own)| other.get(key).is_none_or(|other| other.intersection(own).is_satisfiable()))
+    }
+
     pub fn first_unmet<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> Option<(&SmolStr, &Requirement)> {
         self.iter().find(|(key, requirement)| !requirement.allows(label(key)))
     }

@@ -16,6 +16,7 @@ mod requests;
 mod selector;
 mod snapshot;
 mod storage;
+mod tenants;
 pub mod wire;
 
 pub use buffer::{Buffer, MOST_BUFFER_PODS, Resolved, Unresolved, Workload};
@@ -29,6 +30,7 @@ pub use pod::{DaemonSet, Key, Pod, Protection};
 pub use pod_class::{ClassId, HostPort, Owner, PodClass, PodTerm, Preferred, Spread};
 pub use pool::Pool;
 pub use selector::Selector;
-pub use snapshot::{Snapshot, Tenants};
+pub use snapshot::Snapshot;
 pub use storage::{Attachment, Storage, StorageClass, Volume, VolumeClaim, VolumeNeeds, attach_limits};
 pub(crate) use storage::{EBS_DRIVER, both};
+pub use tenants::Tenants;

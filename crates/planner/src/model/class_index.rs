@@ -54,7 +54,7 @@ fn under<'i>(index: &'i OrdSet<(u64, ClassId)>, label: Option<Pair>) -> impl Ite
 }
 
 fn labels(class: &PodClass) -> impl Iterator<Item = (u64, ClassId)> {
-    class.labels.iter().map(|(key, value)| (hash(Some((key, value))), class.id))
+    class.label_pairs().map(|label| (hash(Some(label)), class.id))
 }
 
 fn avoided(class: &PodClass) -> impl Iterator<Item = (u64, ClassId)> {

@@ -197,6 +197,10 @@ impl PodClass {
         Self { owner: Some(owner), ..self.clone() }.digested()
     }
 
+    pub(crate) fn label_pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
     pub fn is_owned_by(&self, kind: &str) -> bool {
         self.owner.as_ref().is_some_and(|owner| owner.kind == kind)
     }

@@ -14,7 +14,9 @@ use joiner_api::{CapacityBuffer, EC2NodeClass, Labels, NodeOverlay, Resources, l
 use smol_str::SmolStr;
 
 use super::class_index::ClassIndex;
-use super::{Buffer, Claim, ClassId, DaemonSet, Devices, Key, Node, Pdb, Pod, PodClass, Pool, Storage, Workload};
+use super::{
+    Buffer, Claim, ClassId, DaemonSet, Devices, Key, Node, Pdb, Pod, PodClass, Pool, Storage, Tenants, Workload,
+};
 
 #[derive(Debug, Clone, Default)]
 pub struct Snapshot {
@@ -49,19 +51,6 @@ pub struct Snapshot {
     claims: OrdMap<SmolStr, Arc<Claim>>,
     claims_by_provider: Index,
     claims_by_pool: Index,
-}
-
-/// The pods bound to one node.
-#[derive(Debug, Clone, Default)]
-pub struct Tenants {
-    /// In order of key.
-    pub pods: Vec<Arc<Pod>>,
-    /// Requested by those that are not terminal.
-    pub requests: Resources,
-    /// The daemons' part of `requests`.
-    pub daemon_requests: Resources,
-    /// The class of each active pod, in order. Counting these spares a visit to every pod.
-    pub active: Vec<ClassId>,
 }
 
 /// Names by a key that several objects may share.
@@ -341,31 +330,4 @@ fn likeness(node: &Node) -> u64 {
 fn daemon_set_of(class: &PodClass) -> Option<Key> {
     let owner = class.owner.as_ref().filter(|_| class.is_daemon())?;
     Some(Key::new(class.namespace.clone(), owner.name.clone()))
-}
-
-impl Tenants {
-    fn admit(&mut self, pod: &Arc<Pod>) {
-        self.pods.insert(self.pods.partition_point(|other| other.key < pod.key), pod.clone());
-        if pod.is_active() {
-            self.active.insert(self.active.partition_point(|&id| id < pod.class.id), pod.class.id);
-        }
-        self.account(pod, Resources::add);
-    }
-
-    fn release(&mut self, pod: &Pod) {
-        self.pods.remove(self.pods.partition_point(|other| other.key < pod.key));
-        if pod.is_active() {
-            self.active.remove(self.active.partition_point(|&id| id < pod.class.id));
-        }
-        self.account(pod, Resources::subtract);
-    }
-
-    fn account(&mut self, pod: &Pod, change: fn(&mut Resources, &Resources)) {
-        if !pod.is_terminal() {
-            change(&mut self.requests, &pod.class.requests);
-            if pod.class.is_daemon() {
-                change(&mut self.daemon_requests, &pod.class.requests);
-            }
-        }
-    }
 }

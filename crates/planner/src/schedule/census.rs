@@ -64,7 +64,7 @@ impl Census {
         let (mut avoiding_subjects, mut subject_labels) = (FxHashSet::default(), FxHashSet::default());
         for class in subjects {
             avoiding_subjects.extend((!class.anti_affinity.is_empty()).then_some(class.id));
-            subject_labels.extend(class.labels.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+            subject_labels.extend(class.label_pairs());
             ports_matter |= !class.host_ports.is_empty();
             let preferred = class.preferred_affinity.iter().chain(&class.preferred_anti_affinity);
             if !class.spreads.is_empty() {

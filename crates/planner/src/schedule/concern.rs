@@ -43,10 +43,6 @@ fn selectors(class: &PodClass) -> impl Iterator<Item = &Selector> {
     terms.chain(class.spreads.iter().map(|spread| &spread.selector))
 }
 
-fn pairs(class: &PodClass) -> impl Iterator<Item = (&str, &str)> {
-    class.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()))
-}
-
 /// The nodes that some classes may run on, the pods that they count, and their own labels.
 #[derive(Default)]
 struct Ground<'p> {
@@ -60,7 +56,7 @@ struct Ground<'p> {
 impl<'p> Ground<'p> {
     fn add(&mut self, class: &'p PodClass) {
         self.terms.extend(&class.node_terms);
-        self.labels.extend(pairs(class));
+        self.labels.extend(class.label_pairs());
         for selector in selectors(class) {
             match selector.anchors().next() {
                 Some(anchor) => drop(self.anchors.insert(anchor)),
@@ -70,7 +66,7 @@ impl<'p> Ground<'p> {
     }
 
     fn may_count(&self, class: &PodClass) -> bool {
-        self.has_unanchored || pairs(class).any(|pair| self.anchors.contains(&pair))
+        self.has_unanchored || class.label_pairs().any(|pair| self.anchors.contains(&pair))
     }
 
     fn may_be_counted_by(&self, class: &PodClass) -> bool {
@@ -78,8 +74,6 @@ impl<'p> Ground<'p> {
     }
 
     fn may_share_a_node(&self, terms: &[Requirements]) -> bool {
-        itertools::iproduct!(terms, &self.terms).any(|(term, own)| {
-            term.iter().all(|(key, wanted)| own.get(key).is_none_or(|own| own.intersection(wanted).is_satisfiable()))
-        })
+        itertools::iproduct!(terms, &self.terms).any(|(term, own)| term.overlaps(own))
     }
 }

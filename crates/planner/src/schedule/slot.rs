@@ -147,7 +147,7 @@ impl<'a> Slot<'a> {
     }
 
     pub(super) fn meets(&self, term: &Requirements) -> bool {
-        term.iter().all(|(key, wanted)| wanted.allows(self.label(key).map(SmolStr::as_str)))
+        term.first_unmet(|key| self.label(key).map(SmolStr::as_str)).is_none()
     }
 
     /// Whether it meets the term, whatever is launched for it.
