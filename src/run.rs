@@ -42,7 +42,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     )?;
 
     let parts = tokio::select! {
-        parts = background.spawn(assemble(settings.clone())) => parts??,
+        parts = background.spawn(assemble(settings.clone(), Handle::current())) => parts??,
         () = stop() => return Ok(()),
     };
     info!(version = env!("CARGO_PKG_VERSION"), replica = parts.settings.replica_name, "starting");
@@ -55,7 +55,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Runs the clients' own tasks, so that a busy arbiter holds up no request of another.
+/// Runs the other clients' own tasks, so that a busy arbiter holds up no request of another.
 fn start_background() -> std::io::Result<Handle> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let handle = runtime.handle().clone();
@@ -63,7 +63,7 @@ fn start_background() -> std::io::Result<Handle> {
     Ok(handle)
 }
 
-async fn assemble(settings: Settings) -> anyhow::Result<Parts> {
+async fn assemble(settings: Settings, workplace: Handle) -> anyhow::Result<Parts> {
     let mut config = Config::infer().await.context("cannot find the cluster: set KUBECONFIG, or run in a pod")?;
     // Its retries would stall an eviction that a budget refuses, and send a fenced write long after the check.
     config.default_retry = false;
@@ -79,14 +79,19 @@ async fn assemble(settings: Settings) -> anyhow::Result<Parts> {
     // With a single thread, one pool's long search would hold up another's pending pods.
     let planners = settings.cpus().max(2);
     metrics::gauge!("controller_runtime_max_concurrent_reconciles", "controller" => "planner").set(planners as f64);
+    // A client passes each request through a task, which is best on the thread that makes them.
+    let client = {
+        let _there = workplace.enter();
+        connect()?
+    };
     Ok(Parts {
         settings: for_actors(&settings, namespace)?,
-        client: connect()?,
+        client,
         cloud,
         clock: Arc::new(Timestamp::now),
         // The standard library keys each hasher from the system's entropy.
         seed: RandomState::new().hash_one(std::process::id()),
-        threads: Threads::parallel(planners, connect()?)?,
+        threads: Threads::parallel(planners, connect()?, connect()?)?,
     })
 }
 

@@ -17,7 +17,9 @@ use tracing::error;
 
 pub(crate) use self::entry::Entry;
 pub(crate) use self::store::Store;
+use self::watch::WatchEvent;
 pub(crate) use self::watch::{Mirror, follow};
+use crate::api::Api;
 use crate::{ApiError, Object, Replica, Resource, Target, Tenure};
 
 pub(crate) fn start(replica: &Replica, life: &Tenure) {
@@ -43,6 +45,10 @@ struct Feed {
 impl Mirror for Feed {
     type Item = Entry;
 
+    fn api(replica: &Replica) -> &Api {
+        &replica.0.watch_api
+    }
+
     fn is_optional(&self) -> bool {
         self.resource.is_optional()
     }
@@ -52,7 +58,14 @@ impl Mirror for Feed {
     }
 
     fn read_change(&self, object: &str, deleted: bool) -> Option<Entry> {
-        read_unless(self.resource, object, |target| deleted || self.replica.0.store.has_folded(target))
+        let skips = |target: &Target| deleted || self.replica.0.store.has_folded(target);
+        identified(self.resource, Entry::read_unless(self.resource, object, skips))
+    }
+
+    fn read_event(&self, line: &str) -> Option<WatchEvent<Entry>> {
+        let line = Some(line).filter(|_| self.resource == Resource::Pods)?;
+        let WatchEvent { r#type, object } = serde_json::from_str(line).ok()?;
+        r#type.is_change().then(|| WatchEvent { r#type, object: Entry::of_pod(object) })
     }
 
     fn version(entry: &Entry) -> Option<u64> {
@@ -77,11 +90,10 @@ impl Mirror for Feed {
 }
 
 fn read(resource: Resource, object: &str) -> Option<Entry> {
-    read_unless(resource, object, |_| false)
+    identified(resource, Entry::read(resource, object))
 }
 
-fn read_unless(resource: Resource, object: &str, skips: impl Fn(&Target) -> bool) -> Option<Entry> {
-    let entry = Entry::read_unless(resource, object, skips);
+fn identified(resource: Resource, entry: serde_json::Result<Entry>) -> Option<Entry> {
     entry.inspect_err(|error| error!(%error, kind = resource.kind(), "skipping an object")).ok()
 }
 

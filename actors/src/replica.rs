@@ -45,6 +45,7 @@ pub(crate) struct Shared {
     threads: Threads,
     pub api: Api,
     pub lease_api: Api,
+    pub watch_api: Api,
     pub hub: Arc<Hub>,
     pub store: Store,
     pub stock: Stock,
@@ -60,12 +61,15 @@ impl Replica {
     pub(crate) fn new(parts: Parts) -> Self {
         let Parts { settings, client, cloud, clock, seed, threads } = parts;
         let hub = Arc::<Hub>::default();
-        let lease_client = match &threads {
-            Threads::Single => client.clone(),
-            Threads::Parallel { lease_client, .. } => lease_client.clone(),
+        let (lease_client, watch_client) = match &threads {
+            Threads::Single => (client.clone(), client.clone()),
+            Threads::Parallel { lease_client, watch_client, .. } => {
+                (lease_client.clone(), kube::Client::clone(watch_client))
+            }
         };
         Self(Arc::new(Shared {
             lease_api: Api::new(lease_client, &settings),
+            watch_api: Api::new(watch_client, &settings),
             api: Api::new(client, &settings),
             store: Store::new(hub.clone(), &settings),
             stock: Stock::new(hub.clone()),

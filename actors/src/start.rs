@@ -14,6 +14,7 @@ use crate::{catalog, cluster, duties, events, interruption, lifecycle, metrics, 
 
 /// How long a departing replica tries to hand its pools over. After that the others take them as from a dead one.
 const HANDOVER_DEADLINE: Duration = Duration::from_secs(8);
+const WATCH_NAP: Duration = Duration::from_millis(40);
 
 /// All that a replica takes from the outside world.
 pub struct Parts {
@@ -31,23 +32,34 @@ pub struct Parts {
 pub enum Threads {
     /// Everything runs on the caller's thread, as a simulation needs.
     Single,
-    /// Leases and watches each get an arbiter. A connection is driven by the thread that opened it, so the Leases
-    /// also need a client that no busy thread uses.
-    Parallel { planning: Handle, lease_client: Client },
+    /// Leases and watches each get an arbiter. A connection is driven by the thread that opened it, so each also
+    /// needs a client that no other thread uses.
+    Parallel { planning: Handle, lease_client: Client, watch_client: Box<Client> },
 }
 
 impl Threads {
-    pub fn parallel(planners: usize, lease_client: Client) -> io::Result<Self> {
+    pub fn parallel(planners: usize, lease_client: Client, watch_client: Client) -> io::Result<Self> {
         // Tokio's blocking threads sleep when idle, where those of a work-stealing pool would first spin.
         let mut builder = Builder::new_current_thread();
         builder.max_blocking_threads(planners).thread_name("planner").thread_keep_alive(Duration::from_hours(24));
         // A runtime cannot be dropped inside another, and this one serves until the process ends.
         let planning = Box::leak(Box::new(builder.build()?)).handle().clone();
-        Ok(Self::Parallel { planning, lease_client })
+        Ok(Self::Parallel { planning, lease_client, watch_client: watch_client.into() })
     }
 
     fn place(&self) -> Place {
         Place(matches!(self, Self::Parallel { .. }).then(|| Arbiter::new().handle()))
+    }
+
+    /// Its thread naps whenever it runs out of work, so that a busy watch is read many events at a time. Waking for each
+    /// would cost more than reading it.
+    fn place_for_watches(&self) -> Place {
+        let runtime = || {
+            let mut builder = Builder::new_current_thread();
+            builder.enable_all().on_thread_park(|| std::thread::sleep(WATCH_NAP));
+            builder.build().expect("the watches need a runtime")
+        };
+        Place(matches!(self, Self::Parallel { .. }).then(|| Arbiter::with_tokio_rt(runtime).handle()))
     }
 
     fn here(&self) -> Place {
@@ -79,7 +91,7 @@ pub fn start(parts: Parts) -> Running {
     let replica = Replica::new(parts);
     let life = Tenure::new(&replica, "".into(), 0);
     let (watching, leasing, workplace) = (life.clone(), life.clone(), threads.here());
-    threads.place().run(move || cluster::start(watching.replica(), &watching));
+    threads.place_for_watches().run(move || cluster::start(watching.replica(), &watching));
     threads.place().run(move || shards::start(leasing.replica(), &leasing, workplace));
     events::start(&replica, &life);
     catalog::start(&replica, &life);

@@ -5,7 +5,7 @@ use std::error::Error;
 use joiner_api::{CapacityBuffer, EC2NodeClass, Labels, NodeClaim, NodeOverlay, NodePool, Resources};
 use joiner_planner::model::{
     Attachment, Claim, DaemonSet, DeviceClaim, DeviceClass, DeviceSlice, Key, Node, Pdb, Pod, Pool, StorageClass,
-    Volume, VolumeClaim, Workload, attach_limits,
+    Volume, VolumeClaim, Workload, attach_limits, wire,
 };
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -80,23 +80,47 @@ struct Labelled {
 impl Entry {
     /// Fails only if the text does not even say which object it is.
     pub fn read(resource: Resource, text: &str) -> serde_json::Result<Self> {
-        Self::read_unless(resource, text, |_| false)
+        match (resource == Resource::Pods).then(|| from_str(text)) {
+            Some(Ok(pod)) => Ok(Self::of_pod(pod)),
+            _ => Self::read_unless(resource, text, |_| false),
+        }
+    }
+
+    /// Pods are most of what is read, so their identity is not given a pass of its own.
+    pub fn of_pod(pod: wire::Pod) -> Self {
+        let metadata = &pod.metadata;
+        let identity = Identity {
+            name: metadata.name.clone(),
+            namespace: metadata.namespace.clone(),
+            uid: metadata.uid.clone(),
+            resource_version: metadata.resource_version.clone(),
+            deletion_timestamp: metadata.deletion_timestamp.map(|_| IgnoredAny),
+            deletion_grace_period_seconds: metadata.deletion_grace_period_seconds,
+            finalizers: Some(vec![IgnoredAny; metadata.finalizers.len()]),
+        };
+        Self::new(Resource::Pods, identity, |_| match Pod::new(pod) {
+            Ok(pod) => Reading::Read(Content::Pod(pod.into())),
+            Err(error) => Reading::Failed(error.to_string()),
+        })
     }
 
     /// Every write comes back twice, as a reply and through the watch, and need be read only once.
     pub fn read_unless(resource: Resource, text: &str, skips: impl Fn(&Target) -> bool) -> serde_json::Result<Self> {
         let Head::<Identity> { metadata } = from_str(text)?;
+        Ok(Self::new(resource, metadata, |target| match (!skips(target)).then(|| Content::read(resource, text)) {
+            Some(Ok(content)) => content.map_or(Reading::Foreign, Reading::Read),
+            Some(Err(error)) => Reading::Failed(error.to_string()),
+            None => Reading::Skipped,
+        }))
+    }
+
+    fn new(resource: Resource, metadata: Identity, read: impl FnOnce(&Target) -> Reading) -> Self {
         let deleting = metadata.deletion_timestamp.is_some();
         let held = metadata.finalizers.is_some_and(|all| !all.is_empty())
             || metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0);
         let (key, version) = (Key::new(metadata.namespace, metadata.name), metadata.resource_version.parse().ok());
         let target = Target { resource, key, uid: metadata.uid, version };
-        let reading = match (!skips(&target)).then(|| Content::read(resource, text)) {
-            Some(Ok(content)) => content.map_or(Reading::Foreign, Reading::Read),
-            Some(Err(error)) => Reading::Failed(error.to_string()),
-            None => Reading::Skipped,
-        };
-        Ok(Self { target, lingers: deleting && held, is_finalized: deleting && !held, reading })
+        Self { reading: read(&target), target, lingers: deleting && held, is_finalized: deleting && !held }
     }
 }
 

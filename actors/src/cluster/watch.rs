@@ -45,6 +45,10 @@ pub(crate) trait Mirror {
     fn read_change(&self, object: &str, _deleted: bool) -> Option<Self::Item> {
         self.read(object)
     }
+    /// Reads a change in one pass over its line. What this declines goes to [`Self::read_change`], which takes three.
+    fn read_event(&self, _line: &str) -> Option<WatchEvent<Self::Item>> {
+        None
+    }
     /// Knowing it spares reading the object once more.
     fn version(_item: &Self::Item) -> Option<u64> {
         None
@@ -70,10 +74,25 @@ struct Page<'a> {
 }
 
 #[derive(Deserialize)]
-struct WatchEvent<'a> {
-    r#type: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
+pub(crate) struct WatchEvent<T> {
+    pub r#type: EventType,
+    pub object: T,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub(crate) enum EventType {
+    Added,
+    Modified,
+    Deleted,
+    Bookmark,
+    Error,
+}
+
+impl EventType {
+    pub fn is_change(self) -> bool {
+        matches!(self, Self::Added | Self::Modified | Self::Deleted)
+    }
 }
 
 /// What is read of any object in a watch, a bookmark or a Status.
@@ -155,16 +174,25 @@ async fn list_and_watch<M: Mirror>(
 }
 
 fn deliver<M: Mirror>(mirror: &M, line: &str) -> Result<u64, ApiError> {
-    let event: WatchEvent = serde_json::from_str(line).map_err(ApiError::unknown)?;
+    if let Some(WatchEvent { r#type, object }) = mirror.read_event(line)
+        && let Some(version) = M::version(&object)
+    {
+        mirror.apply(object, r#type == EventType::Deleted);
+        mirror.reached(version);
+        return Ok(version);
+    }
+    let event: WatchEvent<&RawValue> = serde_json::from_str(line).map_err(ApiError::unknown)?;
     let envelope = || serde_json::from_str::<Envelope>(event.object.get()).map_err(ApiError::unknown);
     let item = match event.r#type {
-        "ERROR" => return envelope().and_then(|status| Err(ApiError::from_status(status.code, status.message))),
-        "BOOKMARK" => None,
-        kind => mirror.read_change(event.object.get(), kind == "DELETED"),
+        EventType::Error => {
+            return envelope().and_then(|status| Err(ApiError::from_status(status.code, status.message)));
+        }
+        EventType::Bookmark => None,
+        kind => mirror.read_change(event.object.get(), kind == EventType::Deleted),
     };
     let version = item.as_ref().and_then(M::version).map_or_else(|| envelope()?.metadata.version(), Ok)?;
     if let Some(item) = item {
-        mirror.apply(item, event.r#type == "DELETED");
+        mirror.apply(item, event.r#type == EventType::Deleted);
     }
     mirror.reached(version);
     Ok(version)

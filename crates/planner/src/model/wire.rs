@@ -28,6 +28,7 @@ slim! {
         pub generation: Option<i64>,
         pub creation_timestamp: Option<Timestamp>,
         pub deletion_timestamp: Option<Timestamp>,
+        pub deletion_grace_period_seconds: Option<i64>,
         pub labels: Labels,
         pub annotations: BTreeMap<SmolStr, String>,
         pub finalizers: Vec<SmolStr>,
