@@ -7,7 +7,7 @@ use std::time::Duration;
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use futures::{StreamExt, stream};
 use joiner_api::conditions;
-use joiner_planner::lifecycle::{Hint, awaits_siblings, hints, is_worth_repeating};
+use joiner_planner::lifecycle::{HOLD_AT_MOST, Hint, Round, hints, is_contested, is_worth_repeating};
 use joiner_planner::model::Claim;
 use serde_json::json;
 use smol_str::SmolStr;
@@ -18,9 +18,6 @@ use super::{Lifecycle, Name};
 use crate::{ApiError, Object, Tenure};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
-const WAIT_FOR_SIBLINGS: Duration = Duration::from_secs(2);
-/// No Node stays closed for longer, however many pods are left without a hint.
-const HOLD_AT_MOST: Duration = Duration::from_secs(6);
 /// The scheduler drops the hint of a pod that it tries a moment before the pod's Node opens, and tries it again only
 /// after the others. So there is time to write it again.
 const REPEAT_AFTER: [Duration; 3] = [Duration::from_millis(200), Duration::from_millis(400), Duration::from_secs(1)];
@@ -33,7 +30,6 @@ pub struct Hints {
     waiting: BTreeSet<SmolStr>,
     /// When the first of them began to wait.
     since: Option<Instant>,
-    is_nominating: bool,
     off_until: Option<Instant>,
 }
 
@@ -49,50 +45,65 @@ impl Lifecycle {
     pub(super) fn holds_back(&mut self, claim: &Claim, ctx: &mut Context<Self>) -> bool {
         let is_on = self.replica.settings().gates.placement_hints
             && self.hints.off_until.is_none_or(|end| Instant::now() >= end);
+        let cluster = self.replica.snapshot();
         let Some(track) = self.track(claim) else { return false };
-        if track.gate == Gate::Unseen && is_on && !claim.seats.is_empty() && !claim.is(conditions::REGISTERED) {
+        if track.gate == Gate::Unseen && is_on && !claim.is(conditions::REGISTERED) {
+            if !is_contested(&cluster, claim) {
+                track.gate = Gate::Open;
+                return false;
+            }
             track.gate = Gate::Held;
             self.hints.waiting.insert(claim.name.clone());
             if self.hints.since.is_none() {
                 self.hints.since = Some(Instant::now());
-                ctx.run_later(Duration::ZERO, Self::consider_opening);
+                ctx.run_later(Duration::ZERO, Self::hint_round);
             }
             return true;
         }
         track.gate == Gate::Held
     }
 
-    fn consider_opening(&mut self, ctx: &mut Context<Self>) {
-        let (Some(since), cluster) = (self.hints.since, self.replica.snapshot()) else { return };
-        let claims: Vec<_> = self.hints.waiting.iter().filter_map(|name| cluster.claims().get(name)).cloned().collect();
-        let is_worth_waiting = || {
-            let has_pods = cluster.unbound_pods().any(|pod| pod.is_pending());
-            has_pods
-                && since.elapsed() < WAIT_FOR_SIBLINGS
-                && claims.first().is_some_and(|c| awaits_siblings(&cluster, c))
-        };
-        if self.hints.is_nominating || is_worth_waiting() {
-            ctx.run_later(LOOK_EVERY, Self::consider_opening);
-            return;
-        }
-        self.hints = Hints { is_nominating: true, off_until: self.hints.off_until, ..Hints::default() };
-        let work = timeout_at(since + HOLD_AT_MOST, nominate(self.tenure.clone(), claims.clone(), |_| true));
+    fn held(&self) -> Vec<Arc<Claim>> {
+        let cluster = self.replica.snapshot();
+        self.hints.waiting.iter().filter_map(|name| cluster.claims().get(name)).cloned().collect()
+    }
+
+    /// Hints are written while the Nodes wait. Meanwhile more Nodes join, and the scheduler drops the hint of any pod
+    /// that it tries, so rounds follow each other until one has little to do.
+    fn hint_round(&mut self, ctx: &mut Context<Self>) {
+        let Some(since) = self.hints.since else { return };
+        let (claims, waiting) = (self.held(), self.hints.waiting.len());
+        let work = timeout_at(since + HOLD_AT_MOST, nominate(self.tenure.clone(), claims, |_| true));
         ctx.spawn(work.into_actor(self).map(move |outcome, this, ctx| {
-            this.hints.is_nominating = false;
             this.replica.0.store.set_unhinted(matches!(outcome, Ok(Err(_))));
-            if let Ok(Err(error)) = outcome {
-                info!(%error, "placement hints are off, because pods/status may not be patched");
-                this.hints.off_until = Some(Instant::now() + OFF_WHEN_FORBIDDEN);
-            } else {
-                this.tenure.spawn(repeat(this.tenure.clone(), claims.clone()));
-            }
-            for claim in claims {
-                if let Some(track) = this.track(&claim) {
-                    track.gate = Gate::Open;
+            match outcome {
+                Ok(Err(error)) => {
+                    info!(%error, "placement hints are off, because pods/status may not be patched");
+                    this.hints.off_until = Some(Instant::now() + OFF_WHEN_FORBIDDEN);
                 }
-                this.examine(Name::Claim(claim.name.clone()), ctx);
+                Ok(Ok(hints)) if this.needs_another_round(since, hints, this.hints.waiting.len() - waiting) => {
+                    ctx.run_later(LOOK_EVERY, Self::hint_round);
+                    return;
+                }
+                _ => this.tenure.spawn(repeat(this.tenure.clone(), this.held())),
             }
+            this.open(ctx);
         }));
+    }
+
+    fn needs_another_round(&self, since: Instant, hints: usize, newcomers: usize) -> bool {
+        Round { waited: since.elapsed(), hints, newcomers }.needs_another(&self.replica.snapshot(), &self.held())
+    }
+
+    fn open(&mut self, ctx: &mut Context<Self>) {
+        let claims = self.held();
+        self.hints = Hints { off_until: self.hints.off_until, ..Hints::default() };
+        for claim in claims {
+            if let Some(track) = self.track(&claim) {
+                track.gate = Gate::Open;
+            }
+            self.examine(Name::Claim(claim.name.clone()), ctx);
+        }
     }
 }
 
@@ -105,8 +116,8 @@ async fn repeat(tenure: Tenure, claims: Vec<Arc<Claim>>) {
     }
 }
 
-/// Fails only when hints are forbidden.
-async fn nominate(tenure: Tenure, claims: Vec<Arc<Claim>>, wanted: fn(&Hint) -> bool) -> Result<(), ApiError> {
+/// Answers with how many hints were due. Fails only when they are forbidden.
+async fn nominate(tenure: Tenure, claims: Vec<Arc<Claim>>, wanted: fn(&Hint) -> bool) -> Result<usize, ApiError> {
     let (replica, cluster) = (tenure.replica(), tenure.replica().snapshot());
     let write = async |Hint { pod, node }| {
         // The scheduler may have bound or nominated it while this hint waited its turn.
@@ -116,7 +127,9 @@ async fn nominate(tenure: Tenure, claims: Vec<Arc<Claim>>, wanted: fn(&Hint) -> 
         tenure.patch_status(pod.target(), json!({ "nominatedNodeName": node })).await.map(drop)
     };
     let all = replica.compute(move || hints(&cluster, &claims)).await;
-    let mut writes = stream::iter(all.into_iter().filter(wanted)).map(write).buffered(WRITES_AT_ONCE);
+    let all: Vec<_> = all.into_iter().filter(wanted).collect();
+    let count = all.len();
+    let mut writes = stream::iter(all).map(write).buffered(WRITES_AT_ONCE);
     while let Some(outcome) = writes.next().await {
         match outcome {
             Err(error) if error.code() == Some(403) => return Err(error),
@@ -124,5 +137,5 @@ async fn nominate(tenure: Tenure, claims: Vec<Arc<Claim>>, wanted: fn(&Hint) -> 
             Ok(()) => {}
         }
     }
-    Ok(())
+    Ok(count)
 }

@@ -22,7 +22,7 @@ pub use admission::{planned_by, usage};
 pub use batch::{Batch, Desk, Intake};
 pub use drain::{Means, Removal};
 pub use garbage::{Listed, lost_claims, orphans, should_be_visible};
-pub use hints::{Hint, awaits_siblings, hint_lifetime, hints, is_worth_repeating};
+pub use hints::{HOLD_AT_MOST, Hint, Round, awaits_siblings, hint_lifetime, hints, is_contested, is_worth_repeating};
 pub use options::{Choice, LaunchOptions, Shop};
 pub use pool_status::{Outcomes, pool_status};
 pub use repair::{Remedy, Suspect, may_repair, triage};

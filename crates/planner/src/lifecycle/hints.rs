@@ -6,16 +6,25 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::{Itertools, iproduct};
 use jiff::SignedDuration;
 use joiner_api::{Resources, conditions, resources};
 use smol_str::SmolStr;
 
 use super::Ticket;
 use crate::Snapshot;
-use crate::model::{Claim, ClassId, Pod};
+use crate::model::{Claim, ClassId, Pod, PodClass, Spread};
 
 /// The claims of one plan are created within this time of each other.
 const BATCH_SPAN: SignedDuration = SignedDuration::from_secs(10);
+
+/// No Node stays closed for longer, however many pods are left without a hint.
+pub const HOLD_AT_MOST: Duration = Duration::from_secs(8);
+const WAIT_FOR_SIBLINGS: Duration = Duration::from_secs(2);
+/// The pods of the Nodes yet to come would take any seat that no hint holds, and strand its owner for a whole boot.
+const WAIT_WITH_UNHELD_SEATS: Duration = Duration::from_secs(6);
+/// So few hints are written too quickly for the scheduler to drop others meanwhile.
+const FEW_HINTS: usize = 8;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Hint {
@@ -68,7 +77,9 @@ pub fn hints(cluster: &Snapshot, claims: &[Arc<Claim>]) -> Vec<Hint> {
         let used = cluster.tenants(&node.name).map_or([0; 2], |tenants| size(&tenants.requests));
         let mut room = less(less(size(&node.allocatable), used), promised.get(&node.name).copied().unwrap_or_default());
         for (class, seats) in free_seats(claim) {
-            let Some(pods) = pending.get_mut(&class) else { continue };
+            let is_hinted =
+                |pods: &&mut Vec<&Arc<Pod>>| pods.first().is_some_and(|pod| !spoils_itself(&pod.class, claim));
+            let Some(pods) = pending.get_mut(&class).filter(is_hinted) else { continue };
             for _ in 0..seats {
                 let Some(index) = pods.iter().rposition(|pod| reaches_volumes(cluster, pod, claim)) else { break };
                 let left = less(room, size(&pods[index].class.requests));
@@ -84,6 +95,13 @@ pub fn hints(cluster: &Snapshot, claims: &[Arc<Claim>]) -> Vec<Hint> {
     all
 }
 
+/// The scheduler counts the pods that are nominated for a Node as if they ran there. More than a spread's skew allows
+/// would keep each other off that Node.
+fn spoils_itself(class: &PodClass, claim: &Claim) -> bool {
+    let counts_itself = |spread: &&Spread| spread.required && spread.selector.matches(&class.labels);
+    class.spreads.iter().filter(counts_itself).any(|spread| claim.seats[&class.id] > spread.max_skew)
+}
+
 /// CPU and memory. A Node reports its other resources late.
 type Size = [i64; 2];
 
@@ -95,9 +113,40 @@ fn less(whole: Size, part: Size) -> Size {
     [0, 1].map(|axis| whole[axis].saturating_sub(part[axis]))
 }
 
+/// Whether it matters which waiting pods get the claim's seats. Where only pods of one kind compete, any order fits.
+pub fn is_contested(cluster: &Snapshot, claim: &Claim) -> bool {
+    let Ok(seated) = claim.seats.keys().exactly_one() else { return !claim.seats.is_empty() };
+    let Some(own) = cluster.pod_class(*seated) else { return false };
+    // Pods of one class may have volumes in different zones.
+    let differing = cluster.unbound_pods().filter(|pod| pod.class.id != own.id || !pod.volume_claims.is_empty());
+    let mut others = differing.map(|pod| &pod.class).dedup_by(|a, b| a.id == b.id).filter(|c| !c.is_tied_to_node());
+    others.any(|other| iproduct!(&own.node_terms, &other.node_terms).any(|(own, other)| own.overlaps(other)))
+}
+
 /// Whether a hint is worth writing a second time. Pods with a required spread spoil each other's, again and again.
 pub fn is_worth_repeating(hint: &Hint) -> bool {
     hint.pod.class.spreads.iter().all(|spread| !spread.required)
+}
+
+/// One round of hints for Nodes that are held closed.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Round {
+    /// Since the first Node was held.
+    pub waited: Duration,
+    pub hints: usize,
+    /// Nodes that appeared while it was written.
+    pub newcomers: usize,
+}
+
+impl Round {
+    /// Otherwise the Nodes open.
+    pub fn needs_another<'c>(&self, cluster: &Snapshot, held: &'c [Arc<Claim>]) -> bool {
+        let classes = |claim: &'c Arc<Claim>| claim.seats.keys().filter_map(|&id| cluster.pod_class(id));
+        let has_unheld_seats = held.iter().any(|claim| classes(claim).any(|class| spoils_itself(class, claim)));
+        let wait = if has_unheld_seats { WAIT_WITH_UNHELD_SEATS } else { WAIT_FOR_SIBLINGS };
+        let awaits = || self.waited < wait && held.first().is_some_and(|own| awaits_siblings(cluster, own));
+        self.waited < HOLD_AT_MOST && (self.hints > FEW_HINTS || self.newcomers > 0 || awaits())
+    }
 }
 
 /// Whether Nodes planned together with this one have yet to appear. A pod that spreads over zones would lose its hint
@@ -124,8 +173,8 @@ pub fn hint_lifetime(cluster: &Snapshot, pod: &Pod) -> Option<Duration> {
     } else if cluster.pods_on(name).iter().any(is_victim) {
         None
     } else {
-        // The scheduler's own backoff is up to ten seconds.
-        Some(Duration::from_secs(if claim.is_initialized() { 15 } else { 120 }))
+        // The scheduler's own backoff is up to ten seconds, and it takes twenty to bind a thousand pods.
+        Some(Duration::from_secs(if claim.is_initialized() { 30 } else { 120 }))
     }
 }
 

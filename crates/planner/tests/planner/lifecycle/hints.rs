@@ -1,7 +1,8 @@
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use joiner_api::labels::annotations;
-use joiner_planner::lifecycle::{awaits_siblings, hint_lifetime, hints};
+use joiner_api::labels::{ZONE, annotations};
+use joiner_planner::lifecycle::{Round, awaits_siblings, hint_lifetime, hints, is_contested};
 
 use super::*;
 
@@ -69,9 +70,58 @@ fn a_pod_that_claims_a_device_gets_no_hint() {
 }
 
 #[test]
-fn a_node_waits_only_for_those_planned_with_it() {
+fn pods_whose_hints_would_break_their_own_spread_get_none() {
+    let web = pod("web").spread(spread(ZONE, "web"));
+    let hints_for = |seats| {
+        let cluster = cluster().with(seating(closed("a"), &[(&web, seats)])).with(web.clone().replicas(6));
+        hinted(&cluster, &["a"]).len()
+    };
+    assert_eq!([1, 2].map(hints_for), [1, 0]);
+}
+
+#[test]
+fn seats_are_contested_only_if_pods_of_another_kind_could_take_them() {
+    let web = pod("web").select("team", "a");
+    let start = cluster().with(seating(closed("a"), &[(&web, 2)])).with(web.clone().replicas(5));
+    let beside = |other: PodBuilder| {
+        let cluster = start.clone().with(other);
+        is_contested(&cluster.snapshot, &cluster.claim("a"))
+    };
+    assert!(!beside(web.named("one-more")));
+    assert!(!beside(pod("api").select("team", "b")));
+    assert!(!beside(pod("api").on("a")));
+    assert!(beside(pod("api")));
+}
+
+fn booting(age: i64) -> NodeBuilder {
     let sent = planned("b", "1").annotate_claim(annotations::LAUNCH, r#"{"id":"x","count":1,"ordinal":0,"epoch":1}"#);
-    let booting = |age| seating(sent.clone().created(ago(age)), &[(&pod("web"), 1)]);
+    seating(sent.created(ago(age)), &[(&pod("web"), 1)])
+}
+
+#[test]
+fn nodes_open_after_a_round_with_little_to_do_or_when_time_is_up() {
+    let cluster = cluster().with(closed("a"));
+    let goes_on = |(seconds, hints, newcomers)| {
+        let round = Round { waited: Duration::from_secs(seconds), hints, newcomers };
+        round.needs_another(&cluster.snapshot, &[cluster.claim("a")])
+    };
+    assert_eq!([(0, 3, 0), (3, 100, 0), (3, 0, 1), (8, 100, 1)].map(goes_on), [false, true, true, false]);
+}
+
+#[test]
+fn a_node_with_seats_that_no_hint_holds_waits_longer_for_the_others() {
+    let waits = |web: PodBuilder| {
+        let own = seating(closed("a").created(ago(40)), &[(&web, 2)]);
+        let cluster = cluster().with(own).with(booting(36)).with(web.replicas(2));
+        let round = |seconds| Round { waited: Duration::from_secs(seconds), ..Round::default() };
+        [1, 4, 6].map(|seconds| round(seconds).needs_another(&cluster.snapshot, &[cluster.claim("a")]))
+    };
+    assert_eq!(waits(pod("web")), [true, false, false]);
+    assert_eq!(waits(pod("web").spread(spread(ZONE, "web"))), [true, true, false]);
+}
+
+#[test]
+fn a_node_waits_only_for_those_planned_with_it() {
     let waits = |sibling| {
         let cluster = cluster().with(closed("a").created(ago(40))).with(sibling);
         awaits_siblings(&cluster.snapshot, &cluster.claim("a"))
@@ -89,7 +139,7 @@ fn every_hint_of_ours_goes_stale_and_a_preemption_does_not() {
     let with = |claim| cluster().with(seating(claim, &[(&web, 1)]));
     assert_eq!(
         [cluster(), with(node("a").deleting()), with(node("a")), with(closed("a"))].map(lifetime),
-        [2, 2, 15, 120].map(Some)
+        [2, 2, 30, 120].map(Some)
     );
     assert_eq!(lifetime(with(node("a")).with(pod("victim").on("a").terminating())), None);
     assert_eq!(lifetime(cluster().with(node("a"))), None);
