@@ -20,7 +20,7 @@ use smol_str::SmolStr;
 pub use self::follow::recheck;
 pub use self::proposal::{Destination, Proposal, Transfer};
 pub use self::search::consolidate;
-use self::simulator::Simulator;
+use self::simulator::{Simulator, Style};
 pub use self::stay::Stay;
 pub use self::stranding::Strandings;
 use crate::model::Claim;
@@ -42,7 +42,7 @@ pub fn replace(inputs: Inputs, candidates: &[Arc<Claim>], allowance: &Allowance)
     let (mut state, mut allowance, mut outcome) = (simulator.base.clone(), allowance.clone(), Outcome::default());
     for candidate in &simulator.candidates {
         let Some(allowed) = allowance.get_mut(&candidate.claim.pool).filter(|allowed| **allowed > 0) else { continue };
-        let attempt = simulator.solve(&state, &[candidate], None).and_then(|mut solver| {
+        let attempt = simulator.solve(&state, &[candidate], Style::default()).and_then(|mut solver| {
             let proposal = simulator.propose(&[candidate], &mut solver, |_| Terms::default())?;
             simulator.holds_alone(&[candidate], &proposal, !outcome.proposals.is_empty())?;
             Ok((proposal, solver.state))

@@ -10,7 +10,7 @@ use joiner_api::tuning::MinSaving;
 use joiner_api::{CapacityType, labels};
 use smol_str::SmolStr;
 
-use super::simulator::{Candidate, Simulator, eviction_cost};
+use super::simulator::{Candidate, Simulator, Style, eviction_cost};
 use super::{Proposal, Stay};
 use crate::schedule::{Bin, SPOT_TYPES, State, Terms, paid_by};
 
@@ -67,9 +67,17 @@ impl<'s> Appraiser<'s> {
         })
     }
 
+    /// A move that is too tight for the scheduler may still save when it is planned loosely.
     fn appraise_as(&self, state: &State, set: &[&Candidate], only: Option<CapacityType>) -> Result<Bargain, Stay> {
+        self.appraise_in(Style { only, is_loose: false }, state, set).or_else(|stay| match stay {
+            Stay::TooTight { .. } => self.appraise_in(Style { only, is_loose: true }, state, set).map_err(|_| stay),
+            _ => Err(stay),
+        })
+    }
+
+    fn appraise_in(&self, style: Style, state: &State, set: &[&Candidate]) -> Result<Bargain, Stay> {
         let price: f64 = set.iter().filter_map(|candidate| candidate.price).sum();
-        let mut solver = self.simulator.solve(state, set, only)?;
+        let mut solver = self.simulator.solve(state, set, style)?;
         let is_priced = set.iter().all(|candidate| candidate.price.is_some());
         if !is_priced && !solver.bins.is_empty() {
             return Err(Stay::UnknownPrice);

@@ -17,7 +17,7 @@ use crate::schedule::Inputs;
 /// The sizes of the sets that are tried. One command that is much larger would seldom survive its recheck.
 const SET_SIZES: [usize; 12] = [2, 3, 4, 5, 6, 8, 12, 16, 24, 40, 64, 100];
 
-/// Every pair is tried among this many of the emptiest nodes.
+/// Every pair is tried among this many of the emptiest nodes, and of those that waste the most dollars.
 const PAIRED: usize = 8;
 
 /// Single nodes are tried until there are this many bargains for each node that the budgets allow.
@@ -68,7 +68,9 @@ pub fn consolidate(inputs: Inputs, candidates: &[Arc<Claim>], allowance: &Allowa
     let emptiest = by(&|candidate| fullness(inputs.cluster, &candidate.claim), &movable);
     // Merging small nodes saves the overhead that each one carries.
     let cheapest = by(&|candidate| candidate.price.unwrap_or(0.0), &movable);
-    let pairs = emptiest.iter().take(PAIRED).tuple_combinations().map(|(&a, &b)| vec![a, b]);
+    let wasteful = by(&|one| (fullness(inputs.cluster, &one.claim) - 1.0) * one.price.unwrap_or(0.0), &movable);
+    let pairs = [&emptiest, &wasteful].map(|order| order.iter().take(PAIRED).tuple_combinations());
+    let pairs = pairs.into_iter().flatten().map(|(&a, &b)| vec![a, b]);
     let runs = [&movable, &emptiest, &cheapest]
         .map(|order| ledger.longest_run(order.iter().copied()).take(SET_SIZES[SET_SIZES.len() - 1]).collect_vec());
     let prefixes = runs.iter().flat_map(|run| SET_SIZES.map(|size| run[..size.min(run.len())].to_vec()));

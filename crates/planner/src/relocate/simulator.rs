@@ -30,6 +30,14 @@ pub(super) struct Candidate {
     pub eviction_cost: f64,
 }
 
+#[derive(Clone, Copy, Default)]
+pub(super) struct Style {
+    /// Buys nothing else, when set.
+    pub only: Option<CapacityType>,
+    /// Buys nodes of equal size for all the pods. That saves less, but the scheduler can do less harm.
+    pub is_loose: bool,
+}
+
 impl<'a> Simulator<'a> {
     /// `welcomes` tells which claims may take displaced pods.
     pub fn new(
@@ -79,12 +87,12 @@ impl<'a> Simulator<'a> {
     }
 
     /// Places every pod of the set, on a copy of `state`.
-    pub fn solve(&self, state: &State, set: &[&Candidate], only: Option<CapacityType>) -> Result<Solver<'_>, Stay> {
+    pub fn solve(&self, state: &State, set: &[&Candidate], style: Style) -> Result<Solver<'_>, Stay> {
         if set.iter().any(|candidate| state.promised.contains(candidate.slot)) {
             return Err(Stay::Awaited);
         }
         let mut solver = Solver::new(&self.world, state.clone());
-        solver.only = only;
+        (solver.only, solver.unhinted, solver.buys_for_all) = (style.only, style.is_loose, style.is_loose);
         set.iter().for_each(|candidate| solver.state.remove(&self.world, candidate.slot));
         match solver.solve(set.iter().flat_map(|candidate| candidate.entries.clone()).collect()).first() {
             Some(&entry) => {

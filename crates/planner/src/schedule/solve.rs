@@ -48,8 +48,10 @@ pub(crate) struct Solver<'w> {
     pub bins: Vec<Bin>,
     /// Buys nothing else, when set.
     pub only: Option<CapacityType>,
-    /// The pods will get no hints, and nothing rehearses how they are bound.
+    /// Packs for pods that the scheduler places as it likes.
     pub unhinted: bool,
+    /// Counts on no node that exists, which leaves their room as slack.
+    pub buys_for_all: bool,
 }
 
 /// A pod that is bound for a new node.
@@ -79,7 +81,7 @@ enum Verdict {
 
 impl<'w> Solver<'w> {
     pub fn new(world: &'w World<'w>, state: State) -> Self {
-        Self { world, state, placed: Vec::new(), bins: Vec::new(), only: None, unhinted: false }
+        Self { world, state, placed: Vec::new(), bins: Vec::new(), only: None, unhinted: false, buys_for_all: false }
     }
 
     /// Answers with the entries that have no place.
@@ -155,7 +157,7 @@ impl<'w> Solver<'w> {
             let mut scans = vec![Scan::default(); job.levels.len()];
             let mut place = |entry: usize| {
                 let verdicts = job.levels.iter().zip(&mut scans).map(|(level, scan)| {
-                    if self.try_slots(entry, level, scan) {
+                    if !self.buys_for_all && self.try_slots(entry, level, scan) {
                         return Verdict::Placed;
                     }
                     self.try_pools(entry, level, quotas, &mut round)

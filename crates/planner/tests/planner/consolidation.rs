@@ -317,3 +317,19 @@ fn a_pdb_that_a_running_command_will_use_up_holds_the_next_node() {
     assert!(matches!(outcome(1).stays[..], [(_, Stay::PdbInUse { .. })]));
     assert_eq!(removed(&outcome(2)), ["a"]);
 }
+
+#[test]
+fn two_dear_nodes_merge_although_many_cheap_ones_are_emptier() {
+    let sized = |cpus: i64| instance_type(&format!("t.{cpus}"), cpus, 100, 0.1 * cpus as f64);
+    let mut cluster = cluster_selling([1, 10, 12].map(sized)).with(pool("default"));
+    for (name, kind, cpus) in [("a", "t.10", "6"), ("b", "t.10", "6"), ("full", "t.12", "12")] {
+        cluster = cluster.with(node(name).of_type(kind)).with(pod(name).cpu(cpus).on(name));
+    }
+    for name in (0..9).map(|number| format!("small-{number}")) {
+        let loner = pod("loner").named(&name).cpu("100m").apart(term(HOSTNAME, "loner")).on(&name);
+        cluster = cluster.with(node(&name).of_type("t.1")).with(loner);
+    }
+    let outcome = cluster.relocate(relocate::consolidate, &cluster.candidates(), &cluster.allowing(2));
+    let removed: Vec<_> = outcome.proposals[0].candidates.iter().map(|claim| claim.name.as_str()).collect();
+    assert_eq!(removed, ["a", "b"]);
+}

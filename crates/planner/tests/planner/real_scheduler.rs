@@ -62,16 +62,28 @@ fn a_small_node_bought_for_a_leftover_pod_is_not_tidied_away_at_once() {
     assert_eq!((proposals(60), proposals(7200)), (0, 1));
 }
 
+/// With 6 CPUs `used` on node c, the largest pod of node a goes there, where a tight plan wants the two others.
+fn emptying_a(used: &str, sizes: &[i64]) -> relocate::Outcome {
+    let sized = |&cpus: &i64| instance_type(&format!("t.{cpus}"), cpus, 100, 0.1 * cpus as f64);
+    let start = cluster_selling(sizes.iter().map(sized)).with(pool("default"));
+    let nodes = ["a", "b", "c"].map(|name| node(name).of_type("t.10")).to_vec();
+    let pods = [("p", "3", "a"), ("q", "2", "a"), ("r", "2", "a"), ("s", "7", "b"), ("t", used, "c")];
+    let cluster = start.with(nodes).with(pods.map(|(name, cpu, host)| pod(name).cpu(cpu).on(host)).to_vec());
+    cluster.relocate(relocate::consolidate, &[cluster.claim("a")], &cluster.allowing(1))
+}
+
+#[test]
+fn a_move_that_would_strand_a_pod_is_made_onto_a_cheaper_node_instead() {
+    let outcome = emptying_a("6", &[8, 10]);
+    let [proposal] = &outcome.proposals[..] else { panic!("{outcome:?}") };
+    assert_eq!(proposal.launches.iter().map(|launch| launch.pods.len()).collect_vec(), [3]);
+    assert!(proposal.price_after < proposal.price_before);
+    assert!(emptying_a("5", &[8, 10]).proposals[0].launches.is_empty(), "a move that holds buys nothing");
+}
+
 #[test]
 fn a_move_is_not_made_when_the_scheduler_would_strand_a_pod() {
-    // The largest pod goes to the emptiest node, where the plan wants the two others.
-    let outcome = |used: &str| {
-        let start = cluster_selling([instance_type("t.10", 10, 100, 1.0)]).with(pool("default"));
-        let nodes = ["a", "b", "c"].map(|name| node(name).of_type("t.10")).to_vec();
-        let pods = [("p", "3", "a"), ("q", "2", "a"), ("r", "2", "a"), ("s", "7", "b"), ("t", used, "c")];
-        let cluster = start.with(nodes).with(pods.map(|(name, cpu, host)| pod(name).cpu(cpu).on(host)).to_vec());
-        cluster.relocate(relocate::consolidate, &[cluster.claim("a")], &cluster.allowing(1))
-    };
+    let outcome = |used| emptying_a(used, &[10]);
     assert!(matches!(outcome("6").stays[..], [(_, Stay::TooTight { .. })]), "{:?}", outcome("6"));
     assert_eq!(outcome("5").proposals.len(), 1);
 }
