@@ -1,8 +1,11 @@
 //! What a node class can launch: instance types, and where and how each is sold.
 
+mod quota;
+
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
+pub use self::quota::SpentQuota;
 use crate::ec2_node_class::CapacityReservation;
 use crate::labels::{self, Labels};
 use crate::resources::{self, Resources};
@@ -85,6 +88,11 @@ impl Offering {
         labels::PLACEMENT_GROUP_PARTITION,
     ];
 
+    /// Whether it is in a reservation that its owner can take back.
+    pub fn is_lent(&self) -> bool {
+        self.reservation.as_ref().is_some_and(|held| held.interruptible)
+    }
+
     pub fn label(&self, key: &str) -> Option<&str> {
         let reservation = self.reservation.as_deref();
         match key {
@@ -146,4 +154,12 @@ impl Shortage {
             && self.zone.as_ref().is_none_or(|zone| *zone == offering.zone)
             && self.node_class.as_ref().is_none_or(|class| class == node_class)
     }
+}
+
+/// Offerings that keep failing for one pool, which may itself be the cause.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PoolShortage {
+    pub pool: SmolStr,
+    #[serde(flatten)]
+    pub shortage: Shortage,
 }

@@ -94,6 +94,14 @@ pub mod annotations {
 
     /// On a claim: the pod classes it was planned for, so that nobody plans them twice.
     pub const POD_CLASSES: &str = "joiner.sh/pod-classes";
+    /// On a claim: the same by kin, which finds those pods and their successors whatever happens to their labels.
+    pub const POD_KINS: &str = "joiner.sh/pod-kins";
+    /// On a claim whose Node took none of the pods that it was bought for: why.
+    pub const UNFIT: &str = "joiner.sh/unfit";
+    /// On a Node: Joiner has cordoned it until its DaemonSets have their pods there.
+    pub const AWAITS_DAEMONS: &str = "joiner.sh/awaits-daemons";
+    /// On a pool: what has lately gone otherwise than planned.
+    pub const SETBACKS: &str = "joiner.sh/setbacks";
     /// On a claim: the claims it replaces, which admission credits against the pool's limits.
     pub const REPLACES: &str = "joiner.sh/replaces";
     /// On a claim: the pool that planned it and that pool's epoch, as `pool/epoch`.
@@ -108,6 +116,10 @@ pub mod annotations {
     pub const REBALANCE_ADVISED: &str = "joiner.sh/rebalance-advised";
     /// On a claim: the DaemonSet templates that it was launched to make room for, as a JSON list of digests.
     pub const ROOM_FOR: &str = "joiner.sh/room-for";
+    /// On a pool: the time from which a DaemonSet's new pod may have a node replaced. Empty until its owner sets it.
+    pub const DAEMONS_SINCE: &str = "joiner.sh/daemons-since";
+    /// On a claim: the id of its command, once that has taken its turn at the PodDisruptionBudgets.
+    pub const DRAINS_NEXT: &str = "joiner.sh/drains-next";
     /// On a pool: the claims that it gave up in the last hour, each with the time by which it was deleted.
     pub const RECENT_DISRUPTIONS: &str = "joiner.sh/recent-disruptions";
 }

@@ -9,7 +9,25 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use crate::conditions::Condition;
 use crate::duration::Span;
 use crate::schema::{self, rule};
-use crate::{Quantities, RequirementSpec, Taint, ec2_node_class};
+use crate::{Quantities, RequirementSpec, Taint, ec2_node_class, labels};
+
+/// An annotation: as JSON, the requirements that some NodeClaim CRD of Karpenter 1.x would refuse in the spec.
+pub const MORE_REQUIREMENTS: &str = "joiner.sh/requirements";
+
+/// The most entries that the CRD takes in `spec.requirements`.
+pub const MOST_REQUIREMENTS: usize = 100;
+
+/// The well-known keys that the CRDs of Karpenter 1.0 refuse in a requirement. The last came in 1.11.
+pub const LATER_KEYS: [&str; 8] = [
+    "karpenter.k8s.aws/instance-cpu-sustained-clock-speed-mhz",
+    labels::RESERVATION_ID,
+    labels::RESERVATION_TYPE,
+    "karpenter.k8s.aws/instance-capability-flex",
+    labels::TENANCY,
+    labels::RESERVATION_INTERRUPTIBLE,
+    labels::PLACEMENT_GROUP_ID,
+    labels::PLACEMENT_GROUP_PARTITION,
+];
 
 /// What the node must be. It cannot be changed.
 #[derive(CustomResource, Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -54,6 +72,14 @@ impl Default for NodeClaimSpec {
             expire_after: default_expiry(),
             termination_grace_period: None,
         }
+    }
+}
+
+impl NodeClaim {
+    /// Those of [`MORE_REQUIREMENTS`], which hold as well as the spec's.
+    pub fn more_requirements(&self) -> Vec<RequirementSpec> {
+        let text = self.metadata.annotations.as_ref().and_then(|all| all.get(MORE_REQUIREMENTS));
+        text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
 }
 

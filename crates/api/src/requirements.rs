@@ -136,7 +136,16 @@ impl Requirement {
         }
     }
 
+    /// How many values it spells out.
+    pub fn size(&self) -> usize {
+        let (Values::Only(values) | Values::AllBut(values, _)) = &self.values;
+        values.len()
+    }
+
     /// Entries whose intersection is this requirement. It must be satisfiable.
+    ///
+    /// CRDs before Karpenter 1.9 have no `Gte` and `Lte`, and none takes a bound below zero. No label is negative, so
+    /// "0 or more" needs only an upper bound, which also says that the label is a number.
     fn to_specs(&self, key: &str) -> Vec<RequirementSpec> {
         let spec =
             |operator, values| RequirementSpec { key: key.into(), operator, values, min_values: self.min_values };
@@ -149,11 +158,11 @@ impl Requirement {
         let mut specs = Vec::new();
         match *bounds {
             Some((low, high)) => {
-                if low > 0 || high == i64::MAX {
-                    specs.push(spec(Operator::Gte, vec![low.max(0).to_string()]));
+                if low > 0 {
+                    specs.push(spec(Operator::Gt, vec![(low - 1).to_string()]));
                 }
-                if high < i64::MAX {
-                    specs.push(spec(Operator::Lte, vec![high.to_string()]));
+                if low <= 0 || high < i64::MAX {
+                    specs.push(spec(Operator::Lt, vec![high.saturating_add(1).to_string()]));
                 }
             }
             None if !self.may_be_absent => specs.push(spec(Operator::Exists, vec![])),
@@ -235,6 +244,11 @@ impl Requirements {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// How many keys and values it spells out.
+    pub fn size(&self) -> usize {
+        self.iter().map(|(_, requirement)| 1 + requirement.size()).sum()
     }
 
     /// A key with no requirement allows anything.

@@ -7,6 +7,7 @@ use smol_str::SmolStr;
 
 pub const UNREGISTERED: &str = "karpenter.sh/unregistered";
 pub const DISRUPTED: &str = "karpenter.sh/disrupted";
+const CORDON: &str = "node.kubernetes.io/unschedulable";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 pub enum Effect {
@@ -40,6 +41,15 @@ impl Taint {
     /// Keeps pods off a node that is about to leave.
     pub fn disrupted() -> Self {
         Self::new(DISRUPTED, "", Effect::NoSchedule)
+    }
+
+    /// What Kubernetes puts on a Node that is marked unschedulable.
+    pub fn cordon() -> Self {
+        Self::new(CORDON, "", Effect::NoSchedule)
+    }
+
+    pub fn is_cordon(&self) -> bool {
+        self.key == CORDON
     }
 
     /// A node holds at most one taint for each key and effect.

@@ -33,9 +33,8 @@ pub const LIMIT_GROUP_MAX: &str = "joiner.sh/limit-group-max";
 pub const SPOT_AVOID_RECLAIMED: &str = "joiner.sh/spot-avoid-reclaimed";
 pub const SPOT_REPLACE_ON_ADVICE: &str = "joiner.sh/spot-replace-on-advice";
 pub const DRIFT_TERMINATE_FIRST: &str = "joiner.sh/drift-terminate-first";
-pub const DRIFT_FOR_DAEMONSETS: &str = "joiner.sh/drift-for-daemonsets";
 
-pub const ALL: [&str; 15] = [
+pub const ALL: [&str; 14] = [
     BUDGET_TIME_ZONE,
     BUDGET_FREEZE,
     BUDGET_NODES_PER_HOUR,
@@ -50,7 +49,6 @@ pub const ALL: [&str; 15] = [
     SPOT_AVOID_RECLAIMED,
     SPOT_REPLACE_ON_ADVICE,
     DRIFT_TERMINATE_FIRST,
-    DRIFT_FOR_DAEMONSETS,
 ];
 
 /// Each node of the last hour is noted in an annotation, and those have a limited size.
@@ -75,7 +73,6 @@ pub struct Tuning {
     pub spot_avoid_reclaimed: bool,
     pub spot_replace_on_advice: bool,
     pub drift_terminate_first: bool,
-    pub drift_for_daemonsets: bool,
     pub bad: Vec<BadValue>,
 }
 
@@ -113,7 +110,6 @@ impl Tuning {
             spot_avoid_reclaimed: reader.switch(SPOT_AVOID_RECLAIMED),
             spot_replace_on_advice: reader.switch(SPOT_REPLACE_ON_ADVICE),
             drift_terminate_first: reader.switch(DRIFT_TERMINATE_FIRST),
-            drift_for_daemonsets: reader.switch(DRIFT_FOR_DAEMONSETS),
             bad: Vec::new(),
         };
         if let Some(text) = reader.get(EXPIRE_JITTER).filter(|_| reader.get(EXPIRE_AFTER).is_none()) {

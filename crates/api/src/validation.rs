@@ -7,7 +7,7 @@ use regex::Regex;
 
 use crate::node_overlay::NodeOverlaySpec;
 use crate::node_pool::{NodePoolSpec, TemplateSpec};
-use crate::{CapacityType, Operator, RequirementSpec, labels, resources, schema};
+use crate::{CapacityType, Operator, Requirement, RequirementSpec, Requirements, labels, resources, schema};
 
 /// Every fault of one object, each led by its field.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -27,6 +27,15 @@ const BUILT_IN_RESOURCES: [&str; 9] = [
     resources::HABANA_GAUDI,
 ];
 
+const TENANCIES: [&str; 2] = ["default", "dedicated"];
+
+/// A plan works through every limit and taint for each instance type, and real pools have a handful.
+const MOST_ENTRIES: usize = 100;
+/// Enough to name every instance type several times over.
+const MOST_VALUES: usize = 5_000;
+/// A spread over a label of the pool's own tries each value as a domain.
+const MOST_OWN_VALUES: usize = 500;
+
 pub fn validate_pool(pool: &NodePoolSpec) -> Result<(), Invalid> {
     let mut faults = Faults::default();
     for (key, value) in &pool.template.metadata.labels {
@@ -42,6 +51,10 @@ pub fn validate_pool(pool: &NodePoolSpec) -> Result<(), Invalid> {
         faults.note(&format!("spec.template.spec.requirements[{index}]"), verdict);
     }
     check_taints(&pool.template.spec, &mut faults);
+    check_sizes(pool, &mut faults);
+    if faults.0.is_empty() {
+        faults.note("spec.template.spec.requirements", check_own_labels(pool));
+    }
     faults.verdict()
 }
 
@@ -78,6 +91,36 @@ impl Faults {
 
     fn verdict(self) -> Result<(), Invalid> {
         if self.0.is_empty() { Ok(()) } else { Err(Invalid(self.0)) }
+    }
+}
+
+/// The pool gives these labels, so no search among instance types shows that a claim would break its requirements.
+fn check_own_labels(pool: &NodePoolSpec) -> Result<(), String> {
+    let mut all = Requirements::from_specs(&pool.template.spec.requirements);
+    all.add_all(&Requirements::from_labels(&pool.template.metadata.labels));
+    all.add(labels::TENANCY, Requirement::new(Operator::In, TENANCIES));
+    let mut own = all.iter().filter(|(key, _)| *key == labels::TENANCY || !labels::is_well_known(key));
+    match own.find(|(_, requirement)| !requirement.is_satisfiable()) {
+        Some((key, _)) => Err(format!("no value of label {key} meets them and the template's labels")),
+        None => Ok(()),
+    }
+}
+
+fn check_sizes(pool: &NodePoolSpec, faults: &mut Faults) {
+    let spec = &pool.template.spec;
+    let values = spec.requirements.iter().map(|requirement| requirement.values.len());
+    let own = spec.requirements.iter().filter(|it| !labels::is_well_known(labels::normalize(&it.key)));
+    let own = own.map(|requirement| requirement.values.len()).max().unwrap_or(0);
+    for (field, count, what, most) in [
+        ("spec.limits", pool.limits.len(), "resources", MOST_ENTRIES),
+        ("spec.template.spec.taints", spec.taints.len(), "taints", MOST_ENTRIES),
+        ("spec.template.spec.startupTaints", spec.startup_taints.len(), "taints", MOST_ENTRIES),
+        ("spec.template.spec.requirements", values.sum(), "values", MOST_VALUES),
+        ("spec.template.spec.requirements", own, "values of one custom label", MOST_OWN_VALUES),
+    ] {
+        if count > most {
+            faults.note(field, Err(format!("it has {count} {what}, and Joiner's limit is {most}")));
+        }
     }
 }
 
@@ -133,7 +176,7 @@ fn check_values(requirement: &RequirementSpec) -> Result<(), String> {
 fn check_choices(key: &str, values: &[String], needed: usize) -> Result<(), String> {
     let known: &[&str] = match key {
         labels::CAPACITY_TYPE => &CapacityType::ALL.map(CapacityType::as_str),
-        labels::TENANCY => &["default", "dedicated"],
+        labels::TENANCY => &TENANCIES,
         _ if values.len() < needed => return Err(format!("{key} In needs at least {needed} value(s)")),
         _ => return Ok(()),
     };

@@ -49,6 +49,17 @@ fn pool_fails_if_no_claim_could_carry_its_annotations_or_the_name_of_its_class()
 }
 
 #[test]
+fn pool_fails_if_it_could_give_a_label_no_value() {
+    for requirements in [
+        "{key: karpenter.k8s.aws/instance-tenancy, operator: DoesNotExist}",
+        "{key: shard, operator: Gt, values: ['4']}, {key: shard, operator: Lt, values: ['5']}",
+    ] {
+        let error = validate_pool(&pool(&format!("requirements: [{requirements}]"))).unwrap_err().to_string();
+        assert!(error.contains("no value of label"), "{error}");
+    }
+}
+
+#[test]
 fn taint_may_not_repeat_across_the_two_lists() {
     let twice = pool("taints: [{key: a, value: x, effect: NoSchedule}], startupTaints: [{key: a, effect: NoSchedule}]");
     let error = validate_pool(&twice).unwrap_err().to_string();
