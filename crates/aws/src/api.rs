@@ -3,6 +3,7 @@
 mod clients;
 pub(crate) mod codes;
 mod limits;
+mod trust;
 
 use std::time::Instant;
 
@@ -15,6 +16,7 @@ use joiner_cloud::CloudError;
 
 pub use clients::Clients;
 use limits::Limits;
+pub use trust::CaBundleError;
 
 pub(crate) trait ServiceError: ProvideErrorMetadata + std::error::Error + 'static {}
 

@@ -1,22 +1,25 @@
 //! The region's instance types and prices. Each part loads on its own, and a failure keeps what was there.
 
+mod book;
 mod prices;
 mod save;
 mod types;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use joiner_api::{EC2NodeClass, InstanceType};
-use joiner_cloud::{CatalogFile, CatalogFileError, CloudError, TypeSettings, ZonePrices, estimate_price_in};
+use joiner_api::{CapacityType, EC2NodeClass, InstanceType};
+use joiner_cloud::{
+    CatalogFile, CatalogFileError, CloudError, PriceList, PriceSource, TypeSettings, ZonePrices, estimate_price_in,
+};
 use smol_str::SmolStr;
-use tokio::sync::watch;
 
 use crate::api::{Api, codes};
 use crate::memo::Memo;
 use crate::{AwsSettings, ConnectError};
+use book::{Book, Prices};
 pub use save::{SaveError, save_catalog, save_catalog_with};
 use types::Offered;
 
@@ -24,24 +27,22 @@ use types::Offered;
 const AT_START: Duration = Duration::from_secs(45);
 /// Nothing waits for a later load.
 const LATER: Duration = Duration::from_mins(10);
+const ANY_ZONE: SmolStr = SmolStr::new_static("");
 
 pub(crate) struct Catalog {
     api: Arc<Api>,
     settings: TypeSettings,
     asks_pricing_api: bool,
     file: Option<PathBuf>,
-    loaded: watch::Sender<Loaded>,
+    loaded: Mutex<Loaded>,
     loads: Memo<Part, ()>,
 }
 
 #[derive(Clone, Default)]
 struct Loaded {
     types: Arc<Vec<Offered>>,
-    on_demand: Arc<HashMap<SmolStr, f64>>,
-    /// By type and zone.
-    spot: Arc<HashMap<(SmolStr, SmolStr), f64>>,
-    /// From the catalog file.
-    saved_spot: Arc<HashMap<(SmolStr, SmolStr), f64>>,
+    on_demand: Arc<Book>,
+    spot: Arc<Book>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -65,19 +66,19 @@ impl Catalog {
                 && !settings.isolated_vpc
                 && settings.catalog_file.is_none(),
             file: settings.catalog_file.clone(),
-            loaded: watch::Sender::default(),
+            loaded: Mutex::default(),
             loads: Memo::new(Duration::from_secs(60)),
         };
         catalog.read_file()?;
         let (types, on_demand, spot) =
             tokio::join!(catalog.load_types(), catalog.load_on_demand(AT_START), catalog.load_spot(AT_START));
         types.map_err(ConnectError::Catalog)?;
-        if catalog.loaded.borrow().on_demand.is_empty() {
+        if catalog.loaded().report_estimates() {
             let cause = on_demand.map_or_else(|error| error.to_string(), |()| "there is no Pricing API here".into());
-            tracing::warn!(%cause, "On-demand prices are estimates from Joiner's rate model");
+            tracing::warn!(%cause, "On-demand prices are the last that were kept, or else estimates from Joiner's rate model");
         }
         if let Err(cause) = spot {
-            tracing::warn!(%cause, "Spot has the catalog file's prices, or else on-demand's, until its own load");
+            tracing::warn!(%cause, "Spot has the last prices that were kept, or else on-demand's, until its own load");
         }
         Ok(catalog)
     }
@@ -99,20 +100,21 @@ impl Catalog {
         let Some(path) = &self.file else { return Ok(()) };
         let file = CatalogFile::load(path, Some(&self.settings.region))?;
         tracing::info!(path = %path.display(), saved = %file.saved_at, "Read prices from the catalog file");
-        let (mut on_demand, mut spot) = (HashMap::new(), HashMap::new());
+        let (mut on_demand, mut spot) = (Prices::new(), Prices::new());
         for listed in file.types.into_iter().filter(|_| !file.estimated) {
             let name = listed.facts.name;
             spot.extend(listed.zones.into_iter().filter_map(|(zone, price)| Some(((name.clone(), zone), price?))));
-            on_demand.extend(listed.on_demand.map(|price| (name, price)));
+            on_demand.extend(listed.on_demand.map(|price| ((name, ANY_ZONE), price)));
         }
-        self.loaded.send_modify(|loaded| (loaded.on_demand, loaded.saved_spot) = (Arc::new(on_demand), Arc::new(spot)));
+        self.edit(CapacityType::OnDemand, |book| book.filed = on_demand);
+        self.edit(CapacityType::Spot, |book| book.filed = spot);
         Ok(())
     }
 
     async fn load_types(&self) -> Result<(), CloudError> {
         let load = async {
             let types = types::fetch(&self.api).await?;
-            self.loaded.send_modify(|loaded| loaded.types = Arc::new(types));
+            self.loaded().types = Arc::new(types);
             Ok(())
         };
         self.loads.get(Part::Types, load).await
@@ -120,29 +122,51 @@ impl Catalog {
 
     async fn load_on_demand(&self, deadline: Duration) -> Result<(), CloudError> {
         let load = async {
-            if self.asks_pricing_api {
-                let prices = in_time("GetProducts", deadline, prices::on_demand(&self.api)).await?;
-                self.loaded.send_modify(|loaded| Arc::make_mut(&mut loaded.on_demand).extend(prices));
+            if !self.asks_pricing_api {
+                return Ok(());
             }
-            Ok(())
+            let answer = in_time("GetProducts", deadline, prices::on_demand(&self.api)).await;
+            let answer = answer.map(|list| list.into_iter().map(|(name, price)| ((name, ANY_ZONE), price)).collect());
+            self.edit(CapacityType::OnDemand, |book| book.note(answer))
         };
-        let outcome = self.loads.get(Part::OnDemand, load).await;
-        let estimated = self.loaded.borrow().on_demand.is_empty();
-        metrics::gauge!("joiner_prices_estimated").set(u8::from(estimated));
-        outcome
+        self.loads.get(Part::OnDemand, load).await
     }
 
     async fn load_spot(&self, deadline: Duration) -> Result<(), CloudError> {
         let load = async {
-            let prices = in_time("DescribeSpotPriceHistory", deadline, prices::spot(&self.api)).await?;
-            self.loaded.send_modify(|loaded| Arc::make_mut(&mut loaded.spot).extend(prices));
-            Ok(())
+            let answer = in_time("DescribeSpotPriceHistory", deadline, prices::spot(&self.api)).await;
+            self.edit(CapacityType::Spot, |book| book.note(answer))
         };
         self.loads.get(Part::Spot, load).await
     }
 
+    pub fn sources(&self) -> BTreeMap<CapacityType, PriceSource> {
+        let Loaded { on_demand, spot, .. } = self.loaded().clone();
+        let books = [(CapacityType::OnDemand, on_demand), (CapacityType::Spot, spot)];
+        books.map(|(kind, book)| (kind, book.source(&self.settings.region))).into()
+    }
+
+    /// The catalog file's on-demand prices are the operator's choice, so nothing takes their place.
+    pub fn recall(&self, kind: CapacityType, list: &PriceList) {
+        if kind == CapacityType::Spot || self.file.is_none() {
+            self.edit(kind, |book| book.recall(list, &self.settings.region));
+        }
+    }
+
+    fn edit<T>(&self, kind: CapacityType, change: impl FnOnce(&mut Book) -> T) -> T {
+        let mut loaded = self.loaded();
+        let outcome =
+            change(Arc::make_mut(if kind == CapacityType::Spot { &mut loaded.spot } else { &mut loaded.on_demand }));
+        loaded.report_estimates();
+        outcome
+    }
+
+    fn loaded(&self) -> MutexGuard<'_, Loaded> {
+        self.loaded.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn instance_types(&self, class: &EC2NodeClass) -> Vec<InstanceType> {
-        let loaded = self.loaded.borrow().clone();
+        let loaded = self.loaded().clone();
         let shape = |offered: &Offered| {
             joiner_cloud::instance_type(
                 &offered.facts,
@@ -156,24 +180,28 @@ impl Catalog {
 
     /// The types that a placement group of this strategy cannot hold.
     pub fn unfit_for(&self, strategy: &SmolStr) -> BTreeSet<SmolStr> {
-        let types = self.loaded.borrow().types.clone();
+        let types = self.loaded().types.clone();
         let unfit = types.iter().filter(|it| it.strategies.as_ref().is_some_and(|known| !known.contains(strategy)));
         unfit.map(|offered| offered.facts.name.clone()).collect()
     }
 }
 
 impl Loaded {
+    /// Sets the gauge, and answers whether on-demand prices are estimates.
+    fn report_estimates(&self) -> bool {
+        let estimated = self.on_demand.real().is_none();
+        metrics::gauge!("joiner_prices_estimated").set(u8::from(estimated));
+        estimated
+    }
+
     /// Estimates stand in for a whole list, never for one entry: among real prices, a low guess would win every plan.
     fn prices(&self, Offered { facts, zones, .. }: &Offered, region: &str) -> Vec<ZonePrices> {
-        let on_demand = if self.on_demand.is_empty() {
-            Some(estimate_price_in(facts, region))
-        } else {
-            self.on_demand.get(&facts.name).copied()
-        };
-        let spot = |zone: &SmolStr| {
-            let list = [&self.spot, &self.saved_spot].into_iter().find(|list| !list.is_empty());
-            list.map_or(on_demand, |list| list.get(&(facts.name.clone(), zone.clone())).copied())
-        };
+        let listed = |list: &Prices, zone: &SmolStr| list.get(&(facts.name.clone(), zone.clone())).copied();
+        let on_demand = self
+            .on_demand
+            .real()
+            .map_or_else(|| Some(estimate_price_in(facts, region)), |list| listed(list, &ANY_ZONE));
+        let spot = |zone: &SmolStr| self.spot.real().map_or(on_demand, |list| listed(list, zone));
         zones.iter().map(|zone| ZonePrices { zone: zone.clone(), on_demand, spot: spot(zone) }).collect()
     }
 }

@@ -1,13 +1,14 @@
 //! Connects to AWS, and hands each call of the `Cloud` trait to the part that owns it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::future::OptionFuture;
-use joiner_api::{EC2NodeClass, InstanceType, Requirements};
+use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Requirements};
 use joiner_cloud::{
     CatalogFileError, ClassFindings, Cloud, CloudError, HealthReport, Instance, LaunchError, LaunchRequest, Launched,
-    LookupError, PlacementGroup, QueueMessage, Survey, Termination,
+    LookupError, PlacementGroup, PriceList, PriceSource, QueueMessage, Survey, Termination,
 };
 
 use crate::api::Api;
@@ -18,7 +19,7 @@ use crate::instances::Instances;
 use crate::launch::{Launcher, Templates};
 use crate::queue::Queue;
 use crate::zonal_shift::ZonalShifts;
-use crate::{AwsSettings, Clients, health};
+use crate::{AwsSettings, CaBundleError, Clients, health};
 
 pub struct AwsCloud {
     api: Arc<Api>,
@@ -39,6 +40,8 @@ pub struct AwsCloud {
 pub enum ConnectError {
     #[error("no AWS region is configured: set AWS_REGION")]
     NoRegion,
+    #[error(transparent)]
+    CaBundle(#[from] CaBundleError),
     #[error("cannot discover cluster {name}: {error}")]
     Cluster { name: String, error: CloudError },
     #[error("cannot load EC2's instance types: {0}")]
@@ -55,7 +58,7 @@ impl AwsCloud {
     /// Finds the region and credentials as the AWS CLI does, then loads the cluster's details, the types and the
     /// prices. The runtime that calls this must outlive the cloud.
     pub async fn connect(settings: AwsSettings) -> Result<Self, ConnectError> {
-        Self::with_clients(settings, Clients::from_environment().await.ok_or(ConnectError::NoRegion)?).await
+        Self::with_clients(settings, Clients::from_environment().await?.ok_or(ConnectError::NoRegion)?).await
     }
 
     pub async fn with_clients(settings: AwsSettings, clients: Clients) -> Result<Self, ConnectError> {
@@ -101,6 +104,14 @@ impl Cloud for AwsCloud {
         self.catalog.instance_types(class)
     }
 
+    fn prices(&self) -> BTreeMap<CapacityType, PriceSource> {
+        self.catalog.sources()
+    }
+
+    fn recall_prices(&self, capacity_type: CapacityType, list: &PriceList) {
+        self.catalog.recall(capacity_type, list);
+    }
+
     async fn survey(&self, class: &EC2NodeClass) -> Result<Survey, CloudError> {
         let shifts = OptionFuture::from(self.zonal_shifts.as_ref().map(ZonalShifts::zones));
         let (free, group, shifted) =
@@ -135,8 +146,10 @@ impl Cloud for AwsCloud {
             placement_group: group.map(drop),
             instance_profile,
             validation: Ok(()),
+            refused_pools: Vec::new(),
         };
-        findings.validation = self.validator.validate(class, pools, &findings).await;
+        let verdict = self.validator.validate(class, pools, &findings).await;
+        findings.validation = verdict.map(|refused| findings.refused_pools = refused);
         findings
     }
 
@@ -164,6 +177,10 @@ impl Cloud for AwsCloud {
 
     async fn get(&self, instance_id: &str) -> Result<Option<Instance>, CloudError> {
         self.instances.get(instance_id).await
+    }
+
+    async fn end_reason(&self, instance_id: &str) -> Result<Option<String>, CloudError> {
+        self.instances.end_reason(instance_id).await
     }
 
     async fn terminate(&self, instance_id: &str) -> Result<Termination, CloudError> {

@@ -7,12 +7,10 @@ use futures::future::join_all;
 use joiner_cloud::CloudError;
 use tokio::time::timeout;
 
-use crate::Clients;
-use crate::api::Api;
+use crate::api::{Api, codes};
+use crate::{Clients, ConnectError};
 
 const PATIENCE: Duration = Duration::from_secs(10);
-/// Codes that hold one of these say that the call is not allowed.
-const DENIALS: [&str; 3] = ["Unauthorized", "AccessDenied", "Forbidden"];
 const ABSENCES: [&str; 3] = ["NonExistentQueue", "QueueDoesNotExist", "ResourceNotFound"];
 /// AWS got as far as looking for the object, or would have, so the call is allowed.
 const PASSES: [&str; 3] = ["DryRunOperation", "ParameterNotFound", "NoSuchEntity"];
@@ -40,7 +38,7 @@ impl Finding {
         let is = |codes: [&str; 3]| codes.iter().any(|part| code.contains(part));
         match () {
             () if is(PASSES) => Self::Allowed,
-            () if is(DENIALS) => Self::Denied(message),
+            () if codes::is_denial(&code) => Self::Denied(message),
             () if is(ABSENCES) => Self::Missing(message),
             () if message.contains("credential provider") => Self::NoAnswer("no credentials were found".into()),
             () => Self::NoAnswer(format!("{code}: {}", message.chars().take(160).collect::<String>())),
@@ -55,9 +53,10 @@ impl Finding {
     }
 }
 
-/// With the credentials that the AWS CLI would find. `None` without a region.
-pub async fn diagnose(cluster: &str, queue: Option<&str>, isolated_vpc: bool) -> Option<Vec<Probe>> {
-    Some(diagnose_with(Clients::from_environment().await?, cluster, queue, isolated_vpc).await)
+/// With the credentials that the AWS CLI would find.
+pub async fn diagnose(cluster: &str, queue: Option<&str>, isolated_vpc: bool) -> Result<Vec<Probe>, ConnectError> {
+    let clients = Clients::from_environment().await?.ok_or(ConnectError::NoRegion)?;
+    Ok(diagnose_with(clients, cluster, queue, isolated_vpc).await)
 }
 
 pub async fn diagnose_with(clients: Clients, cluster: &str, queue: Option<&str>, isolated_vpc: bool) -> Vec<Probe> {

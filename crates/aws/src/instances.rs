@@ -23,8 +23,15 @@ const DESCRIBE: &str = "DescribeInstances";
 pub(crate) struct Instances {
     api: Arc<Api>,
     cluster: String,
-    lookups: Batcher<Option<Instance>>,
+    lookups: Batcher<Option<Described>>,
     terminations: Batcher<Termination>,
+}
+
+#[derive(Clone)]
+struct Described {
+    instance: Instance,
+    /// Set unless it is pending or running.
+    end_reason: Option<String>,
 }
 
 impl Instances {
@@ -52,18 +59,19 @@ impl Instances {
             filter("tag-key", [labels::NODE_CLASS]),
             filter("instance-state-name", ["pending", "running", "stopping", "stopped", "shutting-down"]),
         ];
-        describe(&self.api, filters).await
+        self.matching(filters).await
     }
 
     pub async fn launched_by(&self, launch_id: &str) -> Result<Vec<Instance>, CloudError> {
-        describe(&self.api, vec![self.in_cluster(), filter(format!("tag:{}", tags::LAUNCH_ID), [launch_id])]).await
+        self.matching(vec![self.in_cluster(), filter(format!("tag:{}", tags::LAUNCH_ID), [launch_id])]).await
     }
 
     pub async fn get(&self, id: &str) -> Result<Option<Instance>, CloudError> {
-        if !is_instance_id(id) {
-            return Ok(None);
-        }
-        Ok(self.lookups.ask(id).await?.filter(|instance| instance.state != InstanceState::Terminated))
+        Ok(self.find(id).await?.map(|found| found.instance).filter(|it| it.state != InstanceState::Terminated))
+    }
+
+    pub async fn end_reason(&self, id: &str) -> Result<Option<String>, CloudError> {
+        Ok(self.find(id).await?.and_then(|found| found.end_reason))
     }
 
     pub async fn terminate(&self, id: &str) -> Result<Termination, CloudError> {
@@ -86,6 +94,14 @@ impl Instances {
         Ok(())
     }
 
+    async fn find(&self, id: &str) -> Result<Option<Described>, CloudError> {
+        if is_instance_id(id) { self.lookups.ask(id).await } else { Ok(None) }
+    }
+
+    async fn matching(&self, filters: Vec<Filter>) -> Result<Vec<Instance>, CloudError> {
+        Ok(describe(&self.api, filters).await?.into_iter().map(|found| found.instance).collect())
+    }
+
     fn in_cluster(&self) -> Filter {
         filter(format!("tag:{}", tags::CLUSTER), [&self.cluster])
     }
@@ -97,21 +113,39 @@ fn is_instance_id(id: &str) -> bool {
 }
 
 /// Sends the ids as a filter, where an unknown one matches nothing instead of failing the call.
-async fn look_up(api: &Api, ids: &[SmolStr]) -> Result<HashMap<SmolStr, Instance>, CloudError> {
+async fn look_up(api: &Api, ids: &[SmolStr]) -> Result<HashMap<SmolStr, Described>, CloudError> {
     let found = describe(api, vec![filter("instance-id", ids.iter().map(SmolStr::as_str))]).await?;
-    Ok(found.into_iter().map(|instance| (instance.id.clone(), instance)).collect())
+    Ok(found.into_iter().map(|found| (found.instance.id.clone(), found)).collect())
 }
 
 /// Sorted by id.
-async fn describe(api: &Api, filters: Vec<Filter>) -> Result<Vec<Instance>, CloudError> {
+async fn describe(api: &Api, filters: Vec<Filter>) -> Result<Vec<Described>, CloudError> {
     let pages = api.ec2().describe_instances().set_filters(Some(filters)).max_results(1000).into_paginator().send();
     let instances = api.pages(DESCRIBE, pages, |page| {
-        Some(page.reservations().iter().flat_map(|group| group.instances()).filter_map(instance).collect())
+        Some(page.reservations().iter().flat_map(|group| group.instances()).filter_map(described).collect())
     });
-    let mut instances: Vec<Instance> = instances.await?;
-    instances.sort_by(|a, b| a.id.cmp(&b.id));
-    instances.dedup_by(|a, b| a.id == b.id);
+    let mut instances: Vec<Described> = instances.await?;
+    instances.sort_by(|a, b| a.instance.id.cmp(&b.instance.id));
+    instances.dedup_by(|a, b| a.instance.id == b.instance.id);
     Ok(instances)
+}
+
+fn described(found: &ec2::Instance) -> Option<Described> {
+    let instance = instance(found)?;
+    Some(Described { end_reason: (instance.state != InstanceState::Running).then(|| end_reason(found)), instance })
+}
+
+fn end_reason(found: &ec2::Instance) -> String {
+    let reason = found.state_reason();
+    let code = reason.and_then(|reason| reason.code()).unwrap_or_default();
+    let said = [reason.and_then(|reason| reason.message()), found.state_transition_reason()];
+    match said.into_iter().flatten().find(|text| !text.is_empty()) {
+        // EC2's message usually begins with its code.
+        Some(message) if message.starts_with(code) => message.into(),
+        Some(message) => format!("{code}: {message}"),
+        None if code.is_empty() => "EC2 gives no reason".into(),
+        None => code.into(),
+    }
 }
 
 fn instance(found: &ec2::Instance) -> Option<Instance> {

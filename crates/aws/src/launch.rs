@@ -5,7 +5,9 @@ mod answer;
 mod blueprint;
 mod disks;
 mod fleet;
-mod interfaces;
+pub(crate) mod interfaces;
+mod misses;
+mod strikes;
 mod templates;
 
 use std::sync::Arc;
@@ -15,6 +17,7 @@ use aws_sdk_ec2::config::Config;
 use aws_sdk_ec2::config::retry::RetryConfig;
 use aws_sdk_ec2::error::SdkError;
 use aws_sdk_ec2::operation::create_fleet::{CreateFleetError, CreateFleetOutput};
+use aws_sdk_ec2::types::CreateFleetError as FleetError;
 use dashmap::DashMap;
 use itertools::Itertools;
 use joiner_cloud::{CloudError, LaunchError, LaunchRequest, Launched, LookupError, Refusal};
@@ -27,6 +30,7 @@ use crate::class::Network;
 use crate::instances::Instances;
 pub(crate) use addresses::Addresses;
 pub(crate) use fleet::Fleet;
+use strikes::Strikes;
 pub(crate) use templates::Templates;
 
 const ACTION: &str = "CreateFleet";
@@ -42,6 +46,7 @@ pub(crate) struct Launcher {
     instances: Arc<Instances>,
     network: Arc<Network>,
     templates: Arc<Templates>,
+    strikes: Strikes,
     /// By launch id. Sending exactly the same request again makes EC2 repeat its answer.
     unanswered: DashMap<SmolStr, Unanswered>,
     /// By pool. Each has one place in the queue for CreateFleet, so a busy pool cannot crowd out the others.
@@ -52,7 +57,7 @@ pub(crate) struct Launcher {
 struct Unanswered {
     fleet: Arc<Fleet>,
     since: Instant,
-    /// When EC2 first said that another request had used the id.
+    /// When EC2 first showed that another request had used the id. From then on only the tag tells what was launched.
     known_sent: Option<Instant>,
 }
 
@@ -63,7 +68,15 @@ struct Failure {
 
 impl Launcher {
     pub fn new(api: Arc<Api>, instances: Arc<Instances>, network: Arc<Network>, templates: Arc<Templates>) -> Self {
-        Self { api, instances, network, templates, unanswered: DashMap::new(), turns: DashMap::new() }
+        Self {
+            api,
+            instances,
+            network,
+            templates,
+            strikes: Strikes::default(),
+            unanswered: DashMap::new(),
+            turns: DashMap::new(),
+        }
     }
 
     pub async fn launch(&self, request: &LaunchRequest) -> Result<Launched, LaunchError> {
@@ -76,7 +89,8 @@ impl Launcher {
             None => self.send(request, &*self.plan(request).await?, false).await,
         };
         if !matches!(outcome, Err(LaunchError::Unacknowledged { .. })) {
-            self.unanswered.remove(&request.id);
+            // Otherwise a caller that asks once more would start the wait for the tags anew.
+            self.unanswered.remove_if(&request.id, |_, launch| launch.known_sent.is_none());
         }
         outcome
     }
@@ -94,46 +108,58 @@ impl Launcher {
     }
 
     async fn send(&self, request: &LaunchRequest, fleet: &Fleet, is_replay: bool) -> Result<Launched, LaunchError> {
-        let _held = self.network.addresses.hold(fleet);
-        match self.create_fleet(&request.pool, fleet).await {
-            Ok(output) => {
-                if output.errors().iter().filter_map(|error| error.error_code()).any(codes::is_missing_template) {
-                    self.templates.forget(&fleet.blueprints());
-                }
-                Ok(answer::read(&output, fleet, &request.class, &self.network.addresses))
+        let (addresses, sent) = (&self.network.addresses, Instant::now());
+        let _held = addresses.hold(fleet);
+        let (output, lost) = match self.create_fleet(fleet).await {
+            Ok(answered) => answered,
+            Err(Failure { error, .. }) if error.code == codes::TOKEN_REUSED => return self.turn_to_tags(request).await,
+            // A throttled replay leaves the first call as much in doubt as it was.
+            Err(Failure { error, may_have_launched })
+                if may_have_launched || (is_replay && codes::is_transient(&error.code)) =>
+            {
+                return Err(unacknowledged(error));
             }
-            Err(Failure { error, .. }) if error.code == codes::TOKEN_REUSED => {
-                let now = Instant::now();
-                self.unanswered.alter(&request.id, |_, launch| Unanswered { known_sent: Some(now), ..launch });
-                self.find_earlier(request, now).await
+            // Said of the whole call, a shortage is one of every offering in it.
+            Err(Failure { error, .. }) if codes::is_shortage(&error.code) || error.code == codes::NO_SPOT_ROLE => {
+                let error = FleetError::builder().error_code(error.code).error_message(error.message).build();
+                (CreateFleetOutput::builder().errors(error).build(), None)
             }
-            Err(Failure { error, may_have_launched }) => {
-                // A throttled replay leaves the first call as much in doubt as it was.
-                let in_doubt = may_have_launched || (is_replay && codes::is_transient(&error.code));
-                Err(if in_doubt { unacknowledged(error) } else { rejected(error) })
-            }
+            Err(Failure { error, .. }) => return Err(rejected(error)),
+        };
+        if output.errors().iter().filter_map(|error| error.error_code()).any(codes::is_missing_template) {
+            self.templates.forget(&fleet.blueprints());
+        }
+        let launched =
+            answer::Call { fleet, class: &request.class, sent, addresses, strikes: &self.strikes }.read(&output);
+        match (&launched.refusal, lost) {
+            _ if launched.instances.len() >= request.count as usize => Ok(launched),
+            // Too few instances and no error is how a token that was used before may be answered.
+            (None, _) => self.turn_to_tags(request).await,
+            (Some(_), Some(error)) if !is_replay => Err(unacknowledged(error)),
+            (Some(_), _) => Ok(launched),
         }
     }
 
-    /// Retries here rather than in the SDK, which reports only its last attempt and skips the request limits.
-    async fn create_fleet(&self, pool: &SmolStr, fleet: &Fleet) -> Result<CreateFleetOutput, Failure> {
-        let (mut attempt, mut may_have_launched) = (0, false);
+    /// Retries here rather than in the SDK, which reports only its last attempt and skips the request limits. Beside
+    /// the answer is the failure of an earlier attempt that may have launched something.
+    async fn create_fleet(&self, fleet: &Fleet) -> Result<(CreateFleetOutput, Option<CloudError>), Failure> {
+        let (mut attempt, mut lost) = (0, None);
         loop {
             if let Err(error) = self.templates.ensure(&fleet.blueprints()).await {
-                return Err(Failure { error, may_have_launched });
+                return Err(Failure { error, may_have_launched: lost.is_some() });
             }
-            let failure = match self.attempt(pool, fleet).await {
-                Ok(output) => return Ok(output),
+            let Failure { error, may_have_launched } = match self.attempt(fleet).await {
+                Ok(output) => return Ok((output, lost)),
                 Err(failure) => failure,
             };
             attempt += 1;
-            may_have_launched |= failure.may_have_launched;
-            let template_missing = codes::is_missing_template(&failure.error.code);
+            lost = lost.or(may_have_launched.then(|| error.clone()));
+            let template_missing = codes::is_missing_template(&error.code);
             if template_missing {
                 self.templates.forget(&fleet.blueprints());
             }
-            if attempt == ATTEMPTS || !(template_missing || codes::is_transient(&failure.error.code)) {
-                return Err(Failure { may_have_launched, ..failure });
+            if attempt == ATTEMPTS || !(template_missing || codes::is_transient(&error.code)) {
+                return Err(Failure { error, may_have_launched: lost.is_some() });
             }
             if !(template_missing && attempt == 1) {
                 tokio::time::sleep(Duration::from_millis(rand::random_range(150..350) << attempt)).await;
@@ -141,8 +167,8 @@ impl Launcher {
         }
     }
 
-    async fn attempt(&self, pool: &SmolStr, fleet: &Fleet) -> Result<CreateFleetOutput, Failure> {
-        let turn = self.turns.entry(pool.clone()).or_default().clone();
+    async fn attempt(&self, fleet: &Fleet) -> Result<CreateFleetOutput, Failure> {
+        let turn = self.turns.entry(fleet.pool.clone()).or_default().clone();
         let place = turn.lock().await;
         self.api.limits.wait(ACTION).await;
         drop(place);
@@ -155,6 +181,12 @@ impl Launcher {
         outcome.map_err(|error| Failure { error, may_have_launched })
     }
 
+    async fn turn_to_tags(&self, request: &LaunchRequest) -> Result<Launched, LaunchError> {
+        let now = Instant::now();
+        self.unanswered.alter(&request.id, |_, launch| Unanswered { known_sent: Some(now), ..launch });
+        self.find_earlier(request, now).await
+    }
+
     /// Instances are dealt to claims by position, so a list that may still grow is no answer.
     async fn find_earlier(&self, request: &LaunchRequest, since: Instant) -> Result<Launched, LaunchError> {
         let instances = self.instances.launched_by(&request.id).await.map_err(unacknowledged)?;
@@ -162,7 +194,7 @@ impl Launcher {
             return Ok(Launched { instances, ..Launched::default() });
         }
         let message = format!(
-            "launch {} was sent before, and EC2 shows {} of {} instances",
+            "launch {} may have been sent before, and EC2 shows {} of {} instances",
             request.id,
             instances.len(),
             request.count
@@ -170,11 +202,8 @@ impl Launcher {
         if since.elapsed() < TAGS_SETTLE {
             return Err(unacknowledged(CloudError { action: ACTION, code: codes::TOKEN_REUSED.into(), message }));
         }
-        Ok(Launched {
-            instances,
-            shortages: Vec::new(),
-            refusal: Some(Refusal::Failed { reason: "LaunchFailed", message }),
-        })
+        let refusal = Some(Refusal::Failed { reason: "LaunchFailed", message });
+        Ok(Launched { instances, refusal, ..Launched::default() })
     }
 }
 

@@ -17,7 +17,7 @@ mod tags;
 mod user_data;
 mod zonal_shift;
 
-pub use api::Clients;
+pub use api::{CaBundleError, Clients};
 pub use catalog::{SaveError, save_catalog, save_catalog_with};
 pub use cloud::{AwsCloud, ConnectError};
 pub use diagnose::{Finding, Probe, diagnose, diagnose_with};

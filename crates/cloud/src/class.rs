@@ -18,6 +18,8 @@ pub struct ClassFindings {
     pub instance_profile: Result<String, LookupError>,
     /// Whether nodes could be launched from the spec, given that the lookups above find something.
     pub validation: Result<(), LookupError>,
+    /// The pools whose own dry run was refused although the class is sound: each one's index among those given, and why.
+    pub refused_pools: Vec<(usize, String)>,
 }
 
 #[derive(Debug, Clone, thiserror::Error)]

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use joiner_api::instance_type::Reservation;
+use joiner_api::instance_type::{Reservation, SpentQuota};
 use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Labels, Requirements, Shortage, Taint};
 use smol_str::SmolStr;
 
 use crate::class::ClassFindings;
+use crate::prices::{PriceList, PriceSource};
 use crate::survey::Survey;
 
 #[async_trait]
@@ -19,6 +20,14 @@ pub trait Cloud: Send + Sync + 'static {
 
     /// Every type, by name, as the class's spec and status shape it. Reads only what `refresh_catalog` loaded.
     fn instance_types(&self, class: &EC2NodeClass) -> Vec<InstanceType>;
+
+    /// Where the prices of those types come from. Empty for a cloud whose prices need no call.
+    fn prices(&self) -> BTreeMap<CapacityType, PriceSource> {
+        BTreeMap::new()
+    }
+
+    /// Offers the prices that an earlier process fetched, to stand in until this one has its own.
+    fn recall_prices(&self, _capacity_type: CapacityType, _list: &PriceList) {}
 
     /// What [`Survey::apply`] must add to those types. It costs no call for a class that has no reservation and no
     /// placement group, unless zonal shifts are followed.
@@ -37,7 +46,7 @@ pub trait Cloud: Send + Sync + 'static {
     async fn sweep(&self, profiles_in_use: &[String]) -> Result<(), CloudError>;
 
     /// Launches up to `count` identical instances. Repeating a launch id launches nothing more, even when the rest
-    /// of the request has changed, and answers with the instances of the first call.
+    /// of the request has changed. Its answer may lack instances of the first call, which [`Cloud::find_launched`] finds.
     async fn launch(&self, request: &LaunchRequest) -> Result<Launched, LaunchError>;
 
     /// The instances tagged with a launch id, in any state, by id. A new instance may be missing for a while.
@@ -48,6 +57,10 @@ pub trait Cloud: Send + Sync + 'static {
 
     /// `None` once it is terminated, and perhaps also just after its launch. Concurrent calls share a request.
     async fn get(&self, instance_id: &str) -> Result<Option<Instance>, CloudError>;
+
+    /// The cloud's reason, if the instance is stopping, stopped, shutting down or terminated. `None` while it runs or
+    /// is not visible. Concurrent calls share a request.
+    async fn end_reason(&self, instance_id: &str) -> Result<Option<String>, CloudError>;
 
     /// Asks for termination and says how far it has got. Concurrent calls share a request.
     async fn terminate(&self, instance_id: &str) -> Result<Termination, CloudError>;
@@ -116,6 +129,9 @@ pub struct Launched {
     /// Sorted by id.
     pub instances: Vec<Instance>,
     pub shortages: Vec<Shortage>,
+    pub quotas: Vec<SpentQuota>,
+    /// What keeps failing for this pool, for some other reason than capacity.
+    pub failing: Vec<Shortage>,
     /// Why instances are missing. `None` when all were launched.
     pub refusal: Option<Refusal>,
 }

@@ -1,5 +1,6 @@
 //! Reads the EventBridge events that reach the interruption queue.
 
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::Value;
 use smol_str::SmolStr;
@@ -11,6 +12,9 @@ pub(crate) const REBALANCE: &str = "EC2 Instance Rebalance Recommendation";
 pub(crate) const STATE_CHANGE: &str = "EC2 Instance State-change Notification";
 pub(crate) const HEALTH_EVENT: &str = "AWS Health Event";
 pub(crate) const RESERVATION_WARNING: &str = "EC2 Capacity Reservation Instance Interruption Warning";
+
+/// What EC2 gives a spot instance or one in an interruptible reservation. A system that is shutting down has about as long.
+const TIME_LEFT: SignedDuration = SignedDuration::from_mins(2);
 
 /// The instances named may belong to any cluster, or be long gone.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -66,6 +70,16 @@ impl Notice {
         event.and_then(read).unwrap_or_else(|cause| Self::Malformed { cause })
     }
 
+    /// When the instances are gone, if that is fixed. Scheduled maintenance has only an earliest time, which can be moved.
+    pub fn ends_at(&self, issued_at: Timestamp) -> Option<Timestamp> {
+        match self {
+            Self::SpotWarning { .. } | Self::ReservationInterruption { .. } | Self::StateChange { .. } => {
+                issued_at.checked_add(TIME_LEFT).ok()
+            }
+            Self::Rebalance { .. } | Self::ScheduledChange { .. } | Self::Foreign | Self::Malformed { .. } => None,
+        }
+    }
+
     pub fn instance_ids(&self) -> &[SmolStr] {
         match self {
             Self::SpotWarning { instance_id }
@@ -76,6 +90,14 @@ impl Notice {
             Self::Foreign | Self::Malformed { .. } => &[],
         }
     }
+}
+
+/// An event may reach the queue late. A time that would leave none at all is not believed, since that would cut every
+/// pod's grace period short on an instance that is evidently still there.
+pub fn issued_at(body: &str, queued_at: Timestamp) -> Timestamp {
+    let stated = serde_json::from_str::<Value>(body).ok().and_then(|event| event["time"].as_str()?.parse().ok());
+    let is_credible = |time: &Timestamp| *time < queued_at && queued_at.duration_since(*time) < TIME_LEFT;
+    stated.filter(is_credible).unwrap_or(queued_at)
 }
 
 fn read(Event { version, source, detail_type, detail }: Event) -> Result<Notice, String> {

@@ -23,7 +23,7 @@ pub use self::catalog::{ZONES, bundled_types};
 pub(crate) use self::catalog::{images, listing, security_group};
 pub use self::kubelet::{StartError, start};
 pub use self::places::Booking;
-pub use self::steering::{BadSteering, Mishap, SoldOut};
+pub use self::steering::{BadSteering, BrokenPool, Defect, Mishap, SoldOut};
 use self::{account::Account, catalog::Catalog};
 use crate::{CloudError, Instance, TypeFacts, TypeSettings};
 
@@ -31,7 +31,7 @@ use crate::{CloudError, Instance, TypeFacts, TypeSettings};
 pub const PRICE_ANNOTATION: &str = "joiner.sh/simulated-price";
 /// On a simulated Node: the [`Mishap`] that the user wants it to have.
 pub const SIMULATE_ANNOTATION: &str = "joiner.sh/simulate";
-/// In the controller's namespace. Its keys are `sold-out`, `image`, `reservations`, `shifted-zones` and `reclaim-spot`.
+/// In the controller's namespace. Its keys steer the account.
 pub const CONFIG_MAP: &str = "joiner-simulated-cloud";
 
 pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
@@ -111,6 +111,16 @@ impl SimulatedCloud {
         self.account().sold_out = sold_out;
     }
 
+    /// Replaces the list of pools whose launches go wrong. Instances that exist stay as they are.
+    pub fn set_broken_pools(&self, pools: Vec<BrokenPool>) {
+        self.account().broken_pools = pools;
+    }
+
+    /// The most spot instances that may run, of all families together. `None` is no limit.
+    pub fn set_spot_quota(&self, instances: Option<usize>) {
+        self.account().spot_quota = instances;
+    }
+
     /// Names the release that node classes find, unless they pin one. `None` goes back to the first.
     pub fn set_image_release(&self, release: Option<&str>) {
         self.account().publish(release, self.now());
@@ -145,6 +155,11 @@ impl SimulatedCloud {
 
     pub fn is_running(&self, instance_id: &str) -> bool {
         self.account().is_running(instance_id, self.now())
+    }
+
+    /// Whether a [`Defect`] ends the instance before it boots.
+    pub fn is_defective(&self, instance_id: &str) -> bool {
+        self.account().is_defective(instance_id)
     }
 
     /// The Nodes of the instances that have booted since the last call. Each is named after its instance.

@@ -6,6 +6,8 @@ use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, ConfigLoader, Region, SdkConfig};
 
+use super::trust::{self, CaBundleError};
+
 #[derive(Debug, Clone)]
 pub struct Clients {
     pub region: String,
@@ -20,19 +22,23 @@ pub struct Clients {
 
 impl Clients {
     /// Takes the region, the credentials and any endpoint from the SDK's usual sources. `None` without a region.
-    pub(crate) async fn from_environment() -> Option<Self> {
-        Self::new(&loader().load().await)
+    pub(crate) async fn from_environment() -> Result<Option<Self>, CaBundleError> {
+        Self::for_region(None, None).await
     }
 
     /// `pricing_profile` names other credentials for the Pricing API, which lists GovCloud but does not run there.
-    pub(crate) async fn for_region(region: Option<&str>, pricing_profile: Option<&str>) -> Option<Self> {
-        let chosen = region.into_iter().fold(loader(), |loader, name| loader.region(Region::new(name.to_owned())));
-        let mut clients = Self::new(&chosen.load().await)?;
+    pub(crate) async fn for_region(
+        region: Option<&str>,
+        pricing_profile: Option<&str>,
+    ) -> Result<Option<Self>, CaBundleError> {
+        let chosen = region.into_iter().fold(loader()?, |loader, name| loader.region(Region::new(name.to_owned())));
+        let Some(mut clients) = Self::new(&chosen.load().await) else { return Ok(None) };
         if let Some(profile) = pricing_profile {
             let region = Region::new(pricing_region(&clients.region));
-            clients.pricing = aws_sdk_pricing::Client::new(&loader().profile_name(profile).region(region).load().await);
+            clients.pricing =
+                aws_sdk_pricing::Client::new(&loader()?.profile_name(profile).region(region).load().await);
         }
-        Some(clients)
+        Ok(Some(clients))
     }
 
     fn new(config: &SdkConfig) -> Option<Self> {
@@ -56,7 +62,8 @@ impl Clients {
     }
 }
 
-fn loader() -> ConfigLoader {
+/// Its HTTP client also fetches the credentials, from STS for example.
+fn loader() -> Result<ConfigLoader, CaBundleError> {
     let retries = RetryConfig::standard()
         .with_max_attempts(5)
         .with_initial_backoff(Duration::from_millis(500))
@@ -67,7 +74,8 @@ fn loader() -> ConfigLoader {
         .operation_attempt_timeout(Duration::from_secs(60))
         .operation_timeout(Duration::from_secs(120))
         .build();
-    aws_config::defaults(BehaviorVersion::latest()).retry_config(retries).timeout_config(timeouts)
+    let loader = aws_config::defaults(BehaviorVersion::latest()).retry_config(retries).timeout_config(timeouts);
+    Ok(trust::http_client()?.into_iter().fold(loader, ConfigLoader::http_client))
 }
 
 /// The Pricing API runs in a few regions only, and each of them knows its whole partition.

@@ -10,6 +10,7 @@ pub const INCOMPLETE: &str = "IncompleteAnswer";
 
 pub const SUBNET_FULL: &str = "InsufficientFreeAddressesInSubnet";
 pub const NO_SPOT_ROLE: &str = "AuthFailure.ServiceLinkedRoleCreationNotPermitted";
+pub const UNFULFILLABLE: &str = "UnfulfillableCapacity";
 pub const TOKEN_REUSED: &str = "IdempotentParameterMismatch";
 
 pub fn is_throttle(code: &str) -> bool {
@@ -30,18 +31,33 @@ pub fn is_missing_template(code: &str) -> bool {
     matches!(code, "InvalidLaunchTemplateName.NotFoundException" | "InvalidLaunchTemplateId.NotFound")
 }
 
-/// Whether the code rules out one offering for a while.
+/// Whether the very same request will soon pass, once EC2 has caught up.
+pub fn is_passing(code: &str, message: &str) -> bool {
+    is_throttle(code) || is_missing_template(code) || message.contains("Invalid IAM Instance Profile")
+}
+
+pub fn is_denial(code: &str) -> bool {
+    ["Unauthorized", "AccessDenied", "Forbidden"].iter().any(|part| code.contains(part))
+}
+
+pub fn is_quota(code: &str) -> bool {
+    matches!(code, "MaxSpotInstanceCountExceeded" | "VcpuLimitExceeded")
+}
+
+/// Whether the code rules out an offering, or more, for a while.
 pub fn is_shortage(code: &str) -> bool {
-    matches!(
-        code,
-        "InsufficientInstanceCapacity"
-            | "UnfulfillableCapacity"
-            | "Unsupported"
-            | "MaxSpotInstanceCountExceeded"
-            | "VcpuLimitExceeded"
-            | "MaxFleetCountExceeded"
-            | "ReservationCapacityExceeded"
-    )
+    is_quota(code)
+        || (code.starts_with("Insufficient") && code.contains("Capacity"))
+        || matches!(code, UNFULFILLABLE | "Unsupported" | "SpotMaxPriceTooLow" | "ReservationCapacityExceeded")
+        || matches!(code, "InstanceLimitExceeded" | "MaxFleetCountExceeded")
+}
+
+/// Faults that no choice of offering gets round, besides those that have a [`launch_reason`].
+pub fn is_about_class_or_account(code: &str) -> bool {
+    let of_class =
+        ["AMI", "BlockDeviceMapping", "Group", "KMSKey", "LaunchTemplate", "SecurityGroup", "Snapshot", "UserData"];
+    code.strip_prefix("Invalid").is_some_and(|what| of_class.iter().any(|part| what.starts_with(part)))
+        || matches!(code, "Blocked" | "OptInRequired" | "TagPolicyViolation")
 }
 
 /// Turns the failure with this code into `None`.

@@ -7,8 +7,8 @@ use joiner_cloud::{CatalogFile, CloudError, ListedType, currency};
 
 use super::types::Offered;
 use super::{prices, types};
-use crate::Clients;
 use crate::api::Api;
+use crate::{CaBundleError, Clients};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SaveError {
@@ -17,12 +17,14 @@ pub enum SaveError {
     #[error("credentials for {0} cannot ask the Pricing API: name a commercial account's with --pricing-profile")]
     NoPricingApi(String),
     #[error(transparent)]
+    CaBundle(#[from] CaBundleError),
+    #[error(transparent)]
     Aws(#[from] CloudError),
 }
 
 /// Finds credentials as the AWS CLI does. It only reads.
 pub async fn save_catalog(region: Option<&str>, pricing_profile: Option<&str>) -> Result<CatalogFile, SaveError> {
-    let clients = Clients::for_region(region, pricing_profile).await.ok_or(SaveError::NoRegion)?;
+    let clients = Clients::for_region(region, pricing_profile).await?.ok_or(SaveError::NoRegion)?;
     if pricing_profile.is_none() && !clients.has_pricing_api() {
         return Err(SaveError::NoPricingApi(clients.region));
     }

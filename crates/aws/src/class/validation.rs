@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use aws_sdk_ec2::types::{InstanceNetworkInterfaceSpecification, LaunchTemplateSpecification, ResourceType};
+use aws_sdk_ec2::types::{LaunchTemplateSpecification, ResourceType};
+use futures::future::join_all;
+use itertools::Itertools;
 use joiner_api::ec2_node_class::{EC2NodeClassStatus, Subnet};
 use joiner_api::labels::{self, annotations};
 use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Labels, Offering, Requirements};
@@ -11,11 +13,11 @@ use joiner_cloud::{ClassFindings, CloudError, LaunchOption, LaunchRequest, Looku
 use serde_json::json;
 
 use super::invalid;
-use super::trial_types::PoolRules;
+use super::trial_types::{self, PoolRules};
 use crate::api::{Api, codes};
 use crate::catalog::Catalog;
 use crate::instances::Instances;
-use crate::launch::{Fleet, Templates};
+use crate::launch::{Fleet, Templates, interfaces};
 use crate::memo::Memo;
 use crate::{AwsSettings, hash, tags};
 
@@ -34,8 +36,11 @@ pub(crate) struct Validator {
     templates: Arc<Templates>,
     dry_run: bool,
     /// Classes that differ only in name share a trial, because EC2 allows two RunInstances calls a second.
-    trials: Memo<u64, (), LookupError>,
+    trials: Memo<u64, Refusals, LookupError>,
 }
+
+/// Why the dry runs of some pools failed, in a class that passed.
+type Refusals = Vec<(PoolRules, String)>;
 
 impl Validator {
     pub fn new(
@@ -53,59 +58,88 @@ impl Validator {
         Self { api, catalog, instances, templates, dry_run: !settings.disable_dry_run, trials }
     }
 
+    /// A sound class comes with the pools, by index, whose own dry run was refused.
     pub async fn validate(
         &self,
         class: &EC2NodeClass,
         pools: &[Requirements],
         findings: &ClassFindings,
-    ) -> Result<(), LookupError> {
+    ) -> Result<Vec<(usize, String)>, LookupError> {
         check_tags(class)?;
         let class = Arc::new(EC2NodeClass { status: Some(resolved(findings)?), ..class.clone() });
         let request = trial_request(class);
         self.templates.blueprint(&request, None).await?;
         if !self.dry_run {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let mut subnets: Vec<_> = findings.subnets.iter().flatten().map(|subnet| &subnet.id).collect();
         subnets.sort();
         let (groups, amis) = (findings.security_groups.as_ref().ok(), findings.amis.as_ref().ok());
-        let rules = PoolRules::new(pools);
-        let dedicated =
-            pools.iter().filter_map(|pool| pool.get(labels::TENANCY)).any(|it| it.allows(Some("dedicated")));
+        let of_pools = pools.iter().map(PoolRules::new).collect_vec();
+        let rules = of_pools.iter().cloned().sorted().dedup().collect_vec();
         // Editing any annotation is the way to ask for a new trial.
         let annotations = request.class.metadata.annotations.iter().flatten();
         let annotations: Vec<_> = annotations.filter(|(key, _)| !BOOKKEEPING.contains(&key.as_str())).collect();
-        let key = hash::of(&json!([request.class.spec, subnets, groups, amis, rules, dedicated, annotations]));
-        let trials = async {
-            // A policy may demand either tenancy.
-            match self.trial(LaunchRequest { dedicated, ..request.clone() }, &rules).await {
-                Err(LookupError::Invalid { .. }) if dedicated => self.trial(request.clone(), &rules).await,
-                outcome => outcome,
-            }
-        };
-        self.trials.get(key, Box::pin(trials)).await
+        let key = hash::of(&json!([request.class.spec, subnets, groups, amis, rules, annotations]));
+        let refusals = self.trials.get(key, Box::pin(self.trial(&request, &rules))).await?;
+        let why = |pool: &PoolRules| refusals.iter().find(|(rules, _)| rules == pool).map(|(_, why)| why.clone());
+        Ok(of_pools.iter().enumerate().filter_map(|(index, pool)| Some((index, why(pool)?))).collect())
     }
 
-    async fn trial(&self, request: LaunchRequest, rules: &PoolRules) -> Result<(), LookupError> {
+    /// One type that passes shows that the class is sound. What else was refused is then the trouble of its pools.
+    async fn trial(&self, request: &LaunchRequest, pools: &[PoolRules]) -> Result<Refusals, LookupError> {
         let mut types = self.catalog.instance_types(&request.class);
         types.retain(|it| it.offerings.iter().any(is_on_demand));
-        let (picks, mut outcome) = (rules.pick(&types), Ok(()));
-        for pick in &picks {
-            outcome = self.try_type(&request, pick).await;
-            if !matches!(outcome, Err(LookupError::Invalid { .. })) {
-                return outcome;
+        let picks = trial_types::picks(pools, &types);
+        let tries = picks.iter().map(|pick| self.try_tenancies(request, pick.instance_type, pick.dedicated));
+        let mut outcomes = join_all(tries.collect_vec()).await;
+        let mut refusals = Refusals::new();
+        for (pick, outcome) in picks.iter().zip(&outcomes) {
+            if let Some(error) = outcome.as_ref().err().filter(|error| !is_outage(error)) {
+                let why = format!("{}: {error}", pick.instance_type.name);
+                refusals.extend(pick.pools.iter().map(|&pool| (pool.clone(), why.clone())));
             }
         }
-        if picks.is_empty() {
-            return outcome;
+        let mut tried = picks.iter().map(|pick| &pick.instance_type.name).collect_vec();
+        let all_refused = |outcomes: &[Result<(), LookupError>]| {
+            outcomes.iter().all(|outcome| outcome.as_ref().is_err_and(|error| !is_outage(error)))
+        };
+        let dedicated = pools.iter().any(|pool| pool.dedicated);
+        let plain = trial_types::plainest(types.iter()).filter(|plain| !tried.contains(&&plain.name));
+        if let Some(plain) = plain.filter(|_| all_refused(&outcomes)) {
+            tried.push(&plain.name);
+            outcomes.push(self.try_tenancies(request, plain, dedicated).await);
         }
-        // A policy may allow fewer types than the pools do. A class that has nodes knows one of them.
-        let is_of_class = |tags: &tags::Tags| tags.get(labels::NODE_CLASS) == request.class.metadata.name.as_ref();
-        let running = codes::unless("UnauthorizedOperation", self.instances.list().await)?.unwrap_or_default();
-        let proven = running.iter().find(|instance| is_of_class(&instance.tags));
-        match proven.and_then(|instance| types.iter().find(|it| it.name == instance.instance_type)) {
-            Some(proven) if picks.iter().all(|pick| pick.name != proven.name) => self.try_type(&request, proven).await,
-            _ => outcome,
+        if !tried.is_empty() && all_refused(&outcomes) {
+            // A policy may allow fewer types than the pools do. A class that has nodes knows one of them.
+            let is_of_class = |tags: &tags::Tags| tags.get(labels::NODE_CLASS) == request.class.metadata.name.as_ref();
+            let running = codes::unless("UnauthorizedOperation", self.instances.list().await)?.unwrap_or_default();
+            let proven = running.iter().find(|instance| is_of_class(&instance.tags));
+            let proven = proven.and_then(|instance| types.iter().find(|it| it.name == instance.instance_type));
+            if let Some(proven) = proven.filter(|proven| !tried.contains(&&proven.name)) {
+                outcomes.push(self.try_tenancies(request, proven, dedicated).await);
+            }
+        }
+        // A type that got no answer may be the one that passes. Failing that, a missing right is the clearest cause.
+        let rank = |outcome: &Result<(), LookupError>| match outcome {
+            Ok(()) => 0,
+            Err(error) if is_outage(error) => 1,
+            Err(LookupError::Invalid { .. }) => 2,
+            Err(LookupError::Unavailable(_)) => 3,
+        };
+        outcomes.into_iter().min_by_key(rank).unwrap_or(Ok(())).map(|()| refusals)
+    }
+
+    /// A policy may demand either tenancy, and not every type has both.
+    async fn try_tenancies(
+        &self,
+        request: &LaunchRequest,
+        kind: &InstanceType,
+        dedicated: bool,
+    ) -> Result<(), LookupError> {
+        match Box::pin(self.try_type(&LaunchRequest { dedicated, ..request.clone() }, kind)).await {
+            Err(error) if dedicated && !is_outage(&error) => Box::pin(self.try_type(request, kind)).await,
+            outcome => outcome,
         }
     }
 
@@ -130,7 +164,7 @@ impl Validator {
         // A fleet launches with the caller's right to run instances, which its own dry run does not check.
         let mut outcome = Ok(());
         for subnet in subnets.iter().filter(|subnet| request.options.iter().any(|option| option.zone == subnet.zone)) {
-            match verdict("RunInstancesAuthCheckFailed", self.dry_run_instance(&request, &fleet, subnet).await) {
+            match verdict("RunInstancesAuthCheckFailed", self.dry_run_instance(&fleet, subnet).await) {
                 Ok(()) => return Ok(()),
                 // The subnet that gave no verdict may be the one that is allowed.
                 Err(_) if matches!(outcome, Err(LookupError::Unavailable(_))) => {}
@@ -140,16 +174,9 @@ impl Validator {
         outcome
     }
 
-    async fn dry_run_instance(
-        &self,
-        request: &LaunchRequest,
-        fleet: &Fleet,
-        subnet: &Subnet,
-    ) -> Result<(), CloudError> {
+    async fn dry_run_instance(&self, fleet: &Fleet, subnet: &Subnet) -> Result<(), CloudError> {
         let Some(choice) = fleet.choices.first() else { return Ok(()) };
-        let groups =
-            request.class.status.iter().flat_map(|status| &status.security_groups).map(|group| group.id.clone());
-        let interface = InstanceNetworkInterfaceSpecification::builder().device_index(0).subnet_id(&subnet.id);
+        let sent = choice.blueprint.data.network_interfaces().iter();
         let tagged = [ResourceType::Instance, ResourceType::Volume, ResourceType::NetworkInterface];
         let run = (self.api.ec2().run_instances().dry_run(true).min_count(1).max_count(1))
             .launch_template(
@@ -157,10 +184,15 @@ impl Validator {
             )
             .image_id(&choice.image_id)
             .instance_type(choice.instance_type.as_str().into())
-            .network_interfaces(interface.set_groups(Some(groups.collect())).build())
+            .set_network_interfaces(Some(sent.map(|it| interfaces::in_subnet(it, &subnet.id)).collect()))
             .set_tag_specifications(Some(tagged.map(|resource| tags::specification(resource, &fleet.tags)).into()));
         self.api.call("RunInstances", run.send()).await.map(drop)
     }
+}
+
+/// Whether the failure says nothing about what was tried.
+fn is_outage(error: &LookupError) -> bool {
+    matches!(error, LookupError::Unavailable(it) if codes::is_transient(&it.code) || codes::is_passing(&it.code, &it.message))
 }
 
 fn is_on_demand(offering: &Offering) -> bool {

@@ -16,7 +16,7 @@ pub async fn terminate(api: &Api, cluster: &str, ids: Vec<SmolStr>) -> Result<An
     let found = look_up(api, &ids).await?;
     let (mut answers, mut live) = (Answers::new(), Vec::new());
     for id in ids {
-        let answer = match found.get(&id) {
+        let answer = match found.get(&id).map(|found| &found.instance) {
             None => Ok(Termination::NotFound),
             Some(instance) if instance.state == InstanceState::Terminated => Ok(Termination::Done),
             Some(instance) if instance.state == InstanceState::ShuttingDown => Ok(Termination::Underway),

@@ -1,47 +1,69 @@
 //! Reads CreateFleet's answer, which lists instances and, beside them, an error for each offering that failed.
 
 use aws_sdk_ec2::operation::create_fleet::CreateFleetOutput;
-use aws_sdk_ec2::types::{CreateFleetError, CreateFleetInstance, LaunchTemplateAndOverridesResponse};
+use aws_sdk_ec2::types::{CreateFleetInstance, LaunchTemplateAndOverridesResponse};
 use itertools::Itertools;
 use jiff::Timestamp;
-use joiner_api::{CapacityType, EC2NodeClass, Shortage};
-use joiner_cloud::{Instance, InstanceState, Launched, Refusal};
+use joiner_api::{CapacityType, EC2NodeClass};
+use joiner_cloud::{Instance, InstanceState, Launched};
 use smol_str::SmolStr;
+use tokio::time::Instant;
 
+use super::fleet::Choice;
+use super::misses::{self, Miss, Place};
+use super::strikes::Strikes;
 use super::{Addresses, Fleet};
 use crate::api::codes;
 use crate::tags;
 
-/// Distinct errors quoted in a refusal.
-const MOST_QUOTED: usize = 3;
-
-/// Also tells `addresses` what was spent, and which subnets are full.
-pub fn read(output: &CreateFleetOutput, fleet: &Fleet, class: &EC2NodeClass, addresses: &Addresses) -> Launched {
-    let mut instances = output.instances().iter().flat_map(|group| instances(group, fleet, class)).collect_vec();
-    instances.sort_by(|a, b| a.id.cmp(&b.id));
-    for instance in &instances {
-        let choice = fleet.choices.iter().find(|choice| choice.instance_type == instance.instance_type);
-        addresses.spend(&instance.subnet_id, choice.map_or(0, |choice| choice.pods));
-    }
-    let errors = output.errors();
-    for error in errors {
-        let place = Place::of(error.launch_template_and_overrides(), fleet);
-        if let (codes::SUBNET_FULL, Some(subnet)) = (code(error), place.subnet) {
-            addresses.set(subnet, 0);
-        }
-        count_failure(&place, fleet.capacity_type, code(error));
-    }
-    let shortages = errors.iter().filter_map(|error| shortage(error, fleet, class, addresses)).unique().collect();
-    let refusal = (instances.len() < fleet.count as usize).then(|| refusal(errors));
-    Launched { instances, shortages, refusal }
+/// A call that was sent, and the records that its answer goes into.
+pub struct Call<'a> {
+    pub fleet: &'a Fleet,
+    pub class: &'a EC2NodeClass,
+    pub sent: Instant,
+    pub addresses: &'a Addresses,
+    pub strikes: &'a Strikes,
 }
 
-/// The offering that an entry of the answer is about, as far as EC2 echoes it.
-struct Place<'a> {
-    instance_type: Option<&'a str>,
-    subnet: Option<&'a str>,
-    zone: Option<&'a str>,
-    zone_id: Option<&'a str>,
+impl Call<'_> {
+    /// An answer that is short of instances and gives no error has no refusal.
+    pub fn read(&self, output: &CreateFleetOutput) -> Launched {
+        let Self { fleet, class, sent, addresses, strikes } = *self;
+        let mut instances = output.instances().iter().flat_map(|group| instances(group, fleet, class)).collect_vec();
+        instances.sort_by(|a, b| a.id.cmp(&b.id));
+        for instance in &instances {
+            let choice = fleet.choices.iter().find(|choice| choice.instance_type == instance.instance_type);
+            addresses.spend(&instance.subnet_id, choice.map_or(0, |choice| choice.pods));
+        }
+        let mut misses = Vec::new();
+        for error in output.errors() {
+            let place = Place::of(error.launch_template_and_overrides(), fleet);
+            let (code, message) = (error.error_code().unwrap_or_default(), error.error_message().unwrap_or_default());
+            if let (codes::SUBNET_FULL, Some(subnet)) = (code, place.subnet) {
+                addresses.set(subnet, 0);
+            }
+            count_failure(&place, fleet.capacity_type, code);
+            if place.instance_type.is_none() && instances.is_empty() {
+                // An error that names no type, where nothing was launched, is about all that were asked for.
+                let places = fleet.choices.iter().map(Place::sent);
+                let meant = places.filter(|sent| place.zone.is_none() || sent.zone == place.zone);
+                misses.extend(meant.map(|place| Miss { place, code, message }));
+            } else {
+                misses.push(Miss { place, code, message });
+            }
+        }
+        // EC2 gives up after a few offerings, and gives this code to those that it has not tried.
+        if misses.iter().any(Miss::is_fault) {
+            misses.retain(|miss| miss.code != codes::UNFULFILLABLE);
+        }
+        Launched {
+            shortages: misses.iter().filter_map(|miss| miss.shortage(fleet, class, addresses)).unique().collect(),
+            quotas: misses::quotas(&misses, fleet),
+            failing: strikes.note(fleet, sent, &instances, &misses),
+            refusal: misses::refusal(&misses).filter(|_| instances.len() < fleet.count as usize),
+            instances,
+        }
+    }
 }
 
 impl<'a> Place<'a> {
@@ -55,6 +77,15 @@ impl<'a> Place<'a> {
             subnet: id.or(sent.map(|subnet| subnet.id.as_str())),
             zone: zone.or(sent.map(|subnet| subnet.zone.as_str())),
             zone_id: sent.map(|subnet| subnet.zone_id.as_str()),
+        }
+    }
+
+    fn sent(Choice { instance_type, subnet, .. }: &'a Choice) -> Self {
+        Self {
+            instance_type: Some(instance_type),
+            subnet: Some(&subnet.id),
+            zone: Some(&subnet.zone),
+            zone_id: Some(&subnet.zone_id),
         }
     }
 }
@@ -84,62 +115,6 @@ fn instances(group: &CreateFleetInstance, fleet: &Fleet, class: &EC2NodeClass) -
         tags: fleet.tags.clone(),
     };
     group.instance_ids().iter().map(instance).collect()
-}
-
-fn shortage(error: &CreateFleetError, fleet: &Fleet, class: &EC2NodeClass, addresses: &Addresses) -> Option<Shortage> {
-    let place = Place::of(error.launch_template_and_overrides(), fleet);
-    let everything = Shortage { capacity_type: None, instance_type: None, zone: None, node_class: None };
-    let this_class = || Some(SmolStr::from(tags::class_name(class)));
-    let whole_zone =
-        || Some(Shortage { zone: Some(place.zone?.into()), node_class: this_class(), ..everything.clone() });
-    match code(error) {
-        codes::NO_SPOT_ROLE => Some(Shortage { capacity_type: Some(CapacityType::Spot), ..everything }),
-        codes::SUBNET_FULL => {
-            // While the zone has another subnet, the next launch takes that one.
-            let subnets = class.status.iter().flat_map(|status| &status.subnets);
-            let mut in_zone = subnets.filter(|subnet| Some(subnet.zone.as_str()) == place.zone);
-            whole_zone().filter(|_| in_zone.all(|subnet| addresses.is_full(&subnet.id)))
-        }
-        code if !codes::is_shortage(code) => None,
-        _ if message(error).contains("limit of instances in this spread placement group") => whole_zone(),
-        _ => Some(Shortage {
-            capacity_type: Some(fleet.capacity_type),
-            instance_type: Some(place.instance_type?.into()),
-            zone: place.zone.map(SmolStr::from),
-            // What a placement group or a dedicated host lacks may be plentiful outside it.
-            node_class: this_class().filter(|_| fleet.choices.iter().any(|choice| choice.blueprint.is_confined)),
-        }),
-    }
-}
-
-fn refusal(errors: &[CreateFleetError]) -> Refusal {
-    let lacks_capacity = |error: &&CreateFleetError| {
-        codes::is_shortage(code(error)) || matches!(code(error), codes::SUBNET_FULL | codes::NO_SPOT_ROLE)
-    };
-    let (shortages, faults): (Vec<_>, Vec<_>) = errors.iter().partition(lacks_capacity);
-    let quote = |errors: &[&CreateFleetError]| {
-        let distinct = errors.iter().unique_by(|error| code(error)).take(MOST_QUOTED);
-        distinct.map(|error| format!("{}: {}", code(error), message(error))).join("; ")
-    };
-    match (shortages.is_empty(), faults.is_empty()) {
-        (false, true) => Refusal::NoCapacity(quote(&shortages)),
-        (true, true) => Refusal::Failed {
-            reason: "LaunchFailed",
-            message: "EC2 launched too few instances, and gave no error".into(),
-        },
-        (_, false) => {
-            let message = quote(&faults);
-            Refusal::Failed { reason: codes::launch_reason(&message), message }
-        }
-    }
-}
-
-fn code(error: &CreateFleetError) -> &str {
-    error.error_code().unwrap_or_default()
-}
-
-fn message(error: &CreateFleetError) -> &str {
-    error.error_message().unwrap_or_default()
 }
 
 fn count_failure(place: &Place, capacity_type: CapacityType, code: &str) {

@@ -29,6 +29,7 @@ const MOST_CHOICES: usize = 360;
 
 pub(crate) struct Fleet {
     id: SmolStr,
+    pub pool: SmolStr,
     pub count: u32,
     pub capacity_type: CapacityType,
     pub partition: Option<u32>,
@@ -46,6 +47,7 @@ pub(crate) struct Choice {
     pub image_id: String,
     pub subnet: Subnet,
     pub pods: i64,
+    pub vcpus: u32,
     pub reservation: Option<Reservation>,
     price: f64,
 }
@@ -75,6 +77,7 @@ impl Fleet {
                 image_id: image.id.clone(),
                 subnet: subnet.clone(),
                 pods: instance_type.capacity.get(resources::PODS),
+                vcpus: instance_type.vcpus(),
                 reservation: option.reservation.clone(),
                 price: option.price,
             }));
@@ -88,6 +91,7 @@ impl Fleet {
         tags.insert(tags::LAUNCH_ID.into(), request.id.to_string());
         Ok(Self {
             id: request.id.clone(),
+            pool: request.pool.clone(),
             count: request.count,
             capacity_type: request.capacity_type,
             partition: blueprint::partition(request),

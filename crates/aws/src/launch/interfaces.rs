@@ -2,7 +2,8 @@
 
 use aws_sdk_ec2::types::builders::LaunchTemplateInstanceNetworkInterfaceSpecificationRequestBuilder as Builder;
 use aws_sdk_ec2::types::{
-    ConnectionTrackingSpecificationRequest, LaunchTemplateInstanceNetworkInterfaceSpecificationRequest as Interface,
+    ConnectionTrackingSpecificationRequest, InstanceNetworkInterfaceSpecification,
+    LaunchTemplateInstanceNetworkInterfaceSpecificationRequest as Interface,
 };
 use joiner_api::ec2_node_class::EC2NodeClassSpec;
 
@@ -19,6 +20,24 @@ pub fn of(spec: &EC2NodeClassSpec, groups: &[String], efa_interfaces: i64, ipv6:
         ([], cards) => (0..cards).map(|card| on_card(card, card.min(1), "efa")).collect(),
         (own, _) => own.iter().map(|it| on_card(it.network_card_index, it.device_index, &it.interface_type)).collect(),
     }
+}
+
+/// The same interface as RunInstances takes it. A fleet adds the subnet itself.
+pub fn in_subnet(interface: &Interface, subnet: &str) -> InstanceNetworkInterfaceSpecification {
+    let own = interface.clone();
+    InstanceNetworkInterfaceSpecification::builder()
+        .subnet_id(subnet)
+        .set_groups(own.groups)
+        .set_network_card_index(own.network_card_index)
+        .set_device_index(own.device_index)
+        .set_interface_type(own.interface_type)
+        .set_associate_public_ip_address(own.associate_public_ip_address)
+        .set_connection_tracking_specification(own.connection_tracking_specification)
+        .set_ipv4_prefix_count(own.ipv4_prefix_count)
+        .set_ipv6_prefix_count(own.ipv6_prefix_count)
+        .set_ipv6_address_count(own.ipv6_address_count)
+        .set_primary_ipv6(own.primary_ipv6)
+        .build()
 }
 
 fn addressed(interface: Builder, spec: &EC2NodeClassSpec, ipv6: bool) -> Interface {

@@ -4,7 +4,7 @@ use aws_sdk_ec2::Client as Ec2;
 use aws_sdk_pricing::Client as Pricing;
 use joiner_api::{CapacityType, InstanceType, resources};
 use joiner_aws::{AwsCloud, ConnectError};
-use joiner_cloud::Cloud;
+use joiner_cloud::{Cloud, PriceList, PriceSource};
 use serde_json::json;
 
 use crate::account::*;
@@ -121,4 +121,45 @@ async fn the_newest_spot_price_wins() {
 
     assert_eq!(price(&cloud, "m5.large", CapacityType::Spot), Some(0.04));
     assert_eq!(price(&cloud, "m5.xlarge", CapacityType::Spot), None);
+}
+
+async fn without_prices(pricing: &'static str, ec2: &'static str) -> AwsCloud {
+    let mut account = Account::new();
+    serve!(account, Pricing::get_products, move |_, _| json_error(pricing));
+    serve!(account, Ec2::describe_spot_price_history, move |_, _| ec2_error(400, ec2));
+    account.connect().await
+}
+
+fn sources(cloud: &AwsCloud) -> Vec<PriceSource> {
+    cloud.prices().into_values().collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn prices_are_late_only_if_they_may_yet_come() {
+    assert_eq!(sources(&without_prices("ThrottlingException", "InternalError").await), vec![PriceSource::Late; 2]);
+    let denied = without_prices("AccessDeniedException", "UnauthorizedOperation").await;
+    assert_eq!(sources(&denied), vec![PriceSource::Unobtainable; 2]);
+
+    let mut isolated = Account::new();
+    isolated.settings.isolated_vpc = true;
+    assert_eq!(isolated.connect().await.prices()[&CapacityType::OnDemand], PriceSource::Unobtainable);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_earlier_process_s_prices_stand_in_unless_they_are_old_or_foreign() {
+    let (earlier, cloud) =
+        (Account::new().connect().await, without_prices("ThrottlingException", "InternalError").await);
+    let lists = earlier.prices().into_iter().map(|(kind, source)| {
+        let PriceSource::Fetched(list) = source else { panic!("{source:?}") };
+        (kind, serde_json::from_str::<PriceList>(&serde_json::to_string(&list).unwrap()).unwrap())
+    });
+    for (kind, list) in lists {
+        let (mut old, mut foreign) = (list.clone(), list.clone());
+        (old.fetched_at, foreign.region) = (jiff::Timestamp::UNIX_EPOCH, "eu-west-1".into());
+        [old, foreign].iter().for_each(|list| cloud.recall_prices(kind, list));
+        assert_eq!(cloud.prices()[&kind], PriceSource::Late);
+        cloud.recall_prices(kind, &list);
+    }
+    assert_eq!(sources(&cloud), vec![PriceSource::Saved; 2]);
+    assert_eq!(find(&cloud, "m5.large"), find(&earlier, "m5.large"));
 }

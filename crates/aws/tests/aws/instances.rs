@@ -123,3 +123,28 @@ async fn naming_adds_only_the_missing_tags() {
     let tags: Vec<_> = call.tags().iter().map(|tag| (tag.key().unwrap(), tag.value().unwrap())).collect();
     assert_eq!(tags, [("Name", "node-1"), ("karpenter.sh/nodeclaim", "web-abcde")]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_has_ended_tells_why_in_a_shared_call() {
+    let mut account = Account::new();
+    let calls = serve!(account, Ec2::describe_instances, |_, _| {
+        let item = |id, state, message| {
+            let reason =
+                format!("<stateReason><code>Client.Key</code><message>{message}</message></stateReason><tagSet>");
+            instance_item(id, state, "shop").replace("<tagSet>", &reason)
+        };
+        let items = [
+            item("i-1", "terminated", "Client.Key: wrong state"),
+            item("i-2", "stopping", "wrong state"),
+            item("i-3", "running", "long ago"),
+            instance_item("i-4", "shutting-down", "shop"),
+        ];
+        xml!("DescribeInstances", "<reservationSet>{}</reservationSet>", items.concat())
+    });
+    let cloud = account.connect().await;
+
+    let reasons = join_all(["i-1", "i-2", "i-3", "i-4", "i-5"].map(|id| cloud.end_reason(id))).await;
+    let reasons: Vec<_> = reasons.iter().map(|reason| reason.as_ref().unwrap().as_deref()).collect();
+    let key = Some("Client.Key: wrong state");
+    assert_eq!((reasons, calls.count()), (vec![key, key, None, Some("EC2 gives no reason"), None], 1));
+}

@@ -104,7 +104,6 @@ async fn missing_instances_are_a_lack_of_capacity_only_if_every_error_says_so() 
 
     let mixed = answered(&[], &[SOLD_OUT, "UnauthorizedOperation"], 1).await;
     assert!(matches!(mixed.refusal, Some(Refusal::Failed { reason: "Unauthorized", .. })));
-    assert!(matches!(answered(&[], &[], 1).await.refusal, Some(Refusal::Failed { reason: "LaunchFailed", .. })));
 }
 
 #[tokio::test(start_paused = true)]
@@ -193,7 +192,30 @@ async fn a_predecessors_launch_that_stays_short_is_settled_in_the_end() {
     assert!(cloud.launch(&request).await.is_err());
 
     tokio::time::advance(Duration::from_secs(61)).await;
-    assert!(matches!(cloud.launch(&request).await.unwrap().refusal, Some(Refusal::Failed { .. })));
+    for _ in 0..2 {
+        assert!(matches!(cloud.launch(&request).await.unwrap().refusal, Some(Refusal::Failed { .. })));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_with_no_instance_and_no_error_is_checked_against_the_tags() {
+    let mut account = after_a_crash(|earlier| if earlier == 0 { &[] } else { &["i-1"] });
+    let fleets = serve!(account, Ec2::create_fleet, |input, _| fleet_answer(input, &[], &[]));
+    let cloud = account.connect().await;
+    let request = request(&cloud, class(json!({})));
+
+    assert!(matches!(cloud.launch(&request).await, Err(LaunchError::Unacknowledged { .. })));
+    assert_eq!((ids(&cloud.launch(&request).await.unwrap()), fleets.count()), (vec!["i-1"], 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_after_a_lost_attempt_leaves_the_launch_in_doubt() {
+    let mut account = Account::new();
+    serve!(account, Ec2::create_fleet, |input, earlier| match earlier {
+        0 => ec2_error(500, "InternalError"),
+        _ => fleet_answer(input, &[], &[SOLD_OUT]),
+    });
+    assert!(matches!(launch(&account, 1).await, Err(LaunchError::Unacknowledged { .. })));
 }
 
 /// Launches `rounds` times into one zone with two subnets. Gives each launch's subnet and shortages.

@@ -14,6 +14,7 @@ mod placement;
 mod policy;
 mod profiles;
 mod queue_and_health;
+mod refusals;
 mod reservations;
 mod selectors;
 mod templates;

@@ -168,3 +168,44 @@ async fn a_pool_that_names_dedicated_tenancy_is_tried_with_it_and_an_annotation_
     let placement = templates.all().remove(0).launch_template_data.unwrap().placement.unwrap();
     assert_eq!((placement.tenancy().unwrap().as_str(), runs.count()), ("dedicated", 2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_pools_refusal_is_that_pools_and_not_the_classs() {
+    let pool = |kind: &str| Requirements::from_labels([(labels::INSTANCE_TYPE, kind)]);
+    for code in ["InvalidBlockDeviceMapping", "UnauthorizedOperation"] {
+        let mut account = Account::new();
+        serve!(account, Ec2::run_instances, move |input, _| match input.instance_type().unwrap().as_str() {
+            "m6g.large" => ec2_error(400, code),
+            _ => ec2_error(412, "DryRunOperation"),
+        });
+        let cloud = account.connect().await;
+        for (pools, index) in [(vec![pool("m5.xlarge"), pool("m6g.large")], 1), (vec![pool("m6g.large")], 0)] {
+            let findings = cloud.resolve_class(&class(json!({})), &pools).await;
+            assert_eq!(reason(&findings.validation), "ok", "{code}");
+            let [(refused, why)] = &findings.refused_pools[..] else { panic!("{:?}", findings.refused_pools) };
+            assert!(*refused == index && why.starts_with("m6g.large: ") && why.contains("RunInstances"), "{why}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_dry_run_sends_the_interfaces_of_the_launch() {
+    let mut account = Account::new();
+    let runs = serve!(account, Ec2::run_instances, |_, _| ec2_error(412, "DryRunOperation"));
+    serve!(account, Ec2::describe_instance_types, |_, _| {
+        let item = type_item("m5.large", "x86_64", 3, "")
+            .replace("<networkInfo>", "<networkInfo><enaSupport>required</enaSupport>");
+        xml!("DescribeInstanceTypes", "<instanceTypeSet>{item}</instanceTypeSet>")
+    });
+    let on_card = |card, kind| json!({ "networkCardIndex": card, "deviceIndex": 0, "interfaceType": kind });
+    let interfaces = [on_card(0, "interface"), on_card(1, "efa-only")];
+    validate(&account, json!({ "associatePublicIPAddress": false, "networkInterfaces": interfaces })).await.unwrap();
+
+    let run = runs.all().remove(0);
+    let sent = run
+        .network_interfaces()
+        .iter()
+        .map(|it| (it.interface_type(), it.associate_public_ip_address(), it.subnet_id()));
+    let expected = [(Some("interface"), Some(false), Some("subnet-a")), (Some("efa-only"), None, Some("subnet-a"))];
+    assert_eq!(sent.collect::<Vec<_>>(), expected);
+}

@@ -103,7 +103,6 @@ fn pod_enis(facts: &TypeFacts) -> u32 {
     let mainstream = matches!(lineage.category, "c" | "m" | "r");
     let in_doubt = facts.hypervisor.as_deref() == Some("xen")
         || matches!(lineage.category, "t" | "hpc" | "u" | "trn")
-        || lineage.generation > 8
         || (mainstream && facts.network_cards > 1)
         || (facts.hypervisor.is_none() && (lineage.generation < 4 || lineage.options.contains(['n', 'b'])));
     let (mainstream_least, least) = match facts.vcpus {

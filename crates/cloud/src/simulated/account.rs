@@ -14,7 +14,7 @@ use serde_json::json;
 use smol_str::SmolStr;
 
 use super::queue::Queue;
-use super::{Booking, Mishap, SoldOut, machine};
+use super::{Booking, BrokenPool, Mishap, SoldOut, machine};
 use crate::{HealthProblem, HealthReport, Instance, InstanceState, Launched, Termination, notice};
 
 const SPOT_NOTICE: Duration = Duration::from_secs(120);
@@ -22,8 +22,17 @@ const CHECK_FAILING_FOR: Duration = Duration::from_secs(300);
 /// About as long as EC2 shows a terminated instance.
 const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
 
+// State reasons, in EC2's words.
+const TERMINATED: &str = "Client.UserInitiatedShutdown: User initiated shutdown";
+const SPOT_RECLAIMED: &str = "Server.SpotInstanceTermination: Spot instance termination";
+const RESERVATION_RECLAIMED: &str = "Server.CapacityReservationInterruption: The reservation was reclaimed";
+const HOST_FAILED: &str = "Server.InternalError: An internal error caused the instance to terminate";
+const UNUSABLE_KEY: &str = "Client.InvalidKMSKey.InvalidState: The KMS key provided is in an incorrect state";
+
 pub struct Account {
     pub sold_out: Vec<SoldOut>,
+    pub broken_pools: Vec<BrokenPool>,
+    pub spot_quota: Option<usize>,
     /// Those after the first, each with its date, oldest first.
     pub releases: Vec<(SmolStr, Timestamp)>,
     pub bookings: Vec<Booking>,
@@ -43,6 +52,8 @@ struct Machine {
     instance: Instance,
     visible_at: Timestamp,
     shuts_down_at: Option<Timestamp>,
+    /// Why it shuts down then.
+    state_reason: &'static str,
     problem: Option<HealthProblem>,
 }
 
@@ -50,6 +61,8 @@ impl Account {
     pub fn new(seed: u64, boot_time: Duration, shutdown_time: Duration) -> Self {
         Self {
             sold_out: Vec::new(),
+            broken_pools: Vec::new(),
+            spot_quota: None,
             releases: Vec::new(),
             bookings: Vec::new(),
             shifted_zones: Vec::new(),
@@ -85,8 +98,9 @@ impl Account {
         }
     }
 
-    fn admit(&mut self, instance: Instance, visible_at: Timestamp) {
-        self.machines.insert(instance.id.clone(), Machine { instance, visible_at, shuts_down_at: None, problem: None });
+    fn admit(&mut self, instance: Instance, visible_at: Timestamp) -> &mut Machine {
+        let machine = Machine { instance, visible_at, shuts_down_at: None, state_reason: "", problem: None };
+        self.machines.entry(machine.instance.id.clone()).insert_entry(machine).into_mut()
     }
 
     fn forget_old(&mut self, now: Timestamp) {
@@ -119,6 +133,15 @@ impl Account {
         self.machines.get(id).is_some_and(|machine| machine.is_running(now))
     }
 
+    pub fn is_defective(&self, id: &str) -> bool {
+        self.machines.get(id).is_some_and(|machine| machine.state_reason == UNUSABLE_KEY)
+    }
+
+    pub fn end_reason(&self, id: &str, now: Timestamp) -> Option<String> {
+        let machine = self.machines.get(id).filter(|machine| machine.visible_at <= now && !machine.is_running(now))?;
+        Some(machine.state_reason.into())
+    }
+
     fn describe(&self, machine: &Machine, now: Timestamp) -> Instance {
         let state = match machine.shuts_down_at {
             Some(at) if at + self.shutdown_time <= now => InstanceState::Terminated,
@@ -136,7 +159,7 @@ impl Account {
         let Some(machine) = self.machines.get_mut(id).filter(|machine| machine.visible_at <= now) else {
             return Termination::NotFound;
         };
-        let since = machine.shut_down_by(now);
+        let since = machine.shut_down_by(now, TERMINATED);
         if since + self.shutdown_time <= now { Termination::Done } else { Termination::Underway }
     }
 
@@ -159,11 +182,11 @@ impl Account {
         let Some(machine) = self.machines.get_mut(id).filter(|machine| machine.is_running(now)) else { return };
         let (source, detail_type, detail) = match mishap {
             Mishap::SpotInterruption => {
-                machine.shut_down_by(now + SPOT_NOTICE);
+                machine.shut_down_by(now + SPOT_NOTICE, SPOT_RECLAIMED);
                 (notice::EC2, notice::SPOT_WARNING, json!({"instance-id": id, "instance-action": "terminate"}))
             }
             Mishap::ReservationInterruption => {
-                machine.shut_down_by(now + SPOT_NOTICE);
+                machine.shut_down_by(now + SPOT_NOTICE, RESERVATION_RECLAIMED);
                 (notice::EC2, notice::RESERVATION_WARNING, json!({"instance-id": id, "instance-action": "terminate"}))
             }
             Mishap::Rebalance => (notice::EC2, notice::REBALANCE, json!({"instance-id": id})),
@@ -179,7 +202,7 @@ impl Account {
                 return;
             }
             Mishap::InstanceDies => {
-                machine.shut_down_by(now);
+                machine.shut_down_by(now, HOST_FAILED);
                 (notice::EC2, notice::STATE_CHANGE, json!({"instance-id": id, "state": "shutting-down"}))
             }
         };
@@ -192,7 +215,11 @@ impl Machine {
         self.shuts_down_at.is_none_or(|at| now < at)
     }
 
-    fn shut_down_by(&mut self, deadline: Timestamp) -> Timestamp {
-        *self.shuts_down_at.insert(self.shuts_down_at.map_or(deadline, |at| at.min(deadline)))
+    fn shut_down_by(&mut self, deadline: Timestamp, reason: &'static str) -> Timestamp {
+        if let Some(earlier) = self.shuts_down_at.filter(|&at| at <= deadline) {
+            return earlier;
+        }
+        self.state_reason = reason;
+        *self.shuts_down_at.insert(deadline)
     }
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use joiner_api::{EC2NodeClass, InstanceType, Requirements};
 
 use super::account::Account;
-use super::{SimulatedCloud, places};
+use super::{Defect, SimulatedCloud, places};
 use crate::{
     ClassFindings, Cloud, CloudError, HealthReport, Instance, InstanceState, LaunchError, LaunchRequest, Launched,
     LookupError, QueueMessage, Survey, Termination,
@@ -41,11 +41,13 @@ impl SimulatedCloud {
         loop {
             // Made before looking, so that a notice sent in between still wakes it.
             let sent = self.shared.notice_sent.notified();
-            let messages = self.account().queue.receive(self.now());
+            let now = self.now();
+            let messages = self.account().queue.receive(now);
             if !messages.is_empty() {
                 return messages;
             }
-            sent.await;
+            let next = self.account().queue.next_arrival(now);
+            let _sent_or_due = tokio::time::timeout(next.unwrap_or(LONG_POLL), sent).await;
         }
     }
 }
@@ -102,7 +104,16 @@ impl Cloud for SimulatedCloud {
         sent(async move {
             let refused = |error| LaunchError::Rejected { reason: "RequestLimitExceeded", error };
             cloud.request("CreateFleet").await.map_err(refused)?;
+            let defect = cloud.account().defect_of(&request.pool);
+            if defect == Some(Defect::LaunchesFail) {
+                let message = "You are not authorized to perform this operation".into();
+                let error = CloudError { action: "CreateFleet", code: "UnauthorizedOperation".into(), message };
+                return Err(LaunchError::Rejected { reason: "Unauthorized", error });
+            }
             let launched = cloud.account().launch(&request, &cloud.shared.catalog, cloud.now());
+            if defect == Some(Defect::InstancesDie) {
+                cloud.shared.notice_sent.notify_waiters();
+            }
             let lost = |error| LaunchError::Unacknowledged { reason: "LaunchFailed", error };
             cloud.reply("CreateFleet").await.map(|()| launched).map_err(lost)
         })
@@ -120,6 +131,10 @@ impl Cloud for SimulatedCloud {
 
     async fn get(&self, instance_id: &str) -> Result<Option<Instance>, CloudError> {
         self.call("DescribeInstances", |account, now| account.get(instance_id, now).filter(exists)).await
+    }
+
+    async fn end_reason(&self, instance_id: &str) -> Result<Option<String>, CloudError> {
+        self.call("DescribeInstances", |account, now| account.end_reason(instance_id, now)).await
     }
 
     async fn terminate(&self, instance_id: &str) -> Result<Termination, CloudError> {

@@ -65,6 +65,7 @@ impl Catalog {
             placement_group: Ok(()),
             instance_profile: Ok(named_profile.unwrap_or_else(|| format!("simulated-{role}"))),
             validation: Ok(()),
+            refused_pools: Vec::new(),
         }
     }
 }

@@ -46,6 +46,12 @@ impl Queue {
         visible.take(BATCH).map(deliver).collect()
     }
 
+    /// How long until the next message that was sent with a time yet to come.
+    pub fn next_arrival(&self, now: Timestamp) -> Option<Duration> {
+        let next = self.messages.values().map(|message| message.sent_at).filter(|&at| now < at).min()?;
+        Some(next.duration_since(now).unsigned_abs())
+    }
+
     pub fn delete(&mut self, receipt: &str) {
         if let Ok(number) = receipt.parse() {
             self.messages.remove(&number);

@@ -53,6 +53,47 @@ impl FromStr for Mishap {
     }
 }
 
+/// What goes wrong with every launch of a pool.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Defect {
+    /// They end before they boot, as when their disks' key is unusable. The queue gets a notice.
+    InstancesDie,
+    /// The same, with no notice.
+    InstancesDieSilently,
+    /// The call is denied.
+    LaunchesFail,
+}
+
+/// Written `POOL:DEFECT`. A `*` ends or replaces the pool's name.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct BrokenPool {
+    pub pool: SmolStr,
+    pub defect: Defect,
+}
+
+impl BrokenPool {
+    pub(super) fn covers(&self, pool: &str) -> bool {
+        matches(&self.pool, pool)
+    }
+}
+
+impl FromStr for BrokenPool {
+    type Err = BadSteering;
+
+    fn from_str(text: &str) -> Result<Self, BadSteering> {
+        let (pool, defect) = match text.split_once(':').filter(|(pool, _)| is_pattern(pool)) {
+            Some((pool, "instances-die")) => (pool, Defect::InstancesDie),
+            Some((pool, "instances-die-silently")) => (pool, Defect::InstancesDieSilently),
+            Some((pool, "launches-fail")) => (pool, Defect::LaunchesFail),
+            _ => {
+                let expected = "one of POOL:instances-die, POOL:instances-die-silently, POOL:launches-fail";
+                return Err(BadSteering::new(text, expected));
+            }
+        };
+        Ok(Self { pool: pool.into(), defect })
+    }
+}
+
 /// Offerings that cannot be launched, written `TYPE[:ZONE[:CAPACITY-TYPE]]`. A `*` ends or replaces any part.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SoldOut([SmolStr; 3]);
@@ -69,14 +110,17 @@ impl FromStr for SoldOut {
     fn from_str(text: &str) -> Result<Self, BadSteering> {
         let mut parts = text.split(':');
         let patterns: [&str; 3] = std::array::from_fn(|_| parts.next().unwrap_or("*"));
-        let well_formed = |pattern: &&str| !pattern.is_empty() && !pattern.trim_end_matches('*').contains('*');
         let sold = CapacityType::ALL.iter().any(|kind| matches(patterns[2], kind.as_str()));
-        if parts.next().is_some() || !patterns.iter().all(well_formed) || !sold {
+        if parts.next().is_some() || !patterns.into_iter().all(is_pattern) || !sold {
             let expected = "of the form TYPE[:ZONE[:CAPACITY-TYPE]], such as c6g.* or m5.large:*:spot";
             return Err(BadSteering { text: text.into(), expected });
         }
         Ok(Self(patterns.map(SmolStr::from)))
     }
+}
+
+fn is_pattern(text: &str) -> bool {
+    !text.is_empty() && !text.trim_end_matches('*').contains('*')
 }
 
 fn matches(pattern: &str, value: &str) -> bool {

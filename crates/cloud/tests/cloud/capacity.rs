@@ -101,6 +101,7 @@ fn devices_are_counted() {
         ("inf2.24xlarge", NEURON_CORE, 12),
         ("p4d.24xlarge", EFA, 4),
         ("m5.xlarge", POD_ENI, 18),
+        ("m9g.xlarge", POD_ENI, 18),
         ("t3.xlarge", POD_ENI, 0),
         ("m4.xlarge", POD_ENI, 0),
     ] {

@@ -1,6 +1,7 @@
 mod account;
 mod capacity;
 mod catalog_file;
+mod defects;
 mod fixtures;
 mod fuzz;
 mod labels;

@@ -1,5 +1,5 @@
 use joiner_cloud::Notice;
-use joiner_cloud::notice::Halt;
+use joiner_cloud::notice::{Halt, issued_at};
 use serde_json::{Value, json};
 
 fn parse(source: &str, kind: &str, detail: Value) -> Notice {
@@ -59,4 +59,15 @@ fn anything_else_is_malformed() {
     for notice in bodies.iter().chain(&nameless) {
         assert!(matches!(notice, Notice::Malformed { .. }), "{notice:?}");
     }
+}
+
+#[test]
+fn a_warning_runs_from_the_time_of_its_event_if_that_is_credible() {
+    let queued: jiff::Timestamp = "2025-01-15T12:00:00Z".parse().unwrap();
+    let warning = Notice::SpotWarning { instance_id: "i-1".into() };
+    for (time, end) in [("11:59:30", "12:01:30"), ("12:00:30", "12:02:00"), ("09:00:00", "12:02:00")] {
+        let issued = issued_at(&json!({"time": format!("2025-01-15T{time}Z")}).to_string(), queued);
+        assert_eq!(warning.ends_at(issued), format!("2025-01-15T{end}Z").parse().ok());
+    }
+    assert_eq!(Notice::ScheduledChange { instance_ids: Vec::new() }.ends_at(queued), None);
 }

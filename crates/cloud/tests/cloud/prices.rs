@@ -33,3 +33,21 @@ fn more_of_anything_costs_more() {
 fn nothing_is_free() {
     assert_eq!(TYPES.iter().chain([&TypeFacts::default()]).find(|facts| estimate_price(facts) <= 0.0), None);
 }
+
+#[test]
+fn the_spot_prices_of_a_large_region_fit_in_an_annotation_and_read_back() {
+    let zones: Vec<_> = (0..30).map(|number| format!("us-east-1-zone-{number:02}")).collect();
+    // Six zones sell everything, and the local zones one type in forty.
+    let sold = |(index, facts): (usize, &'static joiner_cloud::TypeFacts)| {
+        zones[if index % 40 == 0 { 0 } else { 24 }..].iter().map(|zone| (facts.name.as_str(), zone.as_str(), 1.234567))
+    };
+    let entries: Vec<_> = crate::fixtures::TYPES.iter().enumerate().flat_map(sold).collect();
+    let list = joiner_cloud::PriceList::new("us-east-1".into(), jiff::Timestamp::UNIX_EPOCH, entries.clone());
+
+    assert!(serde_json::to_string(&list).unwrap().len() < 120 << 10);
+    let mut read: Vec<_> = list.entries().map(|(name, zone, _)| (name.as_str(), zone.as_str())).collect();
+    read.sort_unstable();
+    assert!(
+        read.len() == entries.len() && entries.iter().all(|&(name, zone, _)| read.binary_search(&(name, zone)).is_ok())
+    );
+}

@@ -1,16 +1,26 @@
 //! Sells instances: from a reservation or the open market, and within what a placement group holds.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use joiner_api::{CapacityType, Shortage, labels};
 use rand::Rng;
+use serde_json::json;
 use smol_str::{SmolStr, format_smolstr};
 
-use super::Account;
+use super::{Account, UNUSABLE_KEY};
 use crate::simulated::catalog::Catalog;
-use crate::simulated::{machine, places};
-use crate::{Instance, LaunchOption, LaunchRequest, Launched, PlacementGroup, Refusal};
+use crate::simulated::{Defect, machine, places};
+use crate::{Instance, LaunchOption, LaunchRequest, Launched, PlacementGroup, Refusal, notice};
+
+/// Long enough for the launch to have been recorded as a success.
+const DEFECTIVE_FOR: Duration = Duration::from_secs(6);
 
 impl Account {
+    pub fn defect_of(&self, pool: &str) -> Option<Defect> {
+        self.broken_pools.iter().find(|broken| broken.covers(pool)).map(|broken| broken.defect)
+    }
+
     /// Buys from the options in order, and reports those that ran out on the way.
     pub fn launch(&mut self, request: &LaunchRequest, catalog: &Catalog, now: Timestamp) -> Launched {
         self.forget_old(now);
@@ -24,13 +34,16 @@ impl Account {
             if let Some(price) = catalog.price(name, &option.zone, kind).filter(|_| !sold_out) {
                 let reserved = option.reservation.as_ref().map(|held| self.free_in(&held.id, now) as usize);
                 let wanted = request.count as usize - launched.instances.len();
-                let count =
-                    reserved.into_iter().chain(self.room_in_group(request, option, now)).fold(wanted, usize::min);
+                let limits = [reserved, self.room_in_group(request, option, now), self.room_in_quota(kind, now)];
+                let count = limits.into_iter().flatten().fold(wanted, usize::min);
                 launched.instances.extend((0..count).map(|_| self.boot(request, option, price, now)));
                 launched.instances.sort_by(|a, b| a.id.cmp(&b.id));
                 if count == wanted {
                     return launched;
                 }
+            }
+            if self.room_in_quota(kind, now) == Some(0) {
+                break;
             }
             let zone = Some(option.zone.clone());
             launched.shortages.push(if self.room_in_group(request, option, now) == Some(0) {
@@ -44,7 +57,17 @@ impl Account {
             CapacityType::Reserved => "ReservationCapacityExceeded",
             CapacityType::Spot | CapacityType::OnDemand => "InsufficientInstanceCapacity",
         };
-        let cause = format!("{code}: all {} offerings are sold out", request.options.len());
+        let cause = if self.room_in_quota(kind, now) == Some(0) {
+            launched.shortages.push(Shortage {
+                capacity_type: Some(kind),
+                instance_type: None,
+                zone: None,
+                node_class: None,
+            });
+            "MaxSpotInstanceCountExceeded: Max spot instance count exceeded".into()
+        } else {
+            format!("{code}: all {} offerings are sold out", request.options.len())
+        };
         launched.refusal = Some(Refusal::NoCapacity(cause));
         self.refused.insert(request.id.clone(), (now, launched.clone()));
         launched
@@ -64,10 +87,24 @@ impl Account {
             instance.partition = self.partition(request, &group, now);
             instance.placement_group = Some(group.id);
         }
-        let booted_at = now + self.boot_time;
-        self.booting.push((booted_at, machine::node(&instance, request, option, price, booted_at)));
-        self.admit(instance.clone(), now + self.consistency_lag);
+        let (defect, ends_at) = (self.defect_of(&request.pool), now + DEFECTIVE_FOR);
+        let admitted = self.admit(instance.clone(), now + self.consistency_lag);
+        if defect.is_some() {
+            admitted.shut_down_by(ends_at, UNUSABLE_KEY);
+        } else {
+            let booted_at = now + self.boot_time;
+            self.booting.push((booted_at, machine::node(&instance, request, option, price, booted_at)));
+        }
+        if defect == Some(Defect::InstancesDie) {
+            let detail = json!({"instance-id": instance.id, "state": "shutting-down"});
+            self.queue.send_event(notice::EC2, notice::STATE_CHANGE, detail, ends_at);
+        }
         instance
+    }
+
+    fn room_in_quota(&self, kind: CapacityType, now: Timestamp) -> Option<usize> {
+        let most = self.spot_quota.filter(|_| kind == CapacityType::Spot)?;
+        Some(most.saturating_sub(self.running(now).filter(|instance| instance.capacity_type == kind).count()))
     }
 
     pub fn free_in(&self, reservation: &str, now: Timestamp) -> u32 {

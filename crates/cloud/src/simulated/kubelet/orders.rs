@@ -16,9 +16,11 @@ const SOLD_OUT: &str = "sold-out";
 const IMAGE: &str = "image";
 const RESERVATIONS: &str = "reservations";
 const SHIFTED_ZONES: &str = "shifted-zones";
+const BROKEN_POOLS: &str = "broken-pools";
+const SPOT_QUOTA: &str = "spot-quota";
 /// Each new value warns every spot instance.
 const RECLAIM_SPOT: &str = "reclaim-spot";
-const KEYS: [&str; 5] = [SOLD_OUT, IMAGE, RESERVATIONS, SHIFTED_ZONES, RECLAIM_SPOT];
+const KEYS: [&str; 7] = [SOLD_OUT, IMAGE, RESERVATIONS, SHIFTED_ZONES, BROKEN_POOLS, SPOT_QUOTA, RECLAIM_SPOT];
 
 pub async fn follow_orders(cloud: &SimulatedCloud, maps: Api<ConfigMap>) {
     let mut events = std::pin::pin!(watch(maps, &format!("metadata.name={CONFIG_MAP}")));
@@ -54,6 +56,8 @@ pub fn obey(cloud: &SimulatedCloud, map: Option<&ConfigMap>) {
     cloud.set_image_release(release);
     cloud.set_reservations(entries(map, RESERVATIONS));
     cloud.set_shifted_zones(entries(map, SHIFTED_ZONES));
+    cloud.set_broken_pools(entries(map, BROKEN_POOLS));
+    cloud.set_spot_quota(entries(map, SPOT_QUOTA).pop());
     if map.is_some() {
         info!(sold_out = sold_out_count, image = release, "Steered the simulated cloud");
     }
