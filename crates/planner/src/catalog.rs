@@ -1,24 +1,25 @@
 //! What each pool can buy, and at what price.
 
 mod market;
-mod memory;
 mod overlay;
 mod reclaims;
+mod refused;
 mod reserved;
 mod shelf;
+mod sizes;
 mod soak;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use joiner_api::{Offering, Shortage};
+use joiner_api::{CapacityType, Offering, Shortage};
 pub(crate) use market::retain;
 pub use market::{Market, Offer};
-pub use memory::{RealMemory, TypeMemory};
 pub use overlay::OverlayFault;
 pub use reclaims::{Avoided, Reclaim, Reclaims};
 pub use reserved::{Occupancy, Relabelling, Whereabouts, in_ending_blocks, may_need_relabelling, relabelling};
 pub use shelf::Shelf;
+pub use sizes::{Sightings, Sizes, falls_short};
 use smol_str::SmolStr;
 pub use soak::{Soaking, soak};
 
@@ -32,7 +33,9 @@ pub struct Catalog {
     pub overlay_verdicts: BTreeMap<SmolStr, (i64, Result<(), OverlayFault>)>,
     pub shortages: Shortages,
     pub reclaims: Reclaims,
-    /// Pools whose nodes have lately failed to launch or join. They are tried after all the others.
+    /// Their prices are estimates, and real ones are expected.
+    pub late_prices: BTreeSet<CapacityType>,
+    /// Pools that a member's Lease names as failing.
     pub failing_pools: BTreeSet<SmolStr>,
 }
 
@@ -49,6 +52,20 @@ impl Catalog {
         self.markets.get(pool)
     }
 
+    /// Whether the pool's nodes have lately failed to launch or join. It is then tried after all the others.
+    pub fn is_failing(&self, cluster: &Snapshot, pool: &str, now: jiff::Timestamp) -> bool {
+        cluster.setbacks(pool).is_failing(now) || self.failing_pools.contains(pool)
+    }
+
+    /// Whether the claim's Node offers less than its type still promises here.
+    pub fn overrates(&self, cluster: &Snapshot, claim: &crate::model::Claim) -> bool {
+        let kind = || {
+            let market = self.market(&claim.pool)?;
+            Some(&market.types()[market.find_type(claim.label(joiner_api::labels::INSTANCE_TYPE)?)?])
+        };
+        cluster.node_of(claim).zip(kind()).is_some_and(|(node, kind)| falls_short(node, kind))
+    }
+
     /// What a launched claim costs an hour, after overlays.
     pub fn price_of(&self, claim: &crate::model::Claim) -> Option<f64> {
         self.market(&claim.pool)?.offer_for(&claim.labels).map(|offer| offer.price)
@@ -60,6 +77,7 @@ impl Catalog {
 pub struct Shortages {
     of_type: BTreeMap<SmolStr, Vec<Shortage>>,
     of_all_types: Vec<Shortage>,
+    of_pools: BTreeMap<SmolStr, Shortages>,
 }
 
 impl Shortages {

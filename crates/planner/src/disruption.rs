@@ -7,13 +7,17 @@ pub mod budget;
 mod candidate;
 mod command;
 pub mod drift;
+mod local;
 mod outlook;
 mod propose;
 pub mod replicas;
 pub mod timers;
+mod turn;
 
 pub use candidate::{Blocker, Screen, is_empty, is_subject};
 pub use command::{COMMAND_TIMEOUT, Cancel, Step, Stray, is_marked, members, next_step, strays, verify};
 pub use joiner_api::node_pool::DisruptionReason as Reason;
+pub(crate) use local::LocalVolumes;
 pub use outlook::{DriftNote, Hindrance, Leaving, Outlook, Prospect, outlook, outlooks};
 pub use propose::{Round, Why, propose, propose_for_pool};
+pub use turn::{Queued, has_turn};

@@ -3,8 +3,10 @@
 //! Nothing here has a client, a runtime, a clock or entropy, so the controller, the tests and the command line get the
 //! same answers and the same reasons.
 
+pub mod backoff;
 pub mod catalog;
 pub mod check;
+pub mod contain;
 pub mod disruption;
 pub mod lifecycle;
 pub mod limits;

@@ -1,5 +1,6 @@
 //! The compact cluster state: API objects are read once, at the edge, into what decisions need.
 
+pub(crate) mod bounds;
 mod buffer;
 mod cel;
 mod claim;
@@ -14,6 +15,7 @@ mod pod_class;
 mod pool;
 mod requests;
 mod selector;
+mod setbacks;
 mod snapshot;
 mod storage;
 mod tenants;
@@ -30,6 +32,7 @@ pub use pod::{DaemonSet, Key, Pod, Protection};
 pub use pod_class::{ClassId, HostPort, Owner, PodClass, PodTerm, Preferred, Spread};
 pub use pool::Pool;
 pub use selector::Selector;
+pub use setbacks::{Fault, Miss, Pause, Setbacks, Streak};
 pub use snapshot::Snapshot;
 pub use storage::{Attachment, Storage, StorageClass, Volume, VolumeClaim, VolumeNeeds, attach_limits};
 pub(crate) use storage::{EBS_DRIVER, both};

@@ -13,9 +13,13 @@ mod concern;
 mod cover;
 mod demand;
 mod devices;
+mod domains;
+mod escort;
 mod extras;
+mod groups;
 mod job;
 mod launch;
+mod lessons;
 mod listing;
 mod pack;
 mod pin;
@@ -32,6 +36,7 @@ mod supply;
 mod tally;
 mod template;
 mod topology;
+mod trial;
 mod waiting;
 mod world;
 
@@ -45,17 +50,19 @@ pub use self::buffers::{buffer_hosts, buffer_placements, buffer_statuses, with_b
 pub use self::cover::{committed_prices, paid_by};
 pub use self::launch::Launch;
 pub use self::refusal::{PoolRefusal, Refusal};
-pub use self::routing::route;
+pub use self::routing::{has_other_pool, route};
 pub use self::template::template_claim;
 pub use self::waiting::waiting_pods;
 pub(crate) use self::{
     bin::Bin,
+    groups::has_host_group,
     launch::Terms,
     quote::SPOT_TYPES,
-    rehearsal::rehearse,
+    rehearsal::{Stranded, rehearse},
     slot::LeavingBy,
-    solve::{Solver, Spot},
+    solve::{Layout, Solver, Spot},
     state::State,
+    supply::Daemon,
     waiting::displaced_pods,
     world::World,
 };
@@ -94,6 +101,17 @@ pub struct Plan {
     pub covered: f64,
 }
 
+impl Plan {
+    /// When a pool that is backing off from some of the pods next tries.
+    pub fn resumes(&self) -> Option<Timestamp> {
+        let ends = self.unplaced.iter().flat_map(|group| group.refusal.by_pool()).filter_map(|(_, why)| match why {
+            PoolRefusal::BackingOff(pause) => pause.until,
+            _ => None,
+        });
+        ends.min()
+    }
+}
+
 /// A pod that has room on a node that exists or is on its way.
 #[derive(Debug, Clone)]
 pub struct Placement {
@@ -121,11 +139,17 @@ pub fn plan(inputs: Inputs, wanted: &dyn Fn(&PodClass) -> bool) -> Plan {
     let waiting = pods.len();
     pods.extend(commanded.into_iter().filter(is_concerned));
     let world = World::new(inputs, pods, &Claim::leaving_by);
-    let wanted_jobs: Vec<_> = world.jobs.iter().map(|job| wanted(&job.class)).collect();
-    let is_wanted = |entry: usize| entry < waiting && wanted_jobs[world.entries[entry].job];
-
     let mut state = State::new(&world);
     let (mut seated, mut standing) = seating::seat(&world, &mut state, 0..world.entries.len());
+    let mut wanted_jobs: Vec<_> = world.jobs.iter().map(|job| wanted(&job.class)).collect();
+    // The classes of a group may have different owners. That of its newest pod is the one that has just been woken.
+    let unseated: Vec<_> = standing.iter().copied().filter(|&entry| entry < real).collect();
+    for group in groups::groups(&world, &unseated) {
+        let newest = group.iter().map(|&entry| &world.entries[entry].pod).max_by_key(|&pod| (pod.created, &pod.key));
+        let is_ours = newest.is_some_and(|pod| wanted(&pod.class));
+        group.iter().for_each(|&entry| wanted_jobs[world.entries[entry].job] = is_ours);
+    }
+    let is_wanted = |entry: usize| entry < waiting && wanted_jobs[world.entries[entry].job];
     let mut deferred = Vec::new();
     if waiting > real {
         buffers::lodge(&world, &mut state, &mut seated, &mut standing);
@@ -155,6 +179,7 @@ pub fn plan(inputs: Inputs, wanted: &dyn Fn(&PodClass) -> bool) -> Plan {
     let explain = |(job, pods)| Unplaced { pods, refusal: solver.explain(job, most) };
     plan.unplaced = by_job.into_iter().map(explain).collect();
     plan.launches = solver.launches(|_| Terms::default()).into_iter().flatten().collect();
+    trial::hold_back(inputs, &mut plan);
     plan
 }
 

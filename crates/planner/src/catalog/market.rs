@@ -53,11 +53,14 @@ impl Market {
 
     pub(super) fn new(shelf: Arc<Shelf>, types: Vec<Arc<InstanceType>>, mut offers: Vec<Offer>) -> Self {
         // Where an overlay gives many types one price, the list price still tells the large from the small.
-        let list_price = |offer: &Offer| {
+        let listed = |offer: &Offer| {
             let within = offer.row - shelf.first_row[offer.kind as usize];
-            types[offer.kind as usize].offerings[within as usize].price
+            let offering = &types[offer.kind as usize].offerings[within as usize];
+            (offering.price, offering.is_lent())
         };
-        offers.sort_by(|a, b| a.price.total_cmp(&b.price).then_with(|| list_price(a).total_cmp(&list_price(b))));
+        // At one price, a reservation that cannot be taken back comes first.
+        let tie = |a: (f64, bool), b: (f64, bool)| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1));
+        offers.sort_by(|a, b| a.price.total_cmp(&b.price).then_with(|| tie(listed(a), listed(b))));
         let mut ranks = vec![0; offers.len()];
         for (offer, rank) in offers.iter().zip(0..) {
             ranks[offer.row as usize] = rank;

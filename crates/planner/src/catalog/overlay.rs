@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use super::{Market, Offer, Shelf};
-use crate::model::Pool;
+use crate::model::{Pool, bounds};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum OverlayFault {
@@ -32,6 +32,11 @@ impl OverlayFault {
         }
     }
 }
+
+/// In dollars an hour, or percent. Far above any instance, so it can still mean "never", and sums of it stay exact.
+const HIGHEST_PRICE: f64 = 1e6;
+/// Each is copied into every type that the overlay reaches.
+const MOST_RESOURCES: usize = 100;
 
 type Verdicts = BTreeMap<SmolStr, (i64, Result<(), OverlayFault>)>;
 
@@ -122,7 +127,18 @@ impl Overlay {
     fn new(object: &NodeOverlay) -> Result<Self, String> {
         let spec = &object.spec;
         validation::validate_overlay(spec).map_err(|error| error.to_string())?;
-        let number = |text: &str| text.parse::<f64>().map_err(|_| format!("{text:?} is not a price"));
+        if spec.capacity.len() > MOST_RESOURCES {
+            return Err(format!("spec.capacity: {}", bounds::over(spec.capacity.len(), "resources", MOST_RESOURCES)));
+        }
+        let capacity = Resources::parse(&spec.capacity).map_err(|error| error.to_string())?;
+        if let Some((name, _)) = capacity.iter().find(|&(_, amount)| amount < 0) {
+            return Err(format!("spec.capacity: {name} is negative"));
+        }
+        let field = if spec.price.is_some() { "spec.price" } else { "spec.priceAdjustment" };
+        let number = |text: &str| {
+            let number = text.parse().ok().filter(|number: &f64| number.abs() <= HIGHEST_PRICE);
+            number.ok_or_else(|| format!("{field}: it is not a number within Joiner's limit of {HIGHEST_PRICE}"))
+        };
         let price = match (&spec.price, &spec.price_adjustment) {
             (Some(price), _) => Some(PriceChange::Replace(number(price)?)),
             (None, Some(change)) => Some(match change.strip_suffix('%') {
@@ -136,7 +152,7 @@ impl Overlay {
             weight: spec.weight.unwrap_or(0),
             requirements: Requirements::from_specs(&spec.requirements),
             price,
-            capacity: Resources::parse(&spec.capacity).map_err(|error| error.to_string())?,
+            capacity,
         })
     }
 

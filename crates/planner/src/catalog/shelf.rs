@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use joiner_api::{InstanceType, Offering, Requirement};
+use joiner_api::{InstanceType, Offering, Requirement, Resources};
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
@@ -13,7 +13,7 @@ pub struct Shelf {
     pub(super) types: Vec<Arc<InstanceType>>,
     /// Where each type's offerings start in a column.
     pub(super) first_row: Vec<u32>,
-    columns: BTreeMap<SmolStr, Column>,
+    columns: Arc<BTreeMap<SmolStr, Column>>,
 }
 
 /// One label's value for every offering.
@@ -29,10 +29,20 @@ impl Shelf {
         types.sort_by(|a, b| a.name.cmp(&b.name));
         let of_types = types.iter().flat_map(|kind| kind.labels.keys().map(SmolStr::as_str));
         let keys: BTreeSet<&str> = of_types.chain(Offering::KEYS).collect();
-        let columns = keys.into_iter().map(|key| (key.into(), Column::new(key, &types))).collect();
+        let columns = Arc::new(keys.into_iter().map(|key| (key.into(), Column::new(key, &types))).collect());
         let sizes = types.iter().map(|kind| kind.offerings.len() as u32);
         let first_row = sizes.scan(0, |next, size| Some(std::mem::replace(next, *next + size))).collect();
         Self { types: types.into_iter().map(Arc::new).collect(), first_row, columns }
+    }
+
+    /// With each type's capacity and allocatable as `size` gives them. All that stays the same is shared.
+    pub(super) fn resized(&self, size: impl Fn(&InstanceType) -> (Resources, Resources)) -> Self {
+        let resize = |kind: &Arc<InstanceType>| match size(kind) {
+            (capacity, allocatable) if capacity == kind.capacity && allocatable == kind.allocatable => kind.clone(),
+            (capacity, allocatable) => Arc::new(InstanceType { capacity, allocatable, ..InstanceType::clone(kind) }),
+        };
+        let types = self.types.iter().map(resize).collect();
+        Self { types, first_row: self.first_row.clone(), columns: self.columns.clone() }
     }
 
     pub fn types(&self) -> &[Arc<InstanceType>] {

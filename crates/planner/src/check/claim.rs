@@ -73,7 +73,9 @@ fn requests(launch: &Launch, claim: &Claim) -> Option<String> {
 fn min_values(inputs: Inputs, pool: &Pool, claim: &Claim, site: &Site) -> Option<Violation> {
     let relaxed = inputs.options.relax_min_values && claim.annotation(annotations::MIN_VALUES_RELAXED) == Some("true");
     let demands = claim.requirements.iter().chain(pool.requirements.iter().filter(|_| !relaxed));
-    demands.into_iter().find_map(|(key, requirement)| {
+    // A claim settles the value of any other label.
+    let market = inputs.catalog.market(&pool.name)?;
+    demands.filter(|(key, _)| market.decides(key)).find_map(|(key, requirement)| {
         let least = requirement.min_values? as usize;
         let kinds = site.purchases().iter().map(|purchase| purchase.kind).dedup_by(|a, b| a.name == b.name);
         let values = kinds.flat_map(|kind| kind.offerings.iter().filter_map(|offering| kind.label(offering, key)));

@@ -73,7 +73,11 @@ fn resources(cluster: &Snapshot, site: &Site, arrivals: &[Arc<Pod>]) -> Option<V
             held.add(&class.requests);
         }
         held.raise_to(&of_daemons);
-        let needed = |name: &str| of_pods.get(name).saturating_add(held.get(name));
+        // A daemon that an existing node cannot hold keeps off only the pods that ask for the same resource.
+        let counts =
+            |name: &str| !site.purchases().is_empty() || arrivals.iter().any(|it| it.class.requests.get(name) > 0);
+        let needed =
+            |name: &str| of_pods.get(name).saturating_add(if counts(name) { &held } else { &of_daemons }.get(name));
         let (name, _) =
             of_pods.iter().chain(held.iter()).find(|(name, _)| needed(name) > machine.allocatable.get(name))?;
         let (has, place) = (machine.allocatable.get(name), site.describe(machine));
@@ -101,7 +105,7 @@ fn clash(a: &HostPort, b: &HostPort) -> bool {
 }
 
 /// The DaemonSets that run on a machine. A pod shows what admission adds, but its node affinity names its own node.
-fn daemons<'s>(
+pub(super) fn daemons<'s>(
     cluster: &'s Snapshot,
     site: &'s Site,
     machine: Machine<'s>,

@@ -56,7 +56,7 @@ fn carry_out(world: &mut World, proposal: &Proposal) -> Vec<Violation> {
 fn displaced<'a>(inputs: Inputs<'a>, proposal: &'a Proposal) -> impl Iterator<Item = (&'a SmolStr, &'a Arc<Pod>)> {
     proposal.candidates.iter().flat_map(move |claim| {
         let pods = inputs.cluster.nodes_of(claim).flat_map(move |node| inputs.cluster.pods_on(&node.name));
-        pods.filter(|pod| pod.is_reschedulable()).map(|pod| (&claim.name, pod))
+        pods.filter(|pod| pod.is_reschedulable() && !pod.is_bare()).map(|pod| (&claim.name, pod))
     })
 }
 

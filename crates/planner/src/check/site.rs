@@ -173,7 +173,7 @@ fn purchases<'a>(inputs: Inputs<'a>, claim: &Claim, labels: &Labels) -> Vec<Purc
         for offer in market.offers_of(index).filter(|offer| offer.available) {
             let offering = market.offering(offer);
             let permitted = of_offering.iter().all(|(key, requirement)| requirement.allows(offering.label(key)));
-            if permitted && !inputs.catalog.shortages.cover(claim.node_class(), &kind.name, offering) {
+            if permitted && !inputs.catalog.shortages.cover_in(&claim.pool, claim.node_class(), &kind.name, offering) {
                 purchases.push(Purchase { kind, offering, price: offer.price });
             }
         }

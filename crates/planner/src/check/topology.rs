@@ -10,7 +10,7 @@ use joiner_api::{Labels, Requirements, Toleration};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::site::{Machine, Site};
-use super::{Rule, Violation};
+use super::{Rule, Violation, fit};
 use crate::Snapshot;
 use crate::model::{Pod, PodClass, PodTerm, Selector, Spread};
 
@@ -83,7 +83,8 @@ impl<'a> Replay<'a> {
             faults.extend(self.spread(class, spread, site).map(|fault| (Rule::Spread, fault)));
         }
         for term in &class.affinity {
-            faults.extend(self.affinity(class, term, site).map(|fault| (Rule::Affinity, fault)));
+            let fault = self.affinity(class, term, site).filter(|_| !self.has_daemon_for(class, term, site));
+            faults.extend(fault.map(|fault| (Rule::Affinity, fault)));
         }
         let own = class.anti_affinity.iter().map(|term| (term, Who::MatchingAll(std::slice::from_ref(term))));
         let against = self.repellents.iter().filter(|term| selects(self.cluster, term, class));
@@ -132,6 +133,15 @@ impl<'a> Replay<'a> {
             None => Some(format!("could lack the label {}", term.key)),
             Some(domain) if goes_first || tally.sites.contains(&site) || tally.least.contains_key(domain) => None,
             Some(domain) => Some(format!("could be in {}={domain} without the pod it needs", term.key)),
+        })
+    }
+
+    /// The pod can wait for a DaemonSet's pod that is sure to come.
+    fn has_daemon_for(&self, class: &PodClass, term: &PodTerm, site: usize) -> bool {
+        let (site, who) = (&self.sites[site], Who::MatchingAll(&class.affinity));
+        site.machines().all(|machine| {
+            machine.label(&term.key).is_some()
+                && fit::daemons(self.cluster, site, machine).any(|(_, daemon)| who.includes(self.cluster, daemon))
         })
     }
 

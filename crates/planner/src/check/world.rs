@@ -8,6 +8,7 @@ use smol_str::{SmolStr, format_smolstr};
 use super::site::Site;
 use super::topology::Replay;
 use super::{Rule, Violation, claim, devices, fit};
+use crate::lifecycle::is_held;
 use crate::model::{Claim, Key, Pod};
 use crate::schedule::{Inputs, Launch, Placement};
 
@@ -51,7 +52,8 @@ impl<'a> World<'a> {
             let claim = self.sites[from].claim.clone();
             for step in claim.iter().flat_map(|claim| &claim.command).flat_map(|command| &command.moves) {
                 let Some(&to) = self.by_name.get(&step.to) else { continue };
-                let of_class = self.sites[from].pods.extract_if(.., |pod| pod.class.id == step.class);
+                let kin = step.kin(self.inputs.cluster);
+                let of_class = self.sites[from].pods.extract_if(.., |pod| pod.class.kin == kin);
                 let moving: Vec<_> = of_class.take(step.count as usize).collect();
                 self.sites[to].pods.extend(moving);
             }
@@ -117,14 +119,14 @@ impl<'a> World<'a> {
     fn seats(&self, site: usize, pod: &Pod) -> u32 {
         let starting =
             self.sites[site].claim.as_ref().filter(|claim| site < self.by_name.len() && !claim.is_initialized());
-        starting.and_then(|claim| claim.seats.get(&pod.class.id)).copied().unwrap_or(0)
+        starting.and_then(|claim| self.inputs.cluster.seats(claim).get(&pod.class.kin).copied()).unwrap_or(0)
     }
 
     fn replay(&self, arrivals: &[(&Arc<Pod>, usize)], order: &[Key]) -> Vec<Violation> {
         let mut replay = Replay::new(self.inputs.cluster, &self.sites);
         let (mut unbound, mut seated) = (BTreeMap::new(), BTreeMap::new());
         for &(pod, site) in arrivals {
-            let taken = seated.entry((site, pod.class.id)).or_insert(0);
+            let taken = seated.entry((site, pod.class.kin)).or_insert(0);
             *taken += 1;
             if *taken <= self.seats(site, pod) {
                 replay.assume(pod, site);
@@ -142,10 +144,7 @@ impl<'a> World<'a> {
 
 /// Whether a pod needs a new place when its node is drained. One that nothing can evict does not.
 pub(super) fn must_move(inputs: Inputs, pod: &Pod) -> bool {
-    let budgets: Vec<_> = inputs.cluster.pdbs_of(pod).collect();
-    let held = budgets.len() > 1 || budgets.iter().any(|budget| budget.forbids_all && !budget.exempts(pod));
-    let stuck = pod.is_active() && (pod.is_protected(inputs.now) || (held && pod.is_drained(inputs.now)));
-    pod.is_reschedulable() && !pod.is_terminal() && !stuck
+    pod.is_reschedulable() && !pod.is_terminal() && !pod.is_bare() && !is_held(inputs.cluster, pod, inputs.now)
 }
 
 pub(super) fn placed<'p>(launches: &'p [Launch], placements: &'p [Placement]) -> impl Iterator<Item = &'p Arc<Pod>> {

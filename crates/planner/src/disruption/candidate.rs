@@ -12,11 +12,14 @@ use joiner_api::{Resources, conditions, labels};
 use smol_str::SmolStr;
 
 use super::budget::zones::{self, Zones};
+use super::local::LocalVolumes;
 use super::timers::consolidate_after;
+use super::turn::Queue;
 use super::{Reason, drift, replicas};
 use crate::Snapshot;
+use crate::lifecycle::{holds, is_held};
 use crate::limits::{self, Breach};
-use crate::model::{Claim, Key, Node, Pod, Protection};
+use crate::model::{Claim, Key, Node, Pod, Pool, Protection, guarded_evictions};
 use crate::schedule::{self, Inputs};
 
 /// How long a new node is left to fill up. kube-scheduler retries a waiting pod within this time.
@@ -48,6 +51,12 @@ pub enum Blocker {
     NodeProtected,
     #[error("pod {pod} has the karpenter.sh/do-not-disrupt annotation")]
     PodProtected { pod: Key },
+    #[error("it holds the local volume of PersistentVolumeClaim {claim}, whose data would be lost")]
+    LocalVolume { claim: Key },
+    #[error("pod {pod} has no controller, so nothing would make it again")]
+    BarePod { pod: Key },
+    #[error("the {field} of pod {pod} cannot be read, so it is not known where else the pod could run")]
+    PodUnreadable { pod: Key, field: Arc<str> },
     #[error("Pdb prevents pod evictions (PodDisruptionBudget=[{pdb}])")]
     PdbExhausted { pdb: Key },
     #[error("pod {pod} matches more than one Pdb ({names}), so it cannot be evicted")]
@@ -103,6 +112,9 @@ pub struct Screen<'a> {
     receivers: OnceCell<BTreeMap<&'a str, &'a SmolStr>>,
     nominated: OnceCell<BTreeSet<SmolStr>>,
     buffered: OnceCell<BTreeMap<SmolStr, Key>>,
+    local: OnceCell<LocalVolumes<'a>>,
+    /// The budgets of the pods that are held on draining nodes.
+    clogged: OnceCell<BTreeSet<&'a Key>>,
     busy_zones: RefCell<BTreeMap<SmolStr, Zones>>,
     headrooms: RefCell<BTreeMap<limits::Scope, Resources>>,
 }
@@ -114,6 +126,8 @@ impl<'a> Screen<'a> {
             receivers: OnceCell::new(),
             nominated: OnceCell::new(),
             buffered: OnceCell::new(),
+            local: OnceCell::new(),
+            clogged: OnceCell::new(),
             busy_zones: RefCell::default(),
             headrooms: RefCell::default(),
         }
@@ -134,13 +148,17 @@ impl<'a> Screen<'a> {
     }
 
     /// The dearest to check comes last.
-    const RULES: [Rule<Self>; 8] = [
+    const RULES: [Rule<Self>; 10] = [
         Self::is_known,
+        |screen, _, node, _| {
+            holds_no_data(screen.local.get_or_init(|| LocalVolumes::find(screen.inputs.cluster)), node)
+        },
         |screen, claim, node, reason| protections(screen.inputs.cluster, claim, node, reason, screen.inputs.now),
         |screen, claim, _, reason| is_of_age(screen.inputs.cluster, claim, reason, screen.inputs.now),
         Self::has_settled,
         Self::is_replaceable,
         Self::is_in_turn,
+        Self::would_get_a_turn,
         Self::holds_no_buffer,
         Self::is_unawaited,
     ];
@@ -158,12 +176,27 @@ impl<'a> Screen<'a> {
         require(reason == Reason::Drifted || age >= Some(SETTLING), Blocker::Settling)
     }
 
+    /// A replacement would stand idle while its command queued behind a pod that does not leave.
+    fn would_get_a_turn(&self, claim: &Claim, node: &Node, _: Reason) -> Result<(), Blocker> {
+        let Inputs { cluster, now, .. } = self.inputs;
+        let clogged = self.clogged.get_or_init(|| {
+            let draining = cluster.nodes().values().filter(|node| node.deletion.is_some());
+            let held = draining.flat_map(|node| holds(cluster, node, now));
+            held.flat_map(|(pod, _)| cluster.pdbs_of(pod)).map(|pdb| &pdb.key).collect()
+        });
+        if clogged.is_empty() || node.deletion.is_some() {
+            return Ok(());
+        }
+        let mut needed = guarded_evictions(cluster, claim, now);
+        needed.retain(|pdb, _| clogged.contains(pdb));
+        let queue = Queue::unmarked(cluster, node, &needed, now);
+        queue.behind_held().map_or(Ok(()), |pdb| Err(Blocker::PdbExhausted { pdb }))
+    }
+
     fn is_replaceable(&self, claim: &Claim, _: &Node, _: Reason) -> Result<(), Blocker> {
         let pool = self.inputs.cluster.pools.get(&claim.pool);
-        let Some(pool) = pool.filter(|pool| replicas::is_at_limit(pool)) else { return Ok(()) };
-        // Its pods would race the daemon for the new node, which might then be just as full.
-        require(!drift::is_for_daemon_set(claim), Blocker::AtNodeLimitForDaemonSet)?;
-        require(replicas::terminates_first(pool), Blocker::AtNodeLimit)?;
+        let Some(pool) = pool.filter(|pool| replicas::terminates_first(pool)) else { return Ok(()) };
+        may_terminate_first(claim, pool)?;
         let Inputs { cluster, catalog, .. } = self.inputs;
         let breach = limits::contested(cluster, catalog, claim, &mut self.headrooms.borrow_mut());
         breach.map_or(Ok(()), |breach| Err(Blocker::AtSharedLimit { breach }))
@@ -189,7 +222,8 @@ impl<'a> Screen<'a> {
     }
 
     fn is_unawaited(&self, claim: &Claim, node: &Node, _: Reason) -> Result<(), Blocker> {
-        if let Some(&from) = self.receivers.get_or_init(|| receivers(self.inputs.cluster)).get(claim.name.as_str()) {
+        let receivers = self.receivers.get_or_init(|| receivers(self.inputs.cluster, self.inputs.now));
+        if let Some(&from) = receivers.get(claim.name.as_str()) {
             return Err(Blocker::Receiving { from: from.clone() });
         }
         self.is_unnominated(claim, node)
@@ -254,6 +288,23 @@ pub(super) fn standing<'a>(cluster: &'a Snapshot, claim: &Claim, reason: Reason)
     Ok(node)
 }
 
+pub(super) fn may_terminate_first(claim: &Claim, pool: &Pool) -> Result<(), Blocker> {
+    // Its pods would race the daemon for the new node, which might then be just as full.
+    require(!drift::is_for_daemon_set(claim), Blocker::AtNodeLimitForDaemonSet)?;
+    // `expireAfter` would soon terminate it first anyway, and its siblings with it.
+    require(pool.tuning.drift_terminate_first || drift::is_expiring(claim), Blocker::AtNodeLimit)
+}
+
+pub(super) fn holds_no_data(local: &LocalVolumes, node: &Node) -> Result<(), Blocker> {
+    local.on(node).map_or(Ok(()), |claim| Err(Blocker::LocalVolume { claim }))
+}
+
+/// A grace period is the owner's word that pods may delay a roll, but not stop it. It covers no roll of Joiner's own idea.
+fn overrides_pods(claim: &Claim, reason: Reason) -> bool {
+    let is_asked_for = || !drift::is_expiring(claim) && !drift::is_for_daemon_set(claim);
+    reason == Reason::Drifted && claim.object.spec.termination_grace_period.is_some() && is_asked_for()
+}
+
 pub(super) fn protections(
     cluster: &Snapshot,
     claim: &Claim,
@@ -262,13 +313,18 @@ pub(super) fn protections(
     now: Timestamp,
 ) -> Result<(), Blocker> {
     require(!node.do_not_disrupt, Blocker::NodeProtected)?;
-    // The grace period is the owner's word that pods may delay a roll, but not stop it.
-    if reason == Reason::Drifted && claim.object.spec.termination_grace_period.is_some() {
+    let mut pods = cluster.pods_on(&node.name).iter().filter(|pod| pod.is_active());
+    if let Some((pod, field)) = pods.clone().find_map(|pod| Some((pod, pod.unreadable.clone()?))) {
+        return Err(Blocker::PodUnreadable { pod: pod.key.clone(), field });
+    }
+    if overrides_pods(claim, reason) {
         return Ok(());
     }
-    let mut pods = cluster.pods_on(&node.name).iter().filter(|pod| pod.is_active());
     if let Some(pod) = pods.clone().find(|pod| pod.is_protected(now)) {
         return Err(Blocker::PodProtected { pod: pod.key.clone() });
+    }
+    if let Some(pod) = pods.clone().find(|pod| pod.is_bare()) {
+        return Err(Blocker::BarePod { pod: pod.key.clone() });
     }
     pods.try_for_each(|pod| if pod.is_drained(now) { evictable(cluster, pod) } else { Ok(()) })
 }
@@ -287,16 +343,17 @@ fn evictable(cluster: &Snapshot, pod: &Pod) -> Result<(), Blocker> {
 }
 
 /// Whether a command's node may yet send pods elsewhere. Terminating pods count: their successors may not exist yet.
-pub(super) fn is_sending(cluster: &Snapshot, claim: &Claim) -> bool {
+pub(super) fn is_sending(cluster: &Snapshot, claim: &Claim, now: Timestamp) -> bool {
     let pods = cluster.node_of(claim).map_or(&[][..], |node| cluster.pods_on(&node.name));
-    !claim.is_deleting() || pods.iter().any(|pod| !pod.is_terminal() && !pod.class.is_tied_to_node())
+    let may_come = |pod: &Arc<Pod>| !pod.is_terminal() && !pod.class.is_tied_to_node() && !is_held(cluster, pod, now);
+    !claim.is_deleting() || pods.iter().any(may_come)
 }
 
 /// The hosts that commands count on, each with a claim whose pods it is to take.
-fn receivers(cluster: &Snapshot) -> BTreeMap<&str, &SmolStr> {
+fn receivers(cluster: &Snapshot, now: Timestamp) -> BTreeMap<&str, &SmolStr> {
     let mut receivers = BTreeMap::new();
     for claim in cluster.claims().values() {
-        if let Some(command) = claim.leaving_by().filter(|_| is_sending(cluster, claim)) {
+        if let Some(command) = claim.leaving_by().filter(|_| is_sending(cluster, claim, now)) {
             let hosts = command.moves.iter().map(|step| &step.to).chain(&command.replacements);
             receivers.extend(hosts.map(|host| (host.as_str(), &claim.name)));
         }

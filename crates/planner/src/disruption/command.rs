@@ -6,29 +6,35 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
-use joiner_api::conditions;
+use joiner_api::{Taint, conditions};
 use smol_str::SmolStr;
 
 use super::budget::{Usage, zones};
 use super::candidate::{self, is_sending};
-use super::{Blocker, Reason, Screen};
+use super::local::LocalVolumes;
+use super::turn::Queue;
+use super::{Blocker, Queued, Reason, Screen, has_turn, replicas};
 use crate::Snapshot;
+use crate::lifecycle::{can_take_over, initialization_timeout};
 use crate::model::{Claim, Command, Key, Phase, guarded_evictions};
 use crate::relocate::{self, Proposal, Transfer};
 use crate::schedule::Inputs;
 
-/// How long replacements have to become ready.
+/// How long a command waits for what should take moments: a PDB that nothing else is using, a write, or a replacement
+/// that had been Ready. One that is starting has as long as any claim.
 pub const COMMAND_TIMEOUT: SignedDuration = SignedDuration::from_mins(10);
-/// How long a command that is otherwise ready waits for a PDB, which another node's drain may be using.
-const PDB_PATIENCE: SignedDuration = COMMAND_TIMEOUT;
-const CORDON: &str = "node.kubernetes.io/unschedulable";
 /// Marking a command's nodes, or unmarking them, takes less than this.
 const MARKING: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Step {
-    /// For these replacements; with none, for a PDB.
+    /// For these replacements.
     Wait(Vec<SmolStr>),
+    Queue(Queued),
+    /// Note on the claims that they drain next, or take that back.
+    Turn {
+        take: bool,
+    },
     Delete(Vec<SmolStr>),
     Cancel(Cancel),
     /// Every node is deleting or gone.
@@ -49,16 +55,27 @@ pub enum Cancel {
     ReplacementLost { claim: SmolStr },
     #[error("its replacement {claim} was not ready in time")]
     TimedOut { claim: SmolStr },
+    #[error("its replacement {claim} cannot hold the pods: {why}")]
+    Unfit { claim: SmolStr, why: String },
     #[error("the command was interrupted before it was complete")]
     Incomplete,
     #[error("the API server refused: {0}")]
     Refused(String),
+    #[error("the planner failed while verifying it")]
+    PlannerFailed,
 }
 
 impl Cancel {
     /// Whether trying again at once would probably fail in the same way.
     pub fn is_failure(&self) -> bool {
-        matches!(self, Self::ReplacementLost { .. } | Self::TimedOut { .. } | Self::Refused(_))
+        matches!(
+            self,
+            Self::ReplacementLost { .. }
+                | Self::TimedOut { .. }
+                | Self::Unfit { .. }
+                | Self::Refused(_)
+                | Self::PlannerFailed
+        )
     }
 }
 
@@ -96,8 +113,16 @@ pub fn verify(
             screen.is_unnominated(claim, node).map_err(|blocker| blocked(claim, blocker))?;
         }
     }
-    let is_static = cluster.pools.get(&command.pool).is_some_and(|pool| pool.is_static());
-    if command.reason == Reason::Empty || is_static {
+    let fixed = cluster.pools.get(&command.pool).filter(|pool| pool.is_static());
+    // The pool may have grown since the command was proposed.
+    for (pool, claim) in fixed.into_iter().cartesian_product(&claims) {
+        if command.replacements.is_empty() {
+            candidate::may_terminate_first(claim, pool).map_err(|blocker| blocked(claim, blocker))?;
+        } else if replicas::is_overbooked(cluster, pool) {
+            return Err(blocked(claim, Blocker::AtNodeLimit));
+        }
+    }
+    if command.reason == Reason::Empty || fixed.is_some() {
         return Ok(BTreeMap::new());
     }
     let current = Proposal { candidates: claims, ..proposal.clone() };
@@ -122,51 +147,79 @@ pub fn next_step(cluster: &Snapshot, command: &Command, now: Timestamp) -> Step 
             return Step::Cancel(Cancel::ReplacementLost { claim: name.clone() });
         };
         match ready_at(cluster, replacement) {
-            Some(since) => ready_since = ready_since.max(since),
-            None if now.duration_since(command.started) >= COMMAND_TIMEOUT => {
+            Some(since) => match can_take_over(cluster, replacement, now) {
+                Ok(true) => ready_since = ready_since.max(since),
+                Ok(false) => awaited.push(name.clone()),
+                Err(why) => return Step::Cancel(Cancel::Unfit { claim: name.clone(), why }),
+            },
+            None if deadline(cluster, replacement).is_some_and(|end| now >= end) => {
                 return Step::Cancel(Cancel::TimedOut { claim: name.clone() });
             }
             None => awaited.push(name.clone()),
         }
     }
 
-    let is_patient = !awaited.is_empty() || now.duration_since(ready_since) < PDB_PATIENCE;
-    match destinations_stand(cluster, &staying).and_then(|()| may_leave(cluster, command, &staying, now)) {
-        Err(Cancel::Blocked { blocker: Blocker::PdbExhausted { .. }, .. }) if is_patient => Step::Wait(awaited),
-        Err(cancel) => Step::Cancel(cancel),
-        Ok(()) if awaited.is_empty() && !is_queued(cluster, command, &staying, now) => {
-            Step::Delete(staying.iter().map(|claim| claim.name.clone()).collect())
-        }
-        Ok(()) => Step::Wait(awaited),
+    let checked = destinations_stand(cluster, &staying).and_then(|()| may_leave(cluster, command, &staying, now));
+    let exhausted = match checked {
+        Ok(()) => None,
+        Err(Cancel::Blocked { claim, blocker: Blocker::PdbExhausted { pdb } }) => Some((claim, pdb)),
+        Err(cancel) => return Step::Cancel(cancel),
+    };
+    // A command that cannot go must not keep others waiting.
+    let stand_back = |step| if staying.iter().any(|claim| has_turn(claim)) { Step::Turn { take: false } } else { step };
+    if !awaited.is_empty() {
+        return stand_back(Step::Wait(awaited));
     }
+
+    let queue = Queue::of(cluster, &command.id, &evictions(cluster, &staying, now), now);
+    if let Some(pdb) = queue.behind_held().filter(|_| now.duration_since(ready_since) >= COMMAND_TIMEOUT) {
+        return Step::Cancel(blocked(&staying[0], Blocker::PdbExhausted { pdb }));
+    }
+    if let Some(queued) = queue.ahead() {
+        return stand_back(Step::Queue(queued));
+    }
+    // Counted from when the budget last shut, so that the time spent behind others does not count.
+    let is_patient = |pdb: &Key| {
+        now.duration_since(cluster.pdbs[pdb].shut_since.map_or(ready_since, |at| at.max(ready_since))) < COMMAND_TIMEOUT
+    };
+    let awaited_pdb = match exhausted {
+        Some((claim, pdb)) if !is_patient(&pdb) => {
+            return Step::Cancel(Cancel::Blocked { claim, blocker: Blocker::PdbExhausted { pdb } });
+        }
+        Some((_, pdb)) => Some(pdb),
+        None => queue.recovering().find(|pdb| is_patient(pdb)).cloned(),
+    };
+    let has_noted = queue.is_empty() || staying.iter().all(|claim| has_turn(claim));
+    match (awaited_pdb, queue.contested()) {
+        (Some(pdb), _) => stand_back(Step::Queue(Queued::Exhausted { pdb })),
+        (None, Some(queued)) => Step::Queue(queued),
+        (None, None) if has_noted => Step::Delete(staying.iter().map(|claim| claim.name.clone()).collect()),
+        (None, None) => Step::Turn { take: true },
+    }
+}
+
+/// When to give up on a replacement that is not ready. Until it registers, its own timeouts end it.
+fn deadline(cluster: &Snapshot, replacement: &Claim) -> Option<Timestamp> {
+    if let Some(initialized) = replacement.true_since(conditions::INITIALIZED) {
+        let turned = cluster.node_of(replacement).and_then(|node| node.condition("Ready")).map(|ready| ready.since);
+        return turned.map_or(initialized, |at| at.max(initialized)).checked_add(COMMAND_TIMEOUT).ok();
+    }
+    // Past this, a claim that runs other pods is spared, so the command has to look for itself.
+    let (timeout, _) = initialization_timeout(cluster.pools.get(&replacement.pool).map(AsRef::as_ref));
+    replacement.true_since(conditions::REGISTERED)?.checked_add(timeout?).ok()
 }
 
 fn ready_at(cluster: &Snapshot, replacement: &Claim) -> Option<Timestamp> {
-    let is_ready = cluster.node_of(replacement).is_some_and(|node| node.is_ready());
+    let is_ready = cluster.node_of(replacement).is_some_and(|node| node.is_ready() && node.labelled_initialized);
     replacement.true_since(conditions::INITIALIZED).filter(|_| is_ready)
 }
 
-/// A grace period ends in deletions that no PDB stops. So it does not start while other drains are using all that a PDB
-/// allows, if they have grace periods too and so are sure to end.
-fn is_queued(cluster: &Snapshot, command: &Command, claims: &[Arc<Claim>], now: Timestamp) -> bool {
-    let has_grace = |claim: &&Arc<Claim>| claim.object.spec.termination_grace_period.is_some();
-    let needed = claims.iter().filter(has_grace).flat_map(|claim| guarded_evictions(cluster, claim, now).into_keys());
-    let mut taken: BTreeMap<Key, u32> =
-        needed.filter(|pdb| !cluster.pdbs[pdb].forbids_all).map(|pdb| (pdb, 0)).collect();
-    if command.reason != Reason::Drifted || taken.is_empty() {
-        return false;
+fn evictions(cluster: &Snapshot, claims: &[Arc<Claim>], now: Timestamp) -> BTreeMap<Key, u32> {
+    let mut totals = BTreeMap::new();
+    for (pdb, count) in claims.iter().flat_map(|claim| guarded_evictions(cluster, claim, now)) {
+        *totals.entry(pdb).or_default() += count;
     }
-    let is_ready = |name: &SmolStr| cluster.claims().get(name).and_then(|claim| ready_at(cluster, claim)).is_some();
-    let goes_first = |other: &Command| {
-        other.id < command.id && other.phase == Phase::Committed && other.replacements.iter().all(is_ready)
-    };
-    let is_ahead = |claim: &&Arc<Claim>| claim.is_deleting() || claim.leaving_by().is_some_and(goes_first);
-    for claim in cluster.claims().values().filter(has_grace).filter(is_ahead) {
-        for (pdb, count) in guarded_evictions(cluster, claim, now) {
-            taken.entry(pdb).and_modify(|taken| *taken += count);
-        }
-    }
-    taken.iter().any(|(pdb, &taken)| taken > 0 && taken >= cluster.pdbs[pdb].allowed)
+    totals
 }
 
 /// The checks that are made both before committing and before deleting.
@@ -177,20 +230,22 @@ fn may_leave(cluster: &Snapshot, command: &Command, claims: &[Arc<Claim>], now: 
             return Err(Cancel::BudgetClosed { pool: name.clone() });
         }
     }
+    let local = LocalVolumes::find(cluster);
     for claim in claims {
         let node = candidate::standing(cluster, claim, command.reason).map_err(|blocker| blocked(claim, blocker))?;
+        candidate::holds_no_data(&local, node).map_err(|blocker| blocked(claim, blocker))?;
         candidate::protections(cluster, claim, node, command.reason, now).map_err(|blocker| blocked(claim, blocker))?;
         candidate::is_of_age(cluster, claim, command.reason, now).map_err(|blocker| blocked(claim, blocker))?;
     }
-    not_counted_on(cluster, command, claims)?;
+    not_counted_on(cluster, command, claims, now)?;
     if claims.len() > 1 { within_pdbs(cluster, claims, now) } else { Ok(()) }
 }
 
 /// A command gives way to one that sends pods to its nodes, if that one outranks it or can no longer turn back.
-fn not_counted_on(cluster: &Snapshot, command: &Command, claims: &[Arc<Claim>]) -> Result<(), Cancel> {
+fn not_counted_on(cluster: &Snapshot, command: &Command, claims: &[Arc<Claim>], now: Timestamp) -> Result<(), Cancel> {
     for sender in cluster.claims().values() {
         let prevails = |other: &&Command| other.id != command.id && (other.id < command.id || sender.is_deleting());
-        let Some(other) = sender.leaving_by().filter(prevails).filter(|_| is_sending(cluster, sender)) else {
+        let Some(other) = sender.leaving_by().filter(prevails).filter(|_| is_sending(cluster, sender, now)) else {
             continue;
         };
         if let Some(claim) = claims.iter().find(|claim| other.moves.iter().any(|step| step.to == claim.name)) {
@@ -211,7 +266,7 @@ fn destinations_stand(cluster: &Snapshot, claims: &[Arc<Claim>]) -> Result<(), C
             Some(claim) => cluster.node_of(claim).filter(|_| claim.command.is_none()),
             None => cluster.nodes().get(host),
         };
-        node.is_none_or(|node| node.is_ready() && node.taints.iter().all(|taint| taint.key != CORDON))
+        node.is_none_or(|node| node.is_ready() && !node.taints.iter().any(Taint::is_cordon))
     };
     let mut moves = claims.iter().filter_map(|claim| claim.leaving_by()).flat_map(|record| &record.moves);
     moves
@@ -275,7 +330,7 @@ pub fn strays(cluster: &Snapshot, pool: &str, running: &BTreeSet<SmolStr>, now: 
                 let mut at_home = members(cluster, &command.id).filter(|member| member.pool == command.pool);
                 now.duration_since(command.started) > MARKING && at_home.all(|member| member.is_deleting())
             }
-            (Some(replaced), None) => !members(cluster, &replaced.id).any(|member| is_sending(cluster, member)),
+            (Some(replaced), None) => !members(cluster, &replaced.id).any(|member| is_sending(cluster, member, now)),
             (None, None) => is_marked(cluster, claim),
         };
         strays.extend(is_stray.then(|| Stray::Marks(claim.name.clone())));

@@ -4,28 +4,31 @@
 
 mod daemons;
 mod expiry;
+mod timetable;
 
-use std::cell::OnceCell;
-use std::collections::BTreeSet;
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use joiner_api::labels::{self, annotations};
-use joiner_api::tuning::{DRIFT_FOR_DAEMONSETS, EXPIRE_AFTER, SPOT_REPLACE_ON_ADVICE};
+use joiner_api::tuning::{EXPIRE_AFTER, SPOT_REPLACE_ON_ADVICE};
 use joiner_api::{CapacityType, EC2NodeClass, Requirements, conditions, hash};
 use smol_str::SmolStr;
 
-pub use self::daemons::{Refused, room_for};
+pub use self::daemons::{Refused, daemons_since_is_due, room_for};
 pub use self::expiry::expires_gently;
+pub use self::timetable::Timetable;
 use crate::model::{Claim, Key, Pool};
 use crate::{Catalog, Snapshot};
 
 /// A younger claim may be of a type that this replica's catalog has yet to hear of.
 const CATALOG_LAG: SignedDuration = SignedDuration::from_hours(1);
 
-const TEMPLATE: &str = "NodePoolDrifted";
+pub(crate) const TEMPLATE: &str = "NodePoolDrifted";
 const REQUIREMENTS: &str = "RequirementsDrifted";
 const INSTANCE_TYPE: &str = "InstanceTypeNotFound";
-const NODE_CLASS: &str = "NodeClassDrift";
+pub(crate) const NODE_CLASS: &str = "NodeClassDrift";
 const IMAGE: &str = "AMIDrift";
 const SECURITY_GROUPS: &str = "SecurityGroupDrift";
 const SUBNET: &str = "SubnetDrift";
@@ -33,7 +36,11 @@ const RESERVATION: &str = "CapacityReservationDrift";
 const PLACEMENT_GROUP: &str = "PlacementGroupDrift";
 const ADVISED: &str = "RebalanceAdvised";
 const EXPIRED: &str = "Expired";
+const EXPIRING: &str = "Expiring";
 const DAEMON_SET: &str = "DaemonSetDrift";
+/// The reasons that Karpenter gives too, and that can be found again without its hashes.
+pub(crate) const UNHASHED: [&str; 7] =
+    [REQUIREMENTS, INSTANCE_TYPE, IMAGE, SECURITY_GROUPS, SUBNET, RESERVATION, PLACEMENT_GROUP];
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Drift {
@@ -59,7 +66,9 @@ pub enum Drift {
     RebalanceAdvised,
     #[error("the node reached the end of its life at {at:.0} ({EXPIRE_AFTER})")]
     Expired { at: Timestamp },
-    #[error("the node has no room for the pod of DaemonSet {set} ({DRIFT_FOR_DAEMONSETS})")]
+    #[error("the node is replaced ahead of its expireAfter, which ends at {at:.0}")]
+    Expiring { at: Timestamp },
+    #[error("the node has no room for the pod of DaemonSet {set}")]
     DaemonSet { set: Key },
 }
 
@@ -78,6 +87,7 @@ impl Drift {
             Self::PlacementGroup { .. } => PLACEMENT_GROUP,
             Self::RebalanceAdvised => ADVISED,
             Self::Expired { .. } => EXPIRED,
+            Self::Expiring { .. } => EXPIRING,
             Self::DaemonSet { .. } => DAEMON_SET,
         }
     }
@@ -116,11 +126,23 @@ pub struct Judge<'a> {
     catalog: &'a Catalog,
     now: Timestamp,
     refused: OnceCell<Refused<'a>>,
+    timetables: RefCell<BTreeMap<SmolStr, Arc<Timetable>>>,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(cluster: &'a Snapshot, catalog: &'a Catalog, now: Timestamp) -> Self {
-        Self { cluster, catalog, now, refused: OnceCell::new() }
+        Self { cluster, catalog, now, refused: OnceCell::new(), timetables: RefCell::default() }
+    }
+
+    /// Spares it from working the pool's timetable out again.
+    pub fn keeping_to(self, pool: &SmolStr, timetable: Arc<Timetable>) -> Self {
+        self.timetables.borrow_mut().insert(pool.clone(), timetable);
+        self
+    }
+
+    pub fn timetable(&self, pool: &Pool) -> Arc<Timetable> {
+        let mut known = self.timetables.borrow_mut();
+        known.entry(pool.name.clone()).or_insert_with(|| Timetable::of(self.cluster, pool).into()).clone()
     }
 
     pub fn verdict(&self, claim: &Claim, instance: Option<&InstanceFacts>) -> Verdict {
@@ -142,19 +164,24 @@ impl<'a> Judge<'a> {
             (PLACEMENT_GROUP, class.map(|class| placement_group(claim, class, catalog))),
             (ADVISED, Some(is_advised(claim, pool).then_some(Drift::RebalanceAdvised))),
             (EXPIRED, Some(expires_gently(claim, pool).filter(|at| *at <= now).map(|at| Drift::Expired { at }))),
+            (EXPIRING, Some(self.expiring(claim, pool))),
             (DAEMON_SET, self.daemon_set(claim, pool)),
         ];
-        let marked =
-            conditions::get(claim.conditions(), conditions::DRIFTED).map(|condition| condition.reason.as_str());
-        let stands = checks.iter().any(|(reason, check)| check.is_none() && marked == Some(reason));
-        let found = checks.into_iter().find_map(|(_, check)| check.flatten());
-        found.map_or(if stands { Verdict::Unknown } else { Verdict::Current }, Verdict::Drifted)
+        let decisive = checks.into_iter().find_map(|(reason, check)| match check {
+            None => is_marked(claim, reason).then_some(Verdict::Unknown),
+            Some(drift) => drift.map(Verdict::Drifted),
+        });
+        decisive.unwrap_or(Verdict::Current)
+    }
+
+    /// The mark stays, as the timetable eases with each node that goes and a command must not lose its reason.
+    fn expiring(&self, claim: &Claim, pool: &Pool) -> Option<Drift> {
+        let at = claim.object.spec.expire_after.after(claim.created())?;
+        let is_due = || self.timetable(pool).start_of(claim).is_some_and(|start| start <= self.now);
+        (is_expiring(claim) || is_due()).then_some(Drift::Expiring { at })
     }
 
     fn daemon_set(&self, claim: &Claim, pool: &Pool) -> Check {
-        if !pool.tuning.drift_for_daemonsets {
-            return Some(None);
-        }
         self.catalog.market(&claim.pool)?;
         let refused = self.refused.get_or_init(|| Refused::find(self.cluster));
         Some(refused.cured(self.cluster, self.catalog, claim, pool).map(|set| Drift::DaemonSet { set: set.clone() }))
@@ -167,7 +194,16 @@ pub(super) fn is_advised(claim: &Claim, pool: &Pool) -> bool {
 
 /// Whether a DaemonSet is all that the claim is marked for. It is the last kind that is looked for.
 pub(super) fn is_for_daemon_set(claim: &Claim) -> bool {
-    conditions::get(claim.conditions(), conditions::DRIFTED).is_some_and(|mark| mark.reason == DAEMON_SET)
+    is_marked(claim, DAEMON_SET)
+}
+
+/// Whether the claim is marked only because its `expireAfter` is near.
+pub fn is_expiring(claim: &Claim) -> bool {
+    is_marked(claim, EXPIRING)
+}
+
+pub(crate) fn is_marked(claim: &Claim, reason: &str) -> bool {
+    conditions::get(claim.conditions(), conditions::DRIFTED).is_some_and(|mark| mark.reason == reason)
 }
 
 /// `None` when the check cannot be made, else the drift that it found, if any.

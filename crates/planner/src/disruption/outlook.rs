@@ -25,6 +25,8 @@ pub struct Outlook {
     pub drift: Option<DriftNote>,
     /// When the pool's `joiner.sh/expire-after` drifts it.
     pub expires_gently: Option<Timestamp>,
+    /// From when it is replaced ahead of `expires`, as the pool stands now.
+    pub replaced_from: Option<Timestamp>,
     /// When its own `expireAfter` deletes it, whatever the budgets.
     pub expires: Option<Timestamp>,
     /// One for each reason, or none if it is leaving.
@@ -105,6 +107,7 @@ impl<'a> Seer<'a> {
             leaving,
             drift: self.drift(claim),
             expires_gently: pool.and_then(|pool| drift::expires_gently(claim, pool)),
+            replaced_from: pool.and_then(|pool| self.judge.timetable(pool).start_of(claim)),
             expires: claim.object.spec.expire_after.after(claim.created()),
         }
     }
@@ -187,6 +190,7 @@ impl fmt::Display for Outlook {
             .chain(self.drift.iter().map(|drift| format!("Drift: {drift}")))
             .chain(self.prospects.iter().map(Prospect::to_string))
             .chain(self.expires_gently.map(|time| format!("Expires gently at {time:.0} ({EXPIRE_AFTER})")))
+            .chain(self.replaced_from.map(|time| format!("Replaced from {time:.0}, within the budgets")))
             .chain(self.expires.map(|time| format!("Expires at {time:.0}, whatever the budgets")));
         write!(f, "{}", lines.format("\n"))
     }
@@ -200,9 +204,8 @@ impl fmt::Display for Leaving {
             Self::Commanded { command, step } => {
                 match step {
                     None => f.write_str("it is marked, and the move is being checked again"),
-                    Some(Step::Wait(awaited)) if awaited.is_empty() => {
-                        f.write_str("it waits for a PodDisruptionBudget")
-                    }
+                    Some(Step::Queue(queued)) => queued.fmt(f),
+                    Some(Step::Turn { .. }) => f.write_str("it is taking its turn at a PodDisruptionBudget"),
                     Some(Step::Wait(awaited)) => write!(f, "it waits for {} to be ready", awaited.join(", ")),
                     Some(Step::Delete(_) | Step::Done) => f.write_str("it is about to be drained"),
                     Some(Step::Cancel(cancel)) => write!(f, "it will stay after all: {cancel}"),

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use joiner_api::conditions;
 use smol_str::SmolStr;
 
@@ -33,6 +34,8 @@ impl Why {
     pub fn label(&self) -> &'static str {
         match self {
             Self::Blocked(Blocker::NodeProtected | Blocker::PodProtected { .. }) => "do_not_disrupt",
+            Self::Blocked(Blocker::LocalVolume { .. }) => "local_volume",
+            Self::Blocked(Blocker::BarePod { .. }) => "bare_pod",
             Self::Blocked(Blocker::UnderAge { .. }) => "min_age",
             Self::Blocked(Blocker::OtherZone { .. }) => "other_zone",
             Self::Blocked(Blocker::AtNodeLimit | Blocker::AtNodeLimitForDaemonSet | Blocker::AtSharedLimit { .. }) => {
@@ -44,9 +47,12 @@ impl Why {
             Self::Blocked(blocker) if blocker.is_passing() => "pods_arriving",
             Self::NoMove(Stay::Awaited) => "pods_arriving",
             Self::NoMove(Stay::NoPlace { .. } | Stay::RoomTaken { .. } | Stay::TooTight { .. }) => "no_place_for_pods",
+            Self::NoMove(Stay::BackingOff(_)) => "backing_off",
             Self::NoMove(Stay::PdbInUse { .. }) => "pdb",
             Self::NoMove(Stay::SpotToSpotOff | Stay::TooFewSpotTypes { .. }) => "spot_rules",
-            Self::Blocked(_) | Self::NoMove(Stay::UnknownPrice) => "other",
+            Self::Blocked(_) | Self::NoMove(Stay::UnknownPrice | Stay::PricesLate { .. } | Stay::AwaitsItsTurn) => {
+                "other"
+            }
             Self::NoMove(_) => "too_little_saving",
         }
     }
@@ -124,9 +130,18 @@ impl Round {
             Reason::Empty => each_alone(inputs, self.needing_no_successor(inputs, candidates), allowance.clone()),
             Reason::Underutilized => relocate::consolidate(inputs, &candidates, allowance),
             Reason::Drifted => {
+                candidates.retain(|claim| {
+                    let pause = cluster.setbacks(&claim.pool).drift_pause(inputs.now);
+                    pause.map(|pause| self.note(vec![(claim.name.clone(), Stay::BackingOff(pause))])).is_none()
+                });
                 let can_wait = |claim: &Claim| !drift::is_advised(claim, &cluster.pools[&claim.pool]);
                 let occupied = |claim: &Claim| cluster.node_of(claim).is_some_and(|node| !is_empty(cluster, node));
-                candidates.sort_by_cached_key(|c| (can_wait(c), occupied(c), c.true_since(conditions::DRIFTED)));
+                let due = |claim: &Claim| {
+                    let end = claim.object.spec.expire_after.after(claim.created());
+                    end.filter(|_| drift::is_expiring(claim)).unwrap_or(Timestamp::MAX)
+                };
+                candidates
+                    .sort_by_cached_key(|c| (can_wait(c), due(c), occupied(c), c.true_since(conditions::DRIFTED)));
                 replace(inputs, candidates, allowance)
             }
         };

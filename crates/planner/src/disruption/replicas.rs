@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use joiner_api::resources;
 
+use super::local::LocalVolumes;
 use crate::Snapshot;
 use crate::model::{Claim, Pool};
 
@@ -20,8 +21,9 @@ pub fn scale(cluster: &Snapshot, pool: &Pool, now: Timestamp) -> Scaling {
     let Some(wanted) = wanted(pool).filter(|_| !pool.is_deleting()) else { return Scaling::Steady };
     let mut claims: Vec<_> = counted(cluster, pool).collect();
     if claims.len() > wanted {
+        let local = LocalVolumes::find(cluster);
         claims.sort_by(|a, b| {
-            let (a, b) = (worth(cluster, a, now), worth(cluster, b, now));
+            let (a, b) = (worth(cluster, &local, a, now), worth(cluster, &local, b, now));
             a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))
         });
         return Scaling::Delete(claims[..claims.len() - wanted].iter().copied().cloned().collect());
@@ -32,13 +34,9 @@ pub fn scale(cluster: &Snapshot, pool: &Pool, now: Timestamp) -> Scaling {
     }
 }
 
-/// Whether a drifted node of the pool is deleted with no replacement to wait for. [`scale`] then makes up for it.
+/// Whether `limits.nodes` leaves a complete static pool no room for a replacement. A node that may go all the same is
+/// deleted with none to wait for, and [`scale`] then makes up for it.
 pub fn terminates_first(pool: &Pool) -> bool {
-    pool.tuning.drift_terminate_first && is_at_limit(pool)
-}
-
-/// Whether `limits.nodes` leaves a complete static pool no room for a replacement.
-pub(super) fn is_at_limit(pool: &Pool) -> bool {
     wanted(pool).is_some_and(|wanted| node_limit(pool) <= wanted)
 }
 
@@ -49,14 +47,19 @@ pub(super) fn owed(pool: &Pool) -> usize {
 
 /// How many drifted nodes the pool has the means to replace now.
 pub(super) fn spare(cluster: &Snapshot, pool: &Pool) -> usize {
-    let is_shrinking = Some(counted(cluster, pool).count()) > wanted(pool);
-    if is_shrinking || !pool.is_ready() || pool.is_deleting() {
-        0
-    } else if terminates_first(pool) {
-        usize::MAX
-    } else {
-        headroom(cluster, pool)
+    match wanted(pool).and_then(|wanted| wanted.checked_sub(counted(cluster, pool).count())) {
+        _ if !pool.is_ready() || pool.is_deleting() => 0,
+        // It is shrinking.
+        None => 0,
+        Some(_) if terminates_first(pool) => usize::MAX,
+        // The nodes that it lacks come first.
+        Some(missing) => headroom(cluster, pool).saturating_sub(missing),
     }
+}
+
+/// Whether the replacements that commands have yet to create would take the pool past `limits.nodes`.
+pub(super) fn is_overbooked(cluster: &Snapshot, pool: &Pool) -> bool {
+    booked(cluster, pool) > node_limit(pool)
 }
 
 fn wanted(pool: &Pool) -> Option<usize> {
@@ -74,9 +77,15 @@ fn counted<'a>(cluster: &'a Snapshot, pool: &Pool) -> impl Iterator<Item = &'a A
     cluster.claims_in(&pool.name).filter(move |claim| !claim.is_deleting() && !is_understudy(claim))
 }
 
-/// `limits.nodes` counts deleting claims too.
 fn headroom(cluster: &Snapshot, pool: &Pool) -> usize {
-    node_limit(pool).saturating_sub(cluster.claims_in(&pool.name).count())
+    node_limit(pool).saturating_sub(booked(cluster, pool))
+}
+
+/// `limits.nodes` counts deleting claims too, and a replacement from when its command is recorded.
+fn booked(cluster: &Snapshot, pool: &Pool) -> usize {
+    let staying = cluster.claims_in(&pool.name).filter(|claim| !claim.is_deleting());
+    let promised = staying.filter_map(|claim| claim.leaving_by()).flat_map(|command| &command.replacements);
+    cluster.claims_in(&pool.name).count() + promised.filter(|name| !cluster.claims().contains_key(*name)).count()
 }
 
 fn node_limit(pool: &Pool) -> usize {
@@ -91,15 +100,20 @@ enum Tier {
     CalledOff,
     Occupied,
     Protected,
+    HoldsData,
 }
 
 /// The least is deleted first.
-fn worth(cluster: &Snapshot, claim: &Claim, now: Timestamp) -> (Tier, f64) {
+fn worth(cluster: &Snapshot, local: &LocalVolumes, claim: &Claim, now: Timestamp) -> (Tier, f64) {
     let node = cluster.node_of(claim);
     let pods = node.iter().flat_map(|node| cluster.pods_on(&node.name)).filter(|pod| pod.is_active());
     let tier = if !claim.is_launched() {
         Tier::Unlaunched
-    } else if node.is_some_and(|node| node.do_not_disrupt) || pods.clone().any(|pod| pod.is_protected(now)) {
+    } else if node.is_some_and(|node| local.on(node).is_some()) {
+        Tier::HoldsData
+    } else if node.is_some_and(|node| node.do_not_disrupt)
+        || pods.clone().any(|pod| pod.is_protected(now) || pod.is_bare())
+    {
         Tier::Protected
     } else if pods.clone().all(|pod| pod.class.is_tied_to_node()) {
         Tier::Empty

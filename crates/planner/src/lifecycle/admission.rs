@@ -63,6 +63,11 @@ impl Ledger {
                 let most = if is_flying { charge_of(claim) } else { Some(capacity(cluster, claim).clone()) };
                 account.enter(claim, most.map(|most| footprint(&most, 0.0, limits)));
             }
+            // A static pool's `limits.nodes` bounds its surge, so a replacement counts beside the node that it replaces.
+            if own.is_some_and(|pool| pool.is_static()) && limits.stated(resources::NODES).is_some() {
+                let credits = account.taken.values_mut().chain(account.held.values_mut());
+                credits.for_each(|credit| credit.set(resources::NODES, 0));
+            }
             accounts.push(account);
         }
         for cap in caps_of(cluster, pool) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use joiner_api::conditions::Verdict;
 use joiner_api::labels::annotations::MIN_VALUES_RELAXED;
-use joiner_api::{EC2NodeClass, Resources, conditions, resources};
+use joiner_api::{EC2NodeClass, Operator, Requirement, Resources, conditions, resources};
 use smol_str::SmolStr;
 
 use super::admission::{Admission, Ledger, is_superseded};
@@ -79,7 +79,7 @@ impl Desk<'_> {
                 intake.unresolved.push((claim.clone(), Verdict::unknown("NodeClassReadinessUnknown", why)));
                 continue;
             };
-            match ledger.admit(claim, self.shop(market)) {
+            match ledger.admit(&self.steered(claim, market), self.shop(market)) {
                 Admission::Admitted(options) => intake.seat(claim, class, options, &ledger),
                 Admission::Wait => {}
                 Admission::Refused(why @ NoOptions::NothingFits) => intake.unmatched.push((claim.clone(), why.into())),
@@ -103,6 +103,18 @@ impl Desk<'_> {
             });
         }
         (!options.choices.is_empty()).then(|| Batch { claims: claims.to_vec(), class: class.clone(), options, charge })
+    }
+
+    /// The claim, kept from what the pool's last wasted machine had, as far as that leaves it a choice.
+    fn steered(&self, claim: &Arc<Claim>, market: &Market) -> Arc<Claim> {
+        let sold_as =
+            |claim: &Claim| self.shop(market).options(claim, &Resources::default()).map(|it| it.capacity_type);
+        let avoided = self.cluster.setbacks(self.pool).avoided(self.cluster, claim);
+        avoided.fold(claim.clone(), |claim, (key, value)| {
+            let mut narrower = Claim::clone(&claim);
+            narrower.requirements.add(key, Requirement::new(Operator::NotIn, [value.clone()]));
+            if sold_as(&narrower) == sold_as(&claim) { Arc::new(narrower) } else { claim }
+        })
     }
 
     /// `None` while the class's status does not yet speak of its spec.

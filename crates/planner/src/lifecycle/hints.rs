@@ -40,13 +40,13 @@ pub fn hints(cluster: &Snapshot, claims: &[Arc<Claim>]) -> Vec<Hint> {
     for pod in cluster.unbound_pods() {
         match &pod.nominated_node {
             Some(node) => {
-                *nominated.entry((node, pod.class.id)).or_default() += 1;
+                *nominated.entry((node, pod.class.kin)).or_default() += 1;
                 let (sum, own) = (promised.entry(node).or_default(), size(&pod.class.requests));
                 *sum = [0, 1].map(|axis| sum[axis].saturating_add(own[axis]));
             }
             // A nominated pod is not planned, so the devices that it is about to take would look free.
             None if pod.is_pending() && pod.device_claims.is_empty() => {
-                pending.entry(pod.class.id).or_default().push(pod)
+                pending.entry(pod.class.kin).or_default().push(pod)
             }
             None => {}
         }
@@ -54,17 +54,18 @@ pub fn hints(cluster: &Snapshot, claims: &[Arc<Claim>]) -> Vec<Hint> {
     let free_seats = |claim: &Claim| -> Vec<(ClassId, usize)> {
         let taken = |class| {
             let node = &cluster.node_of(claim)?.name;
-            let bound = cluster.pods_on(node).iter().filter(|pod| pod.class.id == class).count() as u32;
+            let bound = cluster.pods_on(node).iter().filter(|pod| pod.class.kin == class).count() as u32;
             Some(bound + nominated.get(&(node, class)).unwrap_or(&0))
         };
-        claim
-            .seats
+        cluster
+            .seats(claim)
             .iter()
             .map(|(&class, seats)| (class, seats.saturating_sub(taken(class).unwrap_or(0)) as usize))
             .collect()
     };
     // Other pools may be hinting the same classes this moment. Each starts where those before it in name would end.
-    let is_ahead = |other: &&Arc<Claim>| claims.first().is_some_and(|own| other.pool < own.pool) && is_closed(other);
+    let is_ahead =
+        |other: &&Arc<Claim>| claims.first().is_some_and(|own| other.pool < own.pool) && is_closed(cluster, other);
     for (class, seats) in cluster.claims().values().filter(is_ahead).flat_map(|other| free_seats(other)) {
         if let Some(pods) = pending.get_mut(&class) {
             let by = seats % pods.len();
@@ -78,7 +79,7 @@ pub fn hints(cluster: &Snapshot, claims: &[Arc<Claim>]) -> Vec<Hint> {
         let mut room = less(less(size(&node.allocatable), used), promised.get(&node.name).copied().unwrap_or_default());
         for (class, seats) in free_seats(claim) {
             let is_hinted =
-                |pods: &&mut Vec<&Arc<Pod>>| pods.first().is_some_and(|pod| !spoils_itself(&pod.class, claim));
+                |pods: &&mut Vec<&Arc<Pod>>| pods.first().is_some_and(|pod| !spoils_itself(cluster, &pod.class, claim));
             let Some(pods) = pending.get_mut(&class).filter(is_hinted) else { continue };
             for _ in 0..seats {
                 let Some(index) = pods.iter().rposition(|pod| reaches_volumes(cluster, pod, claim)) else { break };
@@ -97,9 +98,13 @@ pub fn hints(cluster: &Snapshot, claims: &[Arc<Claim>]) -> Vec<Hint> {
 
 /// The scheduler counts the pods that are nominated for a Node as if they ran there. More than a spread's skew allows
 /// would keep each other off that Node.
-fn spoils_itself(class: &PodClass, claim: &Claim) -> bool {
+fn spoils_itself(cluster: &Snapshot, class: &PodClass, claim: &Claim) -> bool {
     let counts_itself = |spread: &&Spread| spread.required && spread.selector.matches(&class.labels);
-    class.spreads.iter().filter(counts_itself).any(|spread| claim.seats[&class.id] > spread.max_skew)
+    class
+        .spreads
+        .iter()
+        .filter(counts_itself)
+        .any(|spread| cluster.seats(claim).get(&class.kin) > Some(&spread.max_skew))
 }
 
 /// CPU and memory. A Node reports its other resources late.
@@ -118,7 +123,7 @@ pub fn is_contested(cluster: &Snapshot, claim: &Claim) -> bool {
     let Ok(seated) = claim.seats.keys().exactly_one() else { return !claim.seats.is_empty() };
     let Some(own) = cluster.pod_class(*seated) else { return false };
     // Pods of one class may have volumes in different zones.
-    let differing = cluster.unbound_pods().filter(|pod| pod.class.id != own.id || !pod.volume_claims.is_empty());
+    let differing = cluster.unbound_pods().filter(|pod| pod.class.kin != own.kin || !pod.volume_claims.is_empty());
     let mut others = differing.map(|pod| &pod.class).dedup_by(|a, b| a.id == b.id).filter(|c| !c.is_tied_to_node());
     others.any(|other| iproduct!(&own.node_terms, &other.node_terms).any(|(own, other)| own.overlaps(other)))
 }
@@ -142,9 +147,16 @@ impl Round {
     /// Otherwise the Nodes open.
     pub fn needs_another<'c>(&self, cluster: &Snapshot, held: &'c [Arc<Claim>]) -> bool {
         let classes = |claim: &'c Arc<Claim>| claim.seats.keys().filter_map(|&id| cluster.pod_class(id));
-        let has_unheld_seats = held.iter().any(|claim| classes(claim).any(|class| spoils_itself(class, claim)));
+        let has_unheld_seats =
+            held.iter().any(|claim| classes(claim).any(|class| spoils_itself(cluster, class, claim)));
         let wait = if has_unheld_seats { WAIT_WITH_UNHELD_SEATS } else { WAIT_FOR_SIBLINGS };
-        let awaits = || self.waited < wait && held.first().is_some_and(|own| awaits_siblings(cluster, own));
+        let awaits_daemons = |own: &Claim| {
+            let mut cordoned = cluster.claims_in(&own.pool).filter(|other| is_cordoned(cluster, other));
+            cordoned.any(|other| held.iter().all(|claim| claim.name != other.name))
+        };
+        let awaits = || {
+            self.waited < wait && held.first().is_some_and(|own| awaits_siblings(cluster, own) || awaits_daemons(own))
+        };
         self.waited < HOLD_AT_MOST && (self.hints > FEW_HINTS || self.newcomers > 0 || awaits())
     }
 }
@@ -153,8 +165,9 @@ impl Round {
 /// if its own zone opened before the others.
 pub fn awaits_siblings(cluster: &Snapshot, claim: &Claim) -> bool {
     let is_sibling = |other: &&Arc<Claim>| other.created().duration_since(claim.created()).abs() <= BATCH_SPAN;
-    let is_booting =
-        |other: &Arc<Claim>| Ticket::of(other).is_some() && is_closed(other) && cluster.node_of(other).is_none();
+    let is_booting = |other: &Arc<Claim>| {
+        Ticket::of(other).is_some() && is_closed(cluster, other) && cluster.node_of(other).is_none()
+    };
     cluster.claims_in(&claim.pool).filter(is_sibling).any(is_booting)
 }
 
@@ -166,7 +179,7 @@ pub fn hint_lifetime(cluster: &Snapshot, pod: &Pod) -> Option<Duration> {
     let Some(node) = cluster.nodes().get(name).filter(|node| node.deletion.is_none()) else {
         return Some(Duration::from_secs(2));
     };
-    let claim = cluster.claim_of(node).filter(|claim| claim.seats.contains_key(&pod.class.id))?;
+    let claim = cluster.claim_of(node).filter(|claim| cluster.seats(claim).contains_key(&pod.class.kin))?;
     let is_victim = |other: &Arc<Pod>| other.deletion.is_some() && other.class.priority < pod.class.priority;
     if claim.is_deleting() || node.is_tainted_disrupted() {
         Some(Duration::from_secs(2))
@@ -178,12 +191,18 @@ pub fn hint_lifetime(cluster: &Snapshot, pod: &Pod) -> Option<Duration> {
     }
 }
 
-fn is_closed(claim: &Claim) -> bool {
-    !claim.seats.is_empty() && !claim.is(conditions::REGISTERED) && !claim.is_deleting()
+fn is_closed(cluster: &Snapshot, claim: &Claim) -> bool {
+    !claim.seats.is_empty()
+        && !claim.is_deleting()
+        && (!claim.is(conditions::REGISTERED) || is_cordoned(cluster, claim))
+}
+
+fn is_cordoned(cluster: &Snapshot, claim: &Claim) -> bool {
+    !claim.is_initialized() && cluster.node_of(claim).is_some_and(|node| node.awaits_daemons)
 }
 
 /// Pods of one class may have volumes in different zones.
-fn reaches_volumes(cluster: &Snapshot, pod: &Pod, claim: &Claim) -> bool {
+pub(super) fn reaches_volumes(cluster: &Snapshot, pod: &Pod, claim: &Claim) -> bool {
     let reaches =
         |terms: Vec<joiner_api::Requirements>| terms.is_empty() || terms.iter().any(|term| term.matches(&claim.labels));
     pod.volume_claims.is_empty() || cluster.storage.needs(pod).is_ok_and(|needs| reaches(needs.terms))

@@ -78,7 +78,9 @@ impl Shop<'_> {
             return Err(NoOptions::NothingFits);
         }
         let name = |offer| &market.instance_type(offer).name;
-        offers.retain(|offer| !self.shortages.cover(claim.node_class(), name(offer), market.offering(offer)));
+        offers.retain(|offer| {
+            !self.shortages.cover_in(&claim.pool, claim.node_class(), name(offer), market.offering(offer))
+        });
         let cheapest = *offers.first().ok_or(NoOptions::SoldOut)?;
         let over =
             |offer: &Offer| footprint(&market.instance_type(offer).capacity, offer.price, headroom).over(headroom);

@@ -43,10 +43,6 @@ impl Outcomes {
         }
     }
 
-    pub fn generations(&self) -> Option<(Option<i64>, Option<i64>)> {
-        self.generations
-    }
-
     pub fn succeeded(&mut self) {
         if !self.push(true) {
             self.verdict = Some(Verdict::yes());

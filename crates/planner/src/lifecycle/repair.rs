@@ -1,11 +1,14 @@
 //! Nodes that stay unhealthy are replaced, unless so many are that the fault is unlikely to be theirs.
 
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use smol_str::SmolStr;
 
 use crate::Snapshot;
+use crate::disruption::LocalVolumes;
 use crate::model::{Claim, Node, NodeCondition};
 
 /// The condition for which a node is due for repair, if any.
@@ -14,14 +17,16 @@ pub fn overdue_condition(node: &Node, now: Timestamp) -> Option<&SmolStr> {
     node.conditions.iter().find(is_overdue).map(|condition| &condition.kind)
 }
 
-/// Whether few enough of the pool's nodes look ill. Claims with no pool are judged against the whole cluster.
+/// Whether few enough nodes look ill, both of the pool's and of the whole cluster's.
 pub fn may_repair(cluster: &Snapshot, pool: &str) -> bool {
-    let peers: Vec<_> = match pool {
-        "" => cluster.nodes().values().collect(),
-        _ => cluster.claims_in(pool).filter_map(|claim| cluster.node_of(claim)).collect(),
-    };
-    let ill = peers.iter().filter(|node| node.conditions.iter().any(|condition| toleration(condition).is_some()));
-    ill.count() <= ceiling(peers.len())
+    let own = cluster.claims_in(pool).filter_map(|claim| cluster.node_of(claim));
+    are_few_ill(cluster.nodes().values()) && (pool.is_empty() || are_few_ill(own))
+}
+
+fn are_few_ill<'a>(nodes: impl Iterator<Item = &'a Arc<Node>>) -> bool {
+    let is_ill = |node: &Node| node.conditions.iter().any(|condition| toleration(condition).is_some());
+    let (all, ill) = nodes.fold((0, 0), |(all, ill), node| (all + 1, ill + usize::from(is_ill(node))));
+    ill <= ceiling(all)
 }
 
 /// How long a bad condition is borne. `None` when it is not bad.
@@ -54,36 +59,80 @@ pub enum Remedy {
     /// Drain it past budgets and annotations.
     Force,
     Drain,
-    /// Too many of its pool's nodes are leaving already.
+    /// Too many nodes of its pool, or of the cluster, are leaving already.
     Hold,
+    /// Its Node is Ready, and a drain would lose a local volume or a pod that nothing would make again.
+    Keep,
     /// The check may yet pass again, or the node is already draining as it should.
     Watch,
 }
 
-/// A remedy for each of one pool's suspects, in order.
+/// A remedy for each of the cluster's suspects, in order.
 ///
-/// At most a fifth of the pool leaves at a time. When more than that fail their checks the alarm may well be false, so
-/// nothing is forced, and the next node goes only once the replacements are up.
-pub fn triage(cluster: &Snapshot, pool: &str, suspects: &[Suspect], now: Timestamp) -> Vec<Remedy> {
+/// A check can raise a false alarm, so only a node that Kubernetes too finds down is forced. At most a fifth of a pool,
+/// and of the cluster, leaves at a time. When more than that are down the cause is unlikely to be theirs, so nothing is
+/// forced.
+pub fn triage(cluster: &Snapshot, suspects: &[Suspect], now: Timestamp) -> Vec<Remedy> {
     const GRACE: SignedDuration = SignedDuration::from_mins(2);
-    // Counting a leaving node as well as its replacement would let each drain raise the ceiling for the next.
-    let serving = cluster.claims_in(pool).filter(|claim| claim.is_initialized() && !claim.is_deleting());
-    let most = ceiling(serving.count()).max(1);
-    let widespread = suspects.iter().filter(|suspect| suspect.failing_since.is_some()).count() > most;
-    let starting =
-        cluster.claims_in(pool).filter(|claim| widespread && !claim.is_initialized() && !claim.is_deleting());
-    let leaving = suspects.iter().filter(|suspect| suspect.claim.is_deleting());
-    let mut room = most.saturating_sub(leaving.count() + starting.count());
-    let remedy = |suspect: &Suspect| match suspect.failing_since {
-        Some(since) if now.duration_since(since) < GRACE => Remedy::Watch,
-        // A node that is down cannot wait behind those that are only due for maintenance.
-        Some(_) if !widespread => Remedy::Force,
-        _ if suspect.claim.is_deleting() => Remedy::Watch,
-        _ if room == 0 => Remedy::Hold,
-        _ => {
-            room -= 1;
-            Remedy::Drain
-        }
+    let pools: BTreeSet<_> = suspects.iter().map(|suspect| &suspect.claim.pool).collect();
+    let of_pool = |pool: &SmolStr| {
+        let own: Vec<_> = suspects.iter().filter(|suspect| suspect.claim.pool == *pool).collect();
+        Allowance::new(cluster, cluster.claims_in(pool), &own)
     };
-    suspects.iter().map(remedy).collect()
+    let mut by_pool: BTreeMap<_, _> = pools.into_iter().map(|pool| (pool, of_pool(pool))).collect();
+    let mut overall = Allowance::new(cluster, cluster.claims().values(), &suspects.iter().collect::<Vec<_>>());
+    let local = LazyCell::new(|| LocalVolumes::find(cluster));
+    let is_irreplaceable = |node: &Node| {
+        let has_bare_pod = cluster.pods_on(&node.name).iter().any(|pod| pod.is_active() && pod.is_bare());
+        node.is_ready() && (has_bare_pod || local.on(node).is_some())
+    };
+    let mut remedies = Vec::new();
+    for suspect in suspects {
+        let own = by_pool.entry(&suspect.claim.pool).or_default();
+        remedies.push(match suspect.failing_since {
+            Some(since) if now.duration_since(since) < GRACE => Remedy::Watch,
+            // A node that is down cannot wait behind those that are only due for maintenance.
+            _ if suspect.is_down(cluster) && own.may_force && overall.may_force => Remedy::Force,
+            _ if suspect.claim.is_deleting() => Remedy::Watch,
+            Some(_) if cluster.nodes_of(&suspect.claim).any(|node| is_irreplaceable(node)) => Remedy::Keep,
+            _ if own.room == 0 || overall.room == 0 => Remedy::Hold,
+            _ => {
+                (own.room, overall.room) = (own.room - 1, overall.room - 1);
+                Remedy::Drain
+            }
+        });
+    }
+    remedies
+}
+
+impl Suspect {
+    fn is_down(&self, cluster: &Snapshot) -> bool {
+        self.failing_since.is_some() && !cluster.nodes_of(&self.claim).any(|node| node.is_ready())
+    }
+}
+
+/// What a set of claims can bear.
+#[derive(Default)]
+struct Allowance {
+    may_force: bool,
+    /// How many more drains may begin.
+    room: usize,
+}
+
+impl Allowance {
+    fn new<'a>(cluster: &Snapshot, claims: impl Iterator<Item = &'a Arc<Claim>>, suspects: &[&Suspect]) -> Self {
+        // Counting a leaving node as well as its replacement would let each drain raise the ceiling for the next.
+        let (serving, starting): (Vec<_>, Vec<_>) =
+            claims.filter(|claim| !claim.is_deleting()).partition(|claim| claim.is_initialized());
+        let most = ceiling(serving.len()).max(1);
+        let failing: Vec<_> = suspects.iter().filter(|suspect| suspect.failing_since.is_some()).collect();
+        // In a widespread alarm the next node goes only once the replacements are up.
+        let alarmed: BTreeSet<_> = failing.iter().filter(|_| failing.len() > most).map(|it| &it.claim.pool).collect();
+        let replacing = starting.iter().filter(|claim| alarmed.contains(&claim.pool)).count();
+        let leaving = suspects.iter().filter(|suspect| suspect.claim.is_deleting()).count();
+        Self {
+            may_force: suspects.iter().filter(|suspect| suspect.is_down(cluster)).count() <= most,
+            room: most.saturating_sub(leaving + replacing),
+        }
+    }
 }

@@ -11,6 +11,7 @@ use smol_str::SmolStr;
 
 use super::options::is_dedicated;
 use super::step::{Amendment, Cause, Facts, LaunchState, Policy, Registration, Step, status_with};
+use super::{cordon, delivery};
 use crate::Snapshot;
 use crate::disruption::Reason;
 use crate::disruption::budget::Usage;
@@ -56,8 +57,9 @@ impl Machine {
         labels.retain(|key, _| !claim.labels.contains_key(key));
         // A claim that is being deleted needs only the id, to end its instance.
         if !labels.is_empty() && claim.deletion().is_none() {
-            if facts.refusal.is_some() && now.duration_since(claim.created()) >= LAUNCH_TIMEOUT {
-                return Step::Retire(Cause::LaunchTimeout);
+            let timeout = (now.duration_since(claim.created()) >= LAUNCH_TIMEOUT).then_some(Cause::LaunchTimeout);
+            if let Some(cause) = facts.doom.clone().or(timeout).filter(|_| facts.refusal.is_some()) {
+                return Step::Retire(cause);
             }
             return Step::Amend(Amendment { labels, ..Amendment::default() });
         }
@@ -142,12 +144,18 @@ pub(super) fn next(cluster: &Snapshot, claim: &Claim, facts: &Facts, policy: Pol
         }
     }
     match node {
-        Some(node) if awaits_registration(node) => Some(Step::Register(registration(claim, node))),
-        Some(node) if claim.is_initialized() => say(conditions::CONSISTENT_STATE_FOUND, consistency(claim, node)),
+        Some(node) if awaits_registration(node) => Some(Step::Register(registration(cluster, claim, node))),
+        Some(node) if node.awaits_daemons && cordon::may_lift(cluster, claim, node, facts.clear_since, now) => {
+            Some(Step::Uncordon(node.clone()))
+        }
+        Some(node) if is_useless(cluster, claim, node, policy, now) => Some(Step::Retire(Cause::Unfit)),
+        Some(node) if claim.is_initialized() => {
+            say(conditions::CONSISTENT_STATE_FOUND, consistency(cluster, claim, node))
+        }
         None if claim.is_initialized() && is_abandoned(claim, now) => Some(Step::Retire(Cause::NodeNotFound)),
         None if claim.is_initialized() => say(conditions::CONSISTENT_STATE_FOUND, node_not_found()),
         _ if is_stuck(cluster, claim, node, policy, now) => Some(Step::Retire(Cause::InitializationTimeout)),
-        Some(node) => initialize(claim, node, now),
+        Some(node) => initialize(cluster, claim, node, now),
         None if claim.is(conditions::REGISTERED) => say(conditions::INITIALIZED, node_not_found()),
         None => None,
     }
@@ -166,7 +174,7 @@ fn awaits_registration(node: &Node) -> bool {
         || node.taints.iter().any(|taint| taint.is_same(&Taint::unregistered()))
 }
 
-fn registration(claim: &Claim, node: &Arc<Node>) -> Registration {
+fn registration(cluster: &Snapshot, claim: &Claim, node: &Arc<Node>) -> Registration {
     let mut taints = node.taints.clone();
     taints.retain(|taint| !taint.is_same(&Taint::unregistered()));
     if node.labels.get(labels::DO_NOT_SYNC_TAINTS).is_none_or(|value| value != "true") {
@@ -179,20 +187,22 @@ fn registration(claim: &Claim, node: &Arc<Node>) -> Registration {
     }
     let mut labels = claim.labels.clone();
     labels.insert(labels::REGISTERED.into(), "true".into());
-    if claim.is_initialized() || obstacle(claim, node, &taints).is_none() {
+    let cordon = cordon::is_due(cluster, claim, node);
+    taints.extend(cordon.then(Taint::cordon));
+    if claim.is_initialized() || (!cordon && obstacle(cluster, claim, node, &taints).is_none()) {
         labels.insert(labels::INITIALIZED.into(), "true".into());
     }
-    Registration { node: node.clone(), labels, taints }
+    Registration { node: node.clone(), labels, taints, cordon }
 }
 
-fn initialize(claim: &Claim, node: &Arc<Node>, now: Timestamp) -> Option<Step> {
+fn initialize(cluster: &Snapshot, claim: &Claim, node: &Arc<Node>, now: Timestamp) -> Option<Step> {
     let mut verdicts = vec![(conditions::REGISTERED, Verdict::yes())];
-    match obstacle(claim, node, &node.taints) {
+    match obstacle(cluster, claim, node, &node.taints) {
         Some(verdict) => verdicts.push((conditions::INITIALIZED, verdict)),
         None if !node.labels.contains_key(labels::INITIALIZED) => return Some(Step::MarkInitialized(node.clone())),
         None => verdicts.extend([
             (conditions::INITIALIZED, Verdict::yes()),
-            (conditions::CONSISTENT_STATE_FOUND, consistency(claim, node)),
+            (conditions::CONSISTENT_STATE_FOUND, consistency(cluster, claim, node)),
         ]),
     }
     let mut status = status_with(claim, verdicts, now)?;
@@ -200,40 +210,94 @@ fn initialize(claim: &Claim, node: &Arc<Node>, now: Timestamp) -> Option<Step> {
     Some(Step::SetStatus(status))
 }
 
-fn obstacle(claim: &Claim, node: &Node, taints: &[Taint]) -> Option<Verdict> {
+/// Whether pods could be bound to the Node, were it not for a cordon.
+pub fn is_clear(claim: &Claim, node: &Node) -> bool {
+    closure(claim, node, &node.taints).is_none()
+}
+
+/// What the Node has of a resource. It need not list one that a DeviceClass serves.
+pub(crate) fn offered(cluster: &Snapshot, claim: &Claim, node: &Node, resource: &str) -> i64 {
+    match node.allocatable.get(resource) {
+        0 if cluster.devices.serves(resource) => claim.allocatable.get(resource),
+        listed => listed,
+    }
+}
+
+/// What the claim requests and its Node lacks. A pod that runs on it has found what it asked for.
+pub(crate) fn unregistered_resources<'c>(cluster: &Snapshot, claim: &'c Claim, node: &Node) -> Vec<&'c SmolStr> {
+    let is_in_use = |name: &str| {
+        cluster.pods_on(&node.name).iter().any(|pod| pod.phase == "Running" && pod.class.requests.get(name) > 0)
+    };
+    let requested = claim.requests.iter().filter(|&(_, amount)| amount > 0).map(|(name, _)| name);
+    requested
+        .filter(|name| node.allocatable.get(name) == 0 && !cluster.devices.serves(name) && !is_in_use(name))
+        .collect()
+}
+
+fn obstacle(cluster: &Snapshot, claim: &Claim, node: &Node, taints: &[Taint]) -> Option<Verdict> {
+    let cordon =
+        || node.awaits_daemons.then(|| Verdict::unknown("AwaitingDaemonSets", "Its DaemonSets are being bound"));
+    closure(claim, node, taints).or_else(cordon).or_else(|| {
+        let name = *unregistered_resources(cluster, claim, node).first()?;
+        Some(Verdict::unknown("ResourceNotRegistered", format!("The Node does not offer {name} yet")))
+    })
+}
+
+fn closure(claim: &Claim, node: &Node, taints: &[Taint]) -> Option<Verdict> {
     let is_startup = |taint: &&Taint| claim.object.spec.startup_taints.iter().any(|own| own.is_same(taint));
     if !node.is_ready() {
         Some(Verdict::unknown("NodeNotReady", "The Node is not Ready"))
     } else if let Some(taint) = taints.iter().find(is_startup) {
         Some(Verdict::unknown("StartupTaintsExist", format!("The Node still has startup taint {taint}")))
-    } else if let Some(taint) = taints.iter().find(|taint| taint.is_ephemeral()) {
-        Some(Verdict::unknown("KnownEphemeralTaintsExist", format!("The Node still has taint {taint}")))
     } else {
-        let (name, _) = claim.requests.iter().find(|&(name, amount)| amount > 0 && node.allocatable.get(name) == 0)?;
-        Some(Verdict::unknown("ResourceNotRegistered", format!("The Node does not offer {name} yet")))
+        let taint = taints.iter().find(|taint| taint.is_ephemeral())?;
+        Some(Verdict::unknown("KnownEphemeralTaintsExist", format!("The Node still has taint {taint}")))
     }
 }
 
-/// Nodes that serve pods in spite of it go one at a time, so that adopting a fleet of them does not drain it.
-/// They also stay while they are protected, or while their pool allows no replacement at all.
+fn serves(cluster: &Snapshot, node: &Node) -> bool {
+    cluster.pods_on(&node.name).iter().any(|pod| pod.is_reschedulable())
+}
+
+/// Whether its pool allows no replacement at all.
+fn is_frozen(cluster: &Snapshot, claim: &Claim, now: Timestamp) -> bool {
+    let usage = || Usage { nodes: cluster.claims_in(&claim.pool).count(), unavailable: 0 };
+    cluster.pools.get(&claim.pool).is_some_and(|pool| usage().limit(pool, Reason::Drifted, now) == 0)
+}
+
+/// A Node that took none of its pods gets as long as one that does not initialize, in which to be looked at or mended.
+/// One that is found empty much later has probably been of use meanwhile.
+fn is_useless(cluster: &Snapshot, claim: &Claim, node: &Node, policy: Policy, now: Timestamp) -> bool {
+    let is_due = |(since, limit): (Timestamp, Duration)| {
+        Duration::try_from(now.duration_since(since)).is_ok_and(|age| (limit..limit.saturating_mul(2)).contains(&age))
+    };
+    claim.annotation(labels::annotations::UNFIT).is_some()
+        && claim.true_since(conditions::INITIALIZED).zip(policy.initialization_timeout).is_some_and(is_due)
+        && cluster.pods_on(&node.name).iter().all(|pod| pod.is_terminal() || pod.class.is_tied_to_node())
+        && !node.do_not_disrupt
+        && !is_frozen(cluster, claim, now)
+}
+
+/// A Ready Node that runs the pods it was bought for never is. Those that serve only others go one at a time, and stay
+/// while they are protected, or while their pool allows no replacement at all.
 fn is_stuck(cluster: &Snapshot, claim: &Claim, node: Option<&Arc<Node>>, policy: Policy, now: Timestamp) -> bool {
     let waited = claim.true_since(conditions::REGISTERED).zip(policy.initialization_timeout);
-    let serves = |node: &Arc<Node>| cluster.pods_on(&node.name).iter().any(|pod| pod.is_reschedulable());
     let is_spared = |node: &Arc<Node>| {
         let is_protected = || cluster.pods_on(&node.name).iter().any(|pod| pod.is_active() && pod.is_protected(now));
-        let usage = || Usage { nodes: cluster.claims_in(&claim.pool).count(), unavailable: 0 };
-        let is_frozen = |pool: &Arc<Pool>| usage().limit(pool, Reason::Drifted, now) == 0;
-        let is_held = || policy.is_shrinking || is_protected() || cluster.pools.get(&claim.pool).is_some_and(is_frozen);
-        node.do_not_disrupt || (serves(node) && is_held())
+        let is_held = || policy.is_shrinking || is_protected() || is_frozen(cluster, claim, now);
+        let delivers = || node.is_ready() && !delivery::leaves_pods_waiting(cluster, claim, node, now);
+        node.do_not_disrupt || (serves(cluster, node) && (delivers() || is_held()))
     };
     waited.is_some_and(|(since, limit)| since.checked_add(limit).is_ok_and(|end| now >= end))
-        && node.is_none_or(|node| obstacle(claim, node, &node.taints).is_some())
+        && node.is_none_or(|node| obstacle(cluster, claim, node, &node.taints).is_some())
         && !node.is_some_and(is_spared)
 }
 
-fn consistency(claim: &Claim, node: &Node) -> Verdict {
-    let is_short =
-        |name: &&SmolStr| i128::from(node.capacity.get(name)) * 10 < i128::from(claim.capacity.get(name)) * 9;
+fn consistency(cluster: &Snapshot, claim: &Claim, node: &Node) -> Verdict {
+    let is_short = |name: &&SmolStr| {
+        i128::from(node.capacity.get(name)) * 10 < i128::from(claim.capacity.get(name)) * 9
+            && !cluster.devices.serves(name)
+    };
     match claim.requests.iter().filter(|&(_, amount)| amount > 0).map(|(name, _)| name).find(is_short) {
         Some(name) => Verdict::no("ConsistencyCheckFailed", format!("The Node has under 90% of the expected {name}")),
         None => Verdict::yes(),

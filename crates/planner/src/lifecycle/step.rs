@@ -11,7 +11,7 @@ use joiner_api::node_claim::NodeClaimStatus;
 use joiner_api::{Labels, Taint};
 use smol_str::SmolStr;
 
-use super::restamp::POOL_STAMP;
+use super::restamp::Stamp;
 use super::startup::{self, Machine};
 use super::{Removal, Ticket, repair, surge, termination, warned_at};
 use crate::model::{Claim, Node, Pod};
@@ -33,6 +33,8 @@ pub enum Holdup {
     Pods(usize),
     Volumes(Vec<SmolStr>),
     Surge(surge::Wait),
+    /// Those of other controllers, on its Node.
+    Finalizers(Vec<SmolStr>),
     /// Too many other nodes are unhealthy for a repair.
     Epidemic,
 }
@@ -43,6 +45,8 @@ pub enum Step {
     Amend(Amendment),
     SetStatus(NodeClaimStatus),
     Register(Registration),
+    /// Lifts the cordon under which its daemons were bound.
+    Uncordon(Arc<Node>),
     MarkInitialized(Arc<Node>),
     /// Gives back to the other pools of a cap the room of a launch that has no instance.
     WithdrawTicket,
@@ -51,6 +55,8 @@ pub enum Step {
     SetDeadline(Timestamp),
     /// Keeps new pods and load balancers away from the Node.
     Close(Arc<Node>),
+    /// Makes the Node report room for no pod, which keeps off even those that tolerate every taint.
+    Seal(Arc<Node>),
     DeleteNode(Arc<Node>),
     /// Asks the cloud whether the instance still exists.
     Probe,
@@ -73,6 +79,8 @@ pub struct Registration {
     pub labels: Labels,
     /// All that the Node should have.
     pub taints: Vec<Taint>,
+    /// It stays closed to all but daemons.
+    pub cordon: bool,
 }
 
 /// Why a claim is deleted.
@@ -82,9 +90,15 @@ pub enum Cause {
     OverLimit(String),
     ClassNotReady(String),
     Superseded,
+    /// Its launches keep failing, and another pool may take its pods. With the last error.
+    LaunchFailed(String),
     LaunchTimeout,
+    /// Before its Node had initialized. With the cloud's reason.
+    InstanceEnded(String),
     RegistrationTimeout,
     InitializationTimeout,
+    /// Its Node took none of the pods that it was bought for, and has stayed empty.
+    Unfit,
     Expired,
     /// With the Node's bad condition.
     Unhealthy(SmolStr),
@@ -103,6 +117,9 @@ impl Cause {
             Self::OverLimit(_) => "limit_exceeded",
             Self::ClassNotReady(_) => "nodeclass_not_ready",
             Self::Superseded => "superseded",
+            Self::LaunchFailed(_) => "launch_failed",
+            Self::InstanceEnded(_) => "instance_ended",
+            Self::Unfit => "unfit",
             Self::LaunchTimeout => "launch_timeout",
             Self::RegistrationTimeout => "registration_timeout",
             Self::InitializationTimeout => "initialization_timeout",
@@ -124,6 +141,10 @@ pub struct Facts {
     pub fate: Fate,
     /// Why the API server turned down the last amendment or registration, as an admission policy may do for ever.
     pub refusal: Option<String>,
+    /// Why the claim is of no more use.
+    pub doom: Option<Cause>,
+    /// When nothing but its cordon was first seen to keep pods off its Node.
+    pub clear_since: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -173,7 +194,7 @@ pub fn next(cluster: &Snapshot, claim: &Claim, facts: &Facts, policy: Policy, no
     } else if claim.object.spec.expire_after.after(claim.created()).is_some_and(|end| now >= end) {
         Some(Cause::Expired)
     } else {
-        repair.cloned().map(Cause::Unhealthy)
+        facts.doom.clone().filter(|_| !claim.is_initialized()).or_else(|| repair.cloned().map(Cause::Unhealthy))
     };
     let is_void = facts.launch == LaunchState::Void && Ticket::unresolved(claim).is_some();
     let withdrawal = (is_void && !limits::caps_of(cluster, &claim.pool).is_empty()).then_some(Step::WithdrawTicket);
@@ -195,16 +216,28 @@ fn upkeep(cluster: &Snapshot, claim: &Claim) -> Option<Amendment> {
         }
     }
     if let Some(pool) = cluster.pools.get(&claim.pool) {
-        amendment.annotations = POOL_STAMP.restamp(claim, &pool.object.metadata, &pool.hash);
+        amendment.annotations = Stamp::restamp_for_pool(claim, pool);
     }
     (amendment != Amendment::default()).then_some(amendment)
 }
 
 impl Amendment {
+    /// Marks a Node that took none of its pods, so that it does not stay for ever.
+    pub fn unfit(why: &str) -> Self {
+        Self { annotations: [(annotations::UNFIT, why.into())].into(), ..Self::default() }
+    }
+
     /// Records that the instance has its name tags.
     pub fn tagged() -> Self {
         let keys = [annotations::TAGGED, annotations::CLUSTER_NAME_TAGGED];
         Self { annotations: keys.into_iter().map(|key| (key, "true".into())).collect(), ..Self::default() }
+    }
+}
+
+impl Step {
+    /// Whether pods may be bound to the Node from then on.
+    pub fn opens_node(&self) -> bool {
+        matches!(self, Self::Uncordon(_) | Self::Register(Registration { cordon: false, .. }))
     }
 }
 

@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use joiner_api::conditions::{self, Verdict};
-use joiner_api::labels::{self, annotations};
+use joiner_api::labels;
+use joiner_api::resources::PODS;
+use smol_str::SmolStr;
 
+use super::deadline::{deadline, due};
 use super::drain::{attached_volumes, drain};
 use super::step::{Facts, Fate, Holdup, LaunchState, Next, Step, has_finalizer, status_with};
 use super::surge;
@@ -15,11 +18,6 @@ use crate::model::{Claim, Node};
 
 /// A pod that was bound just as the taint landed shows up within this time.
 const SHORTEST_DRAIN: SignedDuration = SignedDuration::from_secs(5);
-
-/// When the drain stops respecting budgets and annotations.
-pub fn deadline(claim: &Claim) -> Option<Timestamp> {
-    claim.annotation(annotations::TERMINATION_TIMESTAMP)?.parse().ok()
-}
 
 pub(super) fn next(cluster: &Snapshot, claim: &Claim, facts: &Facts, forced: bool, now: Timestamp) -> Next {
     if !has_finalizer(claim) {
@@ -35,7 +33,7 @@ pub(super) fn next(cluster: &Snapshot, claim: &Claim, facts: &Facts, forced: boo
     }
     let nodes: Vec<_> = cluster.nodes_of(claim).collect();
     if facts.fate == Fate::Gone {
-        return nodes.into_iter().find_map(remove).unwrap_or(Step::ReleaseClaim).into();
+        return bury(claim, &nodes, now);
     }
     if claim.is(conditions::INSTANCE_TERMINATING) {
         return Step::Terminate.into();
@@ -54,8 +52,8 @@ pub(super) fn next(cluster: &Snapshot, claim: &Claim, facts: &Facts, forced: boo
 
 fn evacuate(cluster: &Snapshot, claim: &Claim, nodes: &[&Arc<Node>], forced: bool, now: Timestamp) -> Next {
     let stamped = deadline(claim);
-    let by_grace = || claim.object.spec.termination_grace_period.as_ref()?.after(claim.deletion()?);
-    let due = if forced { Some(stamped.map_or(now, |end| end.min(now))) } else { stamped.or_else(by_grace) };
+    let own = nodes.iter().filter_map(|node| due(cluster, node, now)).map(|due| due.at);
+    let due = own.chain(stamped).chain(forced.then_some(now)).min();
     let mut next = vacate(cluster, nodes, due, now);
     let say = |verdicts: &[(&'static str, Verdict)]| status_with(claim, verdicts.to_vec(), now).map(Step::SetStatus);
     let started = conditions::get(claim.conditions(), conditions::DRAINED);
@@ -79,25 +77,32 @@ fn evacuate(cluster: &Snapshot, claim: &Claim, nodes: &[&Arc<Node>], forced: boo
     // Without our finalizer the Node would vanish at once, with its pods still running.
     let undeleted = nodes.iter().find(|node| node.deletion.is_none() && holds_finalizer(node));
     let stamp = due.filter(|_| due != stamped).map(Step::SetDeadline);
-    next.step = stamp.or(progress).or(undeleted.map(|&node| Step::DeleteNode(node.clone()))).or(finish);
+    let deletion = undeleted.map(|&node| Step::DeleteNode(node.clone()));
+    next.step = stamp.or(progress).or(deletion).or(next.step.take()).or(finish);
     if let Some(wait) = nodes.first().and_then(|node| surge::divert(cluster, claim, node, &mut next, now)) {
         next.holdup = Some(Holdup::Surge(wait));
     }
     next
 }
 
-/// The pods to remove, and what is still awaited.
+/// The pods to remove, the seal that some of them wait for, and what is still awaited.
 fn vacate(cluster: &Snapshot, nodes: &[&Arc<Node>], deadline: Option<Timestamp>, now: Timestamp) -> Next {
     let (mut next, mut awaited) = (Next::default(), 0);
-    for drain in nodes.iter().map(|node| drain(cluster, &node.name, deadline, now)) {
+    for &node in nodes {
+        let drain = drain(cluster, node, deadline, now);
+        next.step = next.step.take().or_else(|| drain.needs_seal.then(|| Step::Seal(node.clone())));
         awaited += drain.awaited;
         next.removals.extend(drain.removals);
     }
     if awaited > 0 {
         next.holdup = Some(Holdup::Pods(awaited));
     } else if deadline.is_none_or(|deadline| now < deadline) {
-        let volumes: Vec<_> = nodes.iter().flat_map(|node| attached_volumes(cluster, &node.name, now)).collect();
+        let volumes: Vec<_> = nodes.iter().flat_map(|node| attached_volumes(cluster, node, now)).collect();
         next.holdup = (!volumes.is_empty()).then_some(Holdup::Volumes(volumes));
+        // A StatefulSet makes the successor only now, which would come back here and keep its volume attached.
+        if next.holdup.is_some() && cluster.unbound_pods().any(|pod| pod.tolerates_drain() && !pod.class.is_daemon()) {
+            next.step = nodes.iter().find(|node| node.allocatable.get(PODS) > 0).map(|&node| Step::Seal(node.clone()));
+        }
     }
     next
 }
@@ -106,7 +111,7 @@ fn vacate(cluster: &Snapshot, nodes: &[&Arc<Node>], deadline: Option<Timestamp>,
 fn terminating(cluster: &Snapshot, claim: &Claim, nodes: &[&Arc<Node>], now: Timestamp) -> Next {
     let mut verdicts = vec![(conditions::INSTANCE_TERMINATING, Verdict::yes())];
     if conditions::get(claim.conditions(), conditions::DRAINED).is_some() {
-        let volumes = if nodes.iter().all(|node| attached_volumes(cluster, &node.name, now).is_empty()) {
+        let volumes = if nodes.iter().all(|node| attached_volumes(cluster, node, now).is_empty()) {
             Verdict::yes()
         } else {
             Verdict::no("TerminationGracePeriodElapsed", "Volumes were still attached at the deadline")
@@ -114,6 +119,24 @@ fn terminating(cluster: &Snapshot, claim: &Claim, nodes: &[&Arc<Node>], now: Tim
         verdicts.extend([(conditions::DRAINED, Verdict::yes()), (conditions::VOLUMES_DETACHED, volumes)]);
     }
     Next { step: status_with(claim, verdicts, now).map(Step::SetStatus), ..Next::default() }
+}
+
+/// The instance is gone. The claim goes after its Node, which would otherwise be left with no owner.
+fn bury(claim: &Claim, nodes: &[&Arc<Node>], now: Timestamp) -> Next {
+    if let Some(step) = nodes.iter().copied().find_map(remove) {
+        return step.into();
+    }
+    let finalizers: Vec<_> = nodes.iter().flat_map(|node| other_finalizers(node)).collect();
+    if finalizers.is_empty() {
+        return Step::ReleaseClaim.into();
+    }
+    // Without this the claim would count against its pool's budgets for as long as it waits.
+    let status = status_with(claim, [(conditions::INSTANCE_TERMINATING, Verdict::yes())], now);
+    Next { step: status.map(Step::SetStatus), holdup: Some(Holdup::Finalizers(finalizers)), ..Next::default() }
+}
+
+pub fn other_finalizers(node: &Node) -> Vec<SmolStr> {
+    node.finalizers.iter().filter(|name| *name != labels::TERMINATION_FINALIZER).cloned().collect()
 }
 
 /// Our Nodes that are being deleted and have no claim.
@@ -126,7 +149,7 @@ pub fn is_stray(cluster: &Snapshot, node: &Node) -> bool {
     node.deletion.is_some() && is_ours() && cluster.claim_of(node).is_none()
 }
 
-/// A stray is drained like any Node. Its instance is left to garbage collection.
+/// A stray is drained like any Node. Garbage collection ends its instance afterwards.
 pub fn next_for_stray(cluster: &Snapshot, node: &Arc<Node>, fate: Fate, now: Timestamp) -> Next {
     if fate != Fate::Alive {
         return Step::ReleaseNode(node.clone()).into();
@@ -134,10 +157,10 @@ pub fn next_for_stray(cluster: &Snapshot, node: &Arc<Node>, fate: Fate, now: Tim
     if let Some(step) = close(node) {
         return step.into();
     }
-    let mut next = vacate(cluster, &[node], None, now);
+    let mut next = vacate(cluster, &[node], due(cluster, node, now).map(|due| due.at), now);
     let is_young = node.deletion.is_none_or(|since| now.duration_since(since) < SHORTEST_DRAIN);
     next.step = if is_young || next.holdup.is_some() {
-        (!node.is_ready()).then_some(Step::Probe)
+        next.step.take().or((!node.is_ready()).then_some(Step::Probe))
     } else {
         Some(Step::ReleaseNode(node.clone()))
     };
@@ -157,6 +180,6 @@ fn remove(node: &Arc<Node>) -> Option<Step> {
     }
 }
 
-fn holds_finalizer(node: &Node) -> bool {
+pub(super) fn holds_finalizer(node: &Node) -> bool {
     node.finalizers.iter().any(|name| name == labels::TERMINATION_FINALIZER)
 }

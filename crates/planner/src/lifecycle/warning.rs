@@ -1,7 +1,7 @@
-//! The label that goes on an interrupted Node with its taint, before its claim is deleted.
+//! The labels that go on an interrupted Node with its taint, before its claim is deleted.
 //!
-//! It tells the pool's owner that the taint is no stray, and that the claim must go even if the replica that read the
-//! notice dies first.
+//! They tell the pool's owner that the taint is no stray, that the claim must go even if the replica that read the
+//! notice dies first, and how much time there is.
 
 use jiff::Timestamp;
 
@@ -9,7 +9,17 @@ use crate::model::Node;
 
 /// Its value is the Unix time at which the cloud sent the notice.
 pub const INTERRUPTED: &str = "joiner.sh/interrupted";
+/// Its value is the Unix time at which the cloud takes the instance, if the notice fixes one.
+pub const ENDS_AT: &str = "joiner.sh/ends-at";
 
 pub fn warned_at(node: &Node) -> Option<Timestamp> {
-    Timestamp::from_second(node.labels.get(INTERRUPTED)?.parse().ok()?).ok()
+    time(node, INTERRUPTED)
+}
+
+pub fn ends_at(node: &Node) -> Option<Timestamp> {
+    time(node, ENDS_AT)
+}
+
+fn time(node: &Node, label: &str) -> Option<Timestamp> {
+    Timestamp::from_second(node.labels.get(label)?.parse().ok()?).ok()
 }

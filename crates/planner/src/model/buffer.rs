@@ -145,6 +145,8 @@ fn virtual_pod(buffer: &Key, class: &Arc<PodClass>, index: u64) -> Pod {
         class: class.clone(),
         node: None,
         nominated_node: None,
+        destined_node: None,
+        has_controller: true,
         phase: VIRTUAL.into(),
         unschedulable: true,
         ready: None,
@@ -158,5 +160,6 @@ fn virtual_pod(buffer: &Key, class: &Arc<PodClass>, index: u64) -> Pod {
         surge: Default::default(),
         volume_claims: Box::default(),
         device_claims: class.uses_device_claims.then(SmolStr::default).into_iter().collect(),
+        unreadable: None,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use joiner_api::labels::{self, annotations};
 use joiner_api::quantity::BadQuantity;
 use joiner_api::{Labels, NodeClaim, Requirements, Resources, conditions};
@@ -13,6 +13,9 @@ use super::{ClassId, Command};
 
 /// How many pods of each class a claim was planned for. Stored as a JSON object.
 pub type Seats = BTreeMap<ClassId, u32>;
+
+/// A new Node has been compared with its plan within this time of initializing.
+const VERDICT_WITHIN: SignedDuration = SignedDuration::from_secs(90);
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Claim {
@@ -28,6 +31,8 @@ pub struct Claim {
     pub capacity: Resources,
     pub allocatable: Resources,
     pub seats: Seats,
+    /// The same by kin, if it says so. See [`crate::Snapshot::seats`].
+    pub(super) kins: Option<Seats>,
     /// The claims that this one replaces. Stored as a comma list.
     pub replaces: Vec<SmolStr>,
     pub command: Option<Command>,
@@ -43,7 +48,8 @@ pub struct Claim {
 impl Claim {
     pub fn new(mut object: NodeClaim) -> Result<Self, BadQuantity> {
         object.metadata.managed_fields = None;
-        let requirements = std::mem::take(&mut object.spec.requirements);
+        let mut requirements = std::mem::take(&mut object.spec.requirements);
+        requirements.extend(object.more_requirements());
         let status = object.status.as_ref();
         let provider_id: SmolStr = status.and_then(|status| status.provider_id.as_deref()).unwrap_or_default().into();
         let labels = labels::compact(object.metadata.labels.iter().flatten());
@@ -62,6 +68,7 @@ impl Claim {
             allocatable: Resources::parse(status.iter().flat_map(|status| &status.allocatable))?,
             // These records are advice. One that a person has damaged reads as absent.
             seats: annotation(annotations::POD_CLASSES).and_then(|s| serde_json::from_str(s).ok()).unwrap_or_default(),
+            kins: annotation(annotations::POD_KINS).and_then(|text| serde_json::from_str(text).ok()),
             command: annotation(annotations::COMMAND).and_then(|text| serde_json::from_str(text).ok()),
             strandings: annotation(annotations::STRANDED).and_then(|count| count.parse().ok()),
             replaces: annotation(annotations::REPLACES).iter().flat_map(|s| s.split(',')).map(Into::into).collect(),
@@ -122,6 +129,15 @@ impl Claim {
 
     pub fn is_initialized(&self) -> bool {
         self.initialized
+    }
+
+    /// Whether it has yet to show that it lives, and holds the pods that it was bought for.
+    pub fn awaits_verdict(&self, now: Timestamp) -> bool {
+        !self.deleting && self.is_young(now)
+    }
+
+    pub fn is_young(&self, now: Timestamp) -> bool {
+        self.true_since(conditions::INITIALIZED).is_none_or(|since| now.duration_since(since) < VERDICT_WITHIN)
     }
 
     /// The command that is removing it. A replacement carries its command's record too.

@@ -5,7 +5,7 @@ use joiner_api::node_pool::DisruptionReason;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use super::ClassId;
+use super::{ClassId, Snapshot};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -36,7 +36,15 @@ pub enum Phase {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Move {
     pub class: ClassId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kin: Option<ClassId>,
     pub count: u32,
     /// A claim's name, or a Node's if it has no claim.
     pub to: SmolStr,
+}
+
+impl Move {
+    pub fn kin(&self, cluster: &Snapshot) -> ClassId {
+        self.kin.unwrap_or_else(|| cluster.kin_of(self.class))
+    }
 }

@@ -2,7 +2,7 @@
 //!
 //! They belong to the account, so a declaration on any pool holds for all, and one name is one commitment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use smol_str::SmolStr;
@@ -37,10 +37,12 @@ pub struct BadCommitment {
 
 /// The valid ones, narrowest first, which is the order in which AWS applies them. Of namesakes, the first pool's holds.
 pub fn commitments(cluster: &Snapshot) -> Vec<Commitment> {
-    let mut all: Vec<Commitment> = Vec::new();
+    let (mut all, mut known) = (Vec::new(), BTreeSet::new());
     for (key, text) in cluster.pools.values().flat_map(|pool| declarations(pool)) {
-        if all.iter().all(|known| known.annotation != key) {
-            all.extend(Coverage::parse(text).ok().map(|coverage| Commitment { annotation: key.into(), coverage }));
+        if let Ok(coverage) = Coverage::parse(text)
+            && known.insert(key)
+        {
+            all.push(Commitment { annotation: key.into(), coverage });
         }
     }
     all.sort_by_key(|commitment| commitment.coverage.breadth());
@@ -49,13 +51,11 @@ pub fn commitments(cluster: &Snapshot) -> Vec<Commitment> {
 
 /// The pool's declarations that have no effect.
 pub fn bad_commitments(cluster: &Snapshot, pool: &Pool) -> Vec<BadCommitment> {
+    let all: BTreeMap<_, _> = commitments(cluster).into_iter().map(|it| (it.annotation, it.coverage)).collect();
     let fault = |(key, text): (&str, &str)| {
         let why = match Coverage::parse(text) {
             Err(why) => why,
-            Ok(own) => {
-                let in_force = commitments(cluster).into_iter().find(|known| known.annotation == key)?;
-                (in_force.coverage != own).then_some("another NodePool declares it differently")?.into()
-            }
+            Ok(own) => (*all.get(key)? != own).then_some("another NodePool declares it differently")?.into(),
         };
         Some(BadCommitment { annotation: key.into(), why })
     };

@@ -25,6 +25,16 @@ pub struct Devices {
     pub claims: OrdMap<Key, Arc<DeviceClaim>>,
 }
 
+impl Devices {
+    /// Whether a DeviceClass stands behind this extended resource, which a Node then need not list.
+    pub fn serves(&self, resource: &str) -> bool {
+        match resource.strip_prefix("deviceclass.resource.kubernetes.io/") {
+            Some(class) => self.classes.contains_key(class),
+            None => self.classes.values().any(|class| class.spec.extended_resource_name == resource),
+        }
+    }
+}
+
 /// In thousandths.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "Quantity")]
@@ -89,6 +99,7 @@ read! {
 
     pub(crate) struct ClassSpec {
         pub selectors: Vec<DeviceSelector>,
+        pub extended_resource_name: SmolStr,
     }
 
     /// A ResourceSlice.

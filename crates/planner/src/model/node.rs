@@ -24,6 +24,9 @@ pub struct Node {
     pub created: Timestamp,
     pub deletion: Option<Timestamp>,
     pub do_not_disrupt: bool,
+    pub unschedulable: bool,
+    /// Its cordon is Joiner's, and lasts until its DaemonSets have their pods there.
+    pub awaits_daemons: bool,
     /// Every plan asks this of every Node.
     pub labelled_initialized: bool,
 }
@@ -46,6 +49,8 @@ impl Node {
         };
         Ok(Self {
             do_not_disrupt: metadata.annotations.get(annotations::DO_NOT_DISRUPT).is_some_and(|value| value == "true"),
+            unschedulable: spec.unschedulable,
+            awaits_daemons: metadata.annotations.contains_key(annotations::AWAITS_DAEMONS),
             labelled_initialized: metadata.labels.contains_key(labels::INITIALIZED),
             name: metadata.name,
             uid: metadata.uid,

@@ -16,6 +16,9 @@ use crate::lifecycle::surge::{self, Surge};
 /// The phase of a pod that stands for a CapacityBuffer's room, and exists only in memory.
 pub(super) const VIRTUAL: &str = "Virtual";
 
+/// The owners that make a pod again, whether or not the reference says `controller`.
+const WORKLOADS: [&str; 6] = ["ReplicaSet", "StatefulSet", "DaemonSet", "Job", "ReplicationController", "Node"];
+
 /// Names a namespaced object.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Key {
@@ -53,6 +56,9 @@ pub struct Pod {
     pub node: Option<SmolStr>,
     /// Where the scheduler is holding room for it.
     pub nominated_node: Option<SmolStr>,
+    /// The one node that an unbound DaemonSet pod is for.
+    pub destined_node: Option<SmolStr>,
+    pub has_controller: bool,
     pub phase: SmolStr,
     /// The scheduler has tried, and found no node.
     pub unschedulable: bool,
@@ -70,6 +76,8 @@ pub struct Pod {
     pub volume_claims: Box<[SmolStr]>,
     /// Its ResourceClaims. One that has yet to be made from its template has the empty name.
     pub device_claims: Box<[SmolStr]>,
+    /// A field that had to be left out. What the pod needs is then not known, so it is neither planned nor moved.
+    pub unreadable: Option<Arc<str>>,
 }
 
 /// Lets two `Arc`s of one pod compare by address.
@@ -90,7 +98,10 @@ impl Pod {
             claim.resource_claim_name.clone().or_else(from_template)
         };
         let annotation = |key| metadata.annotations.get(key).map(String::as_str);
+        let controls = |owner: &wire::OwnerReference| owner.controller || WORKLOADS.contains(&owner.kind.as_str());
         Ok(Self {
+            destined_node: named_node(&spec).filter(|_| class.is_daemon() && spec.node_name.is_empty()),
+            has_controller: metadata.owner_references.iter().any(controls),
             class,
             volume_claims: spec.volumes.iter().filter_map(claim_of).collect(),
             device_claims: spec.resource_claims.iter().filter_map(device_claim).collect(),
@@ -108,6 +119,7 @@ impl Pod {
             created: metadata.creation_timestamp.unwrap_or_default(),
             deletion: metadata.deletion_timestamp,
             grace_period_seconds: spec.termination_grace_period_seconds.unwrap_or(30),
+            unreadable: None,
         })
     }
 
@@ -134,13 +146,18 @@ impl Pod {
     /// Whether it waits for a node that does not exist yet.
     pub fn is_pending(&self) -> bool {
         let waiting = self.unschedulable && self.node.is_none() && self.nominated_node.is_none();
-        waiting && self.is_active() && !self.class.is_tied_to_node()
+        waiting && self.is_active() && !self.class.is_tied_to_node() && self.unreadable.is_none()
     }
 
     /// Whether it needs another place when its node goes. A StatefulSet makes the next pod only after this one is gone.
     pub fn is_reschedulable(&self) -> bool {
         let returns = self.deletion.is_some() && self.class.is_owned_by("StatefulSet");
         !self.class.is_tied_to_node() && !self.surge.has_begun() && (self.is_active() || returns)
+    }
+
+    /// Whether nothing would make it again. A stand-in is made again by the surge that it serves.
+    pub fn is_bare(&self) -> bool {
+        !self.has_controller && self.surge != Surge::StandIn
     }
 
     pub fn is_protected(&self, now: Timestamp) -> bool {
@@ -151,10 +168,15 @@ impl Pod {
         }
     }
 
-    /// Whether a drain evicts it, or waits for it. A pod that tolerates the taint would only come straight back.
+    /// Whether the taint of a drain would let its successor onto the same node.
+    pub fn tolerates_drain(&self) -> bool {
+        Taint::disrupted().is_tolerated_by(&self.class.tolerations)
+    }
+
+    /// Whether a drain evicts it, or waits for it. A DaemonSet's pod that tolerates the taint would only come straight back.
     pub fn is_drained(&self, now: Timestamp) -> bool {
         let stuck = self.deletion.is_some_and(|due| now.duration_since(due) > SignedDuration::from_mins(1));
-        let stays = self.class.is_owned_by("Node") || Taint::disrupted().is_tolerated_by(&self.class.tolerations);
+        let stays = self.class.is_owned_by("Node") || (self.class.is_daemon() && self.tolerates_drain());
         !(self.is_terminal() || stuck || stays)
     }
 
@@ -163,6 +185,14 @@ impl Pod {
         let cost = 1.0 + f64::from(self.deletion_cost) / 2f64.powi(27) + f64::from(self.class.priority) / 2f64.powi(25);
         cost.clamp(-10.0, 10.0)
     }
+}
+
+/// The DaemonSet controller ties each pod to its node with a required term on `metadata.name`.
+fn named_node(spec: &wire::PodSpec) -> Option<SmolStr> {
+    let affinity = spec.affinity.as_ref()?.node_affinity.as_ref()?;
+    let terms = &affinity.required_during_scheduling_ignored_during_execution.as_ref()?.node_selector_terms;
+    let field = terms.first()?.match_fields.iter().flatten().find(|field| field.operator == "In")?;
+    field.values.as_ref()?.first().map(Into::into)
 }
 
 impl Protection {

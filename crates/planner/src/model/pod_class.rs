@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use smol_str::SmolStr;
 
-use super::{Selector, requests, wire};
+use super::{Selector, bounds, requests, wire};
 
 /// A digest of everything in a class, equal on every replica. Claims and commands store it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -40,6 +40,10 @@ impl TryFrom<String> for ClassId {
 pub struct PodClass {
     #[serde(skip)]
     pub id: ClassId,
+    /// The id that it would have with no labels. A pod shares it with its successor, whatever binding or a controller
+    /// has added to its labels, so room is set aside by kin.
+    #[serde(skip)]
+    pub kin: ClassId,
     pub namespace: SmolStr,
     pub labels: Labels,
     pub owner: Option<Owner>,
@@ -62,8 +66,11 @@ pub struct PodClass {
     pub uses_device_claims: bool,
     /// Its node affinity names nodes through `matchFields`, which `node_terms` leaves out.
     pub names_nodes: bool,
-    /// Why no new node could ever be made to match the pod's node affinity.
+    /// What in its node affinity a claim could not ask for. See [`Self::why_no_new_node`].
     pub unsupported: Option<String>,
+    /// Which of Joiner's limits it is past. It is then never placed or moved, and most of its rules are left out here.
+    #[serde(skip)]
+    pub excess: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -120,6 +127,8 @@ impl PodClass {
 
         let required = node_affinity.and_then(|node| node.required_during_scheduling_ignored_during_execution.as_ref());
         let required = required.map_or(&[][..], |selector| &selector.node_selector_terms);
+        let excess = bounds::too_many_to_join(required.len(), spec.node_selector.len());
+        let required = if excess.is_some() { &[] } else { required };
         let selector = Requirements::from_labels(&spec.node_selector);
         let joined = |term| {
             let mut term = node_term(term);
@@ -152,6 +161,7 @@ impl PodClass {
         let names_nodes = required.iter().any(|term| term.match_fields.iter().flatten().next().is_some());
         let class = Self {
             id: ClassId::default(),
+            kin: ClassId::default(),
             namespace: metadata.namespace.clone(),
             labels: metadata.labels.clone(),
             owner: owner.map(|owner| Owner {
@@ -164,8 +174,10 @@ impl PodClass {
             names_nodes,
             unsupported: (matches_nothing
                 .then(|| "its node affinity has only empty terms, which match no node".into()))
+            .or_else(|| excess.clone())
             .or_else(|| all_malformed(required))
             .or_else(|| unsupported(names_nodes, &node_terms)),
+            excess,
             node_terms,
             preferred_node_terms: wishes.iter().map(|wish| node_term(&wish.preference)).collect(),
             tolerations: spec.tolerations.clone(),
@@ -185,12 +197,19 @@ impl PodClass {
             critical: matches!(spec.priority_class_name.as_str(), "system-cluster-critical" | "system-node-critical"),
             uses_device_claims: !spec.resource_claims.is_empty(),
         };
-        Ok(class.digested())
+        Ok(class.digested().bounded())
     }
 
-    fn digested(self) -> Self {
-        let digest = Sha256::digest(serde_json::to_vec(&self).expect("a class has only string keys"));
-        Self { id: ClassId(digest[..8].iter().fold(0, |id, &byte| id << 8 | u64::from(byte))), ..self }
+    fn digested(mut self) -> Self {
+        let labels = std::mem::take(&mut self.labels);
+        self.kin = self.digest();
+        self.labels = labels;
+        Self { id: self.digest(), ..self }
+    }
+
+    fn digest(&self) -> ClassId {
+        let digest = Sha256::digest(serde_json::to_vec(self).expect("a class has only string keys"));
+        ClassId(digest[..8].iter().fold(0, |id, &byte| id << 8 | u64::from(byte)))
     }
 
     pub(super) fn with_owner(&self, owner: Owner) -> Self {
@@ -214,6 +233,14 @@ impl PodClass {
         self.is_daemon() || self.is_owned_by("Node")
     }
 
+    /// Why no new node could ever match its node affinity. One that only keeps off some hosts suits any new node.
+    pub fn why_no_new_node(&self) -> Option<&String> {
+        let takes_any_host = |term: &Requirements| term.get(labels::HOSTNAME).is_none_or(|own| own.listed().is_none());
+        let is_harmless =
+            |why: &String| *why == restricted(labels::HOSTNAME) && self.node_terms.iter().any(takes_any_host);
+        self.unsupported.as_ref().filter(|why| !is_harmless(why))
+    }
+
     /// Whether the pod asks for a node that no pool made.
     pub fn shuns_pools(&self) -> bool {
         let absent = Requirement::exactly(None);
@@ -223,15 +250,20 @@ impl PodClass {
 
 /// `matchFields` is left out, which lets all the pods of a DaemonSet share a class.
 pub(super) fn node_term(term: &NodeSelectorTerm) -> Requirements {
-    let mut all = Requirements::default();
-    // In order, each key is added at the end, however many there are.
-    for expression in term.match_expressions.iter().flatten().sorted_by_key(|expression| &expression.key) {
+    let read = |expression: &NodeSelectorRequirement| {
         let values = expression.values.iter().flatten();
-        let requirement = match serde_json::from_value(expression.operator.as_str().into()) {
+        match serde_json::from_value(expression.operator.as_str().into()) {
             Ok(operator) if malformed(expression).is_none() => Requirement::new(operator, values),
             _ => Requirement::new(Operator::In, values.take(0)),
-        };
-        all.add(&expression.key, requirement);
+        }
+    };
+    let mut all = Requirements::default();
+    // Keys in order are added at the end, and joining by halves copies each value only a few times.
+    let expressions = term.match_expressions.iter().flatten().sorted_by_key(|expression| &expression.key);
+    for (key, same) in &expressions.chunk_by(|&expression| &expression.key) {
+        if let Some(requirement) = same.map(read).tree_reduce(|a, b| a.intersection(&b)) {
+            all.add(key, requirement);
+        }
     }
     all
 }
@@ -261,13 +293,17 @@ fn unsupported(names_nodes: bool, node_terms: &[Requirements]) -> Option<String>
     node_terms.iter().flat_map(Requirements::iter).find_map(|(key, requirement)| {
         let named = requirement.listed().filter(|values| key == labels::CAPACITY_TYPE && !values.is_empty());
         if key == labels::HOSTNAME || labels::is_reserved(key) {
-            Some(format!("it selects nodes by the restricted label {key}"))
+            Some(restricted(key))
         } else if named.is_some_and(|values| values.iter().all(|value| CapacityType::parse(value).is_none())) {
             Some(format!("{key} {requirement} names none of spot, on-demand and reserved"))
         } else {
             None
         }
     })
+}
+
+fn restricted(key: &str) -> String {
+    format!("it selects nodes by the restricted label {key}")
 }
 
 fn host_ports(spec: &wire::PodSpec) -> Vec<HostPort> {

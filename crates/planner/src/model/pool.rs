@@ -5,6 +5,8 @@ use joiner_api::tuning::Tuning;
 use joiner_api::{Labels, NodePool, Requirements, Resources, conditions, hash, labels};
 use smol_str::SmolStr;
 
+use super::Setbacks;
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Pool {
     pub name: SmolStr,
@@ -18,6 +20,8 @@ pub struct Pool {
     pub hash: String,
     /// The opt-in annotations.
     pub tuning: Tuning,
+    /// As its annotation has them. See [`crate::Snapshot::setbacks`].
+    pub(super) setbacks: Setbacks,
     pub object: NodePool,
 }
 
@@ -31,7 +35,9 @@ impl Pool {
         labels.insert(labels::NODE_CLASS.into(), template.spec.node_class_ref.name.as_str().into());
         let mut requirements = Requirements::from_specs(&template.spec.requirements);
         requirements.add_all(&Requirements::from_labels(&labels));
+        let setbacks = object.metadata.annotations.as_ref().and_then(|all| all.get(labels::annotations::SETBACKS));
         Ok(Self {
+            setbacks: setbacks.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default(),
             name,
             labels,
             requirements,
@@ -41,6 +47,10 @@ impl Pool {
             tuning: Tuning::of(&object),
             object,
         })
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.object.metadata.annotations.as_ref()?.get(key).map(String::as_str)
     }
 
     pub fn node_class(&self) -> &str {

@@ -41,6 +41,11 @@ impl Selector {
         self.0.iter().all(|(key, requirement)| requirement.allows(labels.get(key).map(SmolStr::as_str)))
     }
 
+    /// How many keys and values it spells out.
+    pub(super) fn size(&self) -> usize {
+        self.0.iter().map(|(_, requirement)| 1 + requirement.size()).sum()
+    }
+
     /// Labels that every match carries, by which matches can be looked up.
     pub(crate) fn anchors(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().filter_map(|(key, requirement)| Some((key.as_str(), requirement.single()?.as_str())))

@@ -3,19 +3,21 @@
 //! The maps are persistent, so a clone costs nothing and a change costs in proportion to what changed. Pods, Nodes and
 //! claims are changed through methods, which keep the indexes true.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
 use jiff::Timestamp;
 use joiner_api::{CapacityBuffer, EC2NodeClass, Labels, NodeOverlay, Resources, labels};
-use smol_str::SmolStr;
+use smol_str::{SmolStr, format_smolstr};
 
 use super::class_index::ClassIndex;
 use super::{
-    Buffer, Claim, ClassId, DaemonSet, Devices, Key, Node, Pdb, Pod, PodClass, Pool, Storage, Tenants, Workload,
+    Buffer, Claim, ClassId, DaemonSet, Devices, Key, Node, Pdb, Pod, PodClass, Pool, Seats, Setbacks, Storage, Tenants,
+    Workload,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -33,6 +35,8 @@ pub struct Snapshot {
     pub devices: Devices,
     /// Placement hints are off or forbidden, so kube-scheduler will put new pods where it likes.
     pub unhinted: bool,
+    /// By pool: setbacks that its annotation does not show yet. The brake must hold even if it cannot be written.
+    pub unsaved_setbacks: OrdMap<SmolStr, Arc<Setbacks>>,
     buffers: OrdMap<Key, Arc<Buffer>>,
     /// By kind and key.
     workloads: OrdMap<(SmolStr, Key), Workload>,
@@ -266,8 +270,51 @@ impl Snapshot {
         self.classes.values().map(|(class, _)| class)
     }
 
-    pub(crate) fn pod_class(&self, id: ClassId) -> Option<&Arc<PodClass>> {
+    pub fn pod_class(&self, id: ClassId) -> Option<&Arc<PodClass>> {
         self.classes.get(&id).map(|(class, _)| class)
+    }
+
+    /// A class that no pod has any longer stands for itself.
+    pub fn kin_of(&self, class: ClassId) -> ClassId {
+        self.pod_class(class).map_or(class, |class| class.kin)
+    }
+
+    /// How many pods of each kin the claim was planned for.
+    pub fn seats<'c>(&self, claim: &'c Claim) -> Cow<'c, Seats> {
+        claim.kins.as_ref().map(Cow::Borrowed).unwrap_or_else(|| {
+            let mut seats = Seats::new();
+            for (&class, &count) in &claim.seats {
+                let of_kin = seats.entry(self.kin_of(class)).or_default();
+                *of_kin = of_kin.saturating_add(count);
+            }
+            Cow::Owned(seats)
+        })
+    }
+
+    /// Those since the pool or its class was last edited.
+    pub fn setbacks(&self, pool: &str) -> &Setbacks {
+        static NONE: LazyLock<Setbacks> = LazyLock::new(Setbacks::default);
+        let Some(pool) = self.pools.get(pool) else { return &NONE };
+        let copies = self.unsaved_setbacks.get(&pool.name).map(AsRef::as_ref).into_iter().chain([&pool.setbacks]);
+        let current = copies.filter(|copy| copy.revision > 0 && copy.edition == self.edition(pool));
+        current.max_by_key(|copy| copy.revision).unwrap_or(&NONE)
+    }
+
+    /// The pool's setbacks after a change, if it is one.
+    pub fn amended_setbacks(&self, pool: &str, now: Timestamp, change: impl FnOnce(&mut Setbacks)) -> Option<Setbacks> {
+        let (before, edition) = (self.setbacks(pool), self.edition(self.pools.get(pool)?));
+        let mut after = before.clone();
+        change(&mut after);
+        (after != *before).then(|| {
+            (after.edition, after.revision) = (edition, before.revision.saturating_add(1).max(now.as_millisecond()));
+            after
+        })
+    }
+
+    fn edition(&self, pool: &Pool) -> SmolStr {
+        let class = self.node_classes.get(pool.node_class()).and_then(|class| class.metadata.generation);
+        let (uid, generation) = (pool.object.metadata.uid.as_deref(), pool.object.metadata.generation);
+        format_smolstr!("{}/{}/{}", uid.unwrap_or_default(), generation.unwrap_or(0), class.unwrap_or(0))
     }
 
     pub fn tenants(&self, node: &str) -> Option<&Tenants> {

@@ -40,6 +40,7 @@ slim! {
         pub kind: SmolStr,
         pub name: SmolStr,
         pub uid: SmolStr,
+        pub controller: bool,
     }
 
     pub struct Condition {
@@ -157,6 +158,7 @@ slim! {
         #[serde(rename = "providerID")]
         pub provider_id: SmolStr,
         pub taints: Vec<Taint>,
+        pub unschedulable: bool,
     }
 
     pub struct NodeStatus {

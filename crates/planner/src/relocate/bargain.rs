@@ -69,8 +69,10 @@ impl<'s> Appraiser<'s> {
 
     /// A move that is too tight for the scheduler may still save when it is planned loosely.
     fn appraise_as(&self, state: &State, set: &[&Candidate], only: Option<CapacityType>) -> Result<Bargain, Stay> {
-        self.appraise_in(Style { only, is_loose: false }, state, set).or_else(|stay| match stay {
-            Stay::TooTight { .. } => self.appraise_in(Style { only, is_loose: true }, state, set).map_err(|_| stay),
+        self.appraise_in(Style { only, ..Style::default() }, state, set).or_else(|stay| match stay {
+            Stay::TooTight { .. } => {
+                self.appraise_in(Style { only, is_loose: true, ..Style::default() }, state, set).map_err(|_| stay)
+            }
             _ => Err(stay),
         })
     }
@@ -81,6 +83,14 @@ impl<'s> Appraiser<'s> {
         let is_priced = set.iter().all(|candidate| candidate.price.is_some());
         if !is_priced && !solver.bins.is_empty() {
             return Err(Stay::UnknownPrice);
+        }
+        // Deleting a node saves whatever it costs. Only a replacement rests on prices.
+        let sold =
+            set.iter().filter_map(|candidate| CapacityType::parse(candidate.claim.label(labels::CAPACITY_TYPE)?));
+        let bought = solver.bins.iter().map(|bin| solver.capacity_type(bin));
+        let late = &self.simulator.world.inputs.catalog.late_prices;
+        if let Some(of) = sold.chain(bought).find(|kind| late.contains(kind)).filter(|_| !solver.bins.is_empty()) {
+            return Err(Stay::PricesLate { of });
         }
         let listed: f64 = solver.bins.iter().map(|bin| bin.quote.price).sum();
         let covered = solver.covered_since(&state.usage);
@@ -133,7 +143,9 @@ impl<'s> Appraiser<'s> {
         if let Some(&(_, score)) = proposal.balanced_scores.iter().find(|(_, score)| *score < BALANCED_SCORE) {
             return Err(Stay::NotWorthTheEvictions { score });
         }
-        self.simulator.rehearse(state, set, &solver.bins, &proposal.launches)?;
+        if let Some(stranded) = self.simulator.rehearse(state, set, &solver.bins, &proposal.launches) {
+            return Err(self.simulator.too_tight(&stranded));
+        }
         Ok(Bargain { proposal, after: solver.state, score: saving / evictions.powf(EVICTION_EXPONENT) })
     }
 

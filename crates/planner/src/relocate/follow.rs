@@ -62,7 +62,7 @@ pub(super) fn follow(
     let mut planned_class = FxHashMap::default();
     for (index, launch) in proposal.launches.iter().enumerate() {
         planned.extend(launch.pods.iter().map(|pod| (&pod.key, Destination::Launch(index))));
-        planned_class.extend(launch.pods.iter().map(|pod| (&pod.key, pod.class.id)));
+        planned_class.extend(launch.pods.iter().map(|pod| (&pod.key, pod.class.kin)));
     }
     let turns: FxHashMap<&Key, usize> = proposal.order.iter().zip(0..).collect();
     let mut entries: Vec<_> = set.iter().flat_map(|candidate| candidate.entries.clone()).collect();
@@ -74,7 +74,7 @@ pub(super) fn follow(
             Destination::Host(name) => world.slot_named(name).is_some_and(|slot| state.try_put(world, entry, slot)),
             // The launch was sized for the pod as it was.
             Destination::Launch(index) => {
-                planned_class.get(&pod.key) == Some(&pod.class.id)
+                planned_class.get(&pod.key) == Some(&pod.class.kin)
                     && state.try_put_on_new(world, entry, &settled[*index])
             }
         });

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
+use crate::Snapshot;
 use crate::model::{Claim, ClassId, Key, Move};
 use crate::schedule::{Launch, Placement};
 
@@ -43,12 +44,12 @@ pub enum Destination {
 
 impl Transfer {
     /// `replacement_names` are in step with the proposal's launches.
-    pub fn to_move(&self, replacement_names: &[SmolStr]) -> Move {
+    pub fn to_move(&self, cluster: &Snapshot, replacement_names: &[SmolStr]) -> Move {
         let to = match &self.to {
             Destination::Host(name) => name.clone(),
             Destination::Launch(index) => replacement_names[*index].clone(),
         };
-        Move { class: self.class, count: self.count, to }
+        Move { class: self.class, kin: Some(cluster.kin_of(self.class)), count: self.count, to }
     }
 
     pub(super) fn tally(pods: impl Iterator<Item = (ClassId, Destination)>) -> Vec<Self> {

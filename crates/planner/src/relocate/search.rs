@@ -41,7 +41,7 @@ pub fn consolidate(inputs: Inputs, candidates: &[Arc<Claim>], allowance: &Allowa
     let (mut found, mut movable) = (Vec::new(), Vec::new());
     for index in by(&dearest_per_pod, &(0..all.len()).collect_vec()) {
         let mut pods = simulator.world.entries[all[index].entries.clone()].iter().map(|entry| &entry.pod);
-        if let Some((pod, &until)) = pods.find_map(|pod| Some((pod.key.clone(), pauses.get(&pod.class.id)?))) {
+        if let Some((pod, &until)) = pods.find_map(|pod| Some((pod.key.clone(), pauses.get(&pod.class.kin)?))) {
             outcome.stays.push((all[index].claim.name.clone(), Stay::Stranded { pod, until }));
             continue;
         }

@@ -9,7 +9,7 @@ use joiner_api::CapacityType;
 use super::{Allowance, Destination, Proposal, Stay, Transfer, follow};
 use crate::Snapshot;
 use crate::model::Claim;
-use crate::schedule::{self, Bin, Inputs, Launch, Placement, Solver, Spot, State, Terms, World};
+use crate::schedule::{self, Bin, Inputs, Launch, Layout, Placement, Solver, Spot, State, Stranded, Terms, World};
 
 /// A search explains many failures, and keeps few.
 const POOLS_EXPLAINED: usize = 8;
@@ -19,6 +19,8 @@ pub(super) struct Simulator<'a> {
     /// With every waiting pod in its place, and only the slots open that may take displaced pods.
     pub base: State,
     pub candidates: Vec<Candidate>,
+    /// The entries before it wait, or are on nodes that are leaving already.
+    pub first_movable: usize,
 }
 
 pub(super) struct Candidate {
@@ -36,6 +38,9 @@ pub(super) struct Style {
     pub only: Option<CapacityType>,
     /// Buys nodes of equal size for all the pods. That saves less, but the scheduler can do less harm.
     pub is_loose: bool,
+    pub layout: Layout,
+    /// Each new node is larger by this many times its pods.
+    pub spare: i64,
 }
 
 impl<'a> Simulator<'a> {
@@ -83,7 +88,7 @@ impl<'a> Simulator<'a> {
             })
         };
         let candidates = ranges.into_iter().filter_map(candidate).collect();
-        Self { world, base, candidates }
+        Self { world, base, candidates, first_movable: offset }
     }
 
     /// Places every pod of the set, on a copy of `state`.
@@ -93,6 +98,7 @@ impl<'a> Simulator<'a> {
         }
         let mut solver = Solver::new(&self.world, state.clone());
         (solver.only, solver.unhinted, solver.buys_for_all) = (style.only, style.is_loose, style.is_loose);
+        (solver.layout, solver.spare) = (style.layout, style.spare);
         set.iter().for_each(|candidate| solver.state.remove(&self.world, candidate.slot));
         match solver.solve(set.iter().flat_map(|candidate| candidate.entries.clone()).collect()).first() {
             Some(&entry) => {
@@ -147,16 +153,18 @@ impl<'a> Simulator<'a> {
         set.iter().map(|candidate| (candidate.claim.name.clone(), of(candidate))).collect()
     }
 
-    /// Whether every pod would still find room with kube-scheduler choosing, and not the plan.
-    pub fn rehearse(&self, state: &State, set: &[&Candidate], bins: &[Bin], launches: &[Launch]) -> Result<(), Stay> {
+    /// A pod that would find no room with kube-scheduler choosing, and not the plan.
+    pub fn rehearse(&self, state: &State, set: &[&Candidate], bins: &[Bin], launches: &[Launch]) -> Option<Stranded> {
         let mut state = state.clone();
         set.iter().for_each(|candidate| state.remove(&self.world, candidate.slot));
         let entries = set.iter().flat_map(|candidate| candidate.entries.clone()).collect();
         let new: Vec<_> = bins.iter().zip(launches.iter().map(Launch::settled_labels)).collect();
-        match schedule::rehearse(&self.world, state, entries, &new).first() {
-            Some(&entry) => Err(Stay::TooTight { pod: self.world.entries[entry].pod.key.clone() }),
-            None => Ok(()),
-        }
+        schedule::rehearse(&self.world, &state, entries, &new)
+    }
+
+    pub fn too_tight(&self, stranded: &Stranded) -> Stay {
+        let pod = self.world.entries[stranded.entry].pod.key.clone();
+        Stay::TooTight { pod, is_parted: stranded.for_good }
     }
 
     /// A proposal that was planned `after_others` must not depend on them, as they may fail.

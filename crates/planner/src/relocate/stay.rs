@@ -3,9 +3,10 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use joiner_api::CapacityType;
 use joiner_api::tuning::{CONSOLIDATE_MIN_SAVING, MinSaving};
 
-use crate::model::Key;
+use crate::model::{Key, Pause};
 use crate::schedule::Refusal;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -23,17 +24,27 @@ pub enum Stay {
     /// The pods would fit, but not in the way that kube-scheduler is likely to place them.
     TooTight {
         pod: Key,
+        /// From the pods that it must run beside, so that no further node would help.
+        is_parted: bool,
     },
+    /// Pods that must share a host move while no other node of their pool is being replaced.
+    AwaitsItsTurn,
     /// Consolidation has stranded such pods several times in a row.
     Stranded {
         pod: Key,
         until: Timestamp,
     },
+    /// Its pool's replacements keep drifting too.
+    BackingOff(Pause),
     /// Other nodes are using all that a PDB of its pods allows.
     PdbInUse {
         pdb: Key,
     },
     UnknownPrice,
+    /// Its price or its replacement's is an estimate, and the real one is yet to come.
+    PricesLate {
+        of: CapacityType,
+    },
     /// In dollars an hour.
     NothingCheaper {
         price: f64,
@@ -70,7 +81,13 @@ impl fmt::Display for Stay {
             Self::Awaited => f.write_str("other pods are about to move onto it"),
             Self::NoPlace { pod, refusal } => write!(f, "pod {pod} would have no place: {refusal}"),
             Self::RoomTaken { pod } => write!(f, "there is no longer room elsewhere for pod {pod}"),
-            Self::TooTight { pod } => {
+            Self::AwaitsItsTurn => f.write_str(
+                "another node of its pool goes first, as a node with pods that must share a host is replaced alone",
+            ),
+            Self::TooTight { pod, is_parted: true } => {
+                write!(f, "kube-scheduler would likely part pod {pod} from the pods that it must run beside")
+            }
+            Self::TooTight { pod, .. } => {
                 write!(f, "its pods would only just fit elsewhere, and kube-scheduler would likely strand pod {pod}")
             }
             Self::Stranded { pod, until } => {
@@ -79,11 +96,19 @@ impl fmt::Display for Stay {
                     "earlier moves kept leaving pods like {pod} without room, so it is not moved until {until:.0}"
                 )
             }
+            Self::BackingOff(pause) => pause.fmt(f),
             Self::PdbInUse { pdb } => write!(f, "other nodes that are leaving use all that PDB {pdb} allows"),
             Self::BelowMinSaving { saving, least } => {
                 write!(f, "a saving of ${saving:.4}/h is below the {least} that {CONSOLIDATE_MIN_SAVING} asks for")
             }
             Self::UnknownPrice => f.write_str("its price is unknown"),
+            Self::PricesLate { of: CapacityType::Spot } => {
+                f.write_str("spot prices have not loaded yet, and no node is replaced on an estimate")
+            }
+            Self::PricesLate { .. } => f.write_str(
+                "on-demand prices have not loaded yet, and no node is replaced on an estimate \
+                 (set ISOLATED_VPC if the Pricing API cannot be reached)",
+            ),
             Self::NothingCheaper { price, replacement } if replacement >= price => {
                 write!(f, "it costs ${price:.4}/h, and there is no cheaper place for its pods")
             }

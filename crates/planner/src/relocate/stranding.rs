@@ -4,22 +4,22 @@
 //! such pods are left alone, and for twice as long each time.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use joiner_api::NodeClaim;
 use joiner_api::labels::annotations::STRANDED;
 use joiner_api::node_pool::DisruptionReason;
 
 use crate::Snapshot;
+use crate::backoff::Backoff;
 use crate::lifecycle::surge::original_of;
 use crate::model::{Claim, ClassId};
 use crate::schedule::Launch;
 
-const FORGIVEN: u32 = 2;
-const FIRST_PAUSE: SignedDuration = SignedDuration::from_mins(30);
-const MOST_DOUBLINGS: u32 = 5;
+const PAUSES: Backoff = Backoff { forgiven: 2, first: Duration::from_mins(30), longest: Duration::from_hours(16) };
 
-/// For each class that a consolidation is moving now, how many strandings came before.
+/// For each kin that a consolidation is moving now, how many strandings came before.
 pub struct Strandings(BTreeMap<ClassId, u32>);
 
 impl Strandings {
@@ -29,7 +29,7 @@ impl Strandings {
             marked.extend(claim.strandings.map(|count| (claim, count)));
             let command = claim.leaving_by().filter(|command| command.reason == DisruptionReason::Underutilized);
             for step in command.iter().filter(|_| claim.is_deleting()).flat_map(|command| &command.moves) {
-                let before: &mut u32 = moving.entry(step.class).or_default();
+                let before: &mut u32 = moving.entry(step.kin(cluster)).or_default();
                 *before = claim.strandings.unwrap_or(0).max(*before);
             }
         }
@@ -43,8 +43,8 @@ impl Strandings {
             }
         }
         for pod in cluster.unbound_pods() {
-            if let Some(&before) = original_of(pod).and_then(|key| moving.get(&cluster.pods().get(&key)?.class.id)) {
-                moving.insert(pod.class.id, before);
+            if let Some(&before) = original_of(pod).and_then(|key| moving.get(&cluster.pods().get(&key)?.class.kin)) {
+                moving.insert(pod.class.kin, before);
             }
         }
         Self(moving)
@@ -53,7 +53,7 @@ impl Strandings {
     /// The launch's claim, marked if it is bought for a pod that a move has stranded.
     pub fn claim_for(&self, launch: &Launch, name: &str) -> NodeClaim {
         let mut claim = launch.to_claim(name);
-        if let Some(before) = launch.pods.iter().filter_map(|pod| self.0.get(&pod.class.id)).max() {
+        if let Some(before) = launch.pods.iter().filter_map(|pod| self.0.get(&pod.class.kin)).max() {
             let count = before.saturating_add(1).to_string();
             claim.metadata.annotations.get_or_insert_default().insert(STRANDED.into(), count);
         }
@@ -61,13 +61,13 @@ impl Strandings {
     }
 }
 
-/// The classes that no consolidation may move, and until when.
+/// The kins that no consolidation may move, and until when.
 pub(super) fn pauses(cluster: &Snapshot, now: Timestamp) -> BTreeMap<ClassId, Timestamp> {
     let (mut pauses, may_surge) = (BTreeMap::new(), may_surge(cluster));
     for claim in cluster.claims().values() {
-        let Some(doublings) = claim.strandings.and_then(|count| count.checked_sub(FORGIVEN + 1)) else { continue };
-        let end = claim.created().checked_add(FIRST_PAUSE * (1 << doublings.min(MOST_DOUBLINGS)));
-        let Some(end) = end.ok().filter(|&end| end > now) else { continue };
+        let pause = PAUSES.pause(claim.strandings.unwrap_or(0));
+        let end = claim.created().checked_add(pause);
+        let Some(end) = end.ok().filter(|&end| !pause.is_zero() && end > now) else { continue };
         for class in bought_for(cluster, claim, may_surge) {
             pauses.entry(class).and_modify(|known: &mut Timestamp| *known = end.max(*known)).or_insert(end);
         }
@@ -79,8 +79,12 @@ fn may_surge(cluster: &Snapshot) -> bool {
     cluster.pools.values().any(|pool| pool.tuning.evict_surge)
 }
 
-/// A stand-in changes its class when it takes over. So where there may be stand-ins, a node's pods count too.
+/// A stand-in changes its kin when it takes over. So where there may be stand-ins, a node's pods count too.
 fn bought_for<'a>(cluster: &'a Snapshot, claim: &'a Claim, may_surge: bool) -> impl Iterator<Item = ClassId> {
     let pods = cluster.node_of(claim).filter(|_| may_surge).into_iter().flat_map(|node| cluster.pods_on(&node.name));
-    claim.seats.keys().copied().chain(pods.filter(|pod| pod.is_reschedulable()).map(|pod| pod.class.id))
+    cluster
+        .seats(claim)
+        .into_owned()
+        .into_keys()
+        .chain(pods.filter(|pod| pod.is_reschedulable()).map(|pod| pod.class.kin))
 }

@@ -52,9 +52,11 @@ impl Axes {
         Some(self.resources.len() + self.drivers.iter().position(|own| own == driver)?)
     }
 
-    /// What is left for its pods' own volumes, should a new node attach every shared one.
-    pub fn volumes_to_pack(&self, driver: &str) -> i64 {
-        volumes_of_a_new_node(driver) - if driver == EBS_DRIVER { self.shared_ebs_volumes } else { 0 }
+    /// What is left for its pods' own volumes, should a new node attach every shared one. `seen` is the limit that
+    /// Nodes like it have reported.
+    pub fn volumes_to_pack(&self, driver: &str, seen: Option<i64>) -> i64 {
+        volumes_of_a_new_node(driver).min(seen.unwrap_or(UNLIMITED))
+            - if driver == EBS_DRIVER { self.shared_ebs_volumes } else { 0 }
     }
 
     pub fn name(&self, axis: usize) -> String {

@@ -136,12 +136,16 @@ impl Census {
 
     /// Classes are looked up by a label that a selector requires, so the work does not grow with the cluster.
     fn enrol(&mut self, cluster: &Snapshot, avoiders: &FxHashMap<Counter, Counter>) {
+        // A DaemonSet that has no pod yet will have one on a new node.
+        let templates = cluster.daemon_sets.values().map(|set| &set.template);
+        let unborn: Vec<_> = templates.filter(|class| cluster.pod_class(class.id).is_none()).collect();
         for (definition, counter) in self.definitions.iter().zip(0..) {
             let Members::MatchingAll(terms) = &definition.members else { continue };
             let classes = match cluster.class_index.selected_by(terms.iter().map(|term| &term.selector)) {
                 Some(ids) => Either::Left(ids.filter_map(|id| cluster.pod_class(id))),
                 None => Either::Right(cluster.pod_classes()),
             };
+            let classes = classes.chain(unborn.iter().copied());
             for class in classes.filter(|class| terms.iter().all(|term| selects(cluster, term, class))) {
                 let traits = self.traits.entry(class.id).or_default();
                 if definition.key == labels::HOSTNAME {
@@ -182,7 +186,7 @@ impl Census {
     }
 }
 
-fn selects(cluster: &Snapshot, term: &PodTerm, class: &PodClass) -> bool {
+pub(super) fn selects(cluster: &Snapshot, term: &PodTerm, class: &PodClass) -> bool {
     let by_labels = |selector: &crate::model::Selector| match cluster.namespaces.get(&class.namespace) {
         Some(labels) => selector.matches(labels),
         None => selector.matches(&Labels::new()),

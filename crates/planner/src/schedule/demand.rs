@@ -17,6 +17,8 @@ pub(super) struct Asks {
     pub requirements: Requirements,
     pub tolerations: Vec<Toleration>,
     pub tolerates_prefer_no_schedule: bool,
+    /// Those of the DaemonSet that it must run beside.
+    pub daemon_tolerations: Option<Vec<Toleration>>,
     /// A new node's daemons must leave these free.
     pub host_ports: Vec<HostPort>,
 }
@@ -31,7 +33,11 @@ pub(super) struct Demand {
 impl Asks {
     pub fn untolerated<'a>(&self, taints: &'a [Taint]) -> Option<&'a Taint> {
         let waived = |taint: &Taint| self.tolerates_prefer_no_schedule && taint.effect == Effect::PreferNoSchedule;
-        taints.iter().find(|taint| !waived(taint) && !taint.is_tolerated_by(&self.tolerations))
+        let bars_daemon = |taint: &Taint| {
+            taint.effect != Effect::PreferNoSchedule
+                && self.daemon_tolerations.as_ref().is_some_and(|own| !taint.is_tolerated_by(own))
+        };
+        taints.iter().find(|taint| bars_daemon(taint) || (!waived(taint) && !taint.is_tolerated_by(&self.tolerations)))
     }
 }
 

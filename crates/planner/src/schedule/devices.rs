@@ -17,6 +17,7 @@ use smol_str::SmolStr;
 
 pub(super) use self::search::{Holdings, Place};
 use crate::Snapshot;
+use crate::model::bounds::{self, MOST_CLAIMS};
 use crate::model::device::{Access, Device, Request, SliceSpec};
 use crate::model::{DeviceClaim, DeviceClass, Key, Pod, both};
 
@@ -84,6 +85,9 @@ impl<'a> Inventory<'a> {
     /// Compiles the pod's claims. Answers with them and with the terms of which a node must meet one, or with why no
     /// node would help. `moving` are the running pods that may be placed.
     pub fn enrol(&mut self, pod: &Pod, moving: &FxHashSet<Key>) -> Result<(Vec<Key>, Vec<Requirements>), String> {
+        if pod.device_claims.len() > MOST_CLAIMS {
+            return Err(bounds::over(pod.device_claims.len(), "ResourceClaims", MOST_CLAIMS));
+        }
         let (mut keys, mut terms) = (Vec::new(), vec![Requirements::default()]);
         for name in pod.device_claims.iter().unique() {
             if name.is_empty() {
@@ -97,7 +101,7 @@ impl<'a> Inventory<'a> {
                 let kinds = self.is_free(key, object, moving).then(|| self.kinds_of(object));
                 self.claims.insert(key, Claim { object, kinds: kinds.transpose().map_err(|why| fault(&why))? });
             }
-            terms = both(&terms, &self.terms_of(&self.claims[key]));
+            terms = both(&terms, &self.terms_of(&self.claims[key]))?;
             if terms.is_empty() {
                 return Err(fault("cannot be used from the same node as the pod's others"));
             }

@@ -10,19 +10,27 @@ use smallvec::SmallVec;
 use super::amounts::{Amounts, Axes};
 use super::census::{Census, Definition, Traits};
 use super::demand::{Asks, Demand};
+use super::escort::{Escort, escorts};
 use super::extras::{Extras, Needs};
 use super::tally::{Counter, Tally};
 use super::topology::Rule;
-use crate::model::{PodClass, PodTerm, Spread};
+use crate::Snapshot;
+use crate::model::bounds::{self, MOST_BULK};
+use crate::model::{EBS_DRIVER, PodClass, PodTerm, Spread};
 
 pub(crate) struct Job {
     pub(super) class: Arc<PodClass>,
     /// Why it is not planned at all. It then has no levels.
     pub(super) ignored: Option<String>,
+    /// Of a new node.
     pub(super) need: Amounts,
+    /// Of a node that exists, which counts the volumes that pods share by itself.
+    pub(super) own_need: Amounts,
     pub(super) volume_terms: Vec<Requirements>,
     pub(super) extras: Option<Box<Extras>>,
     pub(super) traits: Traits,
+    /// Counts the pods that meet its required affinity.
+    pub(super) sought: Option<Counter>,
     pub(super) levels: Vec<Level>,
     /// The first level that has no preferences left.
     pub(super) bare: usize,
@@ -51,6 +59,7 @@ enum Wish<'a> {
 }
 
 pub(super) struct Compiler<'a> {
+    pub cluster: &'a Snapshot,
     pub axes: &'a Axes,
     pub census: &'a Census,
     pub ignore_preferences: bool,
@@ -65,53 +74,82 @@ impl Compiler<'_> {
             Ok(needs) => (needs, None),
             Err(why) => (Needs::default(), Some(why)),
         };
+        let need = self.axes.need(&class.requests, &volumes.attachments);
+        let mut own_need = need.clone();
+        if let Some((extras, axis)) = extras.as_ref().zip(self.axes.of_driver(EBS_DRIVER)) {
+            own_need[axis] -= extras.unreserved;
+        }
         let mut job = Job {
             class: class.clone(),
             ignored,
-            need: self.axes.need(&class.requests, &volumes.attachments),
+            need,
+            own_need,
             volume_terms: volumes.terms,
             extras,
             traits: self.census.traits(class.id).cloned().unwrap_or_default(),
+            sought: class.affinity.first().map(|term| self.census.counter(&Definition::of_affinity(class, term))),
             levels: Vec::new(),
             bare: 0,
         };
         if job.ignored.is_some() {
             return job;
         }
-        let required = self.required_rules(&job);
-        let wishes = if self.ignore_preferences { Vec::new() } else { wishes(class, self.census) };
+        // A wider domain than the host may have the daemon on other nodes than the pod's, so that way is tried first.
+        let escorts = escorts(self.cluster, class);
+        let mut ways: SmallVec<[Option<&Escort>; 1]> = escorts.iter().map(Some).collect();
+        ways.insert(if job.needs_a_host() { ways.len() } else { 0 }, None);
+        let required: SmallVec<[Rules; 1]> = ways.iter().map(|way| self.required_rules(&job, way.is_some())).collect();
+        let mut wishes = if self.ignore_preferences { Vec::new() } else { wishes(class, self.census) };
+        // Each wish repeats every way to place the pod, so a pod with very many ways keeps only its first wishes.
+        let largest = class.preferred_node_terms.iter().map(Requirements::size).max().unwrap_or(0);
+        let bulk = bounds::bulk(&class.node_terms, &job.volume_terms, class.baggage() + largest);
+        wishes.truncate(MOST_BULK / bulk / ways.len());
         for dropped in 0..=wishes.len() {
             job.bare = job.levels.len();
-            let mut rules = required.clone();
-            let mut node_wish = None;
-            for wish in &wishes[dropped..] {
-                match *wish {
-                    Wish::Near(term) => self.near(&job, &Definition::of_term(term), &mut rules),
-                    Wish::Apart(term) => self.apart(term, &mut rules),
-                    Wish::Spread(spread, counter) => Self::spread(&job, spread, counter, &mut rules),
-                    Wish::Node(term) => node_wish = node_wish.or(Some(term)),
+            let kept = &wishes[dropped..];
+            let rules: SmallVec<[_; 1]> = required.iter().map(|own| Rc::new(self.wished(&job, own, kept))).collect();
+            let node_wish = kept.iter().find_map(|wish| if let Wish::Node(term) = *wish { Some(term) } else { None });
+            for tolerant in std::iter::once(false).chain((kept.is_empty() && self.soft_taints).then_some(true)) {
+                for (rules, &escort) in rules.iter().zip(&ways) {
+                    self.add_levels(&mut job, rules, node_wish, escort, tolerant);
                 }
-            }
-            let rules = Rc::new(rules);
-            self.add_levels(&mut job, &rules, node_wish, false);
-            if dropped == wishes.len() && self.soft_taints {
-                self.add_levels(&mut job, &rules, None, true);
             }
         }
         job
     }
 
-    fn add_levels(&mut self, job: &mut Job, rules: &Rc<Rules>, wish: Option<&Requirements>, tolerant: bool) {
+    fn wished(&self, job: &Job, required: &Rules, wishes: &[Wish]) -> Rules {
+        let mut rules = required.clone();
+        for wish in wishes {
+            match *wish {
+                Wish::Near(term) => self.near(job, &Definition::of_term(term), &mut rules),
+                Wish::Apart(term) => self.apart(term, &mut rules),
+                Wish::Spread(spread, counter) => Self::spread(job, spread, counter, &mut rules),
+                Wish::Node(_) => {}
+            }
+        }
+        rules
+    }
+
+    fn add_levels(
+        &mut self,
+        job: &mut Job,
+        rules: &Rc<Rules>,
+        wish: Option<&Requirements>,
+        escort: Option<&Escort>,
+        tolerant: bool,
+    ) {
         let anywhere = [Requirements::default()];
         let volume_terms = if job.volume_terms.is_empty() { &anywhere[..] } else { &job.volume_terms };
         for (term, volume_term) in itertools::iproduct!(&job.class.node_terms, volume_terms) {
             let mut requirements = term.clone();
             requirements.add_all(volume_term);
-            wish.into_iter().for_each(|wish| requirements.add_all(wish));
+            wish.into_iter().chain(escort.map(|escort| &escort.term)).for_each(|more| requirements.add_all(more));
             let asks = Asks {
                 requirements,
                 tolerations: job.class.tolerations.clone(),
                 tolerates_prefer_no_schedule: tolerant,
+                daemon_tolerations: escort.map(|escort| escort.tolerations.clone()),
                 host_ports: job.class.host_ports.clone(),
             };
             let demand = self.demands.entry(asks).or_insert_with_key(|asks| Rc::new(Demand::new(asks.clone())));
@@ -119,12 +157,12 @@ impl Compiler<'_> {
         }
     }
 
-    fn required_rules(&self, job: &Job) -> Rules {
+    fn required_rules(&self, job: &Job, is_escorted: bool) -> Rules {
         let mut rules = Rules { host: job.traits.host.clone(), ..Rules::default() };
         for (spread, counter) in self.census.spreads(&job.class).filter(|(spread, _)| spread.required) {
             Self::spread(job, spread, counter, &mut rules);
         }
-        for term in &job.class.affinity {
+        for term in job.class.affinity.iter().filter(|_| !is_escorted) {
             self.near(job, &Definition::of_affinity(&job.class, term), &mut rules);
         }
         for term in &job.class.anti_affinity {
@@ -174,6 +212,22 @@ impl Job {
     /// Pods that want to be near others are placed after them.
     pub(super) fn follows(&self) -> bool {
         !self.class.affinity.is_empty() || !self.class.preferred_affinity.is_empty()
+    }
+
+    /// Whether it must share a host with some pod.
+    pub(super) fn needs_a_host(&self) -> bool {
+        self.class.affinity.iter().any(|term| term.key == labels::HOSTNAME)
+    }
+
+    /// The counters that count it.
+    pub(super) fn counters(&self) -> impl Iterator<Item = Counter> {
+        let on_host = self.traits.host.counts().filter(|&(_, count)| count > 0).map(|(counter, _)| counter);
+        on_host.chain(self.traits.counted_in.iter().copied())
+    }
+
+    /// Whether the other's pods meet its required affinity.
+    pub(super) fn seeks(&self, other: &Self) -> bool {
+        self.sought.is_some_and(|sought| other.counters().any(|counter| counter == sought))
     }
 
     /// The required spread, by any key but the hostname, that counts the pod itself.

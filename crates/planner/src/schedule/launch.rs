@@ -17,7 +17,7 @@ use super::supply::Supply;
 use super::template;
 use super::world::World;
 use crate::catalog::Market;
-use crate::model::{Pod, Pool, Seats};
+use crate::model::{ClassId, Pod, PodClass, Pool, Seats};
 
 /// Keeps a claim well within what etcd stores.
 const MOST_TYPES: usize = 600;
@@ -113,8 +113,11 @@ impl Launch {
     }
 
     pub fn to_claim(&self, name: &str) -> NodeClaim {
-        let mut seats = Seats::new();
-        self.pods.iter().for_each(|pod| *seats.entry(pod.class.id).or_default() += 1);
+        let seats = |key: fn(&PodClass) -> ClassId| {
+            let mut seats = Seats::new();
+            self.pods.iter().for_each(|pod| *seats.entry(key(&pod.class)).or_default() += 1);
+            serde_json::to_string(&seats).ok()
+        };
         let kinds = || self.types.iter().map(|&kind| kind as usize);
         let priced = kinds().any(|kind| self.market.offers_of(kind).any(|offer| offer.price_overlaid));
         let enlarged = kinds().any(|kind| self.market.is_capacity_overlaid(kind));
@@ -122,7 +125,8 @@ impl Launch {
             (annotations::MIN_VALUES_RELAXED, Some((!self.relaxed.is_empty()).to_string())),
             (annotations::PRICE_OVERLAY_APPLIED, priced.then(|| "true".into())),
             (annotations::CAPACITY_OVERLAY_APPLIED, enlarged.then(|| "true".into())),
-            (annotations::POD_CLASSES, serde_json::to_string(&seats).ok()),
+            (annotations::POD_CLASSES, seats(|class| class.id)),
+            (annotations::POD_KINS, seats(|class| class.kin)),
         ];
         let annotations = annotations.into_iter().filter_map(|(key, value)| Some((key.to_string(), value?)));
         let mut claim = template::claim(&self.pool, name, &self.requirements());

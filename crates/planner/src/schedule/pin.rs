@@ -49,6 +49,8 @@ impl Pinner<'_, '_> {
             |branch: &(Option<SmolStr>, Rc<Reach>)| Some((self.crowd(key, branch.0.as_deref()), price(&branch.1)?));
         let mut rated: SmallVec<[_; 4]> = allowed.filter_map(|branch| Some((rate(branch)?, branch))).collect();
         rated.sort_by(|(a, _), (b, _)| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
+        // The value of a label that the pool gives has no bearing on the further keys, so another would fare no better.
+        rated.truncate(if self.supply.market.decides(key) { usize::MAX } else { 1 });
         rated.into_iter().find_map(|(_, (value, branch))| {
             let (reach, mut pins) = self.descend(branch, further, price)?;
             pins.push((key.clone(), value.clone()));

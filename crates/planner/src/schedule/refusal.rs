@@ -7,7 +7,7 @@ use joiner_api::{Requirement, Resources, Taint};
 use smol_str::SmolStr;
 
 use crate::limits::Breach;
-use crate::model::HostPort;
+use crate::model::{HostPort, Pause};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Refusal {
@@ -36,6 +36,8 @@ pub enum PoolRefusal {
         wanted: Box<Requirement>,
     },
     SoldOut,
+    /// What it bought for such pods, or tried to, keeps failing.
+    BackingOff(Pause),
     PortTaken(HostPort),
     ShunsDaemon,
     /// `short` names what no type has enough of. It is empty when only the combination is too much.
@@ -62,6 +64,12 @@ pub enum PoolRefusal {
     },
     /// The pod fits alone, but this plan ran out of rounds before it found a place beside the others.
     Deferred,
+}
+
+impl Refusal {
+    pub fn by_pool(&self) -> &[(SmolStr, PoolRefusal)] {
+        if let Self::Pools(pools) = self { pools } else { &[] }
+    }
 }
 
 impl PoolRefusal {
@@ -107,6 +115,7 @@ impl fmt::Display for PoolRefusal {
             Self::NoTypes => f.write_str("its requirements match no instance type"),
             Self::NoTypeMatches { key, wanted } => write!(f, "none of its offerings has label {key} {wanted}"),
             Self::SoldOut => f.write_str("every offering that suits the pod is unavailable for now"),
+            Self::BackingOff(pause) => pause.fmt(f),
             Self::PortTaken(port) => write!(f, "a DaemonSet takes host port {port} on every node"),
             Self::ShunsDaemon => f.write_str("anti-affinity keeps the pod from a DaemonSet that runs on every node"),
             Self::TooLarge { requests, short } => {

@@ -5,12 +5,13 @@ use std::sync::{Arc, LazyLock};
 
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
-use joiner_api::{Effect, Labels, Requirements, Resources, Taint, conditions, labels, taints};
+use joiner_api::{Labels, Requirements, Resources, Taint, conditions, labels, taints};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smol_str::SmolStr;
 
 use super::amounts::{self, Amounts, Axes, UNLIMITED};
 use super::census::Census;
+use super::lessons;
 use super::supply::Daemon;
 use super::tally::Tally;
 use crate::Snapshot;
@@ -26,6 +27,8 @@ pub(crate) struct Slot<'a> {
     pub node: Option<&'a Arc<Node>>,
     pub leaving: bool,
     pub initialized: bool,
+    /// What its claim promises is still counted on, where its Node has yet to report.
+    is_trusted: bool,
     pub(super) labels: Cow<'a, Labels>,
     /// Those of the first Node that has the same but for the hostname. Reading them spares a cache miss for each slot.
     common_labels: Option<&'a Labels>,
@@ -71,7 +74,8 @@ impl<'a> Slot<'a> {
         let mut starting = Vec::new();
         for (claim, node) in claims {
             let (node, common_labels) = node.unzip();
-            let slot = Self::of_claim(claim, node, node.map_or(&NOBODY, |node| tenants_of(node)), now, leaving_by);
+            let slot =
+                Self::of_claim(cluster, claim, node, node.map_or(&NOBODY, |node| tenants_of(node)), now, leaving_by);
             if slot.initialized { slots.push(Self { common_labels, ..slot }) } else { starting.push(slot) }
         }
         slots.append(&mut starting);
@@ -85,6 +89,7 @@ impl<'a> Slot<'a> {
             node: Some(node),
             leaving: node.deletion.is_some(),
             initialized: true,
+            is_trusted: false,
             labels: Cow::Borrowed(&node.labels),
             common_labels: Some(common_labels),
             taints: Cow::Borrowed(&node.taints),
@@ -93,6 +98,7 @@ impl<'a> Slot<'a> {
     }
 
     fn of_claim(
+        cluster: &Snapshot,
         claim: &'a Arc<Claim>,
         node: Option<&'a Arc<Node>>,
         tenants: &'a Tenants,
@@ -108,7 +114,9 @@ impl<'a> Slot<'a> {
             None => (Cow::Borrowed(&claim.labels), Cow::Borrowed(&spec.taints[..])),
         };
         if !initialized {
-            let passing = |taint: &Taint| taint.is_ephemeral() || spec.startup_taints.iter().any(|t| t.is_same(taint));
+            let is_ours = |taint: &Taint| taint.is_cordon() && node.is_some_and(|node| node.awaits_daemons);
+            let is_startup = |taint: &Taint| spec.startup_taints.iter().any(|own| own.is_same(taint));
+            let passing = |taint: &Taint| taint.is_ephemeral() || is_startup(taint) || is_ours(taint);
             taints.to_mut().retain(|taint| !passing(taint));
             let settled = claim.requirements.iter().filter_map(|(key, wanted)| Some((key, wanted.single()?)));
             let labels = labels.to_mut();
@@ -130,6 +138,7 @@ impl<'a> Slot<'a> {
             node,
             leaving,
             initialized,
+            is_trusted: !initialized && !lessons::is_overdue(cluster, claim, now),
             labels,
             common_labels: None,
             taints,
@@ -167,15 +176,10 @@ impl<'a> Slot<'a> {
         guards.dedup_by_with_count(|a, b| a.key == b.key).any(|(pods, pdb)| pods > pdb.allowed as usize)
     }
 
-    fn runs(&self, daemon: &Daemon) -> bool {
-        let mut hard = self.taints.iter().filter(|taint| taint.effect != Effect::PreferNoSchedule);
-        hard.all(|taint| taint.is_tolerated_by(&daemon.class.tolerations))
-            && daemon.terms.iter().any(|term| self.meets(term))
-    }
-
     /// What is left once its pods, and the daemons that are yet to come, have theirs.
     pub(super) fn room(&self, cluster: &Snapshot, axes: &Axes, census: &Census, daemons: &[Daemon]) -> Room {
-        let daemons: Vec<_> = daemons.iter().filter(|daemon| self.runs(daemon)).collect();
+        let daemons: Vec<_> =
+            daemons.iter().filter(|daemon| daemon.belongs(|key| self.label(key), &self.taints)).collect();
         let listeners = daemons.iter().map(|daemon| &daemon.class).filter(|class| !class.host_ports.is_empty());
         let coming = listeners.map(|class| class.id).filter(|id| !self.tenants.active.contains(id));
         // A terminating pod holds its ports until it is gone.
@@ -194,10 +198,10 @@ impl<'a> Slot<'a> {
         if !self.is_launched() {
             return axes.amounts(|_| UNLIMITED, |_| UNLIMITED);
         }
-        let promised = self.claim.filter(|_| !self.initialized).map(|claim| &claim.allocatable);
         let allocatable = |name: &str| {
             let reported = self.node.map(|node| node.allocatable.get(name)).filter(|&amount| amount > 0);
-            reported.or(promised.map(|promised| promised.get(name))).unwrap_or(0)
+            let promising = || self.claim.filter(|_| self.is_trusted || cluster.devices.serves(name));
+            reported.or_else(|| Some(promising()?.allocatable.get(name))).unwrap_or(0)
         };
         let (used, by_daemons) = (&self.tenants.requests, &self.tenants.daemon_requests);
         if used.iter().any(|(name, amount)| amount > 0 && amount > allocatable(name)) {

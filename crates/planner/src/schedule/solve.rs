@@ -6,8 +6,10 @@
 mod committed;
 mod explain;
 mod finish;
+mod retry;
 mod scan;
 mod singly;
+mod together;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -20,6 +22,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::scan::Scan;
 use super::bin::Bin;
+use super::groups::groups;
 use super::job::{Job, Level};
 use super::pack::{self, Item};
 use super::pin::{self, Pinner, Pins};
@@ -40,6 +43,18 @@ pub(crate) enum Spot {
     New,
 }
 
+/// How the pods are dealt over new nodes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Layout {
+    #[default]
+    Packed,
+    /// All on one.
+    Whole,
+    /// One for each pod that others must join.
+    Apart,
+}
+
+#[derive(Clone)]
 pub(crate) struct Solver<'w> {
     world: &'w World<'w>,
     pub state: State,
@@ -52,6 +67,11 @@ pub(crate) struct Solver<'w> {
     pub unhinted: bool,
     /// Counts on no node that exists, which leaves their room as slack.
     pub buys_for_all: bool,
+    pub layout: Layout,
+    /// Each new node is larger by this many times its pods, where the pool has such a node.
+    pub spare: i64,
+    /// The jobs whose preferences are given up from the start.
+    plain: FxHashSet<usize>,
 }
 
 /// A pod that is bound for a new node.
@@ -81,15 +101,49 @@ enum Verdict {
 
 impl<'w> Solver<'w> {
     pub fn new(world: &'w World<'w>, state: State) -> Self {
-        Self { world, state, placed: Vec::new(), bins: Vec::new(), only: None, unhinted: false, buys_for_all: false }
+        Self {
+            world,
+            state,
+            placed: Vec::new(),
+            bins: Vec::new(),
+            only: None,
+            unhinted: false,
+            buys_for_all: false,
+            layout: Layout::Packed,
+            spare: 0,
+            plain: FxHashSet::default(),
+        }
     }
 
     /// Answers with the entries that have no place.
-    pub fn solve(&mut self, mut waiting: Vec<usize>) -> Vec<usize> {
+    pub fn solve(&mut self, waiting: Vec<usize>) -> Vec<usize> {
+        let left = match self.layout {
+            Layout::Packed => self.rounds_with_retries(waiting),
+            Layout::Whole => self.place_on_one_node(waiting),
+            Layout::Apart => {
+                let rest = self.place_groups(&groups(self.world, &waiting), waiting);
+                self.rounds(rest)
+            }
+        };
+        if self.spare > 0 {
+            self.enlarge_bins();
+        }
+        if !self.world.cover.is_empty() {
+            self.state.usage = self.usage();
+        }
+        left
+    }
+
+    fn levels(&self, entry: usize) -> &'w [Level] {
+        let job = self.world.job_of(entry);
+        if self.plain.contains(&self.world.entries[entry].job) { job.bare_levels() } else { &job.levels }
+    }
+
+    fn rounds(&mut self, mut waiting: Vec<usize>) -> Vec<usize> {
         for round in 0..ROUNDS {
             let before = self.placed.len();
             // Affinity by hostname can be met only once the other pods have their nodes.
-            let is_early = |&entry: &usize| round == 0 && wants_company(self.world.job_of(entry));
+            let is_early = |&entry: &usize| round == 0 && wants_company(self.levels(entry));
             let (early, due): (Vec<_>, Vec<_>) = waiting.into_iter().partition(is_early);
             waiting = self.round(self.sorted(due));
             waiting.extend(early);
@@ -97,9 +151,6 @@ impl<'w> Solver<'w> {
             if waiting.is_empty() || (round > 0 && self.placed.len() == before) {
                 break;
             }
-        }
-        if !self.world.cover.is_empty() {
-            self.state.usage = self.usage();
         }
         waiting
     }
@@ -153,10 +204,10 @@ impl<'w> Solver<'w> {
     fn assign(&mut self, entries: &[usize], quotas: &BTreeMap<usize, usize>) -> Round<'w> {
         let (world, mut round) = (self.world, Round::default());
         for entries in entries.chunk_by(|&a, &b| world.entries[a].job == world.entries[b].job) {
-            let job = world.job_of(entries[0]);
-            let mut scans = vec![Scan::default(); job.levels.len()];
+            let levels = self.levels(entries[0]);
+            let mut scans = vec![Scan::default(); levels.len()];
             let mut place = |entry: usize| {
-                let verdicts = job.levels.iter().zip(&mut scans).map(|(level, scan)| {
+                let verdicts = levels.iter().zip(&mut scans).map(|(level, scan)| {
                     if !self.buys_for_all && self.try_slots(entry, level, scan) {
                         return Verdict::Placed;
                     }
@@ -178,8 +229,11 @@ impl<'w> Solver<'w> {
         true
     }
 
-    fn reach(&self, supply: &Supply, level: &Level) -> Result<Rc<Reach>, PoolRefusal> {
+    fn reach(&self, supply: &Supply, job: &Job, level: &Level) -> Result<Rc<Reach>, PoolRefusal> {
         let reach = level.demand.reach(supply)?;
+        if let Some(pause) = supply.pause(job.class.kin).filter(|_| !supply.spares(job.class.kin, &reach)) {
+            return Err(PoolRefusal::BackingOff(pause));
+        }
         // Daemons are bound first, so every node bought for a pod that shuns one would refuse it.
         let bars = |daemon: &Arc<PodClass>| {
             self.world.census.traits(daemon.id).is_some_and(|own| own.host.room_for(&level.rules.host) == 0)
@@ -208,7 +262,7 @@ impl<'w> Solver<'w> {
         }
         let supplies = level.demand.supplies(world).iter().filter(|_| level.rules.beside.is_empty());
         for supply in supplies.map(|&index| &world.supplies[index]) {
-            let Ok(reach) = self.reach(supply, level) else { continue };
+            let Ok(reach) = self.reach(supply, job, level) else { continue };
             let stock = self.state.stock(supply);
             let mut price = |reach: &Reach| {
                 let quote = || supply.quote_alone(&reach.offers, &job.need, &stock).map(|(quote, _)| quote.price);
@@ -268,13 +322,13 @@ impl<'w> Solver<'w> {
         let repin = |reach: Rc<Reach>, (key, value): &(_, Option<_>)| {
             reach.pinned(other, key, value.as_ref().map(smol_str::SmolStr::as_str))
         };
-        let reach = ticket.pins.iter().try_fold(self.reach(other, ticket.level).ok()?, repin)?;
         let job = world.job_of(ticket.entry);
+        let reach = ticket.pins.iter().try_fold(self.reach(other, job, ticket.level).ok()?, repin)?;
         let at_home = pin::certainties(world, &world.supplies[home], job, &ticket.reach);
         (pin::certainties(world, other, job, &reach) == at_home).then_some(reach)
     }
 }
 
-fn wants_company(job: &Job) -> bool {
-    job.levels.first().is_some_and(|level| !level.rules.beside.is_empty())
+fn wants_company(levels: &[Level]) -> bool {
+    levels.first().is_some_and(|level| !level.rules.beside.is_empty())
 }

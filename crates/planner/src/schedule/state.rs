@@ -16,6 +16,7 @@ use super::amounts::{self, Amounts, fits};
 use super::census::Traits;
 use super::cover::Usage;
 use super::devices::{Holdings, Inventory};
+use super::domains::Prospects;
 use super::job::{Job, Level, Rules};
 use super::quote::Stock;
 use super::slot::{Room, Slot};
@@ -107,6 +108,7 @@ impl State {
 
     fn find_domains(&mut self, world: &World) {
         let (mut known, mut all) = (FxHashMap::default(), Vec::new());
+        let prospects = Prospects::new(world);
         for (definition, counter) in world.census.definitions.iter().zip(0..) {
             let Some(filter) = &definition.filter else { continue };
             let (domains, index) = known.entry((&definition.key, filter)).or_insert_with(|| {
@@ -115,7 +117,7 @@ impl State {
                 let nodes = matching
                     .map(|slot| &world.slots[slot])
                     .filter(|slot| !slot.leaving && filter.tolerates(&slot.taints));
-                let open = world.open_domains(&definition.key, filter);
+                let open = prospects.domains(&definition.key, filter);
                 for domain in nodes.filter_map(|slot| slot.label(&definition.key)).chain(&open) {
                     domains.add_source(domain, 1);
                 }
@@ -186,7 +188,7 @@ impl State {
 
     pub(super) fn has_room(&self, world: &World, index: usize, job: &Job, rules: &Rules) -> bool {
         let room = self.room(world, index);
-        fits(&job.need, &room.free)
+        fits(&job.own_need, &room.free)
             && room.host.room_for(&rules.host) > 0
             && job.extras.as_ref().is_none_or(|extras| self.extras_fit(world, index, job, extras))
     }
@@ -221,7 +223,7 @@ impl State {
 
     pub(super) fn put(&mut self, world: &World, entry: usize, rules: &Rules, index: usize) {
         let job = world.job_of(entry);
-        self.take_room(world, index, &job.need, &rules.host);
+        self.take_room(world, index, &job.own_need, &rules.host);
         if let Some(extras) = &job.extras {
             self.take_extras(world, index, extras);
         }
@@ -248,7 +250,7 @@ impl State {
             term.iter().all(|(key, wanted)| settled.get(key).is_none_or(|value| wanted.allows(Some(value))))
         };
         let allowed =
-            job.levels.last().is_some_and(|level| self.domains_allow(world, &level.rules, |key| settled.get(key)))
+            job.bare_levels().iter().any(|level| self.domains_allow(world, &level.rules, |key| settled.get(key)))
                 && self.equip(world, job, &may_meet, true);
         if allowed {
             self.count_on_hosts(&job.traits.host, 1);

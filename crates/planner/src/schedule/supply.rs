@@ -6,17 +6,18 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
-use joiner_api::{Effect, InstanceType, Requirements, Resources, labels, resources};
+use joiner_api::{Effect, Requirements, Resources, Taint, labels, resources};
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use super::Inputs;
 use super::amounts::{self, Amounts, Axes};
 use super::caps::{Caps, millionths};
+use super::lessons::Lessons;
 use super::pack::Menu;
-use super::reach;
+use super::reach::{self, Reach};
 use crate::catalog::{Market, Offer, retain};
-use crate::model::{Claim, PodClass, Pool};
+use crate::model::{Claim, ClassId, DaemonSet, Pause, PodClass, Pool, Setbacks};
 use crate::{Snapshot, limits};
 
 /// A DaemonSet's next pod.
@@ -42,6 +43,8 @@ pub(crate) struct Supply<'a> {
     /// By the reaches that each was made for.
     pub(super) menus: RefCell<FxHashMap<Vec<u32>, Rc<Menu>>>,
     daemons: Rc<[Daemon]>,
+    setbacks: &'a Setbacks,
+    pauses: RefCell<FxHashMap<ClassId, Option<Pause>>>,
     reaches_made: Cell<u32>,
     permitted: OnceCell<FixedBitSet>,
     on_offer: OnceCell<FixedBitSet>,
@@ -63,17 +66,25 @@ pub(super) struct Shapes {
 
 impl Daemon {
     /// The newest pod shows what admission adds, but its node affinity names its own node.
-    pub(super) fn all(cluster: &Snapshot) -> Rc<[Self]> {
-        let model = |set| Self {
-            class: cluster.newest_daemon(set).unwrap_or(&set.template).clone(),
-            terms: set.template.node_terms.clone(),
-        };
-        cluster
-            .daemon_sets
-            .values()
-            .map(model)
-            .filter(|daemon| cluster.devices.enabled || !daemon.class.uses_device_claims)
-            .collect()
+    pub fn of(cluster: &Snapshot, set: &DaemonSet) -> Self {
+        let class = cluster.newest_daemon(set).unwrap_or(&set.template).clone();
+        Self { class, terms: set.template.node_terms.clone() }
+    }
+
+    pub fn all(cluster: &Snapshot) -> Rc<[Self]> {
+        let all = cluster.daemon_sets.values().map(|set| Self::of(cluster, set));
+        all.filter(|daemon| cluster.devices.enabled || !daemon.class.uses_device_claims).collect()
+    }
+
+    /// Whether it lands on a node with these labels and taints.
+    pub fn belongs<'l>(&self, label: impl Fn(&str) -> Option<&'l SmolStr>, taints: &[Taint]) -> bool {
+        let meets = |term: &Requirements| term.first_unmet(|key| label(key).map(SmolStr::as_str)).is_none();
+        self.tolerates(taints) && self.terms.iter().any(meets)
+    }
+
+    fn tolerates(&self, taints: &[Taint]) -> bool {
+        let mut hard = taints.iter().filter(|taint| taint.effect != Effect::PreferNoSchedule && !taint.is_cordon());
+        hard.all(|taint| taint.is_tolerated_by(&self.class.tolerations))
     }
 }
 
@@ -93,7 +104,7 @@ impl<'a> Supply<'a> {
     /// In the order in which they are tried.
     pub(super) fn all(inputs: Inputs<'a>, axes: &Rc<Axes>, daemons: &Rc<[Daemon]>, caps: &mut Caps) -> Vec<Self> {
         let mut pools = usable_pools(inputs.cluster, inputs.catalog);
-        pools.sort_by_key(|(pool, _)| inputs.catalog.failing_pools.contains(&pool.name));
+        pools.sort_by_key(|(pool, _)| inputs.catalog.is_failing(inputs.cluster, &pool.name, inputs.now));
         let supply = |(index, (pool, market)): (usize, (&'a Arc<Pool>, &'a Arc<Market>))| Self {
             index,
             pool,
@@ -108,6 +119,8 @@ impl<'a> Supply<'a> {
             axes: axes.clone(),
             menus: RefCell::default(),
             daemons: daemons.clone(),
+            setbacks: inputs.cluster.setbacks(&pool.name),
+            pauses: RefCell::default(),
             reaches_made: Cell::new(0),
             permitted: OnceCell::new(),
             on_offer: OnceCell::new(),
@@ -124,6 +137,18 @@ impl<'a> Supply<'a> {
             self.limits.push((resource, limit));
         }
         self
+    }
+
+    pub(super) fn pause(&self, kin: ClassId) -> Option<Pause> {
+        let Inputs { cluster, now, .. } = self.inputs;
+        self.setbacks.braking(kin, now)?;
+        let pause = || self.setbacks.pause(cluster, &self.pool.name, kin, now);
+        self.pauses.borrow_mut().entry(kin).or_insert_with(pause).clone()
+    }
+
+    pub(super) fn spares(&self, kin: ClassId, reach: &Reach) -> bool {
+        let is_spared = |zone: &SmolStr| self.setbacks.spares(kin, zone, self.inputs.now);
+        reach.split(self, &labels::ZONE.into()).iter().all(|(zone, _)| zone.as_ref().is_some_and(is_spared))
     }
 
     /// Where the shared limits start.
@@ -158,7 +183,7 @@ impl<'a> Supply<'a> {
                 let (kind, offering) = (market.instance_type(offer), market.offering(offer));
                 offer.available
                     && !(needs_choice && offering.reservation.is_some())
-                    && !shortages.cover(self.pool.node_class(), &kind.name, offering)
+                    && !shortages.cover_in(&self.pool.name, self.pool.node_class(), &kind.name, offering)
             });
             offers
         })
@@ -214,9 +239,7 @@ impl<'a> Supply<'a> {
     /// The types on which the daemon might land.
     fn types_running(&self, daemon: &Daemon) -> FixedBitSet {
         let mut types = FixedBitSet::with_capacity(self.market.types().len());
-        let taints = self.pool.object.spec.template.spec.taints.iter();
-        let mut hard = taints.filter(|taint| taint.effect != Effect::PreferNoSchedule);
-        if hard.all(|taint| taint.is_tolerated_by(&daemon.class.tolerations)) {
+        if daemon.tolerates(&self.pool.object.spec.template.spec.taints) {
             for term in &daemon.terms {
                 let Ok(offers) = reach::narrow(self.pool, self.market, self.permitted(), term) else { continue };
                 types.extend(offers.ones().map(|rank| self.market.offers()[rank].kind as usize));
@@ -240,28 +263,39 @@ impl Shapes {
         };
         let mut permitted = FixedBitSet::with_capacity(types.len());
         permitted.extend(supply.permitted().ones().map(|rank| supply.market.offers()[rank].kind as usize));
-        let running: Vec<_> = supply.daemons.iter().map(|daemon| supply.types_running(daemon)).collect();
+        let lessons = Lessons::new(supply);
+        let foreseen = supply.daemons.iter().map(|daemon| supply.types_running(daemon)).collect();
+        let running = lessons.daemons(supply, &supply.daemons, foreseen);
+        // Slack is a guess, so the largest type keeps none: no pod is then left without a type on its account.
+        let slack = supply.setbacks.slack(supply.inputs.now);
+        let size = |&kind: &usize| [resources::CPU, resources::MEMORY].map(|name| types[kind].allocatable.get(name));
+        let largest = permitted.ones().filter(|_| !slack.is_empty()).max_by_key(size);
         let mut known: FxHashMap<Vec<usize>, usize> = FxHashMap::default();
         for kind in permitted.ones() {
-            let members = (0..running.len()).filter(|&daemon| running[daemon].contains(kind)).collect();
+            let members = (0..running.len()).filter(|&daemon| running[daemon].1.contains(kind)).collect();
             let crew = *known.entry(members).or_insert_with_key(|members| {
-                let classes: Vec<_> = members.iter().map(|&daemon| supply.daemons[daemon].class.clone()).collect();
+                let classes: Vec<_> = members.iter().map(|&daemon| running[daemon].0.clone()).collect();
                 let mut requests = Resources::default();
                 classes.iter().for_each(|class| requests.add(&class.requests));
                 shapes.crews.push((classes, requests));
                 shapes.crews.len() - 1
             });
             shapes.crew_of[kind] = crew;
-            shapes.describe(supply, kind, &types[kind]);
+            shapes.describe(supply, &lessons, kind, Some(&slack).filter(|_| Some(kind) != largest));
         }
         shapes
     }
 
-    fn describe(&mut self, supply: &Supply, kind: usize, instance_type: &InstanceType) {
+    fn describe(&mut self, supply: &Supply, lessons: &Lessons, kind: usize, slack: Option<&Resources>) {
+        let instance_type = &supply.market.types()[kind];
         let (allocatable, overhead) = (&instance_type.allocatable, &self.crews[self.crew_of[kind]].1);
         if overhead.fits_in(allocatable) {
-            let left = |name: &str| allocatable.get(name) - overhead.get(name);
-            let room = supply.axes.amounts(left, |driver| supply.axes.volumes_to_pack(driver));
+            // An ordinary pod may have taken that room by chance, so no type gives up more than a quarter.
+            let spare = |name: &str| slack.map_or(0, |slack| slack.get(name).min(allocatable.get(name) / 4));
+            let kept = |name: &str| overhead.get(name).saturating_add(spare(name));
+            let left = |name: &str| lessons.allocatable(allocatable, name).saturating_sub(kept(name));
+            let seen = |driver: &str| lessons.attach_limit(supply.inputs.cluster, kind, driver);
+            let room = supply.axes.amounts(left, |driver| supply.axes.volumes_to_pack(driver, seen(driver)));
             self.rooms[kind * self.axes..][..self.axes].copy_from_slice(&room);
         }
         self.charges[kind * self.limited..][..self.limited].copy_from_slice(&supply.charge(&instance_type.capacity));

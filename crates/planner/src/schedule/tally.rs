@@ -48,7 +48,7 @@ impl Tally {
     pub fn room_for(&self, pod: &Self) -> u32 {
         let mut room = u32::MAX;
         for line in &pod.0 {
-            let own = self.0.iter().find(|own| own.counter == line.counter);
+            let own = self.0.binary_search_by_key(&line.counter, |own| own.counter).ok().map(|at| self.0[at]);
             let (count, cap) = own.map_or((0, u32::MAX), |own| (own.count, own.cap));
             if count > line.cap {
                 return 0;

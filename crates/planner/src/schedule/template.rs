@@ -1,8 +1,8 @@
 //! What every NodeClaim takes from its pool.
 
 use joiner_api::labels::{self, annotations};
-use joiner_api::node_claim::NodeClaimSpec;
-use joiner_api::{NodeClaim, Requirement, Requirements, hash};
+use joiner_api::node_claim::{LATER_KEYS, MORE_REQUIREMENTS, MOST_REQUIREMENTS, NodeClaimSpec};
+use joiner_api::{NodeClaim, Requirement, RequirementSpec, Requirements, hash};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use smol_str::SmolStr;
 
@@ -29,11 +29,33 @@ pub(super) fn settle(all: &Requirements, relaxed: &[(SmolStr, u32)]) -> Requirem
     written
 }
 
+/// The requirements that the cluster's CRD takes, whichever Karpenter 1.x it came with, and the others.
+///
+/// It knows the keys that the pool uses, and those of reservations if a class could select one.
+fn divide(pool: &Pool, settled: &Requirements) -> (Vec<RequirementSpec>, Vec<RequirementSpec>) {
+    let is_reserved = settled.get(labels::RESERVATION_ID).is_some_and(|id| id.single().is_some());
+    let is_taken = |spec: &RequirementSpec| {
+        let key = spec.key.as_str();
+        !LATER_KEYS.contains(&key)
+            || pool.requirements.get(key).is_some()
+            || (is_reserved && [labels::RESERVATION_ID, labels::RESERVATION_TYPE].contains(&key))
+    };
+    // The class is among the claim's labels, and the CRDs of 1.0 refuse its key.
+    let specs = settled.to_specs().into_iter().filter(|spec| spec.key != labels::NODE_CLASS);
+    let (mut taken, mut others): (Vec<_>, Vec<_>) = specs.partition(is_taken);
+    if taken.len() > MOST_REQUIREMENTS {
+        taken.sort_by_key(|spec| (spec.key != labels::INSTANCE_TYPE, !labels::is_well_known(&spec.key)));
+        others.extend(taken.drain(MOST_REQUIREMENTS..));
+    }
+    (taken, others)
+}
+
 pub(super) fn claim(pool: &Pool, name: &str, settled: &Requirements) -> NodeClaim {
+    let (requirements, more) = divide(pool, settled);
     let template = &pool.object.spec.template;
     let spec = NodeClaimSpec {
         node_class_ref: template.spec.node_class_ref.clone(),
-        requirements: settled.to_specs(),
+        requirements,
         resources: Default::default(),
         taints: template.spec.taints.clone(),
         startup_taints: template.spec.startup_taints.clone(),
@@ -45,6 +67,10 @@ pub(super) fn claim(pool: &Pool, name: &str, settled: &Requirements) -> NodeClai
     let mut annotations = template.metadata.annotations.clone();
     annotations.insert(annotations::POOL_HASH.into(), pool.hash.clone());
     annotations.insert(annotations::POOL_HASH_VERSION.into(), hash::VERSION.into());
+    annotations.remove(MORE_REQUIREMENTS);
+    if !more.is_empty() {
+        annotations.insert(MORE_REQUIREMENTS.into(), serde_json::json!(more).to_string());
+    }
 
     let mut claim = NodeClaim::new(name, spec);
     claim.metadata.labels = Some(labels.map(|(key, value)| (key.to_string(), value.to_string())).collect());

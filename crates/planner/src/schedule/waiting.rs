@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::slot::LeavingBy;
 use crate::Snapshot;
+use crate::lifecycle::is_held;
 use crate::model::Pod;
 
 /// Pending pods, and the pods that must leave deleting nodes.
@@ -25,20 +26,16 @@ pub(crate) fn displaced_pods<'a>(
     node: &str,
     now: Timestamp,
 ) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
-    cluster.pods_on(node).iter().filter(move |pod| pod.is_reschedulable() && !is_held(cluster, pod, now))
+    cluster.pods_on(node).iter().filter(move |pod| has_successor(pod) && !is_held(cluster, pod, now))
 }
 
 /// The pods of nodes that a command holds but has not deleted yet.
 pub(super) fn commanded_pods(cluster: &Snapshot, leaving_by: &LeavingBy) -> Vec<Arc<Pod>> {
     let held = cluster.claims().values().filter(|claim| !claim.is_deleting() && leaving_by(claim).is_some());
     let tenants = held.filter_map(|claim| cluster.node_of(claim)).flat_map(|node| cluster.pods_on(&node.name));
-    tenants.filter(|pod| pod.is_reschedulable()).cloned().collect()
+    tenants.filter(|pod| has_successor(pod)).cloned().collect()
 }
 
-/// A drain may wait on such a pod for ever, and a node bought for it would stand idle.
-fn is_held(cluster: &Snapshot, pod: &Pod, now: Timestamp) -> bool {
-    let mut budgets = cluster.pdbs_of(pod);
-    let unevictable =
-        budgets.next().is_some_and(|first| (first.forbids_all && !first.exempts(pod)) || budgets.next().is_some());
-    pod.is_active() && (pod.is_protected(now) || (pod.is_drained(now) && unevictable))
+fn has_successor(pod: &Pod) -> bool {
+    pod.is_reschedulable() && !pod.is_bare()
 }

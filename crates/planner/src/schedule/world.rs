@@ -1,7 +1,6 @@
 //! All that stays the same throughout a plan, compiled once.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -12,13 +11,11 @@ use smol_str::SmolStr;
 use super::Inputs;
 use super::amounts::Axes;
 use super::caps::Caps;
-use super::census::{Census, NodeFilter};
+use super::census::Census;
 use super::cover::Cover;
-use super::demand::Asks;
 use super::devices::Inventory;
 use super::extras::{Needs, Surveyor};
 use super::job::{Compiler, Job};
-use super::reach::Reach;
 use super::slot::{LeavingBy, Room, Slot};
 use super::supply::{Daemon, Supply};
 use crate::model::{ClassId, Pod};
@@ -53,7 +50,7 @@ impl<'a> World<'a> {
         let cluster = inputs.cluster;
         let mut known: FxHashMap<(ClassId, Result<Needs, String>), usize> = FxHashMap::default();
         let mut kinds = Vec::new();
-        let mut surveyor = Surveyor::new(cluster, &pods);
+        let mut surveyor = Surveyor::new(cluster, &pods, inputs.now);
         let entry = |pod: Arc<Pod>| {
             let job = *known.entry((pod.class.id, surveyor.needs(&pod))).or_insert_with_key(|(_, needs)| {
                 kinds.push((pod.class.clone(), needs.clone()));
@@ -63,8 +60,7 @@ impl<'a> World<'a> {
         };
         let entries = pods.into_iter().map(entry).collect();
 
-        let nothing = Needs::default();
-        let needs = kinds.iter().map(|(class, needs)| (&class.requests, needs.as_ref().unwrap_or(&nothing)));
+        let needs = kinds.iter().filter_map(|(class, needs)| Some((&class.requests, needs.as_ref().ok()?)));
         let needs = needs.map(|(requests, needs)| (requests, &needs.volumes.attachments));
         let axes = Rc::new(Axes::new(needs, surveyor.shared_ebs_volumes()));
         let census = Census::new(cluster, kinds.iter().map(|(class, _)| class));
@@ -75,6 +71,7 @@ impl<'a> World<'a> {
 
         let is_soft = |taint: &Taint| taint.effect == Effect::PreferNoSchedule;
         let mut compiler = Compiler {
+            cluster,
             axes: &axes,
             census: &census,
             ignore_preferences: inputs.options.ignore_preferences,
@@ -144,22 +141,5 @@ impl<'a> World<'a> {
 
     pub(super) fn supply_named(&self, pool: &str) -> Option<&Supply<'a>> {
         self.supplies.iter().find(|supply| supply.pool.name == pool)
-    }
-
-    /// The domains in which some pool could launch a node that passes the filter right now.
-    pub(super) fn open_domains(&self, key: &SmolStr, filter: &NodeFilter) -> Vec<SmolStr> {
-        let mut domains = BTreeSet::new();
-        let tolerated = |supply: &&Supply| filter.tolerates(&supply.pool.object.spec.template.spec.taints);
-        for (supply, term) in itertools::iproduct!(self.supplies.iter().filter(tolerated), &filter.terms) {
-            let asks = Asks {
-                requirements: term.clone(),
-                tolerations: vec![joiner_api::Toleration { operator: "Exists".into(), ..Default::default() }],
-                tolerates_prefer_no_schedule: true,
-                host_ports: Vec::new(),
-            };
-            let Ok(reach) = Reach::new(supply, &asks) else { continue };
-            domains.extend(reach.split(supply, key).iter().filter_map(|(value, _)| value.clone()));
-        }
-        domains.into_iter().collect()
     }
 }

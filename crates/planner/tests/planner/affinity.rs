@@ -137,3 +137,77 @@ fn an_empty_node_term_matches_no_node() {
     empty().with(blank.clone()).plan().assert_refused("p", &["empty terms"]);
     assert_eq!(empty().with(blank.require(ZONE, "In", &["b"])).plan().order_for("p").zones(), ["b"]);
 }
+
+#[test]
+fn a_target_goes_where_its_follower_can_run() {
+    for key in [HOSTNAME, ZONE] {
+        let follower = || pod("p").near(term(key, "db"));
+        let cluster = empty().with(pod("db")).with(volume("v").zone("c"));
+        for follower in [follower().select(ZONE, "c"), follower().mount("v")] {
+            let plan = cluster.clone().with(follower).plan();
+            assert_eq!((plan.order_for("db").zones(), plan.left_out().len()), (vec!["c"], 0), "{key}");
+        }
+    }
+}
+
+#[test]
+fn a_group_takes_a_pool_that_all_of_it_tolerates() {
+    let cluster = empty().with(pool("heavy").weight(9).taint("x:NoSchedule")).with(pod("db").tolerate("x"));
+    let plan = cluster.with(pod("p").near(term(HOSTNAME, "db"))).plan();
+    assert_eq!((plan.pool_of("db"), plan.pool_of("p")), ("default", "default"));
+}
+
+#[test]
+fn a_group_passes_over_room_that_holds_only_part_of_it() {
+    let pair = vec![pod("db").cpu("3"), pod("p").cpu("3").near(term(HOSTNAME, "db"))];
+    let own_kind = pod("p").cpu("3").near(term(HOSTNAME, "p")).replicas(2);
+    for pods in [pair, own_kind] {
+        let plan = empty().with(node("a")).with(pods).plan();
+        assert_eq!((plan.fleet(), plan.left_out().len()), (vec!["m.8"], 0));
+    }
+}
+
+#[test]
+fn a_chain_goes_where_its_last_link_can_run() {
+    let last = pod("a").near(term(HOSTNAME, "b")).select(ZONE, "c");
+    let plan = empty().with(vec![last, pod("b").near(term(ZONE, "c")), pod("c")]).plan();
+    assert_eq!(plan.pods_by_zone(), [0, 0, 3]);
+}
+
+#[test]
+fn targets_are_dealt_to_followers_in_different_zones() {
+    let followers = pod("p").near(term(ZONE, "db")).apart(term(ZONE, "p")).replicas(3);
+    assert_eq!(empty().with(pod("db").replicas(3)).with(followers).plan().pods_by_zone(), [2, 2, 2]);
+}
+
+#[test]
+fn one_owner_plans_a_whole_group() {
+    let follower = pod("p").near(term(HOSTNAME, "db")).patch(json!({ "metadata": { "creationTimestamp": NOW } }));
+    let cluster = empty().with(vec![pod("db"), follower]);
+    let planned = |app: &str| {
+        let catalog = cluster.catalog();
+        joiner_planner::schedule::plan(cluster.inputs(&catalog), &|class| class.labels["app"] == app).order.len()
+    };
+    assert_eq!((planned("p"), planned("db")), (2, 0));
+}
+
+#[test]
+fn a_new_nodes_daemon_meets_an_affinity() {
+    for key in [HOSTNAME, ZONE] {
+        let cluster = empty().with(daemon_set(pod("cache").select(ZONE, "b")));
+        let plan = cluster.with(pod("p").near(term(key, "cache")).replicas(3)).plan();
+        assert_eq!((plan.pods_by_zone(), plan.fleet()), ([0, 3, 0], vec!["m.4"]), "{key}");
+    }
+}
+
+#[test]
+fn a_daemon_that_would_not_run_there_meets_no_affinity() {
+    let cluster = cluster().with(pool("default").taint("x:NoSchedule")).with(daemon_set(pod("cache")));
+    cluster.with(pod("p").tolerate("x").near(term(HOSTNAME, "cache"))).plan().assert_refused("p", &["affinity"]);
+}
+
+#[test]
+fn no_node_is_bought_for_a_pod_that_shuns_a_daemon_which_has_no_pod_yet() {
+    let cluster = empty().with(daemon_set(pod("agent")));
+    cluster.with(pod("p").apart(term(HOSTNAME, "agent"))).plan().assert_refused("p", &["DaemonSet"]);
+}

@@ -132,6 +132,6 @@ fn a_clash_with_a_daemon_rules_out_the_types_that_it_runs_on() {
 #[test]
 fn a_daemon_yet_to_come_holds_its_port_on_an_existing_node() {
     let cluster = cluster().with(pool("default")).with(node("a").label("edge", "yes"));
-    let cluster = cluster.with(daemon_set(pod("agent").select("edge", "yes").host_port(80)));
+    let cluster = cluster.with(daemon_set(pod("agent").cpu("0").select("edge", "yes").host_port(80)));
     assert_eq!(cluster.with(pod("p").host_port(80)).plan().fleet(), ["m.1"]);
 }

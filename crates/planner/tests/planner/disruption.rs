@@ -1,15 +1,21 @@
 //! Which nodes may leave, and how a command goes on.
 
+mod adoption;
 mod budgets;
 mod calendar;
 mod candidates;
 mod commands;
+mod daemons;
 mod drift;
+mod expiry;
+mod losses;
 mod options;
 mod outlook;
 mod replicas;
 mod timers;
+mod turns;
 
+use joiner_planner::disruption::drift::{Verdict, judge};
 use joiner_planner::disruption::{Blocker, Reason, Round, Screen, propose_for_pool};
 use joiner_planner::model::{Command, Phase};
 use joiner_planner::schedule::{Inputs, Options};
@@ -61,6 +67,18 @@ fn command(reason: Reason, replacements: &[&str]) -> Command {
 
 fn marked(name: &str, command: &Command) -> NodeBuilder {
     node(name).command(command).taint(TAINT)
+}
+
+/// An initialized node with a `Drifted` condition of this reason.
+fn drifted_for(reason: &str, node: NodeBuilder) -> NodeBuilder {
+    node.patch_claim(json!({ "status": { "conditions": [
+        { "type": "Initialized", "status": "True", "reason": "", "message": "", "lastTransitionTime": ago(99) },
+        { "type": "Drifted", "status": "True", "reason": reason, "message": "", "lastTransitionTime": NOW },
+    ] } }))
+}
+
+fn verdict_on(cluster: &Cluster, claim: &str) -> Verdict {
+    judge(&cluster.snapshot, &cluster.catalog(), &cluster.claim(claim), None, NOW)
 }
 
 fn nodes(count: usize) -> Vec<NodeBuilder> {

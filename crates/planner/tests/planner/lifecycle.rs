@@ -1,15 +1,17 @@
 //! A node's life, from admission to termination.
 
 mod admission;
+mod delivery;
 mod garbage;
 mod health;
 mod hints;
+mod holds;
 mod limits;
-mod memory;
 mod options;
 mod places;
 mod pool_status;
 mod reclaims;
+mod sizes;
 mod soak;
 mod startup;
 mod surge;

@@ -2,14 +2,19 @@
 
 pub mod fixtures;
 
+mod account;
 mod affinity;
+mod bounds;
 mod buffers;
 mod checker;
 mod commitments;
 mod consolidation;
+mod contain;
 mod daemons;
 mod devices;
 mod disruption;
+mod extremes;
+mod lessons;
 mod lifecycle;
 mod overlays;
 mod pending;
@@ -22,6 +27,7 @@ mod removal_properties;
 mod replacement;
 mod requirements;
 mod resources;
+mod setbacks;
 mod sharding;
 mod shared_limits;
 mod spare_room;

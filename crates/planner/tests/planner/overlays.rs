@@ -150,3 +150,21 @@ fn a_new_overlay_makes_consolidation_move_to_what_is_now_cheaper() {
     let discounted = cluster.with(overlay("o").require(FAMILY, "In", &["m"]).adjust("-45%"));
     assert_eq!(discounted.orders(&discounted.consolidate().proposals[0].launches)[0].types(), ["m.1"]);
 }
+
+#[test]
+fn an_overlay_past_a_limit_is_not_applied_and_the_others_are() {
+    let endless = "9".repeat(400);
+    let cases = [
+        overlay("o").price(&endless),
+        overlay("o").price("1000001"),
+        overlay("o").adjust(&format!("-{endless}")),
+        overlay("o").adjust(&format!("+{endless}%")),
+        overlay("o").capacity(DONGLE, "-1"),
+        (0..101).fold(overlay("o"), |overlay, index| overlay.capacity(&format!("{DONGLE}{index}"), "1")),
+    ];
+    for absurd in cases {
+        let cluster = with(vec![absurd.weight(9), overlay("sound").price("1")]).with(pod("p"));
+        assert_eq!(fault(&cluster, "o"), Some("RuntimeValidation"));
+        assert_dollars(cluster.plan().price(), 1.0);
+    }
+}

@@ -107,6 +107,12 @@ fn a_pod_that_no_new_node_could_match_hears_why() {
 }
 
 #[test]
+fn a_pod_that_only_keeps_off_some_hosts_gets_a_node() {
+    assert_eq!(plan_for(pod("p").require(HOSTNAME, "NotIn", &["x"])).fleet(), ["m.1"]);
+    assert_eq!(plan_for(pod("p").require(HOSTNAME, "In", &["x"]).require(ZONE, "In", &["b"])).fleet(), ["m.1"]);
+}
+
+#[test]
 fn hopeless_pods_hold_up_no_other() {
     let plan = cluster().with(pool("default")).with(pod("lost").select(ZONE, "z").replicas(500)).with(pod("p")).plan();
     assert_eq!((plan.fleet(), plan.left_out().len()), (vec!["m.1"], 500));

@@ -93,3 +93,23 @@ fn ignoring_preferences_still_tries_later_terms_and_soft_taints() {
     let pod = pod("p").require(ZONE, "In", &["z"]).require(ZONE, "In", &["c"]);
     assert_eq!(cluster.with(pod).plan().order_for("p").zones(), ["c"]);
 }
+
+#[test]
+fn no_preference_leaves_pods_waiting_at_a_limit() {
+    let plain = || pod("p").cpu("500m");
+    let cluster = cluster().with(pool("default").types(&["m.2"]).limit("cpu", "8"));
+    for fussy in [softly_spread(HOSTNAME).cpu("500m"), plain().prefer_apart(1, term(HOSTNAME, "p"))] {
+        assert_eq!(cluster.clone().with(fussy.replicas(10)).plan().left_out(), [""; 0]);
+    }
+}
+
+#[test]
+fn no_preference_leaves_pods_waiting_beside_a_node_with_room() {
+    assert_eq!(cluster().with(node("a")).with(softly_spread(HOSTNAME).replicas(3)).plan().placements.len(), 3);
+}
+
+#[test]
+fn a_hopeless_pod_costs_no_other_its_preference() {
+    let plan = empty().with(softly_spread(HOSTNAME).replicas(3)).with(pod("giant").cpu("999")).plan();
+    assert_eq!(plan.launches.len(), 3);
+}

@@ -47,7 +47,10 @@ fn a_launched_claim_has_its_own_labels_and_taints_until_it_registers() {
 fn a_gpu_that_a_starting_node_has_yet_to_report_is_waited_for() {
     let silent = node("a").of_type("g.8").patch_node(json!({ "status": { "allocatable": { NVIDIA_GPU: "0" } } }));
     let cluster = cluster_selling(assorted_types()).with(pool("default")).with(pod("p").request(NVIDIA_GPU, "1"));
-    assert_eq!(cluster.clone().with(silent.clone().stage(Stage::Registered)).plan().host_of("p"), Some("a"));
+    assert_eq!(
+        cluster.clone().with(silent.clone().stage(Stage::Registered).created(ago(60))).plan().host_of("p"),
+        Some("a")
+    );
     assert_eq!(cluster.with(silent).plan().fleet(), ["g.8"]);
 }
 

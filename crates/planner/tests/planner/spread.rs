@@ -170,3 +170,19 @@ fn spare_room_is_used_only_as_far_as_the_skew_allows() {
     let plan = empty().with(node("a")).with(web(ZONE).replicas(6)).plan();
     assert_eq!((plan.placements.len(), plan.pods_by_zone()), (2, [0, 2, 2]));
 }
+
+#[test]
+fn a_pool_that_the_pods_cannot_use_adds_no_zone() {
+    let other = || pool("other").zones(&["c"]);
+    for other in [other().taint("gpu:NoSchedule"), other().limit("cpu", "0"), other().types(&["m.1"])] {
+        let cluster = cluster().with(pool("default").zones(&["a", "b"])).with(other);
+        assert_eq!(cluster.with(web(ZONE).cpu("2").replicas(6)).plan().pods_by_zone(), [3, 3, 0]);
+    }
+}
+
+#[test]
+fn a_zone_counts_once_the_plan_buys_there_for_another_pod() {
+    let gpu = pool("gpu").zones(&["c"]).taint("gpu:NoSchedule");
+    let cluster = cluster().with(pool("default").zones(&["a", "b"])).with(gpu).with(web(ZONE).replicas(6));
+    assert_eq!(cluster.with(pod("job").tolerate("gpu").select(ZONE, "c")).plan().left_out().len(), 4);
+}

@@ -40,12 +40,71 @@ fn an_ephemeral_volume_counts() {
     assert_eq!(plan(volume("p-scratch").zone("c"), pod).order_for("p").zones(), ["c"]);
 }
 
+fn local(host: &str) -> VolumeBuilder {
+    volume("v").reached_by(HOSTNAME, host).patch_volume(json!({ "spec": { "csi": null, "local": { "path": "/d" } } }))
+}
+
 #[test]
-fn a_local_volume_does_not_hold_its_pod_to_a_hostname() {
-    let local = volume("v")
-        .reached_by(HOSTNAME, "gone")
-        .patch_volume(json!({ "spec": { "csi": null, "local": { "path": "/d" } } }));
-    assert_eq!(plan(local, pod("p").mount("v")).fleet(), ["m.1"]);
+fn no_node_is_bought_for_a_pod_whose_volume_is_on_one_node() {
+    plan(local("full"), pod("p").mount("v")).assert_refused("p", &["only from node full"]);
+    let selected = json!({ "metadata": { "annotations": { "volume.kubernetes.io/selected-node": "full" } } });
+    plan(volume("v").unbound("east").patch_claim(selected), pod("p").mount("v")).assert_refused("p", &["node full"]);
+}
+
+#[test]
+fn a_volume_pins_its_pod_if_one_node_has_it_and_it_outlives_the_pod() {
+    let owner = json!({ "apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "uid-p" });
+    let ephemeral = local("a").patch_claim(json!({ "metadata": { "ownerReferences": [owner] } }));
+    let cases = [
+        (local("a"), true),
+        (volume("v").reached_by("topology.topolvm.io/node", "a"), true),
+        (volume("v").zone("a"), false),
+        (ephemeral.clone(), false),
+    ];
+    for (volume, is_pinned) in cases {
+        assert_eq!(cluster().with(volume).snapshot.storage.pins(&pod("p").mount("v").build()).is_some(), is_pinned);
+    }
+    let draining = cluster().with(pool("default")).with(node("a").deleting()).with(ephemeral);
+    assert_eq!(draining.with(pod("p").mount("v").on("a")).plan().fleet(), ["m.1"]);
+}
+
+#[test]
+fn a_volumes_zone_may_be_only_in_its_labels() {
+    let labelled =
+        |key: &str, value: &str| volume("v").patch_volume(json!({ "metadata": { "labels": { key: value } } }));
+    let cases = [
+        (labelled(ZONE, "b"), vec!["b"]),
+        (labelled("failure-domain.beta.kubernetes.io/zone", "a__c"), vec!["a", "c"]),
+        (labelled(ZONE, "a__b").zone("b").zone("c"), vec!["b"]),
+        (labelled(ZONE, "a__"), vec!["a", "b", "c"]),
+    ];
+    for (volume, zones) in cases {
+        assert_eq!(plan(volume, pod("p").mount("v")).order_for("p").zones(), zones);
+    }
+    let abroad = labelled("failure-domain.beta.kubernetes.io/region", "elsewhere");
+    plan(abroad, pod("p").mount("v")).assert_refused("p", &["region"]);
+}
+
+#[test]
+fn only_one_pod_is_planned_for_a_read_write_once_pod_claim() {
+    let exclusive = volume("v").patch_claim(json!({ "spec": { "accessModes": ["ReadWriteOncePod"] } }));
+    let cluster = cluster().with(pool("default")).with(exclusive).with(pod("p").cpu("4").mount("v").replicas(2));
+    assert_eq!(cluster.plan().left_out(), ["p-1"]);
+    let (cluster, holder) = (cluster.with(node("a")), pod("holder").mount("v").on("a"));
+    cluster.clone().with(holder.clone()).plan().assert_refused("p-0", &["ReadWriteOncePod", "holder"]);
+    assert_eq!(cluster.with(holder.terminating()).plan().left_out(), ["p-1"]);
+}
+
+#[test]
+fn a_class_that_makes_no_volumes_needs_a_free_one_or_a_daemon_that_brings_them() {
+    let class = json!({ "provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": "WaitForFirstConsumer" });
+    let class = joiner_planner::model::StorageClass::new(serde_json::from_value(class).expect("a class"));
+    let mut cluster = cluster().with(pool("default")).with(volume("v").unbound("disks")).with(pod("p").mount("v"));
+    cluster.snapshot.storage.classes.insert("disks".into(), class.into());
+    cluster.plan().assert_refused("p", &["no volume is free"]);
+    let free = volume("free").zone("b").patch_volume(json!({ "spec": { "storageClassName": "disks" } }));
+    assert_eq!(cluster.clone().with(free).plan().order_for("p").zones(), ["b"]);
+    assert_eq!(cluster.with(daemon_set(pod("local-static-provisioner"))).plan().launches.len(), 1);
 }
 
 #[test]
@@ -145,4 +204,21 @@ fn a_shared_volume_takes_one_attachment_of_a_node() {
     assert_eq!(cluster.plan().placements.len(), 30);
     let plan = cluster.with(readers("two")).with(pod("first").mount("two").on("a")).plan();
     assert_eq!((plan.host_of("two-29"), plan.host_of("one-0")), (Some("a"), None));
+}
+
+#[test]
+fn a_pod_joins_a_node_that_has_its_volume_attached_already() {
+    let cluster = with_one_attachment_left().with(attach_limit("a", 1));
+    assert_eq!(cluster.with(pod("p").mount("used")).plan().host_of("p"), Some("a"));
+}
+
+#[test]
+fn many_shared_volumes_attach_once_each() {
+    let add = |cluster: Cluster, index: usize| {
+        let name = format!("v{index}");
+        cluster.with(volume(&name)).with(pod(&name).cpu("10m").mount(&name).replicas(3))
+    };
+    assert_eq!((0..20).fold(cluster().with(pool("default")), add).plan().launches.len(), 1);
+    let roomy = cluster().with(pool("default")).with(node("a")).with(attach_limit("a", 30));
+    assert_eq!((0..30).fold(roomy, add).plan().placements.len(), 90);
 }

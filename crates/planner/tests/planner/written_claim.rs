@@ -1,8 +1,11 @@
 //! The NodeClaim that a launch writes.
 
 use joiner_api::labels::{self, INSTANCE_TYPE, annotations};
+use joiner_api::node_claim::LATER_KEYS;
 use joiner_api::resources::{CPU, PODS};
+use joiner_api::{Operator, RequirementSpec};
 use joiner_planner::model::{Claim, Seats};
+use joiner_planner::schedule::Launch;
 use serde_json::json;
 
 use crate::fixtures::*;
@@ -113,4 +116,53 @@ fn a_claim_requests_its_pods_and_the_least_that_its_daemons_need() {
 fn a_label_that_a_pod_only_shuns_is_not_invented() {
     let plan = cluster().with(pool("default")).with(pod("p").require("team", "NotIn", &["y"])).plan();
     assert_eq!(plan.order_for("p").claim.label("team"), None);
+}
+
+/// By the rules that the NodeClaim CRD has had in every Karpenter 1.x, but for the keys that the pool shows it to know.
+#[track_caller]
+pub fn assert_any_crd_takes(launch: &Launch) {
+    let written = launch.to_claim("claim").spec.requirements;
+    assert!(written.len() <= 100);
+    for RequirementSpec { key, operator, values, .. } in &written {
+        let is_fine = match operator {
+            Operator::Gte | Operator::Lte => false,
+            Operator::Gt | Operator::Lt => matches!(&values[..], [bound] if bound.parse::<i64>().is_ok_and(|n| n >= 0)),
+            _ => *operator != Operator::In || !values.is_empty(),
+        };
+        assert!(is_fine, "{key} {operator:?} {values:?}");
+        let is_known = launch.pool.requirements.get(key).is_some() || key.contains("capacity-reservation");
+        assert!(key != labels::NODE_CLASS && (is_known || !LATER_KEYS.contains(&key.as_str())), "{key}");
+    }
+}
+
+#[test]
+fn bounds_are_written_as_gt_and_lt() {
+    const CPUS: &str = "karpenter.k8s.aws/instance-cpu";
+    let cases = [
+        (("Gt", "2"), ("Gt", "2")),
+        (("Gte", "1"), ("Gt", "0")),
+        (("Gte", "0"), ("Lt", "9223372036854775807")),
+        (("Lte", "4"), ("Lt", "5")),
+    ];
+    for ((operator, bound), expected) in cases {
+        let plan = cluster().with(pool("web").require(CPUS, operator, &[bound])).with(pod("p")).plan();
+        let mut written = plan.launches[0].to_claim("claim").spec.requirements;
+        written.retain(|requirement| requirement.key == CPUS);
+        assert_eq!(json!(written), json!([expression(CPUS, expected.0, &[expected.1])]));
+    }
+}
+
+#[test]
+fn what_a_pod_asks_by_a_key_that_older_crds_refuse_is_kept_beside_the_spec() {
+    let shunning = pod("p").require(labels::PLACEMENT_GROUP_PARTITION, "NotIn", &["2"]);
+    let plan = cluster().with(pool("web")).with(shunning).plan();
+    assert_any_crd_takes(&plan.launches[0]);
+    assert!(!plan.order_for("p").claim.requirements.allows(labels::PLACEMENT_GROUP_PARTITION, Some("2")));
+}
+
+#[test]
+fn a_pool_with_as_many_labels_as_its_crd_allows_gets_claims_that_fit_theirs() {
+    let pool = (0..100).fold(pool("web"), |pool, index| pool.label(&format!("l{index}"), "x"));
+    let plan = cluster().with(pool).with(pod("p").select("l99", "x")).plan();
+    assert_any_crd_takes(&plan.launches[0]);
 }

@@ -2,72 +2,112 @@
 //!
 //! Replacing one must help, or it would never end. So a type must exist that holds all of the node's daemons, and a node
 //! that was itself launched to make room for a DaemonSet is not replaced for the same template again.
+//! A pod that was waiting before Joiner took the pool over has no node replaced: a swap or an upgrade starts no roll.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use joiner_api::labels::annotations;
-use joiner_api::{Effect, InstanceType, Offering, Resources, Taint};
+use joiner_api::{Effect, InstanceType, Offering, Resources, Taint, hash};
+use smol_str::SmolStr;
 
-use crate::model::{Claim, ClassId, DaemonSet, Key, Node, PodClass, Pool};
+use crate::model::{Claim, ClassId, DaemonSet, Key, Node, Pod, PodClass, Pool};
 use crate::{Catalog, Snapshot};
 
-/// The DaemonSets of which kube-scheduler has refused a pod, each with that pod's class.
-pub struct Refused<'a>(BTreeMap<&'a Key, (&'a DaemonSet, &'a PodClass)>);
+/// By node: the DaemonSet pods for it that kube-scheduler has refused.
+pub struct Refused<'a>(BTreeMap<&'a SmolStr, Vec<(&'a DaemonSet, &'a Pod)>>);
 
 impl<'a> Refused<'a> {
     pub fn find(cluster: &'a Snapshot) -> Self {
-        let stuck = cluster.unbound_pods().filter(|pod| pod.unschedulable && pod.nominated_node.is_none());
-        let daemons = stuck.filter(|pod| pod.is_active() && pod.class.is_daemon()).filter_map(|pod| {
-            let key = Key::new(pod.key.namespace.clone(), pod.class.owner.as_ref()?.name.clone());
+        let mut by_node = BTreeMap::<_, Vec<_>>::new();
+        for pod in cluster.unbound_pods().filter(|pod| pod.unschedulable && pod.nominated_node.is_none()) {
+            let Some((node, owner)) = pod.destined_node.as_ref().zip(pod.class.owner.as_ref()) else { continue };
             // No new node is sized for a pod that names its nodes or claims devices.
             let is_planned = |set: &&DaemonSet| !set.template.names_nodes && !pod.class.uses_device_claims;
-            cluster.daemon_sets.get(&key).filter(is_planned).map(|set| (&set.key, (set, &*pod.class)))
-        });
-        Self(daemons.collect())
+            let set = cluster.daemon_sets.get(&Key::new(pod.key.namespace.clone(), owner.name.clone()));
+            if let Some(set) = set.filter(is_planned).filter(|_| pod.is_active()) {
+                by_node.entry(node).or_default().push((set, &**pod));
+            }
+        }
+        Self(by_node)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    /// The claims of the nodes that such pods wait for.
+    pub fn claims(&self, cluster: &'a Snapshot) -> impl Iterator<Item = &'a Arc<Claim>> {
+        self.0.keys().filter_map(|name| cluster.claim_of(cluster.nodes().get(*name)?))
+    }
+
+    /// The pods that lack room on a node, which stays because they were waiting before Joiner took its pool over.
+    pub fn inherited(&self, cluster: &'a Snapshot) -> Vec<&'a Pod> {
+        let nodes = self
+            .claims(cluster)
+            .filter(|claim| !claim.is_deleting())
+            .filter_map(|claim| Some((claim, cluster.node_of(claim)?, cluster.pools.get(&claim.pool)?)));
+        let mut pods = Vec::new();
+        for (claim, node, pool) in nodes {
+            let waiting = self.crowded_out(cluster, node).into_iter().map(|(_, pod)| pod);
+            pods.extend(waiting.filter(|pod| !counts(pod, claim, pool)));
+        }
+        pods
     }
 
     /// The first DaemonSet that replacing the claim would make room for.
     pub(super) fn cured(&self, cluster: &Snapshot, catalog: &Catalog, claim: &Claim, pool: &Pool) -> Option<&'a Key> {
-        let node = cluster.node_of(claim).filter(|_| !self.is_empty() && claim.is_initialized())?;
+        let node = cluster.node_of(claim).filter(|node| self.0.contains_key(&node.name) && claim.is_initialized())?;
         let tried = made_room_for(claim);
-        let mut crowded = self.crowded_out(cluster, node).filter(|set| !tried.contains(&set.template.id));
-        crowded.find(|set| could_hold(cluster, catalog, pool, node, set)).map(|set| &set.key)
+        let crowded = self.crowded_out(cluster, node).into_iter().filter(|(_, pod)| counts(pod, claim, pool));
+        let mut untried = crowded.map(|(set, _)| set).filter(|set| !tried.contains(&set.template.id));
+        untried.find(|set| could_hold(cluster, catalog, pool, node, set)).map(|set| &set.key)
     }
 
     /// The refused DaemonSets that belong on the node, have no pod there, and do not fit beside those that are.
-    fn crowded_out(&self, cluster: &Snapshot, node: &Node) -> impl Iterator<Item = &'a DaemonSet> {
+    fn crowded_out(&self, cluster: &Snapshot, node: &Node) -> Vec<(&'a DaemonSet, &'a Pod)> {
         let pods = cluster.pods_on(&node.name);
-        let lacks_room = move |(set, class): &&(&DaemonSet, &PodClass)| {
+        let lacks_room = |(set, refused): &(&DaemonSet, &Pod)| {
             let is_own = |other: &PodClass| {
                 let is_named = other.owner.as_ref().is_some_and(|owner| owner.name == set.key.name);
                 other.is_daemon() && other.namespace == set.key.namespace && is_named
             };
-            if !belongs(set, class, node) || pods.iter().any(|pod| is_own(&pod.class)) {
+            if !belongs(set, &refused.class, node) || pods.iter().any(|pod| is_own(&pod.class)) {
                 return false;
             }
             let mut free = node.allocatable.clone();
             pods.iter().filter(|pod| pod.is_active()).for_each(|pod| free.subtract(&pod.class.requests));
-            class.requests.iter().any(|(name, amount)| amount > 0 && amount > free.get(name))
+            refused.class.requests.iter().any(|(name, amount)| amount > 0 && amount > free.get(name))
         };
-        self.0.values().filter(lacks_room).map(|(set, _)| *set)
+        self.0.get(&node.name).into_iter().flatten().copied().filter(lacks_room).collect()
     }
+}
+
+/// A roll that has begun goes on, whoever began it.
+fn counts(pod: &Pod, claim: &Claim, pool: &Pool) -> bool {
+    super::is_for_daemon_set(claim) || daemons_since(pool).is_some_and(|since| pod.created > since)
+}
+
+/// Void while the pool has another controller's stamp, since that one has run it meanwhile.
+fn daemons_since(pool: &Pool) -> Option<Timestamp> {
+    pool.annotation(annotations::DAEMONS_SINCE).filter(|_| is_ours(pool))?.parse().ok()
+}
+
+/// Whether the pool's owner should set [`annotations::DAEMONS_SINCE`] to the present time.
+pub fn daemons_since_is_due(pool: &Pool) -> bool {
+    is_ours(pool) && daemons_since(pool).is_none()
+}
+
+fn is_ours(pool: &Pool) -> bool {
+    pool.annotation(annotations::POOL_HASH_VERSION) == Some(hash::VERSION)
 }
 
 /// The value of [`annotations::ROOM_FOR`] for the claims that replace these.
 pub fn room_for(cluster: &Snapshot, replaced: &[Arc<Claim>]) -> Option<String> {
-    let opted_in = |claim: &&Arc<Claim>| cluster.pools.get(&claim.pool).is_some_and(|p| p.tuning.drift_for_daemonsets);
-    let mut templates = BTreeSet::new();
-    for claim in replaced.iter().filter(opted_in) {
+    let (refused, mut templates) = (Refused::find(cluster), BTreeSet::new());
+    for claim in replaced {
         // Handed down, or two DaemonSets could take turns.
         let is_current = |id: &ClassId| cluster.daemon_sets.values().any(|set| set.template.id == *id);
         templates.extend(made_room_for(claim).into_iter().filter(is_current));
         if let Some(node) = cluster.node_of(claim) {
-            templates.extend(Refused::find(cluster).crowded_out(cluster, node).map(|set| set.template.id));
+            templates.extend(refused.crowded_out(cluster, node).into_iter().map(|(set, _)| set.template.id));
         }
     }
     (!templates.is_empty()).then(|| serde_json::json!(templates).to_string())

@@ -12,6 +12,9 @@ use crate::model::device::{Attribute, Device, look_up};
 
 /// Nested loops over lists could otherwise take for ever.
 const MOST_STEPS: u32 = 10_000;
+/// Compiling a pattern takes as long as many steps, and longer the more bytes it may compile to.
+const STEPS_OF_A_PATTERN: u32 = 100;
+const LARGEST_PATTERN: usize = 1 << 20;
 
 #[derive(Clone, PartialEq)]
 enum Value {
@@ -65,8 +68,24 @@ impl Scope<'_> {
             Expr::Int(number) => Some(Value::Int(*number)),
             Expr::Text(text) => Some(Value::Text(text.clone())),
             Expr::Name(name) => self.bound.iter().rfind(|(own, _)| own == name).map(|(_, value)| value.clone()),
-            Expr::List(items) => items.iter().map(|item| self.value(item)).collect::<Option<_>>().map(Value::List),
+            Expr::List(items) => {
+                let items: Rc<[Value]> = items.iter().map(|item| self.value(item)).collect::<Option<_>>()?;
+                items.iter().try_for_each(|item| self.pay_for(item))?;
+                Some(Value::List(items))
+            }
             Expr::Call(name, arguments) => self.call(name, arguments),
+        }
+    }
+
+    /// Lists of lists share their items, so a few steps could otherwise build one that takes for ever to compare.
+    fn pay_for(&mut self, value: &Value) -> Option<()> {
+        match value {
+            Value::List(items) => {
+                self.steps = self.steps.checked_sub(u32::try_from(items.len()).ok()?)?;
+                items.iter().try_for_each(|item| self.pay_for(item))
+            }
+            Value::Optional(Some(within)) => self.pay_for(within),
+            _ => Some(()),
         }
     }
 
@@ -90,6 +109,7 @@ impl Scope<'_> {
             }
             _ => {
                 let values: Vec<_> = arguments.iter().map(|argument| self.value(argument)).collect::<Option<_>>()?;
+                self.steps = self.steps.checked_sub(if name == "matches" { STEPS_OF_A_PATTERN } else { 0 })?;
                 self.apply(name, &values)
             }
         }
@@ -219,7 +239,9 @@ fn binary(name: &str, a: &Value, b: &Value) -> Option<Value> {
         ("startsWith", Text(text), Text(part)) => Bool(text.starts_with(part.as_str())),
         ("endsWith", Text(text), Text(part)) => Bool(text.ends_with(part.as_str())),
         ("contains", Text(text), Text(part)) => Bool(text.contains(part.as_str())),
-        ("matches", Text(text), Text(pattern)) => Bool(regex::Regex::new(pattern).ok()?.is_match(text)),
+        ("matches", Text(text), Text(pattern)) => {
+            Bool(regex::RegexBuilder::new(pattern).size_limit(LARGEST_PATTERN).build().ok()?.is_match(text))
+        }
         ("compareTo", ..) => Int(compare(a, b)? as i64),
         ("<" | "isLessThan", ..) => Bool(compare(a, b)?.is_lt()),
         (">" | "isGreaterThan", ..) => Bool(compare(a, b)?.is_gt()),

@@ -9,6 +9,9 @@ use crate::schedule::reach::Reach;
 use crate::schedule::refusal::{PoolRefusal, Refusal};
 use crate::schedule::supply::Supply;
 
+/// An event is cut short.
+const HOSTS_NAMED: usize = 3;
+
 impl<'w> Solver<'w> {
     /// Why a job's pods have no place, judged without their preferences. Beyond `most` pools, those that the pods
     /// do not belong in are the first to be left out.
@@ -16,6 +19,13 @@ impl<'w> Solver<'w> {
         let (world, job) = (self.world, &self.world.jobs[job]);
         if let Some(why) = &job.ignored {
             return Refusal::Ignored(why.clone());
+        }
+        let hosts: Option<Vec<_>> = job.volume_terms.iter().map(|term| term.get(labels::HOSTNAME)?.listed()).collect();
+        if let Some(hosts) = hosts.filter(|hosts| !hosts.is_empty() && !job.class.uses_device_claims) {
+            let hosts = hosts.into_iter().flatten().unique().take(HOSTS_NAMED).join(" or ");
+            return Refusal::Ignored(format!(
+                "the volume of its PersistentVolumeClaim can be reached only from node {hosts}"
+            ));
         }
         let Some(level) = job.levels.last().filter(|_| !world.supplies.is_empty()) else {
             return Refusal::NoUsablePool;
@@ -28,7 +38,7 @@ impl<'w> Solver<'w> {
     }
 
     fn explain_pool(&mut self, supply: &'w Supply<'w>, job: &'w Job, level: &'w Level) -> PoolRefusal {
-        let reach = match self.reach(supply, level) {
+        let reach = match self.reach(supply, job, level) {
             Ok(reach) => reach,
             Err(refusal) => return refusal,
         };

@@ -11,6 +11,7 @@ use crate::schedule::bin::{Bin, shared_offers};
 use crate::schedule::job::Level;
 use crate::schedule::pin::{self, Pins};
 use crate::schedule::reach::Reach;
+use crate::schedule::supply::Supply;
 use crate::schedule::world::World;
 
 impl<'w> Solver<'w> {
@@ -18,10 +19,10 @@ impl<'w> Solver<'w> {
     pub(super) fn join_bins(&mut self, entries: Vec<usize>) -> Vec<usize> {
         let (world, mut left) = (self.world, Vec::new());
         for entries in entries.chunk_by(|&a, &b| world.entries[a].job == world.entries[b].job) {
-            let job = world.job_of(entries[0]);
+            let levels = self.levels(entries[0]);
             let mut place = |entry: usize| {
-                job.levels.iter().any(|level| match level.rules.beside.is_empty() {
-                    true => !wants_company(job) && is_limited(world, level) && self.try_bins(entry, level, true),
+                levels.iter().any(|level| match level.rules.beside.is_empty() {
+                    true => !wants_company(levels) && is_limited(world, level) && self.try_bins(entry, level, true),
                     false => {
                         self.try_slots(entry, level, &mut Scan::default())
                             || self.try_bins(entry, level, false)
@@ -36,7 +37,7 @@ impl<'w> Solver<'w> {
         left
     }
 
-    fn try_bins(&mut self, entry: usize, level: &'w Level, only_limited: bool) -> bool {
+    pub(super) fn try_bins(&mut self, entry: usize, level: &'w Level, only_limited: bool) -> bool {
         let (world, job) = (self.world, self.world.job_of(entry));
         self.state.equip_new(world, job, level, false)
             && (0..self.bins.len()).any(|index| self.try_bin(index, entry, level, only_limited))
@@ -50,7 +51,7 @@ impl<'w> Solver<'w> {
         if !welcome || (only_limited && supply.limits.is_empty()) {
             return false;
         }
-        let Ok(reach) = self.reach(supply, level) else { return false };
+        let Ok(reach) = self.reach(supply, job, level) else { return false };
         let mut stock = self.state.stock(supply);
         let quote = |reach: &Reach| bin.quote_with(supply, reach, &job.need, &stock);
         let pinned = self.pinner(supply, job, level).pin(&reach, &mut |reach| Some(quote(reach)?.price));
@@ -76,12 +77,12 @@ impl<'w> Solver<'w> {
             if bin.entries.len() < 2 || !self.state.has_company(&bin.host, &level.rules) {
                 continue;
             }
-            let has_followers = bin.entries.iter().any(|&own| wants_company(world.job_of(own)));
+            let has_followers = bin.entries.iter().any(|&own| wants_company(self.levels(own)));
             let jobs = bin.entries.iter().map(|&own| (world.entries[own].job, own)).sorted();
-            let targets = jobs.dedup_by_with_count(|a, b| a.0 == b.0).filter(|&(count, (job, _))| {
+            let targets = jobs.dedup_by_with_count(|a, b| a.0 == b.0).filter(|&(count, (job, own))| {
                 let job = &world.jobs[job];
                 (count > 1 || !has_followers)
-                    && !wants_company(job)
+                    && !wants_company(self.levels(own))
                     && self.state.has_company(&job.traits.host, &level.rules)
             });
             let targets = targets.map(|(_, (_, target))| target).collect_vec();
@@ -125,28 +126,56 @@ impl<'w> Solver<'w> {
     }
 
     /// For the first of a set of pods that all want to share a host.
-    fn try_own_bin(&mut self, entry: usize, level: &'w Level) -> bool {
+    pub(super) fn try_own_bin(&mut self, entry: usize, level: &'w Level) -> bool {
+        let (world, job) = (self.world, self.world.job_of(entry));
+        level
+            .demand
+            .supplies(world)
+            .iter()
+            .map(|&index| &world.supplies[index])
+            .any(|supply| self.reach(supply, job, level).is_ok_and(|reach| self.open_bin(entry, level, supply, &reach)))
+    }
+
+    pub(super) fn open_bin(
+        &mut self,
+        entry: usize,
+        level: &'w Level,
+        supply: &'w Supply<'w>,
+        reach: &Rc<Reach>,
+    ) -> bool {
         let (world, job) = (self.world, self.world.job_of(entry));
         if !self.state.has_company(&Default::default(), &level.rules) || !self.state.equip_new(world, job, level, false)
         {
             return false;
         }
-        for supply in &world.supplies {
-            let Ok(reach) = self.reach(supply, level) else { continue };
+        let mut stock = self.state.stock(supply);
+        let quote = |reach: &Reach| supply.quote_alone(&reach.offers, &job.need, &stock);
+        let pinned = self.pinner(supply, job, level).pin(reach, &mut |reach| Some(quote(reach)?.0.price));
+        let Some(((quote, mut variety), (reach, pins))) = pinned.and_then(|pinned| Some((quote(&pinned.0)?, pinned)))
+        else {
+            return false;
+        };
+        // The pods that join it have no other place, which matters more than a wide choice of spot types.
+        variety.spot_types = 0;
+        stock.take(&quote);
+        self.state.set_stock(supply, stock);
+        self.bins.push(Bin::new(supply, quote, variety));
+        self.admit(self.bins.len() - 1, entry, level, &reach, &pins);
+        true
+    }
+
+    /// In CPU and memory, by which kube-scheduler chooses.
+    pub(super) fn enlarge_bins(&mut self) {
+        for bin in self.bins.iter_mut().filter(|bin| bin.commitment.is_none()) {
+            let (supply, more) = (&self.world.supplies[bin.supply], [0, 1].map(|axis| bin.load[axis] * self.spare));
             let mut stock = self.state.stock(supply);
-            let quote = |reach: &Reach| supply.quote_alone(&reach.offers, &job.need, &stock);
-            let pinned = self.pinner(supply, job, level).pin(&reach, &mut |reach| Some(quote(reach)?.0.price));
-            let Some(((quote, variety), (reach, pins))) = pinned.and_then(|pinned| Some((quote(&pinned.0)?, pinned)))
-            else {
-                continue;
-            };
+            let Some(quote) = bin.quote_with(supply, &bin.reaches[0], &more, &stock) else { continue };
+            stock.refund(&bin.quote);
             stock.take(&quote);
             self.state.set_stock(supply, stock);
-            self.bins.push(Bin::new(supply, quote, variety));
-            self.admit(self.bins.len() - 1, entry, level, &reach, &pins);
-            return true;
+            amounts::add(&mut bin.load, &more, 1);
+            bin.quote = quote;
         }
-        false
     }
 
     fn admit(&mut self, bin: usize, entry: usize, level: &Level, reach: &Rc<Reach>, pins: &Pins) {

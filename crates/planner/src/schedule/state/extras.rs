@@ -15,7 +15,7 @@ impl State {
     pub(super) fn extras_fit(&self, world: &World, index: usize, job: &Job, extras: &Extras) -> bool {
         let (free, fresh) = (&self.room(world, index).free, self.unattached(world, index, extras));
         let count = |axis: usize| fresh.iter().filter(|&&(_, own)| own == axis).count() as i64;
-        fresh.iter().all(|&(_, axis)| job.need[axis] + count(axis) <= free[axis])
+        fresh.iter().all(|&(_, axis)| job.own_need[axis] + count(axis) <= free[axis])
             && (extras.claims.is_empty() || self.devices_on_slot(world, index, extras).is_some())
     }
 

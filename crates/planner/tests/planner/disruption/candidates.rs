@@ -94,7 +94,7 @@ fn an_empty_node_stays_for_pods_that_are_about_to_use_it() {
 
 #[test]
 fn a_node_stays_until_the_pods_that_are_sent_to_it_have_left_their_own() {
-    let moves = vec![Move { class: pod("web").build().class.id, count: 1, to: "a".into() }];
+    let moves = vec![Move { class: pod("web").build().class.id, kin: None, count: 1, to: "a".into() }];
     let old = marked("old", &Command { moves, ..command(Reason::Underutilized, &[]) }).deleting();
     let drained = one_node().with(old);
     let draining = drained.clone().with(pod("web").on("old").terminating());

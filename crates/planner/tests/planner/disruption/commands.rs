@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 
-use joiner_planner::disruption::{Blocker, Cancel, Step, Stray, next_step, strays, verify};
+use joiner_planner::disruption::replicas::{Scaling, scale};
+use joiner_planner::disruption::{Blocker, Cancel, Queued, Step, Stray, next_step, strays, verify};
 use joiner_planner::model::{Key, Move};
 
 use super::*;
@@ -19,15 +20,19 @@ fn blocked(claim: &str, blocker: Blocker) -> Cancel {
     Cancel::Blocked { claim: claim.into(), blocker }
 }
 
+fn waits_for_pdb() -> Step {
+    Step::Queue(Queued::Exhausted { pdb: Key::new(NAMESPACE, "web") })
+}
+
 fn web_moves_to(host: &str) -> Vec<Move> {
-    vec![Move { class: pod("web").build().class.id, count: 1, to: host.into() }]
+    vec![Move { class: pod("web").build().class.id, kin: None, count: 1, to: host.into() }]
 }
 
 #[test]
 fn a_node_is_deleted_only_when_its_replacement_is_initialized_and_ready() {
     let command = command(Reason::Drifted, &["new"]);
     for early in [node("new").stage(Stage::Planned), node("new").stage(Stage::Registered), node("new").not_ready()] {
-        assert_eq!(step(&replacing(&command, early), &command), Step::Wait(vec!["new".into()]));
+        assert_eq!(step(&replacing(&command, early.created(ago(20))), &command), Step::Wait(vec!["new".into()]));
     }
     let ready = replacing(&command, node("new"));
     assert_eq!(step(&ready, &command), Step::Delete(vec!["old".into()]));
@@ -43,9 +48,11 @@ fn a_lost_or_late_replacement_cancels_the_command() {
     never_made.snapshot.remove_claim("new");
     assert_eq!(step(&never_made, &prompt), lost);
 
-    let late = Command { started: ago(600), ..prompt };
-    let cluster = replacing(&late, node("new").stage(Stage::Launched));
-    assert_eq!(step(&cluster, &late), Step::Cancel(Cancel::TimedOut { claim: "new".into() }));
+    let late = Command { started: ago(1800), ..prompt };
+    let since = |stage, seconds| step(&replacing(&late, node("new").stage(stage).created(ago(seconds))), &late);
+    assert_eq!(since(Stage::Launched, 890), Step::Wait(vec!["new".into()]));
+    assert_eq!(since(Stage::Registered, 1790), Step::Wait(vec!["new".into()]));
+    assert_eq!(since(Stage::Registered, 1800), Step::Cancel(Cancel::TimedOut { claim: "new".into() }));
 }
 
 #[test]
@@ -80,7 +87,7 @@ fn protections_are_checked_again_before_deleting() {
 fn an_exhausted_pdb_is_waited_for_but_not_for_ever() {
     let command = Command { started: ago(900), ..command(Reason::Drifted, &["new"]) };
     let ready_for = |seconds| replacing(&command, node("new").created(ago(seconds))).with(pdb("web", 0));
-    assert_eq!(step(&ready_for(300), &command), Step::Wait(Vec::new()));
+    assert_eq!(step(&ready_for(300), &command), waits_for_pdb());
     let exhausted = Blocker::PdbExhausted { pdb: Key::new(NAMESPACE, "web") };
     assert_eq!(step(&ready_for(660), &command), Step::Cancel(blocked("old", exhausted)));
 }
@@ -92,8 +99,8 @@ fn a_pdb_must_allow_the_pods_of_all_the_nodes_together() {
         .with(pool("default"))
         .with(vec![marked("a", &command), marked("b", &command)])
         .with(vec![pod("web").named("one").on("a"), pod("web").named("two").on("b")]);
-    assert_eq!(step(&cluster.clone().with(pdb("web", 1)), &command), Step::Wait(Vec::new()));
-    assert_eq!(step(&cluster.with(pdb("web", 2)), &command), Step::Delete(vec!["a".into(), "b".into()]));
+    assert_eq!(step(&cluster.clone().with(pdb("web", 1)), &command), waits_for_pdb());
+    assert_eq!(step(&cluster.with(pdb("web", 2)), &command), Step::Turn { take: true });
 }
 
 #[test]
@@ -197,17 +204,14 @@ fn an_empty_node_that_a_pod_was_nominated_for_meanwhile_stays() {
 }
 
 #[test]
-fn grace_periods_do_not_run_side_by_side_against_one_pdb() {
-    let (first, second) = (command(Reason::Drifted, &[]), Command { id: "6".into(), ..command(Reason::Drifted, &[]) });
-    let both = cluster()
-        .with(pool("default").template(json!({ "terminationGracePeriod": "15m" })))
-        .with(vec![marked("a", &first).drifted(), marked("b", &second).drifted()])
-        .with(vec![pod("web").named("one").on("a"), pod("web").named("two").on("b")])
-        .with(pdb("web", 1));
-    let delete = |name: &str| Step::Delete(vec![name.into()]);
-    assert_eq!([step(&both, &first), step(&both, &second)], [delete("a"), Step::Wait(Vec::new())]);
-    let draining = both.with(marked("a", &first).deleting());
-    assert_eq!(step(&draining, &second), Step::Wait(Vec::new()));
-    assert_eq!(step(&draining.clone().with(pdb("web", 2)), &second), delete("b"));
-    assert_eq!(step(&draining.with(pdb("web", 0).forbidding_all()), &second), delete("b"), "waiting would not help");
+fn a_static_pool_that_grows_leaves_the_room_that_a_command_has_booked() {
+    let command = Command { phase: Phase::Tentative, ..command(Reason::Drifted, &["new"]) };
+    let sized = |replicas| pool("default").replicas(replicas).limit("nodes", "3");
+    let grown = cluster().with(sized(3)).with(marked("a", &command).drifted()).with(node("b"));
+    assert_eq!(scale(&grown.snapshot, &grown.snapshot.pools["default"], NOW), Scaling::Steady);
+
+    let verdict =
+        |cluster: &Cluster| with_inputs(cluster, |inputs| verify(inputs, &command, &Default::default()).err());
+    assert_eq!(verdict(&grown), None);
+    assert_eq!(verdict(&grown.with(node("c").stage(Stage::Planned))), Some(blocked("a", Blocker::AtNodeLimit)));
 }

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use joiner_api::labels::annotations;
-use joiner_planner::disruption::drift::{Drift, Verdict, expires_gently, judge, room_for};
-use joiner_planner::model::Key;
+use joiner_planner::disruption::drift::{Drift, Verdict, expires_gently, judge};
 
 use super::*;
 
@@ -64,55 +63,6 @@ fn advice_drifts_a_node_only_on_request_and_then_it_goes_first() {
     assert_eq!(leaving(&cluster, Reason::Drifted), ["a"]);
 }
 
-fn agent(cpu: &str) -> PodBuilder {
-    pod("agent").owned_by("DaemonSet", "agent").cpu(cpu)
-}
-
-/// Node `a` has four CPUs and three are taken. The DaemonSet has a pod that waits.
-fn crowded(pool: PoolBuilder, agent: PodBuilder) -> Cluster {
-    cluster().with(pool).with(node("a")).with(pod("web").cpu("3").on("a")).with(daemon_set(agent.clone())).with(agent)
-}
-
-fn for_daemons() -> PoolBuilder {
-    tuned(&[("drift-for-daemonsets", "true")])
-}
-
-#[test]
-fn a_node_too_full_for_a_daemon_gives_way_to_one_with_room() {
-    let drifted = Verdict::Drifted(Drift::DaemonSet { set: Key::new(NAMESPACE, "agent") });
-    let cluster = crowded(for_daemons(), agent("2"));
-    assert_eq!(verdict(&cluster), drifted);
-    assert_eq!(verdict(&cluster.clone().with(marked("a", &command(Reason::Drifted, &[])))), drifted);
-    let proposal = round(&cluster.with(node("a").drifted()), Reason::Drifted).proposals.remove(0);
-    assert_dollars(proposal.price_after, 0.4);
-}
-
-#[test]
-fn no_node_drifts_for_a_daemon_that_a_new_one_would_not_help() {
-    let cases = [
-        ("not asked for", crowded(pool("default"), agent("2"))),
-        ("it fits", crowded(for_daemons(), agent("1"))),
-        ("it is for other nodes", crowded(for_daemons(), agent("2").select("gpu", "yes"))),
-        ("it is preempting", crowded(for_daemons(), agent("2").nominated_for("a"))),
-        ("it runs there", crowded(for_daemons(), agent("2")).with(agent("1").named("older").on("a"))),
-        ("no type holds it", crowded(for_daemons(), agent("33"))),
-        ("no type of the pool holds it", crowded(for_daemons().types(&["m.4"]), agent("5"))),
-        ("a static pool would buy the same again", crowded(for_daemons().replicas(1), agent("5"))),
-    ];
-    for (case, cluster) in cases {
-        assert_eq!(verdict(&cluster), Verdict::Current, "{case}");
-    }
-}
-
-#[test]
-fn a_replacement_is_not_replaced_for_the_same_template() {
-    let first = crowded(for_daemons(), agent("2"));
-    let note = room_for(&first.snapshot, &[first.claim("a")]).unwrap();
-    let replacement = node("a").annotate_claim(annotations::ROOM_FOR, &note);
-    assert_eq!(verdict(&first.with(replacement.clone())), Verdict::Current);
-    assert_ne!(verdict(&crowded(for_daemons(), agent("3")).with(replacement)), Verdict::Current);
-}
-
 fn full_static_pool(annotations: &[(&str, &str)]) -> Cluster {
     let pool = tuned(annotations).replicas(3).limit("nodes", "3").budget("1");
     cluster().with(pool).with(nodes(3).into_iter().map(NodeBuilder::drifted).collect::<Vec<_>>())
@@ -123,10 +73,7 @@ fn a_static_pool_at_its_limit_terminates_first_only_on_request() {
     assert_eq!(blocker(&full_static_pool(&[]), "n0", Reason::Drifted), Some(Blocker::AtNodeLimit));
     let rolling = full_static_pool(&[("drift-terminate-first", "true")]);
     assert_eq!(leaving(&rolling, Reason::Drifted), ["n0"]);
-    let crowded = rolling.with(node("n0").patch_claim(json!({ "status": { "conditions": [
-        { "type": "Initialized", "status": "True", "reason": "", "message": "", "lastTransitionTime": ago(99) },
-        { "type": "Drifted", "status": "True", "reason": "DaemonSetDrift", "message": "", "lastTransitionTime": NOW },
-    ] } })));
+    let crowded = rolling.with(drifted_for("DaemonSetDrift", node("n0")));
     assert_eq!(blocker(&crowded, "n0", Reason::Drifted), Some(Blocker::AtNodeLimitForDaemonSet));
 }
 

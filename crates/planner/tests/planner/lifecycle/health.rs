@@ -1,5 +1,5 @@
 use joiner_api::labels;
-use joiner_planner::lifecycle::Remedy::{Drain, Force, Hold, Watch};
+use joiner_planner::lifecycle::Remedy::{Drain, Force, Hold, Keep, Watch};
 use joiner_planner::lifecycle::{Cause, Holdup, Remedy, Suspect, may_repair, triage};
 
 use super::*;
@@ -16,7 +16,7 @@ fn repair(cluster: &Cluster) -> Next {
 /// Each letter names a claim. `None` is scheduled maintenance.
 fn remedies(cluster: &Cluster, names: &str, failing_for: Option<i64>) -> Vec<Remedy> {
     let suspect = |name: char| Suspect { claim: cluster.claim(&name.to_string()), failing_since: failing_for.map(ago) };
-    triage(&cluster.snapshot, "default", &names.chars().map(suspect).collect::<Vec<_>>(), NOW)
+    triage(&cluster.snapshot, &names.chars().map(suspect).collect::<Vec<_>>(), NOW)
 }
 
 #[test]
@@ -56,9 +56,26 @@ fn a_repair_drains_by_force() {
 }
 
 #[test]
-fn a_few_failed_checks_force_a_drain_after_two_minutes() {
-    assert_eq!(remedies(&ten_nodes(), "ab", Some(119)), [Watch, Watch]);
-    assert_eq!(remedies(&ten_nodes(), "ab", Some(120)), [Force, Force]);
+fn a_check_that_has_failed_for_two_minutes_forces_only_a_node_that_is_not_ready() {
+    let one_down = ten_nodes().with(node("a").not_ready());
+    assert_eq!(remedies(&one_down, "ab", Some(119)), [Watch, Watch]);
+    assert_eq!(remedies(&one_down, "ab", Some(120)), [Force, Drain]);
+    assert_eq!(remedies(&one_down, "a", None), [Drain]);
+}
+
+#[test]
+fn one_alarm_does_not_empty_every_pool_of_one_node() {
+    let pools = |down: &str| {
+        let alone = |name: char| {
+            let node = node(&name.to_string()).in_pool(&name.to_string());
+            if down.contains(name) { node.node_condition("Ready", "Unknown", ago(3000)) } else { node }
+        };
+        cluster().with(('a'..='e').map(alone).collect::<Vec<_>>())
+    };
+    assert_eq!(remedies(&pools(""), "abcde", Some(600)), [Drain, Hold, Hold, Hold, Hold]);
+    assert_eq!(remedies(&pools("abc"), "abc", Some(600)), [Drain, Hold, Hold]);
+    assert_eq!(remedies(&pools("c"), "abc", Some(600)), [Drain, Hold, Force]);
+    assert_eq!(["a", "abc"].map(|down| may_repair(&pools(down).snapshot, "a")), [true, false]);
 }
 
 #[test]
@@ -85,5 +102,13 @@ fn a_replacement_does_not_raise_the_ceiling_on_forced_drains() {
 
 #[test]
 fn a_pool_with_no_initialized_node_can_still_lose_one() {
-    assert_eq!(remedies(&cluster().with(node("a").stage(Stage::Registered)), "a", Some(600)), [Force]);
+    assert_eq!(remedies(&cluster().with(node("a").stage(Stage::Registered).not_ready()), "a", Some(600)), [Force]);
+}
+
+#[test]
+fn a_failed_check_on_a_ready_node_costs_no_pod_that_nothing_would_make_again() {
+    let bare = pod("bare").on("a").patch(json!({ "metadata": { "ownerReferences": [] } }));
+    let serving = ten_nodes().with(bare);
+    assert_eq!(remedies(&serving, "ab", Some(600)), [Keep, Drain]);
+    assert_eq!(remedies(&serving.with(node("a").not_ready()), "a", Some(600)), [Force]);
 }

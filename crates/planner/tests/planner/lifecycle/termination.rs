@@ -1,6 +1,6 @@
 use joiner_api::labels::{self, annotations};
-use joiner_planner::lifecycle::{Fate, Holdup, LaunchState, Means, next_for_stray, strays};
-use joiner_planner::model::Attachment;
+use joiner_planner::lifecycle::{ENDS_AT, Fate, Holdup, LaunchState, Means, due, next_for_stray, strays};
+use joiner_planner::model::{Attachment, Claim};
 
 use super::*;
 
@@ -22,6 +22,15 @@ fn upcoming(cluster: &Cluster) -> Next {
     decide(cluster, Facts::default(), Policy::default())
 }
 
+/// The step that follows the report of the drain's progress.
+fn after_report(cluster: &Cluster) -> Option<Step> {
+    let Some(Step::SetStatus(status)) = step(cluster) else { return step(cluster) };
+    let (mut reported, mut claim) = (cluster.clone(), cluster.claim("a").object.clone());
+    claim.status = Some(status);
+    reported.snapshot.put_claim(Claim::new(claim).unwrap());
+    step(&reported)
+}
+
 fn removals(cluster: &Cluster) -> Vec<(String, Means)> {
     upcoming(cluster).removals.iter().map(|removal| (removal.pod.key.name.to_string(), removal.means)).collect()
 }
@@ -32,6 +41,21 @@ fn given(cluster: &Cluster, fate: Fate) -> Option<Step> {
 
 fn grace(name: &str, seconds: i64) -> PodBuilder {
     pod(name).on("a").spec(json!({ "terminationGracePeriodSeconds": seconds }))
+}
+
+fn tolerant(name: &str) -> PodBuilder {
+    pod(name).on("a").toleration(json!({ "operator": "Exists" }))
+}
+
+/// A pod of `web` that was bound so many seconds ago, to a node that has been draining for longer.
+fn latecomer(name: &str, seconds: i64) -> PodBuilder {
+    let bound = json!([{ "type": "PodScheduled", "status": "True", "lastTransitionTime": ago(seconds) }]);
+    tolerant("web").named(name).patch(json!({ "status": { "conditions": bound } }))
+}
+
+fn sealed(node: NodeBuilder) -> NodeBuilder {
+    let since = json!({ "metadata": { "deletionTimestamp": ago(100) } });
+    node.patch_claim(since).patch_node(json!({ "status": { "allocatable": { "pods": "0" } } }))
 }
 
 #[test]
@@ -73,12 +97,12 @@ fn a_protected_or_terminating_pod_holds_up_its_wave() {
 }
 
 #[test]
-fn finished_static_and_tolerant_pods_are_not_waited_for() {
+fn finished_and_static_pods_and_tolerant_daemons_are_not_waited_for() {
     let on_a = |name| pod(name).on("a");
     let pods = vec![
         on_a("done").phase("Succeeded"),
         on_a("static").owned_by("Node", "n"),
-        on_a("t").tolerate("karpenter.sh/disrupted"),
+        tolerant("t").owned_by("DaemonSet", "t"),
     ];
     assert_eq!(step(&cluster().with(draining()).with(pods)), Some(Step::Terminate));
 }
@@ -126,8 +150,8 @@ fn attached_volumes_delay_termination_until_the_deadline_unless_their_pod_stays(
         says(&given(&attached(due_in(0)), Fate::Terminating), "VolumesDetached"),
         "False TerminationGracePeriodElapsed"
     );
-    let tolerant = pod("p").on("a").mount("data").tolerate("karpenter.sh/disrupted");
-    assert_eq!(step(&attached(draining()).with(tolerant)), Some(Step::Terminate));
+    let daemon = tolerant("p").mount("data").owned_by("DaemonSet", "p");
+    assert_eq!(step(&attached(draining()).with(daemon)), Some(Step::Terminate));
 }
 
 #[test]
@@ -176,4 +200,62 @@ fn a_deleted_node_with_no_claim_is_drained_and_then_let_go() {
     assert_eq!((next.step, next.removals.len()), (None, 1));
     cluster.snapshot.remove_pod(&cluster.pod("p").key);
     assert!(matches!(next_for_stray(&cluster.snapshot, &stray, Fate::Alive, NOW).step, Some(Step::ReleaseNode(_))));
+}
+
+#[test]
+fn a_tolerant_pod_is_evicted_last_and_only_from_a_sealed_node() {
+    let critical = pod("dns").on("a").spec(json!({ "priorityClassName": "system-cluster-critical" }));
+    let both = cluster().with(draining()).with(tolerant("t")).with(critical);
+    assert_eq!((after_report(&both), removals(&both)), (None, vec![("dns".into(), Means::Evict)]));
+
+    let alone = cluster().with(draining()).with(tolerant("t"));
+    assert!(matches!(after_report(&alone), Some(Step::Seal(_))) && removals(&alone).is_empty());
+    assert_eq!(removals(&alone.with(sealed(draining()))), [("t".into(), Means::Evict)]);
+    let stopping = cluster().with(draining()).with(tolerant("t").terminating());
+    assert!(matches!(after_report(&stopping), Some(Step::Seal(_))), "the kubelet has undone the seal");
+}
+
+#[test]
+fn a_guarded_tolerant_pod_keeps_its_node() {
+    let draining = || cluster().with(draining());
+    for guarded in [draining().with(tolerant("t").do_not_disrupt()), draining().with(tolerant("t")).with(pdb("t", 0))] {
+        assert_eq!((after_report(&guarded), removals(&guarded)), (None, vec![]));
+    }
+}
+
+#[test]
+fn a_successor_that_slips_in_is_evicted_too_but_the_drain_does_not_chase_the_next() {
+    let drain = || cluster().with(sealed(draining()));
+    assert_eq!(removals(&drain().with(tolerant("web").terminating()).with(latecomer("second", 0))), []);
+    assert_eq!(removals(&drain().with(latecomer("second", 50))), [("second".into(), Means::Evict)]);
+    let stopping = drain().with(latecomer("second", 50).terminating());
+    assert_eq!(after_report(&stopping), None);
+    assert_eq!(step(&stopping.clone().with(latecomer("third", 0))), Some(Step::Terminate));
+    assert_eq!(after_report(&stopping.with(latecomer("third", 0).do_not_disrupt())), None);
+}
+
+#[test]
+fn the_end_of_an_instance_is_a_deadline_that_leaves_each_pod_its_whole_grace() {
+    let ending_in = |seconds: i64| {
+        let warned = draining().label(ENDS_AT, &ago(-seconds).as_second().to_string());
+        cluster().with(warned.patch_claim(json!({ "spec": { "terminationGracePeriod": "1h" } })))
+    };
+    assert_eq!(step(&ending_in(120)), Some(Step::SetDeadline(ago(-115))));
+    let told = due(&ending_in(120).snapshot, &ending_in(120).node("a"), NOW).unwrap().to_string();
+    assert!(told.ends_with("12:01:55Z, because EC2 takes the instance at 2025-01-15T12:02:00Z"), "{told}");
+
+    let at = |seconds| removals(&ending_in(seconds).with(grace("job", 100).do_not_disrupt()));
+    assert_eq!([at(108), at(107)], [vec![], vec![("job".into(), Means::Delete { grace_seconds: 100 })]]);
+}
+
+#[test]
+fn a_claim_stays_while_another_finalizer_holds_its_node() {
+    let held = draining().patch_node(json!({ "metadata": { "finalizers": ["example.com/hold"] } }));
+    assert_eq!(
+        says(&given(&cluster().with(held.clone()), Fate::Gone), "InstanceTerminating"),
+        "True InstanceTerminating"
+    );
+    let ended = cluster().with(held.claim_condition("InstanceTerminating", "True", ago(5)));
+    let next = decide(&ended, Facts { fate: Fate::Gone, ..Facts::default() }, Policy::default());
+    assert_eq!((next.step, next.holdup), (None, Some(Holdup::Finalizers(vec!["example.com/hold".into()]))));
 }

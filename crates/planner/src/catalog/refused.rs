@@ -1,0 +1,42 @@
+//! Shortages that are wider than one offering, or that hold for one pool only.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use joiner_api::instance_type::{PoolShortage, SpentQuota};
+use joiner_api::{Offering, Shortage};
+use smol_str::SmolStr;
+
+use super::{Shelf, Shortages};
+
+impl Shortages {
+    /// Each quota is spelled out over the types on the shelves, so that a plan looks up nothing but names.
+    pub fn new(
+        shortages: impl IntoIterator<Item = Shortage>,
+        quotas: &[SpentQuota],
+        of_pools: impl IntoIterator<Item = PoolShortage>,
+        shelves: &BTreeMap<SmolStr, Arc<Shelf>>,
+    ) -> Self {
+        let shelves = shelves.values().filter(|_| !quotas.is_empty()).unique_by(|shelf| Arc::as_ptr(shelf));
+        let types = shelves.flat_map(|shelf| shelf.types()).unique_by(|kind| kind.name.clone());
+        let over_quota = types.flat_map(|kind| {
+            let spent = quotas.iter().filter(|quota| quota.rules_out(kind)).map(|quota| quota.capacity_type).unique();
+            spent.map(|capacity_type| Shortage {
+                capacity_type: Some(capacity_type),
+                instance_type: Some(kind.name.clone()),
+                zone: None,
+                node_class: None,
+            })
+        });
+        let by_pool = of_pools.into_iter().map(|own| (own.pool, own.shortage)).into_grouping_map().collect::<Vec<_>>();
+        let of_pools = by_pool.into_iter().map(|(pool, own)| (pool, own.into_iter().collect())).collect();
+        Self { of_pools, ..shortages.into_iter().chain(over_quota).collect() }
+    }
+
+    /// As [`Self::cover`], and with what only this pool avoids.
+    pub fn cover_in(&self, pool: &str, node_class: &str, instance_type: &str, offering: &Offering) -> bool {
+        let covers = |shortages: &Self| shortages.cover(node_class, instance_type, offering);
+        covers(self) || self.of_pools.get(pool).is_some_and(covers)
+    }
+}
