@@ -21,15 +21,7 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    let (alone, mut failed) = (seeds.end - seeds.start == 1, 0);
-    for seed in seeds.clone() {
-        // First, because a panic aborts an optimised build.
-        print!("seed {seed}: ");
-        std::io::Write::flush(&mut std::io::stdout()).ok();
-        let run = sim::run(seed);
-        failed += u64::from(run.verdict.is_err());
-        println!("{}", run.report(&std::env::temp_dir(), alone));
-    }
-    println!("{failed} of the seeds {seeds:?} failed");
-    ExitCode::from(u8::from(failed > 0))
+    let failed: Vec<_> = sim::run_all(seeds.clone(), &std::env::temp_dir()).iter().map(|run| run.seed).collect();
+    println!("{} of the seeds {seeds:?} failed: {failed:?}", failed.len());
+    ExitCode::from(u8::from(!failed.is_empty()))
 }

@@ -1,5 +1,8 @@
-//! Requests to the API server. Each has a deadline and is sent once; what to do after a failure is the caller's choice.
+//! Requests to the API server. Each has a deadline and is sent once; what to do after a failure is the caller's choice,
+//! but none is sent again before its `Retry-After` has passed.
 
+mod holds;
+mod lanes;
 mod pace;
 mod rush;
 mod target;
@@ -7,19 +10,26 @@ mod write;
 
 use std::time::Duration;
 
+use futures::{AsyncBufRead, TryStreamExt};
 use http::{Method, Request, header};
+use http_body_util::BodyExt;
 use kube::Client;
+use kube::client::Body;
+use kube::core::Status;
 use serde_json::Value;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout};
 
+use self::holds::Holds;
+pub(crate) use self::lanes::PoolLanes;
+use self::lanes::SharedLanes;
 pub(crate) use self::pace::Pace;
 use self::rush::Rush;
 pub use self::target::{Object, Resource, Target};
 use crate::Settings;
 
-const DEADLINE: Duration = Duration::from_secs(15);
-const WRITES_AT_ONCE: usize = 96;
+/// Longer than the 10 s that an admission webhook is given by default.
+pub(crate) const DEADLINE: Duration = Duration::from_secs(15);
 /// A list costs the API server far more than a write, so the rate limit's burst alone would be too many.
 const LISTS_AT_ONCE: usize = 16;
 
@@ -67,29 +77,24 @@ impl ApiError {
             _ => Self::Unknown { code: Some(code), message },
         }
     }
-}
 
-impl From<kube::Error> for ApiError {
-    fn from(error: kube::Error) -> Self {
-        match error {
+    fn from_reply(code: u16, text: &str) -> Self {
+        let status = serde_json::from_str::<Status>(text).ok();
+        let is_about_an_object =
+            status.as_ref().is_some_and(|it| it.reason == "NotFound" && it.message.ends_with("not found"));
+        let message = status.map_or_else(|| text.trim().into(), |status| status.message);
+        match code {
             // A proxy's page, or a CRD that is not served, does not show that an object is gone.
-            kube::Error::Api(status) if status.code == 404 && !is_about_an_object(&status) => {
-                Self::Refused { code: 404, message: status.message }
-            }
-            kube::Error::Api(status) => Self::from_status(status.code, status.message),
-            other => Self::unknown(other),
+            404 if !is_about_an_object => Self::Refused { code, message },
+            _ => Self::from_status(code, message),
         }
     }
 }
 
-fn is_about_an_object(status: &kube::core::Status) -> bool {
-    status.reason == "NotFound" && status.message.ends_with("not found")
-}
-
 pub(crate) struct Api {
-    pub client: Client,
-    /// First come, first served.
-    writes: Semaphore,
+    client: Client,
+    pub holds: Holds,
+    writes: SharedLanes,
     lists: Semaphore,
     rush: Rush,
     paces: [Pace; Resource::ALL.len()],
@@ -98,8 +103,8 @@ pub(crate) struct Api {
 impl Api {
     pub fn new(client: Client, settings: &Settings) -> Self {
         let paces = Resource::ALL.map(|_| Pace::new(settings.kube_qps, settings.kube_burst));
-        let (writes, lists) = (Semaphore::new(WRITES_AT_ONCE), Semaphore::new(LISTS_AT_ONCE));
-        Self { client, writes, lists, rush: Rush::new(), paces }
+        let (writes, lists) = (SharedLanes::new(), Semaphore::new(LISTS_AT_ONCE));
+        Self { client, holds: Holds::default(), writes, lists, rush: Rush::new(), paces }
     }
 
     /// For lists that are asked for node by node. Hold the permit until the last page is in.
@@ -113,7 +118,7 @@ impl Api {
         self.send(Method::GET, path, None, DEADLINE).await
     }
 
-    /// Unfenced and unpaced.
+    /// Unfenced and unpaced. The deadline counts from the end of any hold.
     pub async fn send(
         &self,
         method: Method,
@@ -126,15 +131,42 @@ impl Api {
         let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
         let request =
             request.body(body).map_err(|error| ApiError::Refused { code: 400, message: error.to_string() })?;
+        self.holds.wait(&method, path).await;
         let sent = Instant::now();
-        let reply = match timeout(deadline, self.client.request_text(request)).await {
-            Ok(reply) => reply.map_err(ApiError::from),
-            Err(_) => Err(ApiError::unknown(format_args!("the API server did not answer within {deadline:?}"))),
-        };
+        let reply = within(deadline, async { text(self.exchange(request).await?).await }).await;
         let success = if method == Method::POST { 201 } else { 200 };
         let code = reply.as_ref().map_or_else(ApiError::code, |_| Some(success));
         let code = code.map_or_else(|| "<error>".into(), |code| code.to_string());
         crate::metrics::request(&method, path, code, sent.elapsed());
         reply
     }
+
+    /// Opens a watch. The deadline is for its headers.
+    pub async fn stream(&self, path: &str) -> Result<impl AsyncBufRead + use<>, ApiError> {
+        let request = Request::get(path).header(header::ACCEPT_ENCODING, "identity");
+        let request = request.body(Vec::new()).map_err(ApiError::unknown)?;
+        self.holds.wait(&Method::GET, path).await;
+        let body = within(DEADLINE, self.exchange(request)).await?;
+        Ok(TryStreamExt::map_err(body.into_data_stream(), std::io::Error::other).into_async_read())
+    }
+
+    /// The client's own methods drop a refusal's headers, and priority and fairness says only there how long to wait.
+    async fn exchange(&self, request: Request<Vec<u8>>) -> Result<Body, ApiError> {
+        let (method, uri) = (request.method().clone(), request.uri().clone());
+        let (head, body) = self.client.send(request.map(Body::from)).await.map_err(ApiError::unknown)?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        self.holds.heed(&method, uri.path(), &head.headers);
+        Err(ApiError::from_reply(head.status.as_u16(), &text(body).await?))
+    }
+}
+
+async fn text(body: Body) -> Result<String, ApiError> {
+    String::from_utf8(body.collect_bytes().await.map_err(ApiError::unknown)?.into()).map_err(ApiError::unknown)
+}
+
+async fn within<T>(deadline: Duration, reply: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+    let late = |_| ApiError::unknown(format_args!("the API server did not answer within {deadline:?}"));
+    timeout(deadline, reply).await.map_err(late)?
 }

@@ -1,6 +1,8 @@
 //! The Catalog actor: what each pool can buy, kept current as prices, classes, pools and overlays change.
 
+mod prices;
 mod reclaims;
+mod refusals;
 mod stock;
 mod surveys;
 
@@ -9,25 +11,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, StreamHandler, WrapFuture};
+use futures::StreamExt;
 use joiner_api::EC2NodeClass;
 use joiner_api::ec2_node_class::EC2NodeClassSpec;
 use joiner_cloud::Survey;
-use joiner_planner::catalog::{RealMemory, Shelf, TypeMemory};
-use joiner_planner::{Catalog, Snapshot};
+use joiner_planner::Snapshot;
+use joiner_planner::catalog::{Shelf, Sightings, Sizes};
 use serde_json::json;
 use smol_str::SmolStr;
 use tracing::error;
 
 pub(crate) use self::stock::{Fact, Stock};
 use self::surveys::Surveys;
-use crate::{Changes, Kind, Object, Replica, Tenure};
+use crate::{Changes, Kind, Object, Replica, Tenure, containment};
 
 const REFRESH_EVERY: Duration = Duration::from_hours(12);
 const FIRST_RETRY: Duration = Duration::from_secs(30);
 const LAST_RETRY: Duration = Duration::from_mins(15);
 /// A cloud has types from the start, so a slow first refresh is not waited for.
 const FIRST_LOAD: Duration = Duration::from_secs(2);
-/// Nodes that join together then cost one new catalog, and not one for each type.
+/// Nodes that join together then cost one new catalog, and not one for each type. One that falls short does not wait.
 const LEARN_EVERY: Duration = Duration::from_secs(5);
 
 pub(crate) fn start(replica: &Replica, life: &Tenure) {
@@ -35,7 +38,7 @@ pub(crate) fn start(replica: &Replica, life: &Tenure) {
     life.start(Cataloguer {
         replica: replica.clone(),
         retry: FIRST_RETRY,
-        memory: RealMemory::default(),
+        sightings: Sightings::default(),
         surveys: Surveys::default(),
         follows_claims: false,
         is_owed: false,
@@ -43,13 +46,14 @@ pub(crate) fn start(replica: &Replica, life: &Tenure) {
         built,
         shelves,
     });
+    life.spawn(prices::keep(replica.clone()));
     life.spawn(stock::expire_facts(replica.clone()));
 }
 
 struct Cataloguer {
     replica: Replica,
     retry: Duration,
-    memory: RealMemory,
+    sightings: Sightings,
     surveys: Surveys,
     /// Only reservations make the catalog depend on claims.
     follows_claims: bool,
@@ -62,20 +66,22 @@ struct Cataloguer {
     shelves: Option<Shelves>,
 }
 
-/// By the shape of the classes that they serve, the memory that Nodes of their images have shown, and their survey.
-type Shelves = BTreeMap<(String, TypeMemory, Survey), Arc<Shelf>>;
+/// By the shape of the classes that they serve, their survey, and the sizes that their Nodes have shown.
+type Shelves = BTreeMap<(String, Survey, Sizes), Arc<Shelf>>;
 
 /// All that a catalog depends on. A status that merely changes, as a busy pool's does all the time, is not among it.
 #[derive(Clone, Default, PartialEq)]
 struct Inputs {
     /// How many times the cloud has loaded its types and prices.
     loads: u64,
+    /// As of the last load.
+    late_prices: BTreeSet<joiner_api::CapacityType>,
     /// The uid and generation of each pool and overlay.
     generations: Vec<(SmolStr, Option<i64>)>,
     /// By class.
     shapes: BTreeMap<SmolStr, String>,
     /// By class. Those with nothing learnt are left out.
-    memory: BTreeMap<SmolStr, TypeMemory>,
+    sizes: BTreeMap<SmolStr, Sizes>,
     /// By class. Those that say nothing are left out.
     surveys: BTreeMap<SmolStr, Survey>,
 }
@@ -87,6 +93,7 @@ impl Actor for Cataloguer {
         ctx.add_stream(
             self.replica.subscribe([Kind::Pools, Kind::NodeClasses, Kind::Overlays, Kind::Sync].map(Kind::any)),
         );
+        ctx.add_stream(self.replica.subscribe([Kind::Nodes.any()]).map(|changes| Joined(changes.claims)));
         ctx.run_interval(LEARN_EVERY, |this, ctx| {
             let cluster = this.replica.snapshot();
             this.learn(&cluster);
@@ -95,7 +102,9 @@ impl Actor for Cataloguer {
             this.build(ctx);
         });
         ctx.run_later(FIRST_LOAD, |this, ctx| {
-            this.wanted.loads = this.wanted.loads.max(1);
+            if this.wanted.loads == 0 {
+                (this.wanted.loads, this.wanted.late_prices) = (1, prices::late(&this.replica));
+            }
             this.build(ctx);
         });
         self.refresh(ctx);
@@ -120,10 +129,23 @@ impl StreamHandler<Changes> for Cataloguer {
     }
 }
 
+/// The claims whose Nodes have changed.
+struct Joined(BTreeSet<SmolStr>);
+
+impl StreamHandler<Joined> for Cataloguer {
+    fn handle(&mut self, Joined(names): Joined, ctx: &mut Context<Self>) {
+        let (cluster, catalog, now) = (self.replica.snapshot(), self.replica.catalog(), self.replica.now());
+        let mut claims = names.iter().filter_map(|name| cluster.claims().get(name));
+        if claims.any(|claim| claim.awaits_verdict(now) && catalog.overrates(&cluster, claim)) {
+            self.learn(&cluster);
+            self.build(ctx);
+        }
+    }
+}
+
 impl Cataloguer {
     fn refresh(&mut self, ctx: &mut Context<Self>) {
-        let cloud = self.replica.cloud().clone();
-        ctx.spawn(async move { cloud.refresh_catalog().await }.into_actor(self).map(|outcome, this, ctx| {
+        ctx.spawn(prices::refresh(self.replica.clone()).into_actor(self).map(|outcome, this, ctx| {
             let wait = match outcome {
                 Ok(()) => {
                     this.retry = FIRST_RETRY;
@@ -137,15 +159,16 @@ impl Cataloguer {
             };
             // A failure may be partial, such as types without prices.
             this.wanted.loads += 1;
+            this.wanted.late_prices = prices::late(&this.replica);
             this.build(ctx);
             ctx.run_later(this.replica.jitter(wait), Self::refresh);
         }));
     }
 
     fn learn(&mut self, cluster: &Snapshot) {
-        self.memory.learn(cluster);
-        let by_class = cluster.node_classes.iter().map(|(name, class)| (name.clone(), self.memory.of(class)));
-        self.wanted.memory = by_class.filter(|(_, memory)| *memory != TypeMemory::default()).collect();
+        self.sightings.learn(cluster);
+        let by_class = cluster.node_classes.keys().map(|name| (name.clone(), self.sightings.of(name)));
+        self.wanted.sizes = by_class.filter(|(_, sizes)| !sizes.is_empty()).collect();
     }
 
     fn survey(&mut self, cluster: &Snapshot, ctx: &mut Context<Self>) {
@@ -190,15 +213,19 @@ impl Cataloguer {
 fn restock(replica: &Replica, inputs: &Inputs, mut old: Shelves) -> Shelves {
     let (cluster, mut by_shape, mut by_class) = (replica.snapshot(), Shelves::new(), BTreeMap::new());
     for (name, class) in &cluster.node_classes {
-        let fill = |(_, memory, survey): &(String, TypeMemory, Survey)| {
-            Arc::new(Shelf::new(memory.correct(survey.apply(class, replica.cloud().instance_types(class)))))
+        let mut shelve = |key, fill: &dyn Fn() -> Shelf| {
+            by_shape.entry(key).or_insert_with_key(|key| old.remove(key).unwrap_or_else(|| fill().into())).clone()
         };
-        let (memory, survey) = (inputs.memory.get(name).cloned(), inputs.surveys.get(name).cloned());
-        let key = (shape(class), memory.unwrap_or_default(), survey.unwrap_or_default());
-        let shelf = by_shape.entry(key).or_insert_with_key(|key| old.remove(key).unwrap_or_else(|| fill(key)));
-        by_class.insert(name.clone(), shelf.clone());
+        let survey = inputs.surveys.get(name).cloned().unwrap_or_default();
+        let sizes = inputs.sizes.get(name).cloned().unwrap_or_default();
+        let types = || survey.apply(class, replica.cloud().instance_types(class));
+        let estimate = || Shelf::new(containment::alone(replica, "catalog", Some(&**class), types));
+        let estimates = shelve((shape(class), survey.clone(), Sizes::default()), &estimate);
+        by_class.insert(name.clone(), shelve((shape(class), survey, sizes.clone()), &|| sizes.correct(&estimates)));
     }
-    replica.0.stock.install(Catalog::new(&cluster, &by_class, replica.settings().gates.node_overlay), by_class);
+    let mut catalog = containment::catalog(replica, &cluster, &by_class);
+    catalog.late_prices.clone_from(&inputs.late_prices);
+    replica.0.stock.install(catalog, by_class);
     by_shape
 }
 

@@ -3,6 +3,7 @@
 mod config_map;
 mod editor;
 mod entry;
+mod salvage;
 mod store;
 pub mod survey;
 mod watch;
@@ -13,6 +14,7 @@ use std::pin::pin;
 use futures::future;
 use itertools::Itertools;
 use smol_str::SmolStr;
+use tokio::time::Instant;
 use tracing::error;
 
 pub(crate) use self::entry::Entry;
@@ -53,6 +55,10 @@ impl Mirror for Feed {
         self.resource.is_optional()
     }
 
+    fn has_content(&self) -> bool {
+        !editor::keys(&self.replica.snapshot(), self.resource).is_empty()
+    }
+
     fn read(&self, object: &str) -> Option<Entry> {
         read(self.resource, object)
     }
@@ -65,14 +71,14 @@ impl Mirror for Feed {
     fn read_event(&self, line: &str) -> Option<WatchEvent<Entry>> {
         let line = Some(line).filter(|_| self.resource == Resource::Pods)?;
         let WatchEvent { r#type, object } = serde_json::from_str(line).ok()?;
-        r#type.is_change().then(|| WatchEvent { r#type, object: Entry::of_pod(object) })
+        r#type.is_change().then_some(WatchEvent { r#type, object: Entry::of_pod(object)? })
     }
 
     fn version(entry: &Entry) -> Option<u64> {
         entry.target.version
     }
 
-    fn replace(&self, entries: Vec<Entry>, version: u64) {
+    fn replace(&self, entries: Vec<Entry>, version: u64, _asked: Instant) {
         self.replica.0.store.replace(self.resource, entries, version);
     }
 

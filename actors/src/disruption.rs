@@ -24,6 +24,7 @@ use tokio::time::Instant;
 
 use self::commands::Commands;
 use crate::budget::Budget;
+use crate::planning::Lane;
 use crate::replica::lock;
 use crate::{Replica, Tenure, consolidation, drift};
 
@@ -117,6 +118,19 @@ pub(crate) fn idle_after(replica: &Replica, cost: Duration) -> Duration {
 
 /// Runs a decision off the arbiter, on the cluster as it is when its turn comes.
 pub(crate) async fn decide<T: Send + 'static>(replica: &Replica, work: impl FnOnce(Inputs) -> T + Send + 'static) -> T {
+    decide_in(Lane::Urgent, replica, work).await
+}
+
+/// As [`decide`], for a decision that no pending pod waits for.
+pub(crate) async fn search<T: Send + 'static>(replica: &Replica, work: impl FnOnce(Inputs) -> T + Send + 'static) -> T {
+    decide_in(Lane::Search, replica, work).await
+}
+
+async fn decide_in<T: Send + 'static>(
+    lane: Lane,
+    replica: &Replica,
+    work: impl FnOnce(Inputs) -> T + Send + 'static,
+) -> T {
     let settings = replica.settings();
     let options = Options {
         ignore_preferences: settings.ignore_preferences,
@@ -126,5 +140,5 @@ pub(crate) async fn decide<T: Send + 'static>(replica: &Replica, work: impl FnOn
     let view = replica.clone();
     let decision =
         move || work(Inputs { cluster: &view.snapshot(), catalog: &view.catalog(), options, now: view.now() });
-    replica.compute(decision).await
+    replica.compute_in(lane, decision).await
 }

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use tracing::debug;
 
-use crate::api::Pace;
+use crate::api::{DEADLINE, Pace};
 use crate::replica::lock;
 use crate::{Replica, Resource, Target, Tenure};
 
@@ -147,7 +147,7 @@ async fn send_queued(replica: Replica) {
         recorder.pace.turn().await;
         let path = format!("/api/v1/namespaces/{}/events", event.namespace());
         let object = event.to_object(time, replica.random());
-        if let Err(error) = replica.0.api.send(Method::POST, &path, Some(&object), Duration::from_secs(5)).await {
+        if let Err(error) = replica.0.api.send(Method::POST, &path, Some(&object), DEADLINE).await {
             debug!(%error, reason = %event.reason, object = %event.about.key.name, "dropped an event");
         }
     }

@@ -15,11 +15,11 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use joiner_api::labels::annotations::REBALANCE_ADVISED;
 use joiner_api::{CapacityType, conditions};
-use joiner_cloud::notice::Halt;
+use joiner_cloud::notice::{Halt, issued_at};
 use joiner_cloud::{Notice, QueueMessage, instance_id};
 use joiner_planner::Snapshot;
-use joiner_planner::lifecycle::{INTERRUPTED, unresolved_launches, warned_at};
-use joiner_planner::model::Claim;
+use joiner_planner::lifecycle::{ENDS_AT, INTERRUPTED, ends_at, unresolved_launches, warned_at};
+use joiner_planner::model::{Claim, Node};
 use metrics::{counter, histogram};
 use serde_json::json;
 use tokio::sync::Semaphore;
@@ -115,7 +115,7 @@ async fn handle(
         error!(error = %cause, "dropping a malformed interruption message");
     }
     let named: Vec<_> = notice.instance_ids().iter().filter_map(|id| claims.get(id.as_str())).collect();
-    let (mut is_handled, sent_at) = (true, message.sent_at.unwrap_or_else(|| replica.now()));
+    let (mut is_handled, sent_at) = (true, issued_at(&message.body, message.sent_at.unwrap_or_else(|| replica.now())));
     let outcomes = join_all(named.iter().map(|claim| heed(tenure, claim, &notice, sent_at))).await;
     for (claim, outcome) in named.iter().zip(outcomes) {
         if let Err(error) = outcome {
@@ -125,6 +125,7 @@ async fn handle(
     }
     let age = message.sent_at.map(|sent| replica.now().duration_since(sent));
     if named.len() < notice.instance_ids().len() {
+        is_handled &= warn_strays(tenure, cluster, &notice, sent_at).await;
         let is_recent = age.is_some_and(|age| age.as_secs() < LAUNCH_LAG_SECONDS);
         is_handled &= replica.is_synced() && (!is_recent || unresolved_launches(cluster).is_empty());
     }
@@ -158,31 +159,45 @@ async fn heed(tenure: &Tenure, claim: &Claim, notice: &Notice, sent_at: Timestam
         }
         Notice::Foreign | Notice::Malformed { .. } => return Ok(()),
     };
-    let closed = close(tenure, claim, sent_at).await;
+    let end = notice.ends_at(sent_at);
+    // A drain taints the Node in any case, but only the labels tell it and its surges how little time there is.
+    let is_timed = end.is_some() || surges(&replica.snapshot(), claim);
+    let is_due = claim.is(conditions::REGISTERED)
+        && !claim.is(conditions::INSTANCE_TERMINATING)
+        && (is_timed || claim.deletion().is_none());
+    let closed = if is_due { close(tenure, &claim.provider_id, sent_at, end).await } else { Ok(()) };
     let current = replica.snapshot().claims().get(&claim.name).filter(|it| it.uid() == claim.uid()).cloned();
     if let Some(claim) = current {
         interrupt(tenure, &claim, kind(notice), reason, message).await?;
     }
-    // The drain taints the Node in any case, but only the label tells a surge how little time there is.
     closed.or_else(|error| {
         debug!(%error, claim = %claim.name, "could not taint an interrupted node");
-        if surges(&replica.snapshot(), claim) { Err(error) } else { Ok(()) }
+        if is_timed { Err(error) } else { Ok(()) }
     })
 }
 
-/// Taints the claim's Node, and labels it so that the pool's owner would finish the job.
-async fn close(tenure: &Tenure, claim: &Claim, sent_at: Timestamp) -> Result<(), ApiError> {
+/// A Node that has lost its claim is drained in any case, and lacks only the deadline. Answers whether each has it.
+async fn warn_strays(tenure: &Tenure, cluster: &Snapshot, notice: &Notice, sent_at: Timestamp) -> bool {
+    let Some(end) = notice.ends_at(sent_at) else { return true };
+    let is_named = |id: &str| notice.instance_ids().iter().any(|named| named == id);
+    let unclaimed = cluster.nodes().values().filter(|node| node.pool().is_some() && cluster.claim_of(node).is_none());
+    let named = unclaimed.filter(|node| instance_id(&node.provider_id).is_some_and(is_named));
+    join_all(named.map(|node| close(tenure, &node.provider_id, sent_at, Some(end)))).await.iter().all(Result::is_ok)
+}
+
+/// Taints the instance's Node, and labels it so that the pool's owner would finish the job in time.
+async fn close(tenure: &Tenure, provider_id: &str, sent_at: Timestamp, end: Option<Timestamp>) -> Result<(), ApiError> {
     let (replica, mut may_retry) = (tenure.replica(), true);
+    let is_sooner =
+        |node: &Node| end.is_some_and(|end| ends_at(node).is_none_or(|known| end.as_second() < known.as_second()));
     loop {
-        let (node, is_due) = {
-            let cluster = replica.snapshot();
-            let is_draining = claim.deletion().is_some() && !claim.is(conditions::INSTANCE_TERMINATING);
-            (cluster.node_of(claim).cloned(), !claim.is_deleting() || (is_draining && surges(&cluster, claim)))
-        };
-        let is_due = is_due && claim.is(conditions::REGISTERED);
-        let Some(node) = node.filter(|node| is_due && warned_at(node).is_none()) else { return Ok(()) };
+        let node = replica.snapshot().nodes_with(provider_id).next().cloned();
+        let Some(node) = node.filter(|node| warned_at(node).is_none() || is_sooner(node)) else { return Ok(()) };
         let mut patch = closing(&node);
         patch["metadata"]["labels"][INTERRUPTED] = sent_at.as_second().to_string().into();
+        if let Some(end) = end {
+            patch["metadata"]["labels"][ENDS_AT] = end.as_second().to_string().into();
+        }
         match tenure.patch_urgently(node.target(), patch).await {
             Ok(_) => info!(node = %node.name, "tainted node"),
             Err(ApiError::NotFound) => {}

@@ -9,6 +9,7 @@ mod fleet;
 mod hints;
 mod launch;
 mod naming;
+mod outcomes;
 mod perform;
 mod pool;
 mod report;
@@ -33,8 +34,9 @@ use self::hints::Hints;
 pub(crate) use self::hints::OFF_WHEN_FORBIDDEN;
 use self::launch::Launches;
 use self::naming::Naming;
+use self::outcomes::Deliveries;
 use self::perform::perform;
-pub(crate) use self::perform::{Failure, closing, retire, set_deadline};
+pub(crate) use self::perform::{Failure, closing, retire, set_deadline, with_finalizer};
 use self::pool::PoolState;
 pub(crate) use self::report::{on_both, transitions};
 use self::surge::Surges;
@@ -75,6 +77,7 @@ struct Lifecycle {
     surges: Surges,
     hints: Hints,
     naming: Naming,
+    deliveries: Deliveries,
     pool: PoolState,
 }
 
@@ -158,6 +161,7 @@ impl Lifecycle {
             surges: Surges::default(),
             hints: Hints::default(),
             naming: Naming::default(),
+            deliveries: Deliveries::default(),
             pool: PoolState::default(),
         }
     }
@@ -171,6 +175,7 @@ impl Lifecycle {
                 self.examine(name, ctx);
             }
         }
+        self.review_deliveries();
         if self.pool.is_stale && self.ticks.is_multiple_of(2) {
             self.tend_pool(ctx);
         }
@@ -183,6 +188,7 @@ impl Lifecycle {
             initialization_timeout: decide::initialization_timeout(cluster.pools.get(&pool).map(AsRef::as_ref)).0,
             is_shrinking: cluster.claims_in(&pool).any(|claim| claim.is_deleting()),
         };
+        self.pool.is_stale |= self.replica.amend_setbacks(&pool, |all| all.forget(self.replica.now()));
         self.evictions.forget_departed(&cluster);
         self.surges.forget_departed(&cluster);
         let mut names: BTreeSet<_> = match self.scope {
@@ -224,6 +230,10 @@ impl Lifecycle {
         if track.is_launching {
             return;
         }
+        if let Some(claim) = subject.claim() {
+            self.watch_outcome(&cluster, claim, ctx);
+        }
+        let track = &self.tracks[&name];
         let Next { step, mut removals, surges, holdup } = match &subject {
             Subject::Claim(claim) => decide::next(&cluster, claim, &track.facts, self.policy, now),
             Subject::Stray(node) => decide::next_for_stray(&cluster, node, track.facts.fate, now),
@@ -240,7 +250,7 @@ impl Lifecycle {
         removals.extend(self.surge(&name, surges, ctx));
         self.remove_pods(&subject, removals, ctx);
         match (step, subject.claim()) {
-            (Some(Step::Register(_)), Some(claim)) if self.holds_back(claim, ctx) => {}
+            (Some(step), Some(claim)) if step.opens_node() && self.holds_back(claim, ctx) => {}
             (Some(step), _) => self.take(name, subject, step, ctx),
             (None, Some(claim)) if is_idle && !claim.is_launched() => self.want_launch(claim, ctx),
             (None, Some(claim)) if is_idle => self.want_name(claim, ctx),
@@ -265,6 +275,9 @@ impl Lifecycle {
         }
         track.is_busy = true;
         self.policy.is_shrinking |= matches!(step, Step::Retire(_));
+        if let (Step::Retire(cause), Some(claim)) = (&step, subject.claim()) {
+            self.foresee(claim, cause);
+        }
         let work = perform(self.tenure.clone(), subject.clone(), step.clone());
         let (began, is_starting) = (Instant::now(), subject.claim().is_some_and(|claim| !claim.is_deleting()));
         ctx.spawn(work.into_actor(self).map(move |outcome, this, ctx| {
@@ -286,7 +299,7 @@ impl Lifecycle {
             Ok(_) => {
                 report::step(&self.replica, subject, &step);
                 if let Some(claim) = subject.claim() {
-                    self.weigh_outcome(claim, &step);
+                    self.weigh_step(claim, &step);
                 }
             }
             Err(failure) if failure.is_routine() => {}
@@ -297,6 +310,10 @@ impl Lifecycle {
             if outcome.is_err() {
                 let name = name.clone();
                 ctx.run_later(again_at - Instant::now(), move |this, ctx| this.examine(name, ctx));
+            }
+            let refusal = track.facts.refusal.clone().filter(|_| outcome.is_err());
+            if let Some((claim, refusal)) = subject.claim().filter(|claim| !claim.is_launched()).zip(refusal) {
+                self.launch_failed(claim, &format!("could not record the launch: {refusal}"));
             }
         }
         self.examine(name, ctx);

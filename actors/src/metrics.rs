@@ -217,11 +217,14 @@ impl Replica {
         page.add("karpenter_scheduler_queue_depth", &page::labels([("controller", "provisioner")]), waiting as f64);
         let lease = page::labels([("name", self.settings().duties_lease.as_str())]);
         page.add("leader_election_master_status", &lease, f64::from(scope.duties));
-        if scope.duties {
-            let history = lock(&self.0.board.history);
-            let elapsed = |since: Option<Instant>| since.map_or(0.0, |since| since.elapsed().as_secs_f64());
+        let history = lock(&self.0.board.history);
+        let elapsed = |since: Option<Instant>| since.map_or(0.0, |since| since.elapsed().as_secs_f64());
+        // A replica that is not in sync soon holds no duties, and an alert cannot fire on a series that has gone.
+        if scope.duties || synced == 0.0 {
             page.add("karpenter_cluster_state_synced", "", synced);
             page.add("karpenter_cluster_state_unsynced_time_seconds", "", elapsed(history.unsynced_since));
+        }
+        if scope.duties {
             page.add("karpenter_consolidation_seconds_since_last", "", elapsed(history.last_consolidation));
             page.add("karpenter_cluster_state_node_count", "", nodes::count(&scope.cluster) as f64);
         }

@@ -15,11 +15,12 @@ use std::time::Duration;
 use actix::prelude::*;
 use futures::future::join_all;
 use joiner_planner::relocate::Strandings;
-use joiner_planner::schedule::{self, Launch};
+use joiner_planner::schedule::Launch;
 use smol_str::SmolStr;
 use tokio::time::Instant;
 
-use crate::disruption::passes::{Alarm, Passes, Window, doubling, rest};
+use crate::containment::{self, Guarded};
+use crate::disruption::passes::{Alarm, Passes, Window, doubling, rest, until};
 use crate::disruption::{decide, writes};
 use crate::{Changes, Kind, Replica, Tenure};
 
@@ -82,6 +83,8 @@ struct Planned {
     hosts: BTreeSet<SmolStr>,
     /// Those of them that had not launched.
     unlaunched: BTreeSet<SmolStr>,
+    /// Until the first pause ends that holds some of its pods back.
+    resumes_in: Option<Duration>,
 }
 
 impl Provisioner {
@@ -182,31 +185,35 @@ impl Passes for Provisioner {
         }
         Box::pin(provision(self.tenure.clone()).into_actor(self).map(|planned, this, _| {
             this.last = planned;
-            if this.has_lost(&this.last.hosts) { this.pause() } else { WHILE_WAITING }
+            if this.has_lost(&this.last.hosts) {
+                this.pause()
+            } else {
+                WHILE_WAITING.min(this.last.resumes_in.unwrap_or(Duration::MAX)).max(SOON)
+            }
         }))
     }
 }
 
 async fn provision(tenure: Tenure) -> Planned {
     let (replica, began) = (tenure.replica(), Instant::now());
-    let (router, pool) = (replica.clone(), tenure.pool().clone());
-    let plan =
-        decide(replica, move |inputs| schedule::plan(inputs, &|class| router.route(class).unwrap_or_default() == pool))
-            .await;
+    let Guarded { answer: plan, is_whole } = decide(replica, containment::plan(replica, tenure.pool())).await;
     report::planned(&tenure, &plan, began.elapsed());
-    crate::metrics::reconciled("provisioner", began, true);
 
     let cluster = replica.snapshot();
     let hosts = plan.placements.iter().filter_map(|placement| cluster.claims().get(&placement.host));
     let mut planned = Planned {
         hosts: hosts.clone().map(|claim| claim.name.clone()).collect(),
         unlaunched: hosts.filter(|claim| !claim.is_launched()).map(|claim| claim.name.clone()).collect(),
+        resumes_in: plan.resumes().map(|time| until(time, replica.now())),
     };
     let strandings = LazyCell::new(|| Strandings::new(&cluster));
+    let succeeded = std::cell::Cell::new(is_whole);
     let launch = async |launch: &Launch| {
         let name = writes::claim_name(replica, &launch.pool.name);
         if writes::create(&tenure, strandings.claim_for(launch, &name), "provisioned").await {
             report::launching(replica, launch, &name);
+        } else {
+            succeeded.set(false);
         }
         name
     };
@@ -214,5 +221,6 @@ async fn provision(tenure: Tenure) -> Planned {
         planned.hosts.insert(name.clone());
         planned.unlaunched.insert(name);
     }
+    crate::metrics::reconciled("provisioner", began, succeeded.get());
     planned
 }

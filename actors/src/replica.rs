@@ -23,15 +23,17 @@ use crate::disruption::Desks;
 use crate::drift::Instances;
 use crate::events::{Event, Recorder};
 use crate::metrics::Metered;
+use crate::planning::Lane;
 use crate::router::Routes;
 use crate::shards::Ledger;
 use crate::start::{Parts, Threads};
+use crate::vitals::Vitals;
 use crate::{Epoch, Settings};
 
 /// Tells the wall time. Intervals are measured with `tokio::time`.
 pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
 
-const SHORTAGE_LASTS: Duration = Duration::from_mins(3);
+pub(crate) const SHORTAGE_LASTS: Duration = Duration::from_mins(3);
 
 /// A cheap handle.
 #[derive(Clone)]
@@ -50,11 +52,13 @@ pub(crate) struct Shared {
     pub store: Store,
     pub stock: Stock,
     pub routes: Routes,
+    pub quarantines: crate::containment::Quarantines,
     pub ledger: Ledger,
     pub recorder: Recorder,
     pub board: Board,
     pub desks: Desks,
     pub instances: Instances,
+    pub vitals: Vitals,
 }
 
 impl Replica {
@@ -62,7 +66,7 @@ impl Replica {
         let Parts { settings, client, cloud, clock, seed, threads } = parts;
         let hub = Arc::<Hub>::default();
         let (lease_client, watch_client) = match &threads {
-            Threads::Single => (client.clone(), client.clone()),
+            Threads::Single | Threads::Late(_) => (client.clone(), client.clone()),
             Threads::Parallel { lease_client, watch_client, .. } => {
                 (lease_client.clone(), kube::Client::clone(watch_client))
             }
@@ -74,11 +78,13 @@ impl Replica {
             store: Store::new(hub.clone(), &settings),
             stock: Stock::new(hub.clone()),
             routes: Routes::default(),
+            quarantines: Default::default(),
             ledger: Ledger::default(),
             recorder: Recorder::default(),
             board: Board::default(),
             desks: Desks::default(),
             instances: Instances::default(),
+            vitals: Vitals::default(),
             random: Mutex::new(Xoshiro256PlusPlus::seed_from_u64(seed)),
             hub,
             settings,
@@ -134,12 +140,12 @@ impl Replica {
         self.0.store.is_synced()
     }
 
-    /// Whether it is in sync and has a catalog.
+    /// Whether it is in sync and has a catalog, and nothing hangs.
     pub fn is_ready(&self) -> bool {
-        self.is_synced() && self.0.stock.revision() > 0
+        self.hung().is_none() && self.is_synced() && self.0.stock.revision() > 0
     }
 
-    /// Objects that exist but do not parse. The snapshot lacks them, or holds an older version.
+    /// Objects that exist but do not parse. The snapshot lacks them, or holds an older version or a part of a pod.
     pub fn unreadable(&self, resource: Resource) -> Vec<Key> {
         self.0.store.unreadable(resource)
     }
@@ -165,9 +171,15 @@ impl Replica {
         crate::cluster::refresh_pods(self, node).await
     }
 
-    /// Reads a Node into the snapshot, if it exists.
+    /// Reads a Node into the snapshot, if it exists. Fails rather than let one that does not parse seem absent.
     pub async fn refresh_node(&self, name: &str) -> Result<(), ApiError> {
         match self.read(Target::named(Resource::Nodes, name)).await {
+            Ok(node)
+                if self.unreadable(Resource::Nodes).contains(&node.key)
+                    && !self.snapshot().nodes().contains_key(name) =>
+            {
+                Err(ApiError::Conflict(format!("node {name} exists, but cannot be read")))
+            }
             Ok(_) | Err(ApiError::NotFound) => Ok(()),
             Err(error) => Err(error),
         }
@@ -198,17 +210,25 @@ impl Replica {
         crate::shards::fresh_epoch(self, pool).await
     }
 
-    /// Runs a long computation off the arbiter.
+    /// Runs a long computation off the arbiter. It waits behind no search for savings.
     pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        self.compute_in(Lane::Urgent, work).await
+    }
+
+    pub(crate) async fn compute_in<T: Send + 'static>(
+        &self,
+        lane: Lane,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        if let Threads::Late(delay) = &self.0.threads {
+            let answer = work();
+            tokio::time::sleep(delay(self.random())).await;
+            return answer;
+        }
         let Threads::Parallel { planning, .. } = &self.0.threads else { return work() };
-        let (sender, receiver) = tokio::sync::oneshot::channel();
         let (queued, replica) = (Instant::now(), self.clone());
-        planning.spawn_blocking(move || {
-            if !sender.is_closed() {
-                let _ = sender.send(replica.0.board.work.time(queued, work));
-            }
-        });
-        receiver.await.expect("a panic on the planning pool ends the process")
+        let outcome = planning.run(lane, move || replica.0.board.work.time(queued, lane.limit(), work));
+        outcome.await.expect("a panic on the planning pool ends the process")
     }
 
     /// Queues an event, unless it repeats a recent one. Never waits and never fails.
@@ -219,15 +239,6 @@ impl Replica {
     /// In force in [`Replica::catalog`] at once, and for three minutes on every replica.
     pub fn report_shortages(&self, shortages: impl IntoIterator<Item = Shortage>) {
         self.0.stock.report(shortages.into_iter().map(Fact::Shortage), SHORTAGE_LASTS);
-    }
-
-    /// Makes every replica try the pool last, for a while.
-    pub fn report_failing_pool(&self, pool: &str, lasts: Duration) {
-        self.0.stock.report([Fact::FailingPool(pool.into())], lasts);
-    }
-
-    pub fn report_working_pool(&self, pool: &str) {
-        self.0.stock.withdraw(&Fact::FailingPool(pool.into()));
     }
 }
 

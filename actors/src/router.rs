@@ -8,11 +8,11 @@ use futures::StreamExt;
 use joiner_planner::model::{ClassId, Pod, PodClass};
 use joiner_planner::schedule;
 use smol_str::SmolStr;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::changes::Notice;
 use crate::replica::lock;
-use crate::{Kind, Replica, Tenure};
+use crate::{Changes, Kind, Replica, Tenure, containment};
 
 /// Lets the changes of a burst gather.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -20,6 +20,8 @@ const PAUSE: Duration = Duration::from_millis(50);
 const PAUSE_PER_POD: Duration = Duration::from_micros(200);
 /// Pools that are edited without a break do not keep pods waiting for the next catalog longer than this.
 const HELD_AT_MOST: Duration = Duration::from_secs(3);
+/// Time and budgets decide which pods of a draining node need room, and neither is announced.
+const DRAINS_REVIEWED: Duration = Duration::from_secs(5);
 /// Every rollout brings new classes, so the cache is emptied when it gets this big.
 const MOST_CLASSES: usize = 50_000;
 
@@ -57,7 +59,9 @@ impl Routes {
                 return known.clone();
             }
         }
-        let pool = schedule::route(&replica.snapshot(), &replica.catalog(), class);
+        // A class that cannot be routed goes to the holder of the duties, whose plan finds the culprit or a pool.
+        let route = || schedule::route(&replica.snapshot(), &replica.catalog(), class);
+        let pool = containment::alone(replica, "routing", None::<&Pod>, route);
         let mut cache = lock(&self.cache);
         if cache.revisions == revisions {
             cache.pools.insert(class.id, pool.clone());
@@ -78,11 +82,17 @@ async fn announce_waiting(replica: Replica) {
         [Kind::Unbound, Kind::Buffers, Kind::Pools, Kind::NodeClasses, Kind::Catalog, Kind::Constraints];
     let topics = ROUTING.into_iter().chain([Kind::Claims, Kind::Nodes, Kind::Pods]).map(Kind::any);
     let (mut subscription, mut held_since) = (replica.subscribe(topics), None);
-    while let Some(changes) = subscription.next().await {
+    let mut reviewed = Instant::now();
+    while let Some(changes) = timeout(DRAINS_REVIEWED, subscription.next()).await.unwrap_or(Some(Changes::default())) {
         let cluster = replica.snapshot();
+        let is_review = reviewed.elapsed() >= DRAINS_REVIEWED;
+        if is_review {
+            reviewed = Instant::now();
+        }
         let node_leaves = |name| cluster.nodes().get(name).is_none_or(|node| node.deletion.is_some());
         let claim_leaves = |name| cluster.claims().get(name).is_none_or(|claim| claim.is_deleting());
         let leaving = changes.claims.iter().any(claim_leaves) || changes.keys(Kind::Nodes).any(node_leaves);
+        let leaving = leaving || (is_review && cluster.nodes().values().any(|node| node.deletion.is_some()));
         if leaving || ROUTING.into_iter().any(|kind| changes.has(kind)) {
             let handle = replica.clone();
             let after = replica.compute(move || queues(&handle)).await;

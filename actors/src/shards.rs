@@ -8,6 +8,7 @@ mod lease;
 mod ledger;
 mod membership;
 mod pools;
+mod renewal;
 mod requests;
 mod tenures;
 
@@ -122,11 +123,15 @@ impl Shards {
         }
         let Some(me) = self.keep_membership(ctx) else { return };
         self.end_lost_tenures(&me);
+        let resigning = self.membership.is_resigning();
+        // Nothing is renewed from here on, or the last writes would always name a version that is past.
+        if resigning && self.wind_down_all(ctx) {
+            return self.resign(&me, ctx);
+        }
+        self.renew(&me, ctx);
         self.revoke_silent_members(&me, ctx);
         self.mind_duties(&me, ctx);
-        if self.membership.is_resigning() {
-            self.resign(&me, ctx);
-        } else if self.replica.0.ledger.may_act() {
+        if !resigning && self.replica.0.ledger.may_act() {
             self.tenures.begin(Subject::Member(SmolStr::default()), 0);
             self.mind_pools(&me, ctx);
         }
@@ -201,13 +206,13 @@ impl Shards {
         false
     }
 
-    fn request(
+    fn request<T: 'static>(
         &mut self,
         subject: Subject,
-        request: impl Future<Output = Result<(), ApiError>> + 'static,
+        request: impl Future<Output = Result<T, ApiError>> + 'static,
         ctx: &mut Context<Self>,
     ) {
-        self.request_then(subject, request, ctx, |_, ()| {});
+        self.request_then(subject, request, ctx, |_, _| {});
     }
 
     /// Does nothing while another request about the Lease is under way, or has just failed: a later step asks again.

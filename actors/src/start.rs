@@ -7,13 +7,15 @@ use std::time::Duration;
 use actix::{Arbiter, ArbiterHandle};
 use joiner_cloud::Cloud;
 use kube::Client;
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::Builder;
 
+use crate::planning::Planners;
 use crate::{Clock, Replica, Settings, Tenure};
 use crate::{catalog, cluster, duties, events, interruption, lifecycle, metrics, provisioner, router, shards};
 
 /// How long a departing replica tries to hand its pools over. After that the others take them as from a dead one.
-const HANDOVER_DEADLINE: Duration = Duration::from_secs(8);
+/// It takes up to four requests in a row, and a pod is given 30 s to stop.
+const HANDOVER_DEADLINE: Duration = Duration::from_secs(25);
 const WATCH_NAP: Duration = Duration::from_millis(40);
 
 /// All that a replica takes from the outside world.
@@ -32,19 +34,16 @@ pub struct Parts {
 pub enum Threads {
     /// Everything runs on the caller's thread, as a simulation needs.
     Single,
+    /// The same, but a computation answers late, by what this makes of a random number.
+    Late(fn(u64) -> Duration),
     /// Leases and watches each get an arbiter. A connection is driven by the thread that opened it, so each also
     /// needs a client that no other thread uses.
-    Parallel { planning: Handle, lease_client: Client, watch_client: Box<Client> },
+    Parallel { planning: Planners, lease_client: Client, watch_client: Box<Client> },
 }
 
 impl Threads {
     pub fn parallel(planners: usize, lease_client: Client, watch_client: Client) -> io::Result<Self> {
-        // Tokio's blocking threads sleep when idle, where those of a work-stealing pool would first spin.
-        let mut builder = Builder::new_current_thread();
-        builder.max_blocking_threads(planners).thread_name("planner").thread_keep_alive(Duration::from_hours(24));
-        // A runtime cannot be dropped inside another, and this one serves until the process ends.
-        let planning = Box::leak(Box::new(builder.build()?)).handle().clone();
-        Ok(Self::Parallel { planning, lease_client, watch_client: watch_client.into() })
+        Ok(Self::Parallel { planning: Planners::new(planners)?, lease_client, watch_client: watch_client.into() })
     }
 
     fn place(&self) -> Place {
@@ -91,8 +90,16 @@ pub fn start(parts: Parts) -> Running {
     let replica = Replica::new(parts);
     let life = Tenure::new(&replica, "".into(), 0);
     let (watching, leasing, workplace) = (life.clone(), life.clone(), threads.here());
-    threads.place_for_watches().run(move || cluster::start(watching.replica(), &watching));
-    threads.place().run(move || shards::start(leasing.replica(), &leasing, workplace));
+    let [of_actors, of_watches, of_leases] = ["actors", "watches", "leases"].map(|thread| replica.heartbeat(thread));
+    life.spawn(of_actors);
+    threads.place_for_watches().run(move || {
+        watching.spawn(of_watches);
+        cluster::start(watching.replica(), &watching);
+    });
+    threads.place().run(move || {
+        leasing.spawn(of_leases);
+        shards::start(leasing.replica(), &leasing, workplace);
+    });
     events::start(&replica, &life);
     catalog::start(&replica, &life);
     router::start(&replica, &life);

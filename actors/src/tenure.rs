@@ -9,17 +9,16 @@ use actix::{Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Wr
 use futures::future;
 use joiner_planner::model::Pod;
 use smol_str::SmolStr;
-use tokio::sync::{Notify, Semaphore, SemaphorePermit};
+use tokio::sync::Notify;
 
-use crate::{ApiError, Replica, Series};
+use crate::api::PoolLanes;
+use crate::{Replica, Series};
 
 /// How many times a pool has changed hands.
 pub type Epoch = u32;
 
-/// Below the replica's own limit, so that a busy pool leaves room for the others.
-const WRITES_AT_ONCE: u32 = 24;
-/// A write that takes longer is left to its preconditions.
-const LAST_WRITES_TAKE: Duration = Duration::from_secs(5);
+/// Enough for an API server that takes 5 s a request. A write that takes longer is left to its preconditions.
+const LAST_WRITES_TAKE: Duration = Duration::from_secs(7);
 
 /// A cheap handle. All writes go through one: see the methods in [`crate::api`].
 #[derive(Clone)]
@@ -33,7 +32,7 @@ struct State {
     closed: AtomicBool,
     ended: AtomicBool,
     ending: Notify,
-    writes: Semaphore,
+    lanes: PoolLanes,
 }
 
 impl Tenure {
@@ -46,7 +45,7 @@ impl Tenure {
             closed: AtomicBool::new(false),
             ended: AtomicBool::new(false),
             ending: Notify::new(),
-            writes: Semaphore::new(WRITES_AT_ONCE as usize),
+            lanes: PoolLanes::new(),
         }))
     }
 
@@ -103,8 +102,8 @@ impl Tenure {
         }
     }
 
-    pub(crate) async fn turn_to_write(&self) -> Result<SemaphorePermit<'_>, ApiError> {
-        self.0.writes.acquire().await.map_err(|_| ApiError::Deposed)
+    pub(crate) fn lanes(&self) -> &PoolLanes {
+        &self.0.lanes
     }
 
     pub(crate) fn close(&self) {
@@ -121,7 +120,7 @@ impl Tenure {
         }
         let _ending = Ending(self);
         self.close();
-        let _all = tokio::time::timeout(LAST_WRITES_TAKE, self.0.writes.acquire_many(WRITES_AT_ONCE)).await;
+        let _all = tokio::time::timeout(LAST_WRITES_TAKE, self.0.lanes.emptied()).await;
     }
 
     pub(crate) fn end(&self) {

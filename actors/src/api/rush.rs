@@ -1,16 +1,20 @@
 //! Lets a flood of urgent writes go first. The API server serves only so many a second, whoever asks.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use tokio::sync::{Notify, Semaphore, SemaphorePermit};
-use tokio::time::timeout;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Instant, sleep};
 
 use super::ApiError;
+use crate::replica::lock;
 
 const AT_ONCE: usize = 32;
 /// So few need no right of way, and one that hangs must hold up nothing else.
 const FEW: usize = 10;
+/// The queue hands a flood out in batches, so a gap as short as this is not its end.
+const LULL: Duration = Duration::from_millis(50);
 /// Well within the time for which the queue hides a message that has been received.
 const LONGEST_YIELD: Duration = Duration::from_secs(8);
 
@@ -18,7 +22,8 @@ pub(crate) struct Rush {
     /// Urgent writes that wait or are under way.
     pending: AtomicUsize,
     lanes: Semaphore,
-    ebbed: Notify,
+    /// When they last fell to a few.
+    ebbed: Mutex<Option<Instant>>,
 }
 
 /// An urgent write's place in the count.
@@ -26,7 +31,7 @@ pub(crate) struct Urgent<'a>(&'a Rush);
 
 impl Rush {
     pub fn new() -> Self {
-        Self { pending: AtomicUsize::new(0), lanes: Semaphore::new(AT_ONCE), ebbed: Notify::new() }
+        Self { pending: AtomicUsize::new(0), lanes: Semaphore::new(AT_ONCE), ebbed: Mutex::default() }
     }
 
     pub async fn join(&self) -> Result<(Urgent<'_>, SemaphorePermit<'_>), ApiError> {
@@ -36,9 +41,11 @@ impl Rush {
     }
 
     pub async fn give_way(&self) {
-        let ebbed = self.ebbed.notified();
-        if self.pending.load(Ordering::SeqCst) > FEW {
-            let _either_way = timeout(LONGEST_YIELD, ebbed).await;
+        let began = Instant::now();
+        let is_on =
+            || self.pending.load(Ordering::SeqCst) > FEW || lock(&self.ebbed).is_some_and(|at| at.elapsed() < LULL);
+        while is_on() && began.elapsed() < LONGEST_YIELD {
+            sleep(LULL).await;
         }
     }
 }
@@ -46,7 +53,7 @@ impl Rush {
 impl Drop for Urgent<'_> {
     fn drop(&mut self) {
         if self.0.pending.fetch_sub(1, Ordering::SeqCst) == FEW + 1 {
-            self.0.ebbed.notify_waiters();
+            *lock(&self.0.ebbed) = Some(Instant::now());
         }
     }
 }

@@ -78,6 +78,8 @@ impl Resource {
         match self {
             Self::Overlays => settings.gates.node_overlay,
             _ if self.is_for_buffers() => settings.gates.capacity_buffer,
+            // They also tell which extended resources a Node need not list.
+            Self::DeviceClasses => true,
             _ if self.is_for_devices() => !settings.ignore_dra_requests,
             _ => true,
         }

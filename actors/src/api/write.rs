@@ -4,6 +4,7 @@ use http::Method;
 use joiner_api::NodeClaim;
 use serde_json::{Map, Value, json};
 
+use super::lanes::Lane;
 use super::{ApiError, DEADLINE, Resource, Target};
 use crate::cluster::Entry;
 use crate::{Replica, Tenure};
@@ -12,23 +13,24 @@ impl Tenure {
     /// The claim must have a name, so that trying again after a lost reply is a `Conflict` and not a second claim.
     pub async fn create(&self, claim: &NodeClaim) -> Result<Target, ApiError> {
         let body = serde_json::to_value(claim).map_err(ApiError::unknown)?;
-        let reply = self.write(Resource::Claims, Method::POST, &Resource::Claims.path(""), &body).await?;
+        let reply = self.write(Resource::Claims, Method::POST, &Resource::Claims.path(""), "", &body).await?;
         self.replica().fold(Resource::Claims, &reply)
     }
 
     pub(crate) async fn create_pod(&self, namespace: &str, pod: &Value) -> Result<(), ApiError> {
-        let reply = self.write(Resource::Pods, Method::POST, &Resource::Pods.path(namespace), pod).await?;
+        let reply = self.write(Resource::Pods, Method::POST, &Resource::Pods.path(namespace), "", pod).await?;
         self.replica().fold(Resource::Pods, &reply).map(drop)
     }
 
     /// A patch that goes ahead of the replica's other writes. A handover does not wait for it, so it must be one that
     /// is right whoever owns the object.
     pub(crate) async fn patch_urgently(&self, target: Target, patch: Value) -> Result<Target, ApiError> {
-        let api = &self.replica().0.api;
+        let (api, path) = (&self.replica().0.api, target.path());
         let _turn = api.rush.join().await?;
         api.paces[target.resource as usize].turn().await;
+        api.holds.wait(&Method::PATCH, &path).await;
         self.check()?;
-        let reply = api.send(Method::PATCH, &target.path(), Some(&fenced(&target, patch)), DEADLINE).await;
+        let reply = api.send(Method::PATCH, &path, Some(&fenced(&target, patch)), DEADLINE).await;
         self.replica().fold(target.resource, &self.replica().heed_absence(&target, reply)?)
     }
 
@@ -79,19 +81,29 @@ impl Tenure {
     }
 
     async fn write_to(&self, target: &Target, method: Method, suffix: &str, body: &Value) -> Result<String, ApiError> {
-        let reply = self.write(target.resource, method, &(target.path() + suffix), body).await;
+        let reply = self.write(target.resource, method, &target.path(), suffix, body).await;
         self.replica().heed_absence(target, reply)
     }
 
-    async fn write(&self, resource: Resource, method: Method, path: &str, body: &Value) -> Result<String, ApiError> {
-        let api = &self.replica().0.api;
-        let _of_pool = self.turn_to_write().await?;
+    async fn write(
+        &self,
+        resource: Resource,
+        method: Method,
+        path: &str,
+        suffix: &str,
+        body: &Value,
+    ) -> Result<String, ApiError> {
+        let (api, lane, path) = (&self.replica().0.api, Lane::of(resource, &method, suffix), [path, suffix].concat());
+        api.holds.wait(&method, &path).await;
+        let _of_pool = self.lanes().enter(lane).await?;
         self.check()?;
         api.rush.give_way().await;
         api.paces[resource as usize].turn().await;
-        let _of_replica = api.writes.acquire().await.map_err(ApiError::unknown)?;
+        let _turn = self.lanes().turn(lane, &api.writes).await?;
+        // A hold may have begun meanwhile, and nothing may come between the check and the write.
+        api.holds.wait(&method, &path).await;
         self.check()?;
-        api.send(method, path, Some(body), DEADLINE).await
+        api.send(method, &path, Some(body), DEADLINE).await
     }
 
     fn check(&self) -> Result<(), ApiError> {

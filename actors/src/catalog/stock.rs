@@ -8,8 +8,9 @@ use std::time::Duration;
 use futures::future;
 use itertools::Itertools;
 use joiner_api::Shortage;
+use joiner_api::instance_type::{PoolShortage, SpentQuota};
 use joiner_planner::Catalog;
-use joiner_planner::catalog::{Reclaim, Shelf};
+use joiner_planner::catalog::{Reclaim, Shelf, Shortages};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use smol_str::SmolStr;
@@ -25,12 +26,27 @@ const MOST_PUBLISHED: usize = 500;
 const LONGEST_LIFE: Duration = Duration::from_hours(1);
 const OWN: SmolStr = SmolStr::new_static("");
 
+/// Older replicas skip a kind that they do not know, but ignore a field. So whatever narrows a fact needs a new kind.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Fact {
     Shortage(Shortage),
     FailingPool(SmolStr),
     Reclaimed(Reclaim),
+    SpentQuota(SpentQuota),
+    PoolShortage(PoolShortage),
+}
+
+impl Fact {
+    /// When not all can be published, those that rule out most go first.
+    fn weight(&self) -> u8 {
+        match self {
+            Self::Reclaimed(_) => 0,
+            Self::PoolShortage(_) => 1,
+            Self::Shortage(Shortage { instance_type: Some(_), .. }) => 2,
+            Self::Shortage(_) | Self::SpentQuota(_) | Self::FailingPool(_) => 3,
+        }
+    }
 }
 
 pub(crate) struct Stock {
@@ -85,7 +101,7 @@ impl Stock {
 
     pub(super) fn install(&self, mut catalog: Catalog, shelves: BTreeMap<SmolStr, Arc<Shelf>>) {
         let mut state = lock(&self.state);
-        apply(&state.in_force, &mut catalog);
+        apply(&state.in_force, &shelves, &mut catalog);
         (state.catalog, state.shelves) = (Arc::new(catalog), shelves);
         (state.revision, state.building) = (state.revision + 1, false);
         self.hub.publish(Kind::Catalog);
@@ -95,21 +111,12 @@ impl Stock {
         let until = Instant::now() + lasts.min(LONGEST_LIFE);
         self.change(|state| {
             for fact in facts {
-                if let Fact::Shortage(shortage) = &fact {
-                    tracing::debug!(?shortage, ?lasts, "removing offering from offerings");
+                if matches!(fact, Fact::Shortage(_) | Fact::SpentQuota(_) | Fact::PoolShortage(_)) {
+                    tracing::debug!(shortage = ?fact, ?lasts, "removing offering from offerings");
                 }
                 state.has_news |= state.facts.insert((OWN, fact), until).is_none();
             }
         });
-    }
-
-    pub fn withdraw(&self, fact: &Fact) {
-        if lock(&self.state).in_force.contains(fact) {
-            self.change(|state| {
-                state.has_news |= state.facts.contains_key(&(OWN, fact.clone()));
-                state.facts.retain(|(_, known), _| known != fact);
-            });
-        }
     }
 
     /// Whether [`Stock::publish`] has something to say that it has not said.
@@ -122,8 +129,7 @@ impl Stock {
         let (mut state, now) = (lock(&self.state), Instant::now());
         state.has_news = false;
         let own = state.facts.iter().filter(|((origin, _), _)| *origin == OWN);
-        let freshest =
-            own.k_largest_by_key(MOST_PUBLISHED, |((_, fact), until)| (!matches!(fact, Fact::Reclaimed(_)), **until));
+        let freshest = own.k_largest_by_key(MOST_PUBLISHED, |((_, fact), until)| (fact.weight(), **until));
         let facts = freshest.map(|((_, fact), until)| (fact, (*until - now).as_secs())).collect_vec();
         serde_json::to_string(&facts).ok().filter(|_| !facts.is_empty())
     }
@@ -146,7 +152,7 @@ impl Stock {
         state.facts.retain(|_, until| now < *until);
         let in_force = state.facts.keys().map(|(_, fact)| fact.clone()).collect();
         if in_force != state.in_force {
-            apply(&in_force, Arc::make_mut(&mut state.catalog));
+            apply(&in_force, &state.shelves, Arc::make_mut(&mut state.catalog));
             state.in_force = in_force;
             self.hub.publish(Kind::Shortages);
             self.facts_changed.notify_one();
@@ -154,16 +160,19 @@ impl Stock {
     }
 }
 
-fn apply(facts: &BTreeSet<Fact>, catalog: &mut Catalog) {
+fn apply(facts: &BTreeSet<Fact>, shelves: &BTreeMap<SmolStr, Arc<Shelf>>, catalog: &mut Catalog) {
     let (mut shortages, mut pools, mut reclaims) = (Vec::new(), BTreeSet::new(), Vec::new());
+    let (mut quotas, mut of_pools) = (Vec::new(), Vec::new());
     for fact in facts.iter().cloned() {
         match fact {
             Fact::Shortage(shortage) => shortages.push(shortage),
             Fact::FailingPool(pool) => drop(pools.insert(pool)),
             Fact::Reclaimed(mark) => reclaims.push(mark),
+            Fact::SpentQuota(quota) => quotas.push(quota),
+            Fact::PoolShortage(own) => of_pools.push(own),
         }
     }
-    (catalog.shortages, catalog.failing_pools) = (shortages.into_iter().collect(), pools);
+    (catalog.shortages, catalog.failing_pools) = (Shortages::new(shortages, &quotas, of_pools, shelves), pools);
     catalog.reclaims = reclaims.into_iter().collect();
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use tokio::time::Instant;
 
 use super::{Mirror, follow};
 use crate::Replica;
@@ -40,7 +41,7 @@ impl<F: Fn(Option<&str>)> Mirror for Feed<F> {
         serde_json::from_str::<ConfigMap>(object).ok().map(|map| map.data)
     }
 
-    fn replace(&self, maps: Vec<Data>, _version: u64) {
+    fn replace(&self, maps: Vec<Data>, _version: u64, _asked: Instant) {
         (self.on_value)(maps.first().and_then(|data| data.get(self.key)).map(String::as_str));
     }
 

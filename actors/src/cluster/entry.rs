@@ -12,6 +12,7 @@ use serde::de::IgnoredAny;
 use serde_json::from_str;
 use smol_str::SmolStr;
 
+use super::salvage;
 use crate::{Resource, Target};
 
 pub(crate) struct Entry {
@@ -27,7 +28,8 @@ pub(super) enum Reading {
     Read(Content),
     /// It is another provider's object.
     Foreign,
-    Failed(String),
+    /// Why, and for a pod the part of it that could be read.
+    Failed(String, Option<Box<Pod>>),
     /// The store had no use for its content.
     Skipped,
 }
@@ -80,14 +82,12 @@ struct Labelled {
 impl Entry {
     /// Fails only if the text does not even say which object it is.
     pub fn read(resource: Resource, text: &str) -> serde_json::Result<Self> {
-        match (resource == Resource::Pods).then(|| from_str(text)) {
-            Some(Ok(pod)) => Ok(Self::of_pod(pod)),
-            _ => Self::read_unless(resource, text, |_| false),
-        }
+        let pod = (resource == Resource::Pods).then(|| Self::of_pod(from_str(text).ok()?));
+        pod.flatten().map_or_else(|| Self::read_unless(resource, text, |_| false), Ok)
     }
 
-    /// Pods are most of what is read, so their identity is not given a pass of its own.
-    pub fn of_pod(pod: wire::Pod) -> Self {
+    /// Pods are most of what is read, so their identity is not given a pass of its own. `None` if it cannot be read whole.
+    pub fn of_pod(pod: wire::Pod) -> Option<Self> {
         let metadata = &pod.metadata;
         let identity = Identity {
             name: metadata.name.clone(),
@@ -98,10 +98,8 @@ impl Entry {
             deletion_grace_period_seconds: metadata.deletion_grace_period_seconds,
             finalizers: Some(vec![IgnoredAny; metadata.finalizers.len()]),
         };
-        Self::new(Resource::Pods, identity, |_| match Pod::new(pod) {
-            Ok(pod) => Reading::Read(Content::Pod(pod.into())),
-            Err(error) => Reading::Failed(error.to_string()),
-        })
+        let pod = Pod::new(pod).ok()?;
+        Some(Self::new(Resource::Pods, identity, |_| Reading::Read(Content::Pod(pod.into()))))
     }
 
     /// Every write comes back twice, as a reply and through the watch, and need be read only once.
@@ -109,7 +107,10 @@ impl Entry {
         let Head::<Identity> { metadata } = from_str(text)?;
         Ok(Self::new(resource, metadata, |target| match (!skips(target)).then(|| Content::read(resource, text)) {
             Some(Ok(content)) => content.map_or(Reading::Foreign, Reading::Read),
-            Some(Err(error)) => Reading::Failed(error.to_string()),
+            Some(Err(error)) => {
+                let part = (resource == Resource::Pods).then(|| salvage::pod(text)).flatten();
+                Reading::Failed(error.to_string(), part.map(Box::new))
+            }
             None => Reading::Skipped,
         }))
     }

@@ -7,14 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use joiner_planner::Snapshot;
-use joiner_planner::model::Key;
+use joiner_planner::model::{Key, Setbacks};
 use smol_str::SmolStr;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 use tracing::error;
 
 use super::editor::{self, Editor};
-use super::entry::{Entry, Reading};
+use super::entry::{Content, Entry, Reading};
 use crate::changes::Hub;
 use crate::replica::lock;
 use crate::{Kind, Resource, Settings, Target};
@@ -77,6 +77,15 @@ impl Store {
 
     pub fn set_unhinted(&self, unhinted: bool) {
         Arc::make_mut(&mut lock(&self.state).snapshot).unhinted = unhinted;
+    }
+
+    pub fn set_unsaved_setbacks(&self, pool: &str, setbacks: Option<Setbacks>) {
+        let state = &mut *lock(&self.state);
+        let unsaved = &mut Arc::make_mut(&mut state.snapshot).unsaved_setbacks;
+        match setbacks {
+            Some(setbacks) => unsaved.insert(pool.into(), setbacks.into()),
+            None => unsaved.remove(pool),
+        };
     }
 
     pub fn routing_revision(&self) -> u64 {
@@ -212,10 +221,17 @@ impl State {
             }
             Reading::Foreign => self.remove(resource, &key, hub),
             // Dropping the last good version would make the object's node look empty, or its instance unclaimed.
-            Reading::Failed(error) => {
+            Reading::Failed(error, part) => {
                 if track.unreadable.insert(key.clone()) {
                     let (namespace, name) = (key.namespace.as_str(), key.name.as_str());
-                    error!(%error, kind = resource.kind(), namespace, name, "ignoring an object that cannot be read");
+                    error!(%error, kind = resource.kind(), namespace, name, "an object cannot be read");
+                }
+                if let Some(mut pod) = part {
+                    // What it asks for is better known from a version that could be read.
+                    if let Some(old) = self.snapshot.pods().get(&key).filter(|old| old.uid == uid) {
+                        pod.class = old.class.clone();
+                    }
+                    self.editor(hub).put(&key, Content::Pod(pod));
                 }
             }
         }

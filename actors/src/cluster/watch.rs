@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::{AsyncBufReadExt, StreamExt};
-use http::{Method, Request, header};
+use http::Method;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -18,26 +18,39 @@ use crate::{ApiError, Replica};
 
 const PAGE: usize = 500;
 const PAGE_DEADLINE: Duration = Duration::from_secs(60);
-const CONNECT_DEADLINE: Duration = Duration::from_secs(15);
+/// A page that is turned away is asked for again so often, or a long list might never end on a busy server.
+const PAGE_RETRIES: u32 = 3;
 const WATCH_LASTS: Duration = Duration::from_mins(5);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(2);
 const RETRY_ABSENT: Duration = Duration::from_secs(30);
+/// How long a collection must be refused before what it held is dropped. An API server that has just started refuses
+/// for some seconds, until it has read the roles and the CRDs.
+const FORGET_AFTER: Duration = Duration::from_mins(1);
+/// The same when there is nothing to drop. The replica is out of sync meanwhile, so this is only a few tries.
+const ABSENT_AFTER: Duration = Duration::from_secs(1);
+/// A watch that says nothing for this long is taken for dead. The API server sends a bookmark every minute.
+const SILENCE: Duration = Duration::from_secs(90);
 const COMPLAIN_EVERY: u32 = 30;
 
 /// A local copy of a collection.
 pub(crate) trait Mirror {
     type Item;
-    /// A watch that says nothing for this long is taken for dead. The API server sends a bookmark every minute.
-    const SILENCE: Duration = Duration::from_secs(90);
-    /// Whether silence calls for a new list, rather than only a new watch.
-    const EXPECTS_TRAFFIC: bool = false;
+    /// After how long a silence [`Self::is_behind`] is asked.
+    const SUSPECT_AFTER: Duration = SILENCE;
 
     fn api(replica: &Replica) -> &Api {
         &replica.0.api
     }
-    /// Whether a collection that is missing or forbidden counts as empty.
+    /// Whether a collection that is missing or forbidden counts as empty, once that has lasted.
     fn is_optional(&self) -> bool {
+        false
+    }
+    fn has_content(&self) -> bool {
+        false
+    }
+    /// Whether it knows of a change that the watch should have delivered by now.
+    fn is_behind(&self) -> bool {
         false
     }
     fn read(&self, object: &str) -> Option<Self::Item>;
@@ -53,7 +66,8 @@ pub(crate) trait Mirror {
     fn version(_item: &Self::Item) -> Option<u64> {
         None
     }
-    fn replace(&self, items: Vec<Self::Item>, version: u64);
+    /// The list is no older than `asked`.
+    fn replace(&self, items: Vec<Self::Item>, version: u64, asked: Instant);
     fn apply(&self, item: Self::Item, deleted: bool);
     fn reached(&self, _version: u64) {}
     fn set_connected(&self, _connected: bool) {}
@@ -104,73 +118,97 @@ struct Envelope {
     message: String,
 }
 
+/// What carries over from one try to the next.
+#[derive(Default)]
+struct Progress {
+    /// `None` calls for a list.
+    version: Option<u64>,
+    failures: u32,
+    /// Since when no watch has been opened for lack of the right or of the CRD.
+    refused_since: Option<Instant>,
+}
+
 pub(crate) async fn follow<M: Mirror>(replica: Replica, path: String, mirror: M) {
-    let (mut version, mut failures) = (None, 0);
+    let mut progress = Progress::default();
     loop {
         let began = Instant::now();
-        match list_and_watch(&replica, &path, &mirror, &mut version, &mut failures).await {
+        match list_and_watch(&replica, &path, &mirror, &mut progress).await {
             // Even a server that closes every watch at once is not hammered.
             Ok(()) => sleep_until(began + FIRST_RETRY).await,
             Err(error) if mirror.is_optional() && matches!(error.code(), Some(403 | 404)) => {
-                debug!(%error, %path, "treating a collection as empty");
-                mirror.replace(Vec::new(), 0);
-                mirror.set_connected(true);
-                version = None;
-                sleep(RETRY_ABSENT).await;
+                debug!(%error, %path, "a collection is missing or forbidden");
+                sleep(bear_refusal(&mirror, &mut progress)).await;
             }
             Err(error) => {
                 mirror.set_connected(false);
                 // 410: the version is too old. 504: it is too new, as after etcd was restored.
                 if matches!(error.code(), Some(404 | 410 | 504)) {
-                    version = None;
+                    progress.version = None;
                 }
                 // One failure is routine.
-                if failures % COMPLAIN_EVERY == 1 {
+                if progress.failures % COMPLAIN_EVERY == 1 {
                     let hint = if error.code() == Some(404) { "is its CRD installed?" } else { "" };
                     error!(%error, %path, hint, "failed watching the cluster");
                 }
-                sleep(replica.jitter((FIRST_RETRY * (1 << failures.min(8))).min(LAST_RETRY))).await;
-                failures += 1;
+                sleep(replica.jitter((FIRST_RETRY * (1 << progress.failures.min(8))).min(LAST_RETRY))).await;
+                progress.failures += 1;
             }
         }
     }
+}
+
+/// Work goes on with what the collection last held, until the refusal has lasted. Answers with when to try again.
+fn bear_refusal(mirror: &impl Mirror, progress: &mut Progress) -> Duration {
+    let (lasted, has_content) =
+        (progress.refused_since.get_or_insert_with(Instant::now).elapsed(), mirror.has_content());
+    let is_settled = lasted >= if has_content { FORGET_AFTER } else { ABSENT_AFTER };
+    // With a version it was the watch that was refused, and the next list may still be answered.
+    if progress.version.take().is_none() && is_settled {
+        mirror.replace(Vec::new(), 0, Instant::now());
+    }
+    mirror.set_connected(is_settled || has_content);
+    if is_settled { RETRY_ABSENT } else { lasted.clamp(FIRST_RETRY, LAST_RETRY) }
 }
 
 async fn list_and_watch<M: Mirror>(
     replica: &Replica,
     path: &str,
     mirror: &M,
-    version: &mut Option<u64>,
-    failures: &mut u32,
+    progress: &mut Progress,
 ) -> Result<(), ApiError> {
-    let from = match *version {
+    let from = match progress.version {
         Some(version) => version,
         None => {
+            let asked = Instant::now();
             let (items, listed) = list(M::api(replica), path, |object| mirror.read(object)).await?;
-            mirror.replace(items, listed);
-            *version.insert(listed)
+            mirror.replace(items, listed, asked);
+            *progress.version.insert(listed)
         }
     };
     let seconds = replica.jitter(WATCH_LASTS).as_secs();
     let query = format!("watch=true&resourceVersion={from}&allowWatchBookmarks=true&timeoutSeconds={seconds}");
-    let request = Request::get(with_query(path, &query)).header(header::ACCEPT_ENCODING, "identity");
-    let opening = M::api(replica).client.request_stream(request.body(Vec::new()).map_err(ApiError::unknown)?);
-    let mut lines = pin!(timeout(CONNECT_DEADLINE, opening).await.map_err(ApiError::unknown)??.lines());
+    let mut lines = pin!(M::api(replica).stream(&with_query(path, &query)).await?.lines());
     mirror.set_connected(true);
-    loop {
-        let line = match timeout(M::SILENCE, lines.next()).await {
-            Ok(Some(line)) => line.map_err(ApiError::unknown)?,
-            Ok(None) => return Ok(()),
-            Err(_silence) => {
-                *version = version.filter(|_| !M::EXPECTS_TRAFFIC);
-                return Ok(());
+    progress.refused_since = None;
+    let mut silence = Duration::ZERO;
+    while silence < SILENCE {
+        match timeout(M::SUSPECT_AFTER, lines.next()).await {
+            Ok(Some(line)) => {
+                let line = line.map_err(ApiError::unknown)?;
+                if !line.is_empty() {
+                    (progress.version, progress.failures) = (Some(deliver(mirror, &line)?), 0);
+                }
+                silence = Duration::ZERO;
             }
-        };
-        if !line.is_empty() {
-            *version = Some(deliver(mirror, &line)?);
-            *failures = 0;
+            Ok(None) => break,
+            Err(_) if mirror.is_behind() => {
+                progress.version = None;
+                break;
+            }
+            Err(_) => silence += M::SUSPECT_AFTER,
         }
     }
+    Ok(())
 }
 
 fn deliver<M: Mirror>(mirror: &M, line: &str) -> Result<u64, ApiError> {
@@ -206,13 +244,23 @@ pub(super) async fn list<T>(
 ) -> Result<(Vec<T>, u64), ApiError> {
     let (mut items, mut query) = (Vec::new(), format!("limit={PAGE}"));
     loop {
-        let text = api.send(Method::GET, &with_query(path, &query), None, PAGE_DEADLINE).await?;
+        let text = page(api, &with_query(path, &query)).await?;
         let page: Page = serde_json::from_str(&text).map_err(ApiError::unknown)?;
         items.extend(page.items.into_iter().flatten().filter_map(|object| read(object.get())));
         if page.metadata.r#continue.is_empty() {
             return Ok((items, page.metadata.version()?));
         }
         query = format!("limit={PAGE}&continue={}", percent_encoded(&page.metadata.r#continue));
+    }
+}
+
+async fn page(api: &Api, path: &str) -> Result<String, ApiError> {
+    let mut retries = 0;
+    loop {
+        match api.send(Method::GET, path, None, PAGE_DEADLINE).await {
+            Err(_) if retries < PAGE_RETRIES && api.holds.end(&Method::GET, path).is_some() => retries += 1,
+            reply => return reply,
+        }
     }
 }
 

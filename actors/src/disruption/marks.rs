@@ -6,6 +6,7 @@ use joiner_api::conditions::{self, Status, Verdict};
 use joiner_api::labels::annotations;
 use joiner_api::{Taint, taints};
 use joiner_planner::Snapshot;
+use joiner_planner::disruption::has_turn;
 use joiner_planner::lifecycle::warned_at;
 use joiner_planner::model::{Claim, Command};
 use serde_json::json;
@@ -35,6 +36,13 @@ pub(super) async fn commit(tenure: &Tenure, name: &str, command: &Command) -> Re
         .map(drop)
 }
 
+/// Notes that the command drains the claim next, or takes that back.
+pub(super) async fn turn(tenure: &Tenure, name: &str, command: &Command, take: bool) -> Result<(), ApiError> {
+    let patch = json!({ "metadata": { "annotations": { annotations::DRAINS_NEXT: take.then_some(&command.id) } } });
+    let is_due = |claim: &Claim| carries(claim, Some(&command.id)) && has_turn(claim) != take;
+    edit(tenure, name, |_, claim| is_due(claim).then(|| Write::Patch(claim.target(), patch.clone()))).await.map(drop)
+}
+
 /// Takes every mark off a claim, as long as it is not deleting and its record is still that of `command`.
 pub(super) async fn unmark(tenure: &Tenure, name: &str, command: Option<&str>) -> Result<(), ApiError> {
     let held = |claim: &Claim| carries(claim, command);
@@ -49,7 +57,8 @@ fn carries(claim: &Claim, id: Option<&str>) -> bool {
 
 fn record(claim: &Claim, command: Option<&Command>) -> Write {
     let text = command.map(|command| json!(command).to_string());
-    Write::Patch(claim.target(), json!({ "metadata": { "annotations": { annotations::COMMAND: text } } }))
+    let notes = json!({ annotations::COMMAND: text, annotations::DRAINS_NEXT: null });
+    Write::Patch(claim.target(), json!({ "metadata": { "annotations": notes } }))
 }
 
 fn condition(tenure: &Tenure, claim: &Claim, verdict: Option<Verdict>) -> Option<Write> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use joiner_api::labels;
-use joiner_planner::disruption::{Blocker, Cancel, Reason, Round, Why};
+use joiner_planner::disruption::{Blocker, Cancel, Queued, Reason, Round, Why, members};
 use joiner_planner::model::{Claim, Command, Pod, Protection};
 use joiner_planner::relocate::{Proposal, Stay};
 use metrics::{Label, counter, histogram};
@@ -51,7 +51,7 @@ pub(super) fn evaluated(replica: &Replica, reason: Reason, round: &Round, took: 
             }
             Why::Blocked(blocker) => {
                 // Keyed, so that a passing cause does not silence the one that lasts.
-                let key = if blocker.is_passing() { "passing" } else { "" };
+                let key = if blocker.is_passing() { "passing" } else { why.label() };
                 on_both(replica, claim, |about| Event::normal(about, "DisruptionBlocked", &message).keyed(key));
                 if blocker.is_pdb() {
                     on_both(replica, claim, |about| Event::normal(about, "DisruptionBlockedByPDB", &message));
@@ -154,6 +154,13 @@ pub(super) fn waiting(replica: &Replica, command: &Command, replacements: &[Smol
         replica.record(Event::normal(claim.target(), "DisruptionLaunching", launching));
         let waiting = "Waiting on readiness to continue disruption";
         replica.record(Event::normal(claim.target(), "DisruptionWaitingReadiness", waiting));
+    }
+}
+
+pub(super) fn queued(replica: &Replica, command: &Command, queued: &Queued) {
+    let message = format!("Not draining yet ({}): {queued}", command.reason);
+    for claim in members(&replica.snapshot(), &command.id) {
+        on_both(replica, claim, |about| Event::normal(about, "DisruptionBlockedByPDB", &message).keyed("queued"));
     }
 }
 

@@ -13,8 +13,9 @@ use tokio::time::Instant;
 
 use super::commands::Start;
 use super::passes::until;
-use super::{Desk, decide, report};
+use super::{Desk, report, search};
 use crate::budget::{Ask, Causes, Offer, Permit, Served, Take};
+use crate::containment::{Guarded, guarded};
 use crate::{Changes, Kind, Replica};
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -68,13 +69,14 @@ pub(crate) async fn run(replica: &Replica, reason: Reason, desks: &[Desk]) -> Ou
     }
 
     let (began, allowance) = (Instant::now(), offered.clone());
-    let search = decide(replica, move |inputs| {
+    let job = (report::label(reason), offered.keys().cloned().collect());
+    let work = guarded(replica, job, move |inputs| {
         let began = Instant::now();
         (disruption::propose(inputs, reason, &allowance), began.elapsed())
     });
-    let (round, cost) = search.await;
+    let Guarded { answer: (round, cost), is_whole } = search(replica, work).await;
     report::evaluated(replica, reason, &round, began.elapsed());
-    crate::metrics::reconciled("disruption", began, true);
+    crate::metrics::reconciled("disruption", began, is_whole);
     let blockers =
         || round.stays.iter().filter_map(|(_, why)| if let Why::Blocked(blocker) = why { Some(blocker) } else { None });
     let outcome = if round.proposals.is_empty() {
@@ -83,7 +85,8 @@ pub(crate) async fn run(replica: &Replica, reason: Reason, desks: &[Desk]) -> Ou
         Outcome::Fruitless {
             ends: ends.map(|time| until(time, replica.now())),
             cost,
-            passing: blockers().any(|blocker| blocker.is_passing()),
+            passing: blockers().any(|blocker| blocker.is_passing())
+                || round.stays.iter().any(|(_, why)| matches!(why, Why::NoMove(Stay::AwaitsItsTurn))),
             pdbs: blockers().any(|blocker| blocker.is_pdb())
                 || round.stays.iter().any(|(_, why)| matches!(why, Why::NoMove(Stay::PdbInUse { .. }))),
         }

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use itertools::Itertools;
+use jiff::Timestamp;
 use joiner_api::labels::annotations;
 use joiner_api::{CapacityType, NodeClaim};
 use joiner_planner::Snapshot;
 use joiner_planner::disruption::budget::hourly::{self, Booking};
-use joiner_planner::disruption::{self, COMMAND_TIMEOUT, Cancel, Reason, Step, drift, members, replicas};
+use joiner_planner::disruption::{self, COMMAND_TIMEOUT, Cancel, Reason, Step, drift, has_turn, members, replicas};
 use joiner_planner::model::{Command, Phase, Pool};
 use joiner_planner::relocate::{Proposal, Transfer};
 use joiner_planner::schedule;
@@ -19,7 +20,8 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::error;
 
 use super::writes::{self, Write};
-use super::{decide, marks, report};
+use super::{marks, report, search};
+use crate::containment::guarded;
 use crate::{ApiError, Object, Replica, Tenure};
 
 /// The scheduler may have chosen a node just before it was tainted. Such a pod is bound within this time.
@@ -73,7 +75,7 @@ impl Draft {
         report::found(replica, &self.command, &self.proposal);
 
         let records: Vec<_> =
-            names().map(|name| self.record(Phase::Tentative, &self.proposal.transfers, name)).collect();
+            names().map(|name| self.record(replica, Phase::Tentative, &self.proposal.transfers, name)).collect();
         written(join_all(names().zip(&records).map(|(name, record)| marks::mark(tenure, name, record))).await)?;
         self.seen(replica).await?;
         sleep(BINDING_LAG).await;
@@ -81,10 +83,12 @@ impl Draft {
         written(join_all(nodes.map(|node| replica.refresh_pods(node))).await)?;
 
         let (command, proposal) = (self.command.clone(), self.proposal.clone());
-        let verdict = decide(replica, move |inputs| disruption::verify(inputs, &command, &proposal)).await;
+        let job = ("verification", vec![command.pool.clone()]);
+        let verify = guarded(replica, job, move |inputs| Some(disruption::verify(inputs, &command, &proposal)));
+        let verdict = search(replica, verify).await.answer.unwrap_or(Err(Cancel::PlannerFailed));
         let transfers = verdict.inspect_err(|_| report::failed_validation(&self.command))?;
 
-        let records: Vec<_> = names().map(|name| self.record(Phase::Committed, &transfers, name)).collect();
+        let records: Vec<_> = names().map(|name| self.record(replica, Phase::Committed, &transfers, name)).collect();
         written(join_all(names().zip(&records).map(|(name, record)| marks::commit(tenure, name, record))).await)?;
         self.seen(replica).await?;
         report::committed(replica, &self.command, &self.proposal);
@@ -107,8 +111,16 @@ impl Draft {
         Ok(())
     }
 
-    fn record(&self, phase: Phase, transfers: &BTreeMap<SmolStr, Vec<Transfer>>, claim: &str) -> Command {
-        let moves = transfers.get(claim).into_iter().flatten().map(|step| step.to_move(&self.command.replacements));
+    fn record(
+        &self,
+        replica: &Replica,
+        phase: Phase,
+        transfers: &BTreeMap<SmolStr, Vec<Transfer>>,
+        claim: &str,
+    ) -> Command {
+        let cluster = replica.snapshot();
+        let moves =
+            transfers.get(claim).into_iter().flatten().map(|step| step.to_move(&cluster, &self.command.replacements));
         Command { phase, moves: moves.collect(), ..self.command.clone() }
     }
 
@@ -124,11 +136,13 @@ impl Draft {
 /// Waits for the replacements of a committed command, and deletes its nodes.
 pub(super) async fn follow(tenure: &Tenure, command: &Command) -> Result<(), Cancel> {
     let replica = tenure.replica();
+    let mut refusals = Refusals::default();
     loop {
+        let is_current = sees_rivals(replica, command).await && replica.is_synced();
         let cluster = replica.snapshot();
         match disruption::next_step(&cluster, command, replica.now()) {
             // A pod that protects its node may be missing from a view that is behind.
-            _ if !replica.is_synced() => sleep(RETRY).await,
+            _ if !is_current => sleep(RETRY).await,
             Step::Done => return Ok(()),
             Step::Cancel(cancel) => return Err(cancel),
             Step::Wait(awaited) => {
@@ -136,14 +150,21 @@ pub(super) async fn follow(tenure: &Tenure, command: &Command) -> Result<(), Can
                 drop(cluster);
                 change_to(replica, &awaited).await;
             }
+            Step::Queue(queued) => {
+                report::queued(replica, command, &queued);
+                drop(cluster);
+                sleep(REVIEW).await;
+            }
+            Step::Turn { take } => {
+                let names = members(&cluster, &command.id).map(|claim| &claim.name);
+                refusals
+                    .bear(replica, join_all(names.map(|name| marks::turn(tenure, name, command, take))).await)
+                    .await?;
+            }
             Step::Delete(names) => {
                 if let Some(booking) = next_booking(&cluster, &names, replica)? {
                     // Writing takes time, so the step is judged again afterwards.
-                    let outcomes = vec![booking.send(tenure).await];
-                    may_persist(replica, command, &outcomes)?;
-                    if written(outcomes).is_err() {
-                        sleep(replica.jitter(RETRY)).await;
-                    }
+                    refusals.bear(replica, vec![booking.send(tenure).await]).await?;
                     continue;
                 }
                 let delete = async |name: &SmolStr| {
@@ -152,23 +173,37 @@ pub(super) async fn follow(tenure: &Tenure, command: &Command) -> Result<(), Can
                     report::deleted(replica, command, claim);
                     Ok::<_, ApiError>(())
                 };
-                let outcomes = join_all(names.iter().map(delete)).await;
-                may_persist(replica, command, &outcomes)?;
-                if written(outcomes).is_err() {
-                    sleep(RETRY).await;
-                }
+                refusals.bear(replica, join_all(names.iter().map(delete)).await).await?;
             }
         }
     }
 }
 
+/// Waits until the watch has passed the note of the command's turn, and so shows every note that was made before it.
+async fn sees_rivals(replica: &Replica, command: &Command) -> bool {
+    let noted = members(&replica.snapshot(), &command.id).filter(|it| has_turn(it)).map(|it| it.target()).collect_vec();
+    timeout(WATCH_PATIENCE, join_all(noted.iter().map(|target| replica.watch_passed(target)))).await.is_ok()
+}
+
 /// An admission policy may refuse a write for ever, while the nodes stay tainted and use up the budget.
-fn may_persist(replica: &Replica, command: &Command, outcomes: &[Result<(), ApiError>]) -> Result<(), Cancel> {
-    let is_late = replica.now().duration_since(command.started) >= COMMAND_TIMEOUT;
-    let mut errors = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
-    match errors.find(|error| matches!(error, ApiError::Refused { code, .. } if *code != 429)) {
-        Some(error) if is_late => Err(Cancel::Refused(error.to_string())),
-        _ => Ok(()),
+#[derive(Default)]
+struct Refusals {
+    since: Option<Timestamp>,
+}
+
+impl Refusals {
+    /// Pauses after a failure, and gives up once writes have been refused for too long.
+    async fn bear(&mut self, replica: &Replica, outcomes: Vec<Result<(), ApiError>>) -> Result<(), Cancel> {
+        let (now, mut errors) = (replica.now(), outcomes.iter().filter_map(|outcome| outcome.as_ref().err()));
+        if let Some(error) = errors.find(|error| matches!(error, ApiError::Refused { code, .. } if *code != 429))
+            && now.duration_since(*self.since.get_or_insert(now)) >= COMMAND_TIMEOUT
+        {
+            return Err(Cancel::Refused(error.to_string()));
+        }
+        if written(outcomes).is_err() {
+            sleep(replica.jitter(RETRY)).await;
+        }
+        Ok(())
     }
 }
 

@@ -7,13 +7,13 @@ use joiner_api::NodeClaim;
 use joiner_api::conditions::{self, Verdict};
 use joiner_api::labels::{self, annotations};
 use joiner_planner::Snapshot;
-use joiner_planner::model::Claim;
+use joiner_planner::model::{Claim, Fault, Miss};
 use serde_json::{Value, json};
 use smol_str::{SmolStr, format_smolstr};
-use tracing::{error, info};
+use tracing::{debug, error, info};
 
 use super::passes::doubling;
-use crate::{ApiError, Object, Replica, Resource, Target, Tenure};
+use crate::{ApiError, Object, Replica, Resource, Target, Tenure, setbacks};
 
 const ATTEMPTS: u32 = 5;
 const FIRST_RETRY: Duration = Duration::from_millis(200);
@@ -96,7 +96,7 @@ pub(crate) async fn create(tenure: &Tenure, mut claim: NodeClaim, reason: &str) 
             match if may_exist { tenure.replica().refresh(target).await } else { Err(ApiError::NotFound) } {
                 Ok(_) => break,
                 Err(ApiError::NotFound) => {
-                    refused(tenure, &claim, &failure);
+                    refused(tenure, &claim, &failure).await;
                     return false;
                 }
                 Err(_) => {}
@@ -112,12 +112,24 @@ fn pool_of(claim: &NodeClaim) -> &str {
     claim.metadata.labels.as_ref().and_then(|all| all.get(labels::NODE_POOL)).map_or("", String::as_str)
 }
 
-fn refused(tenure: &Tenure, claim: &NodeClaim, failure: &ApiError) {
+async fn refused(tenure: &Tenure, claim: &NodeClaim, failure: &ApiError) {
     error!(NodePool = pool_of(claim), error = %failure, "failed creating nodeclaim");
-    if let Some(pool) = tenure.replica().snapshot().pools.get(pool_of(claim)).filter(|_| *failure != ApiError::Deposed)
+    let (replica, cluster) = (tenure.replica(), tenure.replica().snapshot());
+    let Some(pool) = cluster.pools.get(pool_of(claim)).filter(|_| *failure != ApiError::Deposed) else { return };
+    let message = format!("Could not create a NodeClaim: {failure}");
+    replica.record(crate::Event::warning(pool.target(), "FailedCreate", &message));
+    // A busy API server would turn away any pool's claim.
+    let is_the_claims = matches!(failure.code(), Some(code) if code != 429 && code <= 500);
+    let Some(claim) = Claim::new(claim.clone()).ok().filter(|_| is_the_claims) else { return };
+    let miss = Miss {
+        created: replica.now(),
+        shown: replica.now(),
+        ..Miss::of(&cluster, &claim, Fault::ClaimRefused, message)
+    };
+    if replica.record_miss(&pool.name, &miss)
+        && let Err(error) = setbacks::save(tenure, &pool.name).await
     {
-        let message = format!("Could not create a NodeClaim: {failure}");
-        tenure.replica().record(crate::Event::warning(pool.target(), "FailedCreate", message));
+        debug!(%error, NodePool = %pool.name, "could not save setbacks");
     }
 }
 

@@ -1,5 +1,6 @@
 //! Keeps the `Drifted` condition of a pool's claims true to the facts.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,16 +8,18 @@ use actix::prelude::*;
 use futures::StreamExt;
 use futures::future::join_all;
 use joiner_api::conditions::{self, Status};
+use joiner_api::labels::annotations;
 use joiner_planner::disruption::drift::{self, Judge, Refused, Verdict};
 use joiner_planner::model::{Claim, Pool};
+use serde_json::json;
 use smol_str::SmolStr;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, error};
 
 use super::instances::{self, Listing};
-use crate::disruption::passes::{Agenda, Alarm, Passes, rest};
+use crate::disruption::passes::{Agenda, Alarm, Passes, rest, until};
 use crate::disruption::writes::{Write, edit, with_condition};
-use crate::{Changes, Kind, Object, Replica, Tenure};
+use crate::{ApiError, Changes, Kind, Object, Replica, Tenure};
 
 const GATHER: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(5);
@@ -40,7 +43,7 @@ struct Listed(Listing);
 
 #[derive(Message)]
 #[rtype(result = "()")]
-struct DaemonsChanged;
+struct DaemonsChanged(BTreeSet<SmolStr>);
 
 impl Detector {
     pub fn new(tenure: &Tenure) -> Self {
@@ -79,33 +82,48 @@ async fn keep_listed(tenure: Tenure, detector: Addr<Detector>) {
     }
 }
 
-/// A DaemonSet's waiting pod belongs to no pool, so only a pool that has opted in listens for such pods.
+/// A DaemonSet's waiting pod belongs to no pool, so each pool looks for those that are meant for its nodes.
 async fn watch_daemons(tenure: Tenure, detector: Addr<Detector>) {
     let (replica, pool) = (tenure.replica(), tenure.pool());
-    let is_wanted = || replica.snapshot().pools.get(pool).is_some_and(|pool| pool.tuning.drift_for_daemonsets);
-    let mut edits = replica.subscribe([Kind::Pools.of(pool)]);
-    while edits.next().await.is_some() {
-        if !is_wanted() {
-            continue;
+    let own = [Kind::Pools, Kind::Nodes, Kind::Pods].map(|kind| kind.of(pool));
+    let mut changes = replica.subscribe(own.into_iter().chain([Kind::Unbound.any(), Kind::Constraints.any()]));
+    let awaited = || {
+        let cluster = replica.snapshot();
+        let refused = Refused::find(&cluster);
+        refused.claims(&cluster).filter(|claim| claim.pool == *pool).map(|claim| claim.name.clone()).collect()
+    };
+    let mut before = BTreeSet::new();
+    while changes.next().await.is_some() {
+        while let Err(error) = note_daemons_since(&tenure).await {
+            debug!(NodePool = %pool, %error, "could not note since when daemonset pods count");
+            sleep(RETRY).await;
         }
-        let own = [Kind::Pools, Kind::Nodes, Kind::Pods].map(|kind| kind.of(pool));
-        let mut changes = replica.subscribe(own.into_iter().chain([Kind::Unbound.any(), Kind::Constraints.any()]));
-        let mut any_refused = true;
-        while changes.next().await.is_some() && is_wanted() {
-            let before = std::mem::replace(&mut any_refused, !Refused::find(&replica.snapshot()).is_empty());
-            if before || any_refused {
-                detector.do_send(DaemonsChanged);
-            }
-            sleep(DAEMONS_EVERY).await;
+        let now: BTreeSet<SmolStr> = awaited();
+        let concerned = &before | &now;
+        if !concerned.is_empty() {
+            detector.do_send(DaemonsChanged(concerned));
         }
+        before = now;
+        sleep(DAEMONS_EVERY).await;
+    }
+}
+
+async fn note_daemons_since(tenure: &Tenure) -> Result<(), ApiError> {
+    let pool = tenure.replica().snapshot().pools.get(tenure.pool()).cloned();
+    let Some(pool) = pool.filter(|pool| drift::daemons_since_is_due(pool)) else { return Ok(()) };
+    let notes = json!({ annotations::DAEMONS_SINCE: format!("{:.0}", tenure.replica().now()) });
+    match Write::Patch(pool.target(), json!({ "metadata": { "annotations": notes } })).send(tenure).await {
+        // The change that caused it is announced, and leads here again.
+        Err(ApiError::Conflict(_)) => Ok(()),
+        outcome => outcome,
     }
 }
 
 impl Handler<DaemonsChanged> for Detector {
     type Result = ();
 
-    fn handle(&mut self, _: DaemonsChanged, ctx: &mut Context<Self>) {
-        self.check_all();
+    fn handle(&mut self, DaemonsChanged(claims): DaemonsChanged, ctx: &mut Context<Self>) {
+        self.agenda.look_at(claims);
         self.wake(GATHER, ctx);
     }
 }
@@ -148,16 +166,24 @@ impl Passes for Detector {
         let replica = tenure.replica();
         let (cluster, catalog, now) = (replica.snapshot(), replica.catalog(), replica.now());
         let (judge, mut outdated) = (Judge::new(&cluster, &catalog, now), Vec::new());
+        let timetable = cluster.pools.get(tenure.pool()).map(|pool| judge.timetable(pool)).unwrap_or_default();
+        // Any claim that comes or goes can move the times of the others.
+        let unmarked = || timetable.iter().filter(|(name, _)| !cluster.claims()[*name].is(conditions::DRIFTED));
+        self.agenda.look_at(unmarked().filter(|(_, start)| *start <= now).map(|(name, _)| name.clone()));
+        let next_start = unmarked().map(|(_, start)| start).filter(|start| *start > now).min();
         for claim in self.agenda.take_due(now).iter().filter_map(|name| cluster.claims().get(name)) {
             let expiry = cluster.pools.get(&claim.pool).and_then(|pool| drift::expires_gently(claim, pool));
             self.agenda.set(claim.name.clone(), expiry.filter(|time| *time > now));
-            outdated.extend(correction(replica, &judge, claim, &instances).map(|_| claim.name.clone()));
+            let is_outdated = || correction(replica, &judge, claim, &instances).map(|_| claim.name.clone());
+            outdated.extend(crate::containment::alone(replica, "drift", Some(&**claim), is_outdated));
         }
         let marking = async move {
             let replica = tenure.replica();
             let mark = async |name: SmolStr| {
                 let outcome = edit(&tenure, &name, |cluster, claim| {
-                    correction(replica, &Judge::new(cluster, &replica.catalog(), replica.now()), claim, &instances)
+                    let catalog = replica.catalog();
+                    let judge = Judge::new(cluster, &catalog, replica.now()).keeping_to(&claim.pool, timetable.clone());
+                    correction(replica, &judge, claim, &instances)
                 });
                 match outcome.await {
                     Ok(_) => {
@@ -172,10 +198,11 @@ impl Passes for Detector {
             };
             join_all(outdated.into_iter().map(mark)).await
         };
-        Box::pin(marking.into_actor(self).map(|failed, this, _| {
+        Box::pin(marking.into_actor(self).map(move |failed, this, _| {
             let pause = if failed.iter().any(Option::is_some) { RETRY } else { GATHER };
             this.agenda.look_at(failed.into_iter().flatten());
-            this.agenda.wait(this.tenure.replica().now(), pause, REVIEW)
+            let now = this.tenure.replica().now();
+            this.agenda.wait(now, pause, next_start.map_or(REVIEW, |start| until(start, now).clamp(pause, REVIEW)))
         }))
     }
 }

@@ -8,14 +8,14 @@ use itertools::Itertools;
 use joiner_api::ec2_node_class::CapacityReservation;
 use joiner_api::hash::class_hash;
 use joiner_api::labels::NODE_CLASS_FINALIZER;
-use joiner_api::{EC2NodeClass, Requirements, conditions};
+use joiner_api::{EC2NodeClass, conditions};
 use joiner_planner::Snapshot;
 use joiner_planner::lifecycle::CLASS_STAMP;
-use joiner_planner::model::Claim;
+use joiner_planner::model::{Claim, Pool};
 use serde_json::json;
 use tracing::error;
 
-use super::class_news::{hold_young_images, report_changes};
+use super::class_news::{hold_young_images, report_changes, report_refused_pools};
 use super::class_status::class_status;
 use super::reserved::relabel_all;
 use crate::lifecycle::{Failure, transitions};
@@ -35,8 +35,10 @@ pub async fn tend(tenure: Tenure, class: Arc<EC2NodeClass>) -> Result<Duration, 
     if !tenure.is_valid() {
         return Err(ApiError::Deposed.into());
     }
-    let pools = pool_requirements(&replica.snapshot(), &class);
-    let mut findings = replica.cloud().resolve_class(&class, &pools).await;
+    let pools = pools_of(&replica.snapshot(), &class);
+    let requirements = pools.iter().map(|pool| pool.requirements.clone()).collect_vec();
+    let mut findings = replica.cloud().resolve_class(&class, &requirements).await;
+    report_refused_pools(replica, &pools, &findings);
     let soaking = hold_young_images(replica, &class, &mut findings);
     let reserves = replica.settings().gates.reserved_capacity;
     let (mut status, outage) = class_status(&class, findings, &soaking, reserves, replica.now());
@@ -119,9 +121,9 @@ async fn release(tenure: &Tenure, class: &EC2NodeClass) -> Result<(), Failure> {
     Ok(())
 }
 
-fn pool_requirements(cluster: &Snapshot, class: &EC2NodeClass) -> Vec<Requirements> {
+fn pools_of(cluster: &Snapshot, class: &EC2NodeClass) -> Vec<Arc<Pool>> {
     let users = cluster.pools.values().filter(|pool| class.metadata.name.as_deref() == Some(pool.node_class()));
-    users.map(|pool| pool.requirements.clone()).collect()
+    users.cloned().collect()
 }
 
 fn claims_of<'a>(cluster: &'a Snapshot, class: &'a EC2NodeClass) -> impl Iterator<Item = &'a Claim> {

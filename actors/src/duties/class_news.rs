@@ -1,6 +1,8 @@
-//! The events that tell why a class's nodes are about to drift, or why they are not yet.
+//! The events that tell why a class's nodes are about to drift, or why they are not yet, and which of its pools
+//! EC2 would refuse.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -8,6 +10,7 @@ use joiner_api::EC2NodeClass;
 use joiner_api::ec2_node_class::{EC2NodeClassStatus, IMAGE_MIN_AGE};
 use joiner_cloud::ClassFindings;
 use joiner_planner::catalog::{Soaking, soak};
+use joiner_planner::model::Pool;
 use tracing::info;
 
 use crate::{Event, Object, Replica, Target};
@@ -28,6 +31,14 @@ pub fn hold_young_images(replica: &Replica, class: &EC2NodeClass, findings: &mut
         replica.record(event.every(REMIND_EVERY).keyed(&held.image));
     }
     soaking
+}
+
+/// The pool may still launch: the dry run tried only one of its types.
+pub fn report_refused_pools(replica: &Replica, pools: &[Arc<Pool>], findings: &ClassFindings) {
+    for (pool, why) in findings.refused_pools.iter().filter_map(|(index, why)| Some((pools.get(*index)?, why))) {
+        let message = format!("With EC2NodeClass {}, EC2 refused a dry run of {why}", pool.node_class());
+        replica.record(Event::warning(pool.target(), "DryRunRefused", message).every(REMIND_EVERY).keyed(why));
+    }
 }
 
 pub fn report_changes(replica: &Replica, class: &Target, before: &EC2NodeClassStatus, after: &EC2NodeClassStatus) {

@@ -143,6 +143,7 @@ mod tests {
             placement_group: Ok(()),
             instance_profile: Ok("nodes".into()),
             validation: Ok(()),
+            refused_pools: Vec::new(),
         };
         for is_on in [true, false] {
             let (status, _) = class_status(&class, findings.clone(), &[], is_on, Timestamp::UNIX_EPOCH);

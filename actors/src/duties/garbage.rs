@@ -1,17 +1,18 @@
-//! Ends instances that no claim names, deletes claims whose instance is gone, and clears away what nothing uses.
+//! Drains and ends instances that no claim names, deletes claims whose instance is gone, and clears away what nothing uses.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
-use joiner_api::labels::annotations;
+use joiner_api::labels::{self, annotations};
 use joiner_cloud::{Instance, InstanceState, instance_id};
-use joiner_planner::lifecycle::{Listed, lost_claims, orphans};
-use joiner_planner::model::Claim;
+use joiner_planner::lifecycle::{Disposal, Listed, lost_claims, orphans};
+use joiner_planner::model::{Claim, Node};
+use serde_json::json;
 use tokio::time::sleep;
 use tracing::{error, info};
 
-use crate::lifecycle::{Failure, retire};
+use crate::lifecycle::{Failure, retire, with_finalizer};
 use crate::{ApiError, Object, Resource, Tenure};
 
 /// Leaks come from crashes, so a new holder looks more often at first.
@@ -46,18 +47,33 @@ async fn collect_once(tenure: &Tenure) -> Result<(), Failure> {
     if orphans(&replica.snapshot(), &instances, started).is_empty() {
         return Ok(());
     }
-    // An orphan ends without a drain, so its claim must be known to be absent, not merely unseen.
+    // Neither a drain nor the end of an instance can be undone, so the claim must be known to be absent, not merely unseen.
     replica.refresh_claims(None).await?;
     if let Some(unreadable) = replica.unreadable(Resource::Claims).first() {
         error!(claim = %unreadable.name, "not collecting instances while a nodeclaim is unreadable");
         return Ok(());
     }
-    let end = async |orphan: &Listed| {
-        if let Err(error) = end_orphan(tenure, &orphan.provider_id).await {
-            error!(%error, "provider-id" = %orphan.provider_id, "could not garbage collect instance");
+    let dispose = async |disposal: Disposal| {
+        let (provider_id, outcome) = match &disposal {
+            Disposal::Drain(node) => (&node.provider_id, drain_orphan(tenure, node).await.map_err(Failure::from)),
+            Disposal::End(provider_id) => (provider_id, end_orphan(tenure, provider_id).await),
+        };
+        if let Some(error) = outcome.err().filter(|failure| !failure.is_routine()) {
+            error!(%error, "provider-id" = %provider_id, "could not garbage collect instance");
         }
     };
-    join_all(orphans(&replica.snapshot(), &instances, started).into_iter().map(end)).await;
+    join_all(orphans(&replica.snapshot(), &instances, started).into_iter().map(dispose)).await;
+    Ok(())
+}
+
+/// The finalizer and the label are what marks a deleted Node as ours to drain.
+async fn drain_orphan(tenure: &Tenure, node: &Node) -> Result<(), ApiError> {
+    let class = node.labels.get(labels::NODE_CLASS).cloned().unwrap_or_default();
+    let metadata =
+        json!({ "finalizers": with_finalizer(node.finalizers.iter()), "labels": { labels::NODE_CLASS: class } });
+    let held = tenure.patch(node.target(), json!({ "metadata": metadata })).await?;
+    tenure.delete(held).await?;
+    info!(node = %node.name, "draining a node that has no nodeclaim");
     Ok(())
 }
 

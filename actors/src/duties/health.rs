@@ -1,6 +1,5 @@
-//! Replaces instances that fail EC2's status checks or are due for maintenance, a fifth of a pool at a time.
+//! Replaces instances that fail EC2's status checks or are due for maintenance, a few at a time.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -36,17 +35,14 @@ async fn treat_all(tenure: &Tenure, mut reports: Vec<HealthReport>) {
     let mut claims = claims_by_instance(&cluster);
     // An instance may have several reports. Its oldest failed check speaks for it.
     reports.sort_by_key(|report| failing_since(report.problem).unwrap_or(jiff::Timestamp::MAX));
-    let mut pools: BTreeMap<_, (Vec<_>, Vec<_>)> = BTreeMap::new();
+    let (mut suspects, mut problems) = (Vec::new(), Vec::new());
     for HealthReport { instance_id, problem } in reports {
         if let Some(claim) = claims.remove(instance_id.as_str()) {
-            let (suspects, problems) = pools.entry(&claim.pool).or_default();
             suspects.push(Suspect { claim: claim.clone(), failing_since: failing_since(problem) });
             problems.push(problem);
         }
     }
-    let cases = pools.iter().flat_map(|(pool, (suspects, problems))| {
-        suspects.iter().zip(problems).zip(triage(&cluster, pool, suspects, now))
-    });
+    let cases = suspects.iter().zip(&problems).zip(triage(&cluster, &suspects, now));
     join_all(cases.map(async |((suspect, problem), remedy)| {
         if let Err(error) = treat(tenure, &suspect.claim, *problem, remedy).await {
             error!(%error, claim = %suspect.claim.name, "could not replace unhealthy instance");
@@ -70,14 +66,27 @@ async fn treat(tenure: &Tenure, claim: &Claim, problem: HealthProblem, remedy: R
     let (replica, now) = (tenure.replica(), tenure.replica().now());
     match remedy {
         Remedy::Watch => return Ok(()),
-        Remedy::Hold => {
-            let message = format!("{message}. It waits its turn, because a fifth of its pool is being replaced");
+        Remedy::Hold | Remedy::Keep => {
+            let why = match remedy {
+                Remedy::Keep => {
+                    "It stays while its Node is Ready, as it holds a local volume or a pod with no controller"
+                }
+                _ => "It waits its turn, because a fifth of its pool or of the cluster is being replaced",
+            };
+            let message = format!("{message}. {why}");
             on_both(replica, claim, |about| {
                 Event::warning(about, "InstanceUnhealthy", &message).every(15 * INTERVAL).keyed("held")
             });
             return Ok(());
         }
-        Remedy::Drain | Remedy::Force => interrupt(tenure, claim, kind, "InstanceUnhealthy", message).await?,
+        Remedy::Drain => {
+            let message = format!("{message}. It is drained within its pods' budgets and annotations");
+            interrupt(tenure, claim, kind, "InstanceUnhealthy", &message).await?;
+        }
+        Remedy::Force => {
+            let message = format!("{message}, and its Node is not Ready. Its pods are deleted at once");
+            interrupt(tenure, claim, kind, "InstanceUnhealthy", &message).await?;
+        }
     }
     if claim.deletion().is_none() {
         counter!("karpenter_interruption_instance_status_unhealthy_total", "category" => category).increment(1);

@@ -22,6 +22,9 @@ const ECHO: Duration = Duration::from_secs(10);
 /// How long a voluntary eviction that has no answer yet holds up the next.
 const HEAD_START: Duration = Duration::from_millis(50);
 
+/// How long a deletion at a deadline waits for the eviction that is tried first.
+const LAST_TRY: Duration = Duration::from_secs(1);
+
 #[derive(Default)]
 pub struct Evictions {
     /// By the pod's key and uid.
@@ -46,8 +49,11 @@ impl Evictions {
 
 impl Attempt {
     fn may_repeat(&self, is_forced: bool, has_allowance: impl FnOnce() -> bool) -> bool {
+        // A deadline does not wait for an eviction that hangs.
+        if is_forced && !self.was_forced {
+            return true;
+        }
         let wait = match self.failures {
-            _ if is_forced && !self.was_forced => Duration::ZERO,
             0 => ECHO,
             // The budget that refused shows room again, so the long wait would only slow the drain.
             _ if self.was_refused && has_allowance() => backoff(Duration::from_millis(100), self.failures, ECHO / 5),
@@ -71,10 +77,17 @@ impl Lifecycle {
                 .attempts
                 .insert(id.clone(), Attempt { was_forced, was_refused: false, failures, finished: None });
             let (tenure, target, subject) = (self.tenure.clone(), pod.target(), subject.clone());
+            let is_active = pod.is_active();
             let call = async move {
                 match means {
                     Means::Evict => tenure.evict(target).await,
-                    Means::Delete { grace_seconds } => tenure.delete_within(target, grace_seconds.into()).await,
+                    Means::Delete { grace_seconds } => {
+                        // Only an eviction marks the pod as disrupted, which spares a Job one of its retries.
+                        if is_active {
+                            let _may_be_refused = timeout(LAST_TRY, tenure.evict(target.clone())).await;
+                        }
+                        tenure.delete_within(target, grace_seconds.into()).await
+                    }
                 }
             };
             let (turn, line) = oneshot::channel();
@@ -88,9 +101,9 @@ impl Lifecycle {
                     error!(%error, pod = %pod.key, "could not evict pod");
                 }
                 let failures = if is_over { 0 } else { failures + 1 };
-                this.evictions
-                    .attempts
-                    .insert(id, Attempt { was_forced, was_refused, failures, finished: Some(Instant::now()) });
+                if let Some(attempt) = this.evictions.attempts.get_mut(&id).filter(|it| it.was_forced == was_forced) {
+                    *attempt = Attempt { was_forced, was_refused, failures, finished: Some(Instant::now()) };
+                }
             }));
         }
     }

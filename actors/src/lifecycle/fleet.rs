@@ -114,10 +114,27 @@ pub async fn recover(tenure: Tenure, Recovery { ticket, claims, repeat }: Recove
     if let Err(error) = issue(&tenure, tickets, &Amendment::default()).await {
         return unsent(&claims, error, LaunchState::Unknown);
     }
-    match replica.cloud().launch(&request(&tenure, &ticket, &batch)).await {
-        Ok(launched) if is_final(&launched.instances) => deal(replica, &batch, ordinals, launched),
-        Ok(_) => Answer::all(&claims, LaunchState::Unknown),
-        Err(error) => Answer::of_error(&claims, &error, LaunchState::Unknown),
+    let mut launched = match replica.cloud().launch(&request(&tenure, &ticket, &batch)).await {
+        Ok(launched) => launched,
+        Err(error) => return Answer::of_error(&claims, &error, LaunchState::Unknown),
+    };
+    // The answer to a repeated id may leave out what the first call launched, and a new ticket would launch it again.
+    if launched.instances.len() < ticket.count as usize {
+        match replica.cloud().find_launched(&ticket.id).await {
+            Ok(found) => launched.instances.extend(found),
+            Err(error) => {
+                return Answer::all(&claims, LaunchState::Unknown).because("LaunchFailed", &error.to_string());
+            }
+        }
+        // A stable sort of the reverse keeps what the lookup says of an instance, which is the later word.
+        launched.instances.reverse();
+        launched.instances.sort_by(|a, b| a.id.cmp(&b.id));
+        launched.instances.dedup_by(|a, b| a.id == b.id);
+    }
+    if is_final(&launched.instances) {
+        deal(replica, &batch, ordinals, launched)
+    } else {
+        Answer::all(&claims, LaunchState::Unknown)
     }
 }
 
@@ -168,11 +185,9 @@ fn request(tenure: &Tenure, ticket: &Ticket, Batch { claims, class, options, .. 
 }
 
 fn deal(replica: &Replica, batch: &Batch, ordinals: impl Iterator<Item = Option<usize>>, launched: Launched) -> Answer {
-    let Launched { instances, shortages, refusal } = launched;
     // Before any claim is deleted, so that its pods are not planned onto the same offerings.
-    if !shortages.is_empty() {
-        replica.report_shortages(shortages);
-    }
+    replica.report_refusals(&batch.claims[0].pool, &launched);
+    let Launched { instances, refusal, .. } = launched;
     for claim in batch.claims.iter().filter(|_| !batch.options.avoided.0.is_empty()) {
         replica.record(Event::normal(claim.target(), "SpotSteered", batch.options.avoided.to_string()));
     }

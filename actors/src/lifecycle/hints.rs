@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use futures::{StreamExt, stream};
-use joiner_api::conditions;
 use joiner_planner::lifecycle::{HOLD_AT_MOST, Hint, Round, hints, is_contested, is_worth_repeating};
 use joiner_planner::model::Claim;
 use serde_json::json;
 use smol_str::SmolStr;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{debug, info};
 
 use super::{Lifecycle, Name};
@@ -21,6 +20,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// The scheduler drops the hint of a pod that it tries a moment before the pod's Node opens, and tries it again only
 /// after the others. So there is time to write it again.
 const REPEAT_AFTER: [Duration; 3] = [Duration::from_millis(200), Duration::from_millis(400), Duration::from_secs(1)];
+/// A hint that takes longer has met a webhook that hangs or a slow API server, and the Nodes open without the rest.
+const ANSWER_WITHIN: Duration = Duration::from_secs(3);
 const WRITES_AT_ONCE: usize = 20;
 pub(crate) const OFF_WHEN_FORBIDDEN: Duration = Duration::from_mins(30);
 
@@ -41,13 +42,13 @@ pub enum Gate {
 }
 
 impl Lifecycle {
-    /// Whether the claim's Node must wait before it registers. The claim is examined again when it may.
+    /// Whether the claim's Node must wait before it opens. The claim is examined again when it may.
     pub(super) fn holds_back(&mut self, claim: &Claim, ctx: &mut Context<Self>) -> bool {
         let is_on = self.replica.settings().gates.placement_hints
             && self.hints.off_until.is_none_or(|end| Instant::now() >= end);
         let cluster = self.replica.snapshot();
         let Some(track) = self.track(claim) else { return false };
-        if track.gate == Gate::Unseen && is_on && !claim.is(conditions::REGISTERED) {
+        if track.gate == Gate::Unseen && is_on && !claim.is_initialized() {
             if !is_contested(&cluster, claim) {
                 track.gate = Gate::Open;
                 return false;
@@ -126,11 +127,14 @@ async fn nominate(tenure: Tenure, claims: Vec<Arc<Claim>>, wanted: fn(&Hint) -> 
         }
         tenure.patch_status(pod.target(), json!({ "nominatedNodeName": node })).await.map(drop)
     };
-    let all = replica.compute(move || hints(&cluster, &claims)).await;
+    let (own, first) = (replica.clone(), claims.first().cloned());
+    let work = move || crate::containment::alone(&own, "hints", first.as_deref(), || hints(&cluster, &claims));
+    let all = replica.compute(work).await;
     let all: Vec<_> = all.into_iter().filter(wanted).collect();
     let count = all.len();
     let mut writes = stream::iter(all).map(write).buffered(WRITES_AT_ONCE);
-    while let Some(outcome) = writes.next().await {
+    for _ in 0..count {
+        let Ok(Some(outcome)) = timeout(ANSWER_WITHIN, writes.next()).await else { return Ok(0) };
         match outcome {
             Err(error) if error.code() == Some(403) => return Err(error),
             Err(error) => debug!(%error, "could not nominate pod"),

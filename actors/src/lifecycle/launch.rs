@@ -36,8 +36,6 @@ pub struct Launches {
     /// Claims that have been passed over since they were last examined.
     is_behind: bool,
     in_flight: usize,
-    /// No new request is sent before this, while the pool is failing.
-    pub paused_until: Option<Instant>,
 }
 
 /// The claims that admission is to look at.
@@ -92,7 +90,7 @@ impl Lifecycle {
 
     fn queue(&mut self) -> Queue {
         let (cluster, now, mut queue) = (self.replica.snapshot(), Instant::now(), Queue::default());
-        let is_paused = self.launches.paused_until.is_some_and(|until| now < until);
+        let (setbacks, time) = (cluster.setbacks(self.tenure.pool()), self.replica.now());
         let mut not_due = BTreeSet::new();
         for claim in cluster.claims_in(self.tenure.pool()).filter(|claim| !claim.is_launched()) {
             let track = self.track(claim);
@@ -108,7 +106,9 @@ impl Lifecycle {
                 Some(ticket) => {
                     queue.in_doubt.entry(ticket.id.clone()).or_insert((ticket, Vec::new())).1.push(claim.clone());
                 }
-                None if is_open && is_due && !is_paused && !claim.is_deleting() => queue.fresh.push(claim.clone()),
+                None if is_open && is_due && !setbacks.rests(&cluster, claim, time) && !claim.is_deleting() => {
+                    queue.fresh.push(claim.clone())
+                }
                 None => {}
             }
         }
@@ -129,7 +129,8 @@ impl Lifecycle {
         refused.extend(unmatched.into_iter().filter(|(claim, _)| self.track(claim).is_some_and(is_overdue)));
         for (claim, verdict) in unresolved {
             if let Some(track) = self.track(&claim).filter(|track| track.first_seen.elapsed() >= CATALOG_LAG) {
-                track.facts.failure = Some(verdict);
+                track.facts.failure = Some(verdict.clone());
+                self.launch_failed(&claim, &verdict.message);
             }
         }
         for (claim, cause) in refused {
@@ -180,13 +181,16 @@ impl Lifecycle {
         if let Some(Verdict { reason, message, .. }) = &answer.failure {
             error!(pool = %self.tenure.pool(), nodeclaims = claims.len(), %reason, error = %message, "failed launching nodeclaim");
         }
-        self.weigh_launch(&answer, now + wait);
         for (claim, state) in claims.iter().zip(answer.states) {
             let failure = answer.failure.clone().filter(|_| !matches!(state, LaunchState::Won(_)));
             if let Some(failure) = &failure {
                 self.replica.record(Event::warning(claim.target(), "LaunchFailed", &failure.message));
             }
+            self.weigh_launch(claim, &state, failure.as_ref());
             let Some(track) = self.track(claim) else { continue };
+            if matches!(state, LaunchState::Won(_)) {
+                track.facts.doom = None;
+            }
             if matches!(state, LaunchState::Void | LaunchState::Refused(_)) {
                 track.charge = None;
             }
@@ -230,6 +234,7 @@ async fn judge(tenure: Tenure, mut queue: Queue) -> (Intake, Vec<Recovery>) {
     let shelves = classes.into_iter().filter_map(|class| Some((class.into(), replica.shelf(class)?))).collect();
     let (cluster, catalog) = (replica.snapshot(), replica.catalog());
     let relax_min_values = replica.settings().relax_min_values;
+    let own = replica.clone();
     let work = move || {
         let Queue { fresh, in_doubt, charges } = queue;
         let (cluster, catalog, pool) = (&*cluster, &*catalog, pool.as_str());
@@ -237,11 +242,11 @@ async fn judge(tenure: Tenure, mut queue: Queue) -> (Intake, Vec<Recovery>) {
             Desk { cluster, catalog, pool, shelves: &shelves, charges: &charges, epochs: &epochs, relax_min_values };
         let recovery = |(ticket, claims): (Ticket, Vec<Arc<Claim>>)| {
             let is_wanted = claims.iter().any(|claim| !claim.is_deleting());
-            let repeat =
-                (is_wanted && ticket.is_whole(cluster, pool)).then(|| desk.rebuild(&ticket, &claims)).flatten();
+            let rebuild = || (is_wanted && ticket.is_whole(cluster, pool)).then(|| desk.rebuild(&ticket, &claims))?;
+            let repeat = crate::containment::alone(&own, "admission", claims.first().map(AsRef::as_ref), rebuild);
             Recovery { ticket, claims, repeat }
         };
-        (desk.admit(&fresh), in_doubt.into_values().map(recovery).collect())
+        (crate::containment::admit(&own, &desk, &fresh), in_doubt.into_values().map(recovery).collect())
     };
     replica.compute(work).await
 }

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use joiner_api::labels::{self, TERMINATION_FINALIZER, annotations};
+use joiner_api::resources::PODS;
 use joiner_api::{Taint, conditions};
 use joiner_cloud::{CloudError, InstanceState, Termination, instance_id};
-use joiner_planner::lifecycle::{Amendment, Cause, Fate, Registration, Step, should_be_visible};
+use joiner_planner::lifecycle::{Amendment, Cause, Fate, Registration, Step, other_finalizers, should_be_visible};
 use joiner_planner::model::{Claim, Node, Pod};
 use serde_json::{Value, json};
 use tracing::debug;
@@ -38,10 +39,17 @@ pub(super) async fn perform(tenure: Tenure, subject: Subject, step: Step) -> Res
         (Step::Terminate, Some(claim)) => return terminate(&tenure, claim).await,
         (Step::DeleteNode(node), _) => tenure.delete(node.target().any_version()).await?,
         (Step::Close(node), _) => drop(tenure.patch(node.target(), closing(&node)).await?),
-        (Step::ReleaseNode(node), _) => {
-            let kept: Vec<_> = node.finalizers.iter().filter(|name| *name != TERMINATION_FINALIZER).collect();
-            tenure.patch(node.target(), json!({ "metadata": { "finalizers": kept } })).await?;
+        (Step::Seal(node), _) => {
+            tenure.patch_status(node.target().any_version(), json!({ "allocatable": { PODS: "0" } })).await?;
         }
+        (Step::ReleaseNode(node), claim) => {
+            // A stray's instance still runs, and nothing else looks at its pods before it ends.
+            if claim.is_none() {
+                confirm_drained(tenure.replica(), &node.name).await?;
+            }
+            tenure.patch(node.target(), json!({ "metadata": { "finalizers": other_finalizers(&node) } })).await?;
+        }
+        (Step::Uncordon(node), _) => drop(tenure.patch(node.target(), uncordoning(&node)).await?),
         (Step::MarkInitialized(node), _) => {
             tenure.patch(node.target(), json!({ "metadata": { "labels": { labels::INITIALIZED: "true" } } })).await?;
         }
@@ -59,6 +67,10 @@ pub(super) async fn perform(tenure: Tenure, subject: Subject, step: Step) -> Res
         (Step::Retire(Cause::NodeDeleted), Some(claim)) => tenure.delete(claim.target()).await?,
         (Step::Retire(cause @ Cause::NodeNotFound), Some(claim)) => {
             confirm_nodeless(tenure.replica(), claim).await?;
+            retire(&tenure, claim, claim.target(), cause.label()).await?;
+        }
+        (Step::Retire(cause @ Cause::Unfit), Some(claim)) => {
+            confirm_drained(tenure.replica(), claim.node_name().unwrap_or_default()).await?;
             retire(&tenure, claim, claim.target(), cause.label()).await?;
         }
         (Step::Retire(cause), Some(claim)) => retire(&tenure, claim, claim.target(), cause.label()).await?,
@@ -110,15 +122,15 @@ pub(super) fn amending(claim: &Claim, amendment: &Amendment) -> Value {
     json!({ "metadata": metadata })
 }
 
-fn with_finalizer(present: impl Iterator<Item = impl AsRef<str>>) -> Value {
+pub(crate) fn with_finalizer(present: impl Iterator<Item = impl AsRef<str>>) -> Value {
     let others = present.filter(|name| name.as_ref() != TERMINATION_FINALIZER).map(|name| json!(name.as_ref()));
     others.chain([json!(TERMINATION_FINALIZER)]).collect()
 }
 
-fn registering(claim: &Claim, Registration { node, labels, taints }: &Registration) -> Value {
+fn registering(claim: &Claim, Registration { node, labels, taints, cordon }: &Registration) -> Value {
     let is_bookkeeping = |key: &str| key.starts_with("joiner.sh/") || key.starts_with("kubectl.kubernetes.io/");
     let annotations = claim.object.metadata.annotations.iter().flatten().filter(|(key, _)| !is_bookkeeping(key));
-    json!({
+    let mut patch = json!({
         "metadata": {
             "labels": labels,
             "annotations": annotations.collect::<BTreeMap<_, _>>(),
@@ -132,6 +144,19 @@ fn registering(claim: &Claim, Registration { node, labels, taints }: &Registrati
             }],
         },
         "spec": { "taints": taints },
+    });
+    if *cordon {
+        patch["metadata"]["annotations"][annotations::AWAITS_DAEMONS] = "true".into();
+        patch["spec"]["unschedulable"] = true.into();
+    }
+    patch
+}
+
+fn uncordoning(node: &Node) -> Value {
+    let taints: Vec<_> = node.taints.iter().filter(|taint| !taint.is_cordon()).collect();
+    json!({
+        "metadata": { "annotations": { annotations::AWAITS_DAEMONS: null } },
+        "spec": { "unschedulable": null, "taints": taints },
     })
 }
 

@@ -1,5 +1,6 @@
 //! The events, logs and counters of a node's life.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -7,8 +8,8 @@ use joiner_api::conditions::{self, Condition};
 use joiner_api::node_claim::NodeClaimStatus;
 use joiner_api::{Labels, Resources, Taint, labels};
 use joiner_planner::Snapshot;
-use joiner_planner::lifecycle::{Cause, Holdup, Means, Step, deadline};
-use joiner_planner::model::{Claim, Node, Pod};
+use joiner_planner::lifecycle::{Cause, Hold, Holdup, Means, Step, deadline, holds};
+use joiner_planner::model::{Claim, Node, Pdb, Pod};
 use metrics::{counter, histogram};
 use tracing::{error, info};
 
@@ -126,6 +127,9 @@ fn retired(replica: &Replica, claim: &Claim, cause: &Cause) {
         Cause::OverLimit(why) => ("LimitExceeded", why.clone()),
         Cause::ClassNotReady(why) => ("NodeClassNotReady", why.clone()),
         Cause::Superseded => ("Superseded", "the replica that planned it has lost its pool".into()),
+        Cause::LaunchFailed(why) => ("LaunchFailed", format!("its pods go to another NodePool, after: {why}")),
+        Cause::InstanceEnded(why) => ("InstanceEnded", format!("its instance ended as it started: {why}")),
+        Cause::Unfit => ("NodeMissed", "its Node took none of the pods that it was bought for".into()),
         Cause::LaunchTimeout => ("LaunchTimeout", "it was not launched within 5 minutes".into()),
         Cause::RegistrationTimeout => ("RegistrationTimeout", "no Node registered within 15 minutes".into()),
         Cause::NodeNotFound => ("NodeNotFound", "its Node has been gone for 15 minutes".into()),
@@ -199,6 +203,17 @@ pub(super) fn holdup(replica: &Replica, cluster: &Snapshot, subject: &Subject, h
     let Some(node) = cluster.nodes_with(subject.provider_id()).next() else { return };
     // Every drain waits for its pods at first, which is not worth a warning.
     let is_slow = node.deletion.is_some_and(|since| replica.now().duration_since(since).as_secs() >= 10);
+    if subject.claim().is_none() {
+        let message = "The Node has lost its NodeClaim. Its instance ends once it is drained";
+        replica.record(Event::warning(node.target(), "NodeClaimLost", message).every(Duration::from_mins(15)));
+    }
+    if is_slow && matches!(holdup, Holdup::Pods(_)) {
+        // A refusal has its own event, with the API server's words.
+        if let Some((pod, hold)) = holds(cluster, node, replica.now()).iter().find(|(_, hold)| *hold != Hold::Refused) {
+            let message = format!("Pod {} stays and gets no new node, because {hold}", pod.key);
+            replica.record(Event::warning(node.target(), "DrainHeld", message));
+        }
+    }
     replica.record(match holdup {
         Holdup::Pods(_) if !is_slow => return,
         Holdup::Pods(count) => Event::warning(
@@ -211,8 +226,12 @@ pub(super) fn holdup(replica: &Replica, cluster: &Snapshot, subject: &Subject, h
             Event::normal(node.target(), "AwaitingVolumeDetachment", message)
         }
         Holdup::Surge(wait) => Event::normal(node.target(), "AwaitingSurge", format!("The drain waits: {wait}")),
+        Holdup::Finalizers(names) => {
+            let message = format!("The NodeClaim stays while these finalizers hold its Node: {}", names.join(", "));
+            Event::normal(node.target(), "AwaitingFinalizers", message)
+        }
         Holdup::Epidemic => {
-            let message = "Not repairing this node, because more than 20% of its peers are unhealthy too";
+            let message = "Not repairing this node, because more than 20% of its pool or of the cluster is unhealthy";
             Event::warning(node.target(), "NodeRepairBlocked", message).every(Duration::from_mins(15))
         }
     });
@@ -247,11 +266,16 @@ pub(super) fn removal(replica: &Replica, subject: &Subject, pod: &Pod, means: Me
             replica.record(Event::normal(pod.target(), "Disrupted", message));
             counter!("karpenter_pods_drained_total", "reason" => reason).increment(1);
         }
-        (Err(error), _, Some(claim)) if error.code() == Some(429) => {
-            for pdb in replica.snapshot().pdbs_of(pod) {
-                let message = format!("PodDisruptionBudget {} prevents the eviction of pod {}", pdb.key, pod.key);
-                on_both(replica, claim, |about| Event::normal(about, "DisruptionBlockedByPDB", &message));
-            }
+        (Err(error @ ApiError::Refused { code, .. }), _, claim) => {
+            let cluster = replica.snapshot();
+            let blame =
+                |pdb: &Arc<Pdb>| format!("PodDisruptionBudget {} prevents the eviction of pod {}", pdb.key, pod.key);
+            let event = |about| match cluster.pdbs_of(pod).next().filter(|_| *code == 429) {
+                Some(pdb) => Event::normal(about, "DisruptionBlockedByPDB", blame(pdb)),
+                None => Event::warning(about, "DrainHeld", format!("Pod {} cannot be removed: {error}", pod.key)),
+            };
+            let nodes = cluster.nodes_with(subject.provider_id()).map(|node| node.target());
+            claim.map(|claim| claim.target()).into_iter().chain(nodes).for_each(|about| replica.record(event(about)));
         }
         _ => {}
     }

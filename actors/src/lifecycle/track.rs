@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::backoff;
 use super::hints::Gate;
+use super::outcomes::ASK_EVERY;
 use super::perform::Failure;
 use crate::ApiError;
 
@@ -30,6 +31,10 @@ pub struct Track {
     pub launch_at: Instant,
     /// The last time at which its launch may have been sent without an answer.
     pub in_doubt_since: Instant,
+    /// What became of it has been weighed, or left to the review of deliveries.
+    pub is_judged: bool,
+    /// When the cloud is next asked whether its starting instance lives.
+    pub ask_at: Instant,
     pub gate: Gate,
     pub name_at: Instant,
     warning_seen: Option<Instant>,
@@ -56,6 +61,8 @@ impl Track {
             launch_failures: 0,
             launch_at: now,
             in_doubt_since: now,
+            is_judged: false,
+            ask_at: now + ASK_EVERY,
             gate: Gate::Unseen,
             name_at: now,
             warning_seen: None,

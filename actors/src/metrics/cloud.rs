@@ -1,12 +1,13 @@
 //! Times the calls to the cloud, under the names of Karpenter's cloud provider methods.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use joiner_api::{EC2NodeClass, InstanceType, Requirements};
+use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Requirements};
 use joiner_cloud::{
-    ClassFindings, Cloud, CloudError, HealthReport, Instance, LaunchError, LaunchRequest, Launched, QueueMessage,
-    Refusal, Survey, Termination,
+    ClassFindings, Cloud, CloudError, HealthReport, Instance, LaunchError, LaunchRequest, Launched, PriceList,
+    PriceSource, QueueMessage, Refusal, Survey, Termination,
 };
 use metrics::{Counter, counter, histogram};
 use tokio::time::Instant;
@@ -38,6 +39,14 @@ impl Cloud for Metered {
 
     fn instance_types(&self, class: &EC2NodeClass) -> Vec<InstanceType> {
         self.0.instance_types(class)
+    }
+
+    fn prices(&self) -> BTreeMap<CapacityType, PriceSource> {
+        self.0.prices()
+    }
+
+    fn recall_prices(&self, capacity_type: CapacityType, list: &PriceList) {
+        self.0.recall_prices(capacity_type, list);
     }
 
     async fn survey(&self, class: &EC2NodeClass) -> Result<Survey, CloudError> {
@@ -76,6 +85,10 @@ impl Cloud for Metered {
 
     async fn get(&self, instance_id: &str) -> Result<Option<Instance>, CloudError> {
         timed("Get", self.0.get(instance_id)).await
+    }
+
+    async fn end_reason(&self, instance_id: &str) -> Result<Option<String>, CloudError> {
+        timed("Get", self.0.end_reason(instance_id)).await
     }
 
     async fn terminate(&self, instance_id: &str) -> Result<Termination, CloudError> {

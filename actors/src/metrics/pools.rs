@@ -21,9 +21,6 @@ pub(super) fn render_ownership(replica: &Replica, scope: &Scope, page: &mut Page
         let unowned = scope.cluster.pools.keys().filter(|pool| !replica.has_owner(pool));
         page.add("joiner_nodepools_unowned", "", unowned.count() as f64);
         page.add("joiner_replicas", "", replica.member_count() as f64);
-        for pool in &replica.catalog().failing_pools {
-            page.add("joiner_nodepool_failing", &page::labels([("nodepool", pool.as_str())]), 1.0);
-        }
     }
 }
 
@@ -31,6 +28,13 @@ pub(super) fn render(replica: &Replica, scope: &Scope, page: &mut Page) {
     let catalog = replica.catalog();
     for pool in scope.pools.iter().filter_map(|name| scope.cluster.pools.get(name)) {
         let of_pool = page::labels([("nodepool", pool.name.as_str())]);
+        if catalog.is_failing(&scope.cluster, &pool.name, scope.now) {
+            page.add("joiner_nodepool_failing", &of_pool, 1.0);
+        }
+        for (streak, _) in scope.cluster.setbacks(&pool.name).worst(scope.now) {
+            let labels = of_pool.clone() + &page::labels([("cause", streak.fault.as_str())]);
+            page.add("joiner_nodepool_setbacks", &labels, streak.rounds.into());
+        }
         let usage = lifecycle::usage(&scope.cluster, &pool.name);
         let mut costs = BTreeMap::<&str, f64>::new();
         for claim in scope.cluster.claims_in(&pool.name).filter(|claim| claim.is_launched()) {

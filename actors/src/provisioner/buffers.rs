@@ -13,6 +13,7 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 use tracing::error;
 
+use crate::containment::guarded;
 use crate::disruption::decide;
 use crate::lifecycle::Failure;
 use crate::{Kind, Object, Tenure};
@@ -26,7 +27,8 @@ pub(super) async fn report_status(tenure: Tenure) {
         replica.subscribe([Kind::Buffers, Kind::Claims, Kind::Nodes, Kind::Pods, Kind::Sync].map(Kind::any));
     while !matches!(timeout(RETRY, changes.next()).await, Ok(None)) {
         if replica.is_synced() && !replica.snapshot().buffers().is_empty() {
-            let statuses = decide(replica, schedule::buffer_statuses).await;
+            let statuses = guarded(replica, ("buffer status", Vec::new()), schedule::buffer_statuses);
+            let statuses = decide(replica, statuses).await.answer;
             let changed = statuses.iter().filter(|(buffer, status)| buffer.object.status.as_ref() != Some(status));
             join_all(changed.map(|(buffer, status)| write(&tenure, buffer, status))).await;
         }

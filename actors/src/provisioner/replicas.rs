@@ -5,10 +5,11 @@ use std::time::Duration;
 use actix::prelude::*;
 use futures::future::join_all;
 use joiner_planner::disruption::replicas::{self, Scaling};
+use joiner_planner::model::ClassId;
 use joiner_planner::schedule;
 use tracing::{error, info};
 
-use crate::disruption::passes::{Alarm, Passes, doubling, rest};
+use crate::disruption::passes::{Alarm, Passes, doubling, rest, until};
 use crate::disruption::writes::{self, Write};
 use crate::{ApiError, Changes, Kind, Object, Tenure};
 
@@ -73,6 +74,13 @@ impl Passes for Replicas {
             }
             return rest(REVIEW);
         }
+        let (setbacks, now) = (cluster.setbacks(&pool.name), tenure.replica().now());
+        if let (Scaling::Create(_), Some(pause)) =
+            (&scaling, setbacks.pause(&cluster, &pool.name, ClassId::default(), now))
+        {
+            return rest(pause.until.map_or(REVIEW, |end| until(end, now)));
+        }
+        let most = if setbacks.is_on_trial(ClassId::default(), now) { 1 } else { MOST_AT_ONCE };
         self.attempts = self.attempts.saturating_add(1);
         let pause = self.pause();
         let work = async move {
@@ -80,7 +88,7 @@ impl Passes for Replicas {
                 Scaling::Steady => {}
                 Scaling::Create(missing) => {
                     let claim = |_| schedule::template_claim(&pool, &writes::claim_name(tenure.replica(), &pool.name));
-                    let claims = (0..missing.min(MOST_AT_ONCE)).map(claim);
+                    let claims = (0..missing.min(most)).map(claim);
                     join_all(claims.map(|claim| writes::create(&tenure, claim, "provisioned"))).await;
                 }
                 Scaling::Delete(surplus) => {

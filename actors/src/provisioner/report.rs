@@ -50,7 +50,8 @@ pub(super) fn planned(tenure: &Tenure, plan: &Plan, took: Duration) {
         }
         let message = format!("Failed to schedule pod, {why}");
         for pod in pods {
-            replica.record(Event::warning(pod.target(), "FailedScheduling", message.clone()).every(REFUSAL_EVERY));
+            let event = Event::warning(pod.target(), "FailedScheduling", message.clone());
+            replica.record(event.keyed(cause(refusal)).every(REFUSAL_EVERY));
         }
     }
     if !plan.unplaced.is_empty() {
@@ -61,10 +62,7 @@ pub(super) fn planned(tenure: &Tenure, plan: &Plan, took: Duration) {
     if plan.unplaced.iter().any(|group| group.refusal == Refusal::NoUsablePool) {
         info!("no dynamic nodepools found");
     }
-    let by_pool = plan.unplaced.iter().flat_map(|group| match &group.refusal {
-        Refusal::Pools(pools) => pools.as_slice(),
-        _ => &[],
-    });
+    let by_pool = plan.unplaced.iter().flat_map(|group| group.refusal.by_pool());
     let typeless = by_pool.filter(|(_, refusal)| *refusal == PoolRefusal::NoTypes);
     for pool in typeless.map(|(name, _)| name).unique().filter_map(|name| cluster.pools.get(name)) {
         info!(NodePool = %pool.name, "skipping, nodepool requirements filtered out all instance types");
@@ -119,6 +117,7 @@ fn cause(refusal: &Refusal) -> &'static str {
     };
     let telling = pools.iter().find_map(|(_, refusal)| match refusal {
         PoolRefusal::Limit { .. } | PoolRefusal::SharedLimit(_) => Some("limit"),
+        PoolRefusal::BackingOff(_) => Some("backing_off"),
         PoolRefusal::SoldOut => Some("sold_out"),
         PoolRefusal::TooLarge { .. } => Some("too_large"),
         PoolRefusal::Topology { .. } => Some("topology"),

@@ -14,7 +14,8 @@ impl Shards {
                 if !resigning && self.replica.0.ledger.may_act() {
                     self.tenures.begin(Subject::Duties, seen.lease.epoch);
                 }
-                seen.since.elapsed() >= RENEW_EVERY
+                // From when it was sent, or a slow reply would add its time twice.
+                seen.written.is_none_or(|written| written.elapsed() >= RENEW_EVERY)
             }
             Some(_) if resigning => false,
             // The write names the version seen, so it fails if the holder has renewed meanwhile.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -64,15 +65,15 @@ impl Subject {
         }
     }
 
-    /// A Lease that says what it is for, and no more. The annotation holds the name that a label may be too short for.
-    pub fn blank_lease(&self, replica: &Replica) -> Value {
+    /// Says what a Lease is for. The annotation holds the name that a label may be too short for.
+    fn metadata(&self, replica: &Replica) -> Value {
         let mut metadata = json!({ "name": self.lease_name(replica), "namespace": replica.settings().namespace });
         if let Self::Member(name) | Self::Pool(name) = self {
             let key = if matches!(self, Self::Pool(_)) { POOL_KEY } else { MEMBER_KEY };
             metadata["labels"] = json!({ key: slug(name) });
             metadata["annotations"] = json!({ key: name });
         }
-        json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata })
+        metadata
     }
 }
 
@@ -101,6 +102,8 @@ pub(super) struct Lease {
     pub epoch: Epoch,
     pub lasts: Duration,
     pub facts: Option<String>,
+    /// An update replaces the whole object, so it starts from this.
+    text: Arc<str>,
 }
 
 #[derive(Default, Deserialize)]
@@ -140,33 +143,44 @@ impl Lease {
             epoch: spec.lease_transitions.unwrap_or(0),
             lasts: spec.lease_duration_seconds.map_or(DUTIES_LAST, |seconds| Duration::from_secs(seconds.into())),
             facts: metadata.annotations.remove(FACTS_KEY),
+            text: text.into(),
         })
     }
 }
 
 /// Gives a Lease, which is new unless `old` is given, to a holder. Its times are for people: no Joiner reads them.
+///
+/// It keeps the version of `old`, and its uid, without which an update would make a deleted Lease anew.
 pub(super) fn grant(replica: &Replica, subject: &Subject, old: Option<&Lease>, holder: &Identity) -> Value {
-    let mut lease = subject.blank_lease(replica);
-    let now = format!("{:.6}", replica.now());
-    lease["spec"] = json!({ "holderIdentity": holder.0, "renewTime": now });
+    let stored = old.and_then(|old| serde_json::from_str(&old.text).ok());
+    let mut lease: Value = stored.unwrap_or_else(|| json!({ "metadata": subject.metadata(replica) }));
+    (lease["apiVersion"], lease["kind"]) = ("coordination.k8s.io/v1".into(), "Lease".into());
+    let spec = &mut lease["spec"];
+    (spec["holderIdentity"], spec["renewTime"]) = (holder.0.as_str().into(), now(replica));
     let is_renewal = !matches!(subject, Subject::Pool(_)) && old.is_some_and(|old| old.holder == *holder);
     if !is_renewal {
-        lease["spec"]["acquireTime"] = now.into();
-        lease["spec"]["leaseTransitions"] = old.map_or(0, |old| old.epoch + 1).into();
+        (spec["acquireTime"], spec["leaseTransitions"]) = (now(replica), old.map_or(0, |old| old.epoch + 1).into());
     }
     match subject {
-        Subject::Duties => lease["spec"]["leaseDurationSeconds"] = DUTIES_LAST.as_secs().into(),
+        Subject::Duties => spec["leaseDurationSeconds"] = DUTIES_LAST.as_secs().into(),
         Subject::Member(_) => {
-            lease["spec"]["leaseDurationSeconds"] = MEMBER_LASTS.as_secs().into();
-            let facts = replica.0.stock.publish();
-            if facts.is_some() || old.is_some() {
-                lease["metadata"]["annotations"][FACTS_KEY] = facts.into();
+            spec["leaseDurationSeconds"] = MEMBER_LASTS.as_secs().into();
+            let notes = &mut lease["metadata"]["annotations"];
+            match replica.0.stock.publish() {
+                Some(facts) => notes[FACTS_KEY] = facts.into(),
+                None => drop(notes.as_object_mut().and_then(|notes| notes.remove(FACTS_KEY))),
             }
         }
         Subject::Pool(_) => {}
     }
-    if let Some(old) = old {
-        lease["metadata"]["resourceVersion"] = old.version.to_string().into();
-    }
     lease
+}
+
+/// A patch that gives a member Lease a new version, whichever it has, and leaves its holder as it is.
+pub(super) fn touch(replica: &Replica) -> Value {
+    json!({ "metadata": { "annotations": { FACTS_KEY: replica.0.stock.publish() } }, "spec": { "renewTime": now(replica) } })
+}
+
+fn now(replica: &Replica) -> Value {
+    format!("{:.6}", replica.now()).into()
 }

@@ -8,6 +8,7 @@ use smol_str::SmolStr;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::RENEW_EVERY;
 use super::lease::{Identity, Lease, Subject};
 use crate::api::Api;
 use crate::cluster::Mirror;
@@ -29,13 +30,21 @@ pub(super) struct Book {
     pub listed: bool,
     /// The watch has delivered everything up to this version.
     cursor: u64,
-    /// The version of each write of this replica that the watch has yet to deliver, and when it was sent.
-    unechoed: VecDeque<(u64, Instant)>,
+    /// The writes to this replica's member Lease that the watch has yet to deliver.
+    unechoed: VecDeque<OwnWrite>,
+    /// When the latest of those writes that has been answered was sent.
+    last_answered: Option<Instant>,
     pub me: Identity,
     pub permit: Permit,
     pub leaving: bool,
     /// The running tenures.
     pub held: BTreeMap<Subject, Epoch>,
+}
+
+struct OwnWrite {
+    version: u64,
+    sent: Instant,
+    answered: Instant,
 }
 
 #[derive(Default, Clone, Copy, PartialEq)]
@@ -56,7 +65,7 @@ pub(super) struct Seen {
     /// This version was written no later than this, which is what expiry counts from.
     pub since: Instant,
     /// It was written about then or later, which is what trust counts from.
-    written: Option<Instant>,
+    pub written: Option<Instant>,
     /// When it was last known to be the newest.
     confirmed: Instant,
 }
@@ -65,7 +74,7 @@ pub(super) struct Seen {
 #[derive(Clone, Copy)]
 pub(super) enum Source {
     Watch,
-    Read,
+    Read { sent: Instant },
     OwnWrite { sent: Instant },
 }
 
@@ -141,33 +150,42 @@ impl Book {
         let (now, old) = (Instant::now(), self.leases.get_mut(&lease.subject));
         let written = match (source, old) {
             (_, Some(old)) if old.lease.version >= lease.version => {
-                if matches!(source, Source::Read) && old.lease.version == lease.version {
-                    old.confirmed = now;
+                match source {
+                    _ if old.lease.version > lease.version => {}
+                    Source::Watch => {}
+                    Source::Read { sent } => old.confirmed = old.confirmed.max(sent),
+                    Source::OwnWrite { sent } => old.written = Some(sent),
                 }
                 return;
             }
             (Source::Watch, _) => {
                 // Older than a write of ours that is still on its way back, so the watch is late by at least that.
-                let later = self.unechoed.iter().find(|(version, _)| *version > lease.version);
-                Some(later.map_or(now, |(_, sent)| *sent))
+                let later = self.unechoed.iter().filter(|own| own.version > lease.version).map(|own| own.sent);
+                // Or than the next one, of which a slow API server has not told yet.
+                let unanswered = self.last_answered.map(|sent| sent + RENEW_EVERY);
+                Some(later.chain(unanswered).fold(now, Instant::min))
             }
             (Source::OwnWrite { sent }, _) => Some(sent),
-            (Source::Read, old) => old.map(|old| old.confirmed),
+            (Source::Read { .. }, old) => old.map(|old| old.confirmed),
+        };
+        let confirmed = match source {
+            Source::Read { sent } | Source::OwnWrite { sent } => sent,
+            Source::Watch => written.unwrap_or(now),
         };
         if matches!(lease.subject, Subject::Member(_)) && lease.holder != self.me && !lease.holder.is_nobody() {
             replica.0.stock.hear(&lease.holder.0, lease.facts.as_deref());
         }
-        self.leases.insert(lease.subject.clone(), Seen { lease, since: now, written, confirmed: now });
+        self.leases.insert(lease.subject.clone(), Seen { lease, since: now, written, confirmed });
         replica.0.hub.publish(Kind::Leases);
     }
 
     /// Takes in a reply, unless the watch has got past it and may have seen the Lease deleted since.
     pub fn fold(&mut self, replica: &Replica, lease: Lease, source: Source) {
         let cursor = self.cursor;
-        self.unechoed.retain(|(version, _)| *version > cursor);
-        if let (Source::OwnWrite { sent }, Subject::Member(_), true) = (source, &lease.subject, lease.version > cursor)
-        {
-            self.unechoed.push_back((lease.version, sent));
+        self.unechoed.retain(|own| own.version > cursor);
+        if let (Source::OwnWrite { sent }, Subject::Member(_)) = (source, &lease.subject) {
+            self.last_answered = self.last_answered.max(Some(sent));
+            self.unechoed.push_back(OwnWrite { version: lease.version, sent, answered: Instant::now() });
         }
         if lease.version > self.cursor || self.leases.contains_key(&lease.subject) {
             self.note(replica, lease, source);
@@ -188,24 +206,29 @@ pub(super) struct LeaseFeed(pub Replica);
 impl Mirror for LeaseFeed {
     type Item = Lease;
     /// Two renewals have been missed.
-    const SILENCE: Duration = Duration::from_secs(5);
-    const EXPECTS_TRAFFIC: bool = true;
+    const SUSPECT_AFTER: Duration = Duration::from_secs(5);
 
     fn api(replica: &Replica) -> &Api {
         &replica.0.lease_api
+    }
+
+    /// Silence alone may only mean that the renewals are slow, and a new list would be as slow.
+    fn is_behind(&self) -> bool {
+        let book = self.0.0.ledger.book();
+        book.unechoed.iter().any(|own| own.version > book.cursor && own.answered.elapsed() >= RENEW_EVERY)
     }
 
     fn read(&self, object: &str) -> Option<Lease> {
         Lease::read(&self.0, object)
     }
 
-    fn replace(&self, leases: Vec<Lease>, version: u64) {
+    fn replace(&self, leases: Vec<Lease>, version: u64, asked: Instant) {
         let (replica, mut book) = (&self.0, self.0.0.ledger.book());
         let restored = version < book.cursor;
         let listed: BTreeMap<_, _> = leases.into_iter().map(|lease| (lease.subject.clone(), lease)).collect();
         book.leases.retain(|subject, seen| !restored && (listed.contains_key(subject) || seen.lease.version > version));
-        listed.into_values().for_each(|lease| book.note(replica, lease, Source::Read));
-        book.unechoed.clear();
+        listed.into_values().for_each(|lease| book.note(replica, lease, Source::Read { sent: asked }));
+        book.unechoed.retain(|own| !restored && own.version > version);
         (book.listed, book.cursor) = (true, version);
         replica.0.hub.publish(Kind::Leases);
     }

@@ -1,4 +1,4 @@
-//! Joining, renewing and resigning, and revoking the members that have fallen silent.
+//! Joining and resigning, and revoking the members that have fallen silent.
 
 use std::time::Duration;
 
@@ -8,12 +8,12 @@ use tracing::{error, info};
 
 use super::lease::{Identity, MEMBER_LASTS, Subject};
 use super::ledger::Permit;
-use super::{RENEW_EVERY, Shards, requests};
+use super::renewal::Renewals;
+use super::{Shards, requests};
 
-/// Counted from when a renewal was sent. The rest of the Lease's time is the margin for writes still on their way.
-const GIVE_UP_AFTER: Duration = Duration::from_secs(7);
-/// How soon after a renewal another may be sent to carry news of a shortage.
-const NEWS_EVERY: Duration = Duration::from_millis(250);
+/// Counted from when the last renewal that succeeded was sent. Work pauses sooner, with the permit, but a late renewal
+/// still shows that nobody has revoked this replica. This leaves time for two slow requests in a row.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(12);
 /// A replica whose view has been broken this long leaves its pools to the others.
 const UNSYNCED_AT_MOST: Duration = Duration::from_secs(30);
 
@@ -30,9 +30,7 @@ pub(super) struct Membership {
 
 struct Term {
     me: Identity,
-    joined: Instant,
-    /// When the last renewal that succeeded was sent.
-    renewed: Instant,
+    renewals: Renewals,
     resigning: bool,
 }
 
@@ -43,7 +41,13 @@ impl Membership {
 
     /// How long a Lease has been seen unchanged. Time out of touch does not count: the holder may have been cut off too.
     pub fn silence(&self, since: Instant) -> Duration {
-        self.term.as_ref().map_or(Duration::ZERO, |term| since.max(term.joined).elapsed())
+        let in_touch = self.term.as_ref().and_then(|term| term.renewals.in_touch_since());
+        in_touch.map_or(Duration::ZERO, |in_touch| since.max(in_touch).elapsed())
+    }
+
+    /// `None` once that identity's term is over.
+    pub fn renewals_of(&mut self, identity: &Identity) -> Option<&mut Renewals> {
+        self.term.as_mut().filter(|term| term.me == *identity).map(|term| &mut term.renewals)
     }
 }
 
@@ -60,7 +64,7 @@ impl Shards {
             return None;
         };
         term.resigning |= must_go;
-        let (me, age) = (term.me.clone(), term.renewed.elapsed());
+        let (me, age) = (term.me.clone(), term.renewals.age());
         if age >= GIVE_UP_AFTER || lease.as_ref().is_none_or(|lease| lease.holder != me) {
             if term.resigning {
                 info!(identity = %me, "left the replicas");
@@ -76,22 +80,10 @@ impl Shards {
             self.step_soon(ctx);
             return None;
         }
-        if age >= RENEW_EVERY || (age >= NEWS_EVERY && replica.0.stock.has_news()) {
-            let (sent, renewing) = (Instant::now(), me.clone());
-            self.request_then(
-                subject.clone(),
-                requests::grant(replica, subject, lease, me.clone()),
-                ctx,
-                move |this, ()| {
-                    let term = this.membership.term.as_mut();
-                    if let Some(term) =
-                        term.filter(|term| term.me == renewing && term.renewed.elapsed() < GIVE_UP_AFTER)
-                    {
-                        term.renewed = sent;
-                        this.replica.0.ledger.book().set_permit(Permit::Until(sent + GIVE_UP_AFTER));
-                    }
-                },
-            );
+        if let Some(thread) = replica.hung().filter(|_| !term.resigning) {
+            error!(thread, "a thread hangs, giving up the pools");
+            term.resigning = true;
+            replica.0.store.distrust();
         }
         Some(me)
     }
@@ -114,24 +106,25 @@ impl Shards {
         if is_displaced {
             return;
         }
-        let (me, sent) = (Identity::new(&replica), Instant::now());
+        let me = Identity::new(&replica);
         self.membership.own.push(me.clone());
         replica.0.ledger.book().me = me.clone();
         let joining = requests::grant(replica, subject.clone(), seen.map(|seen| seen.lease), me.clone());
-        self.request_then(subject, joining, ctx, move |this, ()| {
+        self.request_then(subject, joining, ctx, move |this, sent| {
             info!(identity = %me, "joined the replicas");
-            this.replica.0.ledger.book().set_permit(Permit::Until(sent + GIVE_UP_AFTER));
+            let renewals = Renewals::new(sent);
+            this.replica.0.ledger.book().set_permit(renewals.permit());
             (this.membership.is_veteran, this.membership.own) = (true, vec![me.clone()]);
-            this.membership.term = Some(Term { me, joined: sent, renewed: sent, resigning: false });
+            this.membership.term = Some(Term { me, renewals, resigning: false });
         });
     }
 
-    /// Deleting the member Lease frees all of this replica's pools in one write.
+    /// Deleting the member Lease frees all of this replica's pools in one write. Call it when no tenure is left.
     pub(super) fn resign(&mut self, me: &Identity, ctx: &mut Context<Self>) {
         let subject = self.own_member_lease();
-        if self.wind_down_all(ctx)
-            && self.give_up_duties(me, ctx)
-            && let Some(seen) = self.seen(&subject)
+        if self.give_up_duties(me, ctx)
+            && self.membership.renewals_of(me).is_some_and(|renewals| renewals.are_quiet())
+            && let Some(seen) = self.seen(&subject).filter(|seen| seen.lease.holder == *me)
         {
             self.request(subject, requests::delete(self.replica.clone(), seen.lease), ctx);
         }
@@ -153,7 +146,7 @@ impl Shards {
         }
     }
 
-    fn own_member_lease(&self) -> Subject {
+    pub(super) fn own_member_lease(&self) -> Subject {
         Subject::Member(self.replica.settings().replica_name.as_str().into())
     }
 }

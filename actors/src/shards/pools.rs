@@ -130,10 +130,10 @@ impl Shards {
         self.after_last_write(&lease, discarding, ctx);
     }
 
-    fn after_last_write(
+    fn after_last_write<T: 'static>(
         &mut self,
         lease: &Lease,
-        then: impl Future<Output = Result<(), ApiError>> + 'static,
+        then: impl Future<Output = Result<T, ApiError>> + 'static,
         ctx: &mut Context<Self>,
     ) {
         if self.can_request(&lease.subject) {

@@ -133,7 +133,7 @@ fn a_node_whose_deletion_a_policy_refuses_is_given_back() {
         stage.process.wire.faults().undeletable = Some("nodeclaims");
         stage.edit_pool(new_release());
         stage.until(10, "a replacement", |stage| stage.claims_created() == 2).await;
-        stage.until(620, "the taint comes off", |stage| stage.tainted().is_empty()).await;
+        stage.until(720, "the taint comes off", |stage| stage.tainted().is_empty()).await;
         stage.until(10, "an event", |stage| stage.has_event("DisruptionCancelled", "a policy denies")).await;
     });
 }
@@ -165,5 +165,57 @@ fn a_deadline_that_cannot_be_read_forces_nothing_and_is_reported() {
         stage.pass(20).await;
         assert!(stage.has_event("InvalidAnnotation", "\"now\" is not a time") && stage.all_run());
         assert_eq!(stage.list("pods")[0].uid(), pod.uid());
+    });
+}
+
+#[test]
+fn nodes_that_were_bought_together_are_replaced_one_by_one_before_they_expire() {
+    with_budget(1, async |stage| {
+        stage.edit_pool(json!({"template": {"spec": {"expireAfter": "20m"}}}));
+        stage.deploy("web", 4).await;
+        let old = stage.claim_names();
+        stage.throughout(480, "no node is replaced early", |stage| stage.claims_created() == 4).await;
+        let has_rolled = |stage: &Stage| {
+            assert!(stage.list("pods").iter().filter(|pod| pod.is("Ready") && !pod.is_deleting()).count() >= 3);
+            stage.claim_names().iter().all(|name| !old.contains(name))
+        };
+        stage.until(640, "all are replaced", has_rolled).await;
+    });
+}
+
+#[test]
+fn a_roll_drains_one_node_at_a_time_for_a_pdb_that_allows_one() {
+    with_budget(3, async |stage| {
+        stage.rig.create("poddisruptionbudgets", manifests::disruption_budget("web"));
+        stage.deploy("web", 3).await;
+        let old = stage.claim_names();
+        stage.edit_pool(new_release());
+        let has_rolled = |stage: &Stage| {
+            let claims = stage.list("nodeclaims");
+            let staying: Vec<_> = claims.iter().filter(|claim| !claim.is_deleting()).collect();
+            let is_reachable = |node: &str| staying.iter().any(|claim| claim["status"]["nodeName"] == node);
+            let pods = stage.list("pods");
+            let serving =
+                pods.iter().filter(|pod| pod.is("Ready") && !pod.is_deleting() && is_reachable(pod.node_name()));
+            assert!(serving.count() >= 2);
+            claims.iter().all(|claim| !old.iter().any(|name| name == claim.name()))
+        };
+        stage.until(400, "all are replaced", has_rolled).await;
+        assert!(stage.has_event("DisruptionBlockedByPDB", "Not draining yet"));
+        assert_eq!(stage.claims_created(), 6);
+    });
+}
+
+#[test]
+fn the_time_from_which_daemons_count_is_set_once_for_a_pool_that_lacks_it() {
+    const SINCE: &str = "joiner.sh/daemons-since";
+    with_budget(1, async |stage| {
+        let since = |stage: &Stage| stage.list("nodepools")[0].annotation(SINCE).map(str::to_owned);
+        stage.patch("nodepools", &stage.list("nodepools")[0], json!({"metadata": {"annotations": {SINCE: null}}}));
+        stage.until(10, "it is set", |stage| since(stage).is_some()).await;
+        let first = since(stage);
+        stage.restart();
+        stage.pass(60).await;
+        assert_eq!(since(stage), first);
     });
 }

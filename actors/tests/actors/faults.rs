@@ -4,9 +4,8 @@ use std::ops::Range;
 use std::path::Path;
 
 use itertools::Itertools;
-use rayon::prelude::*;
 
-use crate::sim::{parse_seeds, run};
+use crate::sim::{parse_seeds, run, run_all};
 
 const QUICK_SEEDS: Range<u64> = 0..12;
 const LINES_SHOWN: usize = 60;
@@ -17,15 +16,11 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn no_fault_breaks_a_rule() {
-    let alone = seeds().count() == 1;
-    let fails = |seed| {
-        let run = run(seed);
-        println!("JOINER_SIM_SEEDS={seed}: {}", run.report(Path::new(env!("CARGO_TARGET_TMPDIR")), alone));
-        run.verdict.is_err().then(|| (seed, run.trace.lines().tail(LINES_SHOWN).join("\n")))
-    };
-    let failures: Vec<_> = seeds().into_par_iter().filter_map(fails).collect();
-    if let Some((seed, ending)) = failures.first() {
-        panic!("{} of the seeds {:?} failed. Seed {seed} ends:\n{ending}", failures.len(), seeds());
+    let failed = run_all(seeds(), Path::new(env!("CARGO_TARGET_TMPDIR")));
+    if let Some(first) = failed.first() {
+        let (all, ending) =
+            (failed.iter().map(|run| run.seed).join(", "), first.trace.lines().tail(LINES_SHOWN).join("\n"));
+        panic!("{} of the seeds {:?} failed: {all}. The first ends:\n{ending}", failed.len(), seeds());
     }
 }
 
@@ -40,7 +35,8 @@ fn rare_states_break_no_rule() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    let [first, second] = [seeds().start; 2].map(|seed| run(seed).trace);
+    // An odd one, which has surprises.
+    let [first, second] = [seeds().start | 3; 2].map(|seed| run(seed).trace);
     assert_eq!(
         first.lines().zip_longest(second.lines()).find(|pair| pair.clone().both().is_none_or(|(a, b)| a != b)),
         None

@@ -139,6 +139,52 @@ fn a_replica_that_wakes_takes_no_pool_with_the_view_it_had_before() {
 }
 
 #[test]
+fn a_replica_whose_thread_hangs_gives_up_its_pools_until_it_runs_again() {
+    with_pools(6, async |rig| {
+        let all = rig.start_many(2);
+        pass(5, &all).await;
+        let heartbeat = all[0].replica.heartbeat("stuck");
+        pass(25, &all).await;
+        assert_eq!((all[0].replica.hung(), shares(&all)), (None, vec![3, 3]));
+        pass(10, &all).await;
+        assert_eq!((all[0].replica.hung(), shares(&all)), (Some("stuck"), vec![0, 6]));
+        assert!(!all[0].replica.is_ready() && all[1].replica.holds_duties());
+        tokio::task::spawn_local(heartbeat);
+        pass(10, &all).await;
+        assert_eq!((all[0].replica.hung(), shares(&all)), (None, vec![3, 3]));
+    });
+}
+
+#[test]
+fn a_short_outage_pauses_the_work_and_moves_no_pool() {
+    with_pools(6, async |rig| {
+        let all = rig.start_many(3);
+        pass(15, &all).await;
+        let holders = rig.holders("");
+        all.iter().for_each(|process| process.wire.faults().cut_off.extend(seconds(8)));
+        pass(7, &all).await;
+        assert_eq!(shares(&all), [0, 0, 0]);
+        pass(5, &all).await;
+        assert_eq!((shares(&all), rig.holders("")), (vec![2, 2, 2], holders));
+    });
+}
+
+#[test]
+fn leases_are_renewed_by_updates_that_keep_what_others_wrote() {
+    with_pools(2, async |rig| {
+        let a = rig.start("a");
+        pass(3, [&a]).await;
+        let address = Address::new("leases", "kube-system", DUTIES);
+        let before =
+            rig.server.store().patch(&address, &json!({"metadata": {"labels": {"team": "x"}}}), false).unwrap();
+        pass(30, [&a]).await;
+        let after = rig.server.store().get(&address).unwrap();
+        assert_eq!((after.label("team"), &after["spec"]["acquireTime"]), (Some("x"), &before["spec"]["acquireTime"]));
+        assert!(after.version() > before.version() && rig.writes("PATCH leases").is_empty());
+    });
+}
+
+#[test]
 fn a_stalled_watch_deposes_nobody() {
     with_pools(6, async |rig| {
         let all = rig.start_many(2);
@@ -264,21 +310,15 @@ fn without_an_election_one_replica_owns_everything_and_writes_no_lease() {
 }
 
 #[test]
-fn shortages_and_failing_pools_reach_the_other_replicas_and_expire() {
+fn shortages_reach_the_other_replicas_and_expire() {
     with_pools(2, async |rig| {
         let (reporter, other) = (rig.start("a"), rig.start_with(named("b"), SignedDuration::from_hours(1)));
         pass(5, [&reporter, &other]).await;
         let shortage =
             Shortage { capacity_type: None, instance_type: Some("m5.large".into()), zone: None, node_class: None };
         reporter.replica.report_shortages([shortage.clone()]);
-        reporter.replica.report_failing_pool("p0", seconds(600));
         pass(1, [&reporter, &other]).await;
         assert_eq!(other.replica.catalog().shortages, [shortage.clone()].into_iter().collect());
-        assert!(other.replica.catalog().failing_pools.contains("p0"));
-
-        reporter.replica.report_working_pool("p0");
-        pass(1, [&reporter, &other]).await;
-        assert!(other.replica.catalog().failing_pools.is_empty());
 
         drop(reporter);
         pass(170, [&other]).await;

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use jiff::SignedDuration;
-use joiner_actors::Settings;
+use joiner_actors::{Settings, Threads};
 use joiner_cloud::TypeSettings;
 use joiner_cloud::simulated::{Options, SimulatedCloud};
 use serde_json::{Value, json};
@@ -79,7 +79,7 @@ impl Rig {
     pub fn start_with(&mut self, settings: Settings, skew: SignedDuration) -> Process {
         self.started += 1;
         let wire = Wire::new(&settings.replica_name, self.started, &self.trace);
-        Process::start(&self.server, &self.cloud, wire, settings, skew, self.started)
+        Process::start(&self.server, &self.cloud, wire, settings, skew, self.started, Threads::Single)
     }
 
     /// Lets time pass with the kubelets, the scheduler and the controllers at work.

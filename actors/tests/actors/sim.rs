@@ -1,15 +1,18 @@
 //! A deterministic fault simulation: several replicas of the real actors, on paused time, against an API server in
 //! memory and the simulated cloud. Everything follows from the seed.
 
+mod bounds;
 pub mod kubernetes;
 pub mod manifests;
 pub mod object;
 mod options;
 pub mod process;
 mod referee;
+mod script;
 pub mod server;
 pub mod store;
 mod storm;
+pub mod surprise;
 pub mod trace;
 mod watch;
 pub mod wire;
@@ -20,8 +23,11 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Once;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
 
 use jiff::Timestamp;
+use rayon::prelude::*;
 use tokio::task::LocalSet;
 
 use self::trace::Trace;
@@ -36,10 +42,11 @@ thread_local! {
 }
 
 pub struct Run {
-    seed: u64,
+    pub seed: u64,
     /// The error is the rule that was broken.
     pub verdict: Result<(), String>,
     pub trace: String,
+    summary: String,
 }
 
 pub fn run(seed: u64) -> Run {
@@ -59,9 +66,26 @@ pub fn run(seed: u64) -> Run {
         let trace = Trace::new();
         let _logs = trace.capture_logs();
         let _running = trace.watch_for_a_spin(seed);
-        let verdict = World::new(seed, &trace).play().await;
-        Run { seed, verdict: PANIC.take().map_or(verdict, Err), trace: trace.text() }
+        let mut world = World::new(seed, &trace);
+        let (verdict, summary) = (world.play().await, world.summary());
+        drop(world);
+        Run { seed, verdict: PANIC.take().map_or(verdict, Err), trace: trace.text(), summary }
     })
+}
+
+/// Runs the seeds on every core, prints a line as each ends, and answers with those that failed, in order.
+pub fn run_all(seeds: Range<u64>, traces: &Path) -> Vec<Run> {
+    let (count, done) = (seeds.clone().count(), AtomicUsize::new(0));
+    let fails = |seed| {
+        let (began, run) = (Instant::now(), run(seed));
+        let (done, took) = (done.fetch_add(1, Ordering::Relaxed) + 1, began.elapsed().as_secs_f64());
+        println!("[{done}/{count}] seed {seed} ({took:.1} s): {}", run.report(traces, count == 1));
+        run.verdict.is_err().then_some(run)
+    };
+    // One at a time, where a split range would leave a core idle behind a few slow seeds.
+    let mut failed: Vec<_> = seeds.par_bridge().filter_map(fails).collect();
+    failed.sort_by_key(|run| run.seed);
+    failed
 }
 
 /// Reads `17` or `0..1000`.
@@ -77,10 +101,10 @@ pub fn parse_seeds(text: &str) -> Result<Range<u64>, String> {
 
 impl Run {
     /// The outcome in one line. The trace of a failure is saved in `directory`, and so is any other if `keep` is set.
-    pub fn report(&self, directory: &Path, keep: bool) -> String {
-        let outcome = self.verdict.as_ref().err().map_or("passed", String::as_str);
+    fn report(&self, directory: &Path, keep: bool) -> String {
+        let outcome = format!("{} [{}]", self.verdict.as_ref().err().map_or("passed", String::as_str), self.summary);
         if self.verdict.is_ok() && !keep {
-            return outcome.into();
+            return outcome;
         }
         let path = directory.join(format!("sim-{}.txt", self.seed));
         match std::fs::write(&path, &self.trace) {

@@ -12,6 +12,7 @@ use crate::sim::manifests;
 use crate::sim::object::Object;
 use crate::sim::process::Process;
 use crate::sim::store::Address;
+use crate::sim::surprise::{Cause, Surprise};
 
 const STEP: Duration = Duration::from_millis(250);
 
@@ -76,6 +77,12 @@ impl Stage<'_> {
         self.list("events").iter().any(|event| event["reason"] == reason && says(event))
     }
 
+    /// Replaces the surprises that pool `p0` meets.
+    pub fn surprise(&mut self, causes: &[Cause]) {
+        let on = causes.iter().map(|&cause| Surprise { cause, pool: Some("p0") }).collect();
+        self.kubernetes.surprises.set(on, &self.rig.server, &self.rig.cloud);
+    }
+
     /// Kills the replica, and starts it again under its name.
     pub fn restart(&mut self) {
         self.process = self.rig.start("r0");
@@ -89,6 +96,14 @@ impl Stage<'_> {
     pub async fn pass(&mut self, seconds: u32) {
         for _ in 0..seconds * 4 {
             self.step().await;
+        }
+    }
+
+    /// Lets time pass, and checks after each step.
+    pub async fn throughout(&mut self, seconds: u32, what: &str, holds: impl Fn(&Self) -> bool) {
+        for step in 0..seconds * 4 {
+            self.step().await;
+            assert!(holds(self), "no longer so after {} s: {what}", step / 4);
         }
     }
 

@@ -6,12 +6,15 @@ use std::sync::Arc;
 
 use futures::{FutureExt, StreamExt};
 use itertools::Itertools;
-use joiner_actors::{ApiError, Kind, Object, Resource, Target};
+use jiff::SignedDuration;
+use joiner_actors::{ApiError, Gates, Kind, Object, Resource, Settings, Target};
 use serde_json::{Value, json};
 
 use crate::rig::{pass, pending_pod, seconds, with_pools};
 use crate::sim::manifests;
 use crate::sim::store::Address;
+use crate::sim::wire::Detour;
+use crate::stage::with_budget;
 
 fn node(name: &str, cpu: &str) -> Value {
     json!({"metadata": {"name": name}, "status": {"capacity": {"cpu": cpu}, "allocatable": {"cpu": cpu}}})
@@ -179,5 +182,93 @@ fn a_value_in_a_config_map_is_followed_as_it_comes_changes_and_goes() {
         rig.server.store().delete(&address, &json!({})).unwrap();
         pass(2, [&a]).await;
         assert_eq!(*seen.borrow(), ["none", "debug", "error", "none"]);
+    });
+}
+
+#[test]
+fn an_optional_collection_is_emptied_only_by_a_refusal_that_lasts() {
+    for code in [403, 404] {
+        with_pools(1, async |rig| {
+            let overlay =
+                json!({"metadata": {"name": "cheap"}, "spec": {"requirements": [], "priceAdjustment": "-10%"}});
+            rig.create("nodeoverlays", overlay);
+            let settings = Settings { gates: Gates { node_overlay: true, ..Gates::default() }, ..Settings::default() };
+            let a = rig.start_with(settings, SignedDuration::ZERO);
+            let refuse = |mut count: u32| {
+                a.wire.faults().proxy = Some(Box::new(move |call| {
+                    let is_refused = call.address.plural == "nodeoverlays" && count > 0;
+                    count -= u32::from(is_refused);
+                    Detour { refusal: is_refused.then_some((code, 0)), ..Detour::default() }
+                }));
+                a.wire.faults().resets += 1;
+                // Wakes the watch, which then finds itself broken.
+                let touch = json!({"metadata": {"labels": {"round": count.to_string()}}});
+                rig.server.store().patch(&Address::new("nodeoverlays", "", "cheap"), &touch, false).unwrap();
+            };
+            let seen = || (a.replica.is_synced(), a.replica.snapshot().overlays.len());
+            refuse(1);
+            while !a.replica.is_synced() {
+                tokio::time::sleep(seconds(1) / 100).await;
+            }
+            assert_eq!(seen(), (true, 1));
+            refuse(u32::MAX);
+            for _ in 0..55 {
+                pass(1, [&a]).await;
+                assert_eq!(seen(), (true, 1));
+            }
+            pass(15, [&a]).await;
+            assert_eq!(seen(), (true, 0));
+            refuse(0);
+            pass(35, [&a]).await;
+            assert_eq!(seen(), (true, 1));
+        });
+    }
+}
+
+#[test]
+fn a_replica_says_that_it_is_out_of_sync_for_as_long_as_it_is() {
+    with_pools(1, async |rig| {
+        let a = rig.start("a");
+        let says =
+            |value: u8| a.replica.render_gauges().contains(&format!("\nkarpenter_cluster_state_synced {value}\n"));
+        a.wire.faults().forbidden = Some("pods");
+        for _ in 0..6 {
+            pass(10, [&a]).await;
+            assert!(says(0) && a.replica.hung().is_none());
+        }
+        a.wire.faults().forbidden = None;
+        pass(10, [&a]).await;
+        assert!(says(1));
+    });
+}
+
+#[test]
+fn a_pod_that_cannot_be_read_keeps_its_node_and_says_so() {
+    with_budget(1, async |stage| {
+        stage.deploy("web", 1).await;
+        let (claims, mut odd) = (stage.claim_names(), manifests::pod("odd", 1));
+        odd["metadata"]["name"] = "odd".into();
+        odd["spec"]["nodeName"] = stage.list("nodes")[0].name().into();
+        odd["spec"]["overhead"] = json!({"cpu": "plenty"});
+        stage.rig.create("pods", odd);
+        stage.patch("replicasets", &stage.list("replicasets")[0], json!({"spec": {"replicas": 0}}));
+        stage.restart();
+        stage.pass(120).await;
+        assert_eq!((stage.claim_names(), stage.list("pods").len(), stage.tainted().len()), (claims, 1, 0));
+        assert!(stage.has_event("DisruptionBlocked", "spec.overhead of pod default/odd cannot be read"));
+        stage.rig.server.store().delete(&Address::new("pods", "default", "odd"), &json!({})).unwrap();
+        stage.until(120, "the node goes", |stage| stage.claim_names().is_empty()).await;
+    });
+}
+
+#[test]
+fn a_node_that_cannot_be_read_keeps_its_claim_across_a_restart() {
+    with_budget(1, async |stage| {
+        stage.deploy("web", 1).await;
+        let (claim, address) = (stage.claim_names().remove(0), Address::of("nodes", &stage.list("nodes")[0]));
+        stage.rig.server.store().patch(&address, &json!({"status": {"capacity": {"x": "plenty"}}}), true).unwrap();
+        stage.restart();
+        stage.pass(1200).await;
+        assert!(stage.list("nodeclaims").iter().any(|it| it.name() == claim && !it.is_deleting()));
     });
 }

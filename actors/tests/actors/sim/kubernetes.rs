@@ -11,12 +11,14 @@ use serde_json::{Value, json};
 
 use super::object::{Object, items, merge, string};
 use super::store::{Address, Store};
+use super::surprise::Surprises;
 
 const NODE_GRACE: SignedDuration = SignedDuration::from_secs(40);
 const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 
 #[derive(Default)]
 pub struct Kubernetes {
+    pub surprises: Surprises,
     /// When each dead instance's Node was first missed.
     silent_since: BTreeMap<String, Timestamp>,
 }
@@ -24,13 +26,14 @@ pub struct Kubernetes {
 impl Kubernetes {
     pub fn step(&mut self, store: &mut Store, cloud: &SimulatedCloud) {
         for node in cloud.take_booted() {
-            store.create("nodes", json!(node)).expect("instance ids are unique");
+            self.surprises.register(store, json!(node));
         }
         self.miss_dead_nodes(store, cloud);
         collect_garbage(store);
         run_pods(store, cloud);
         keep_replicas(store);
-        schedule(store);
+        self.surprises.relabel(store);
+        schedule(store, &self.surprises);
         update_budgets(store);
     }
 
@@ -71,8 +74,9 @@ fn set_ready(store: &mut Store, plural: &str, object: &Object, ready: &str, mut 
 }
 
 fn collect_garbage(store: &mut Store) {
-    let owners = ["nodepools", "nodeclaims", "replicasets", "pods"].into_iter().flat_map(|plural| store.all(plural));
-    let owners: BTreeSet<_> = owners.map(|owner| owner.uid().to_owned()).collect();
+    let owners = ["nodepools", "nodeclaims", "nodes", "replicasets", "daemonsets", "pods"];
+    let owners: BTreeSet<_> =
+        owners.into_iter().flat_map(|plural| store.all(plural)).map(|owner| owner.uid().to_owned()).collect();
     for plural in ["nodeclaims", "nodes", "pods"] {
         for object in store.list(plural) {
             let references = items(&object["metadata"]["ownerReferences"]);
@@ -121,14 +125,15 @@ fn keep_replicas(store: &mut Store) {
 }
 
 /// Honours nominations, and otherwise takes the emptiest node, as kube-scheduler does. No pod tolerates a taint.
-fn schedule(store: &mut Store) {
+fn schedule(store: &mut Store, surprises: &Surprises) {
     for pod in store.list("pods").iter().filter(|pod| pod.node_name().is_empty()) {
-        let ranked = store.all("nodes").filter_map(|node| {
+        let ranked = store.all("nodes").filter(|node| !surprises.shuns(node)).filter_map(|node| {
             let nominated = pod["status"]["nominatedNodeName"] == node.name();
-            Some((nominated, cpu_left_with(store, node, pod)?, node.name().to_owned()))
+            Some((nominated, cpu_left_with(store, node, pod)?, node.name(), node))
         });
-        if let Some((.., node)) = ranked.max() {
-            write(store, "pods", pod, json!({"spec": {"nodeName": node}}));
+        let best = ranked.max_by_key(|&(nominated, left, name, _)| (nominated, left, name));
+        if let Some(binding) = best.map(|(.., node)| surprises.binding(node)) {
+            write(store, "pods", pod, binding);
             write(store, "pods", pod, json!({"status": {"conditions": null, "nominatedNodeName": null}}));
         } else if pod["status"]["conditions"].is_null() {
             let refusal = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "lastTransitionTime": store.stamp(0)});
@@ -139,7 +144,8 @@ fn schedule(store: &mut Store) {
 
 /// `None` when the pod does not fit. Pods ask for CPU alone, and the only anti-affinity is to their own app.
 pub fn cpu_left_with(store: &Store, node: &Object, pod: &Object) -> Option<i64> {
-    if node.taints().next().is_some() || !node.has_labels(&pod["spec"]["nodeSelector"]) {
+    let is_closed = node.taints().next().is_some() || node["spec"]["unschedulable"] == true;
+    if is_closed || !node.has_labels(&pod["spec"]["nodeSelector"]) {
         return None;
     }
     let neighbours: Vec<&Object> =

@@ -74,6 +74,15 @@ pub fn replica_set(app: &str, replicas: u32, pod: Value) -> Value {
     })
 }
 
+pub fn daemon_set(app: &str, pod: Value) -> Value {
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": {"namespace": "default", "name": app},
+        "spec": {"selector": {"matchLabels": {"app": app}}, "template": pod},
+    })
+}
+
 /// A Deployment of one replica, and its ReplicaSet.
 pub fn single_deployment(app: &str, mut pod: Value) -> [Value; 2] {
     let mut deployment = replica_set(app, 1, pod.clone());

@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 pub struct Object {
     pub value: Value,
     text: OnceLock<String>,
+    version: OnceLock<u64>,
 }
 
 impl Deref for Object {
@@ -28,7 +29,7 @@ impl Object {
                 fields.retain(|_, field| !field.is_null());
             }
         }
-        Self { value, text: OnceLock::new() }
+        Self { value, text: OnceLock::new(), version: OnceLock::new() }
     }
 
     pub fn text(&self) -> &str {
@@ -48,7 +49,7 @@ impl Object {
     }
 
     pub fn version(&self) -> u64 {
-        string(&self["metadata"]["resourceVersion"]).parse().expect("a stored object has a version")
+        *self.version.get_or_init(|| string(&self["metadata"]["resourceVersion"]).parse().expect("it is stored"))
     }
 
     pub fn generation(&self) -> i64 {

@@ -32,6 +32,7 @@ impl Process {
         settings: Settings,
         skew: SignedDuration,
         seed: u64,
+        threads: Threads,
     ) -> Self {
         let (wall, started) = (server.store().now() + skew, Instant::now());
         let parts = Parts {
@@ -40,7 +41,7 @@ impl Process {
             cloud: Arc::new(cloud.through(wire.clone())),
             clock: Arc::new(move || wall + started.elapsed()),
             seed,
-            threads: Threads::Single,
+            threads,
         };
         let tasks = LocalSet::new();
         let running = {

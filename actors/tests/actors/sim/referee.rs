@@ -6,16 +6,22 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use http::Method;
 use joiner_api::labels::{self, annotations};
 use joiner_api::taints;
-use joiner_cloud::InstanceState;
 use joiner_cloud::simulated::SimulatedCloud;
+use joiner_cloud::{Instance, InstanceState};
+use joiner_planner::lifecycle::ENDS_AT;
 use serde_json::Value;
 
+use super::bounds::Bounds;
 use super::kubernetes::amount;
 use super::object::{Object, string};
 use super::options::{self, Watch};
 use super::server::Call;
 use super::store::{Address, Change, Store};
+use super::surprise::is_agent;
 use super::trace::Trace;
+
+/// On a claim whose Node took none of its pods. It times out as one that never initializes does.
+const UNFIT: &str = "joiner.sh/unfit";
 
 #[derive(Clone)]
 pub struct Referee(Arc<Mutex<Notes>>);
@@ -23,8 +29,9 @@ pub struct Referee(Arc<Mutex<Notes>>);
 pub struct Notes {
     /// The first rule that was broken.
     pub verdict: Option<String>,
-    /// Instances that had a mishap, so that no budget or protection applies to them.
+    /// Instances that had a mishap, so that no pool's budget applies to them.
     pub stricken: BTreeSet<String>,
+    pub bounds: Bounds,
     /// For each launch id, the claims that have carried each ordinal.
     tickets: BTreeMap<String, BTreeMap<u64, BTreeSet<String>>>,
     /// The claim that each instance went to.
@@ -55,6 +62,7 @@ impl Referee {
         Self(Arc::new(Mutex::new(Notes {
             verdict: None,
             stricken: BTreeSet::new(),
+            bounds: Bounds::default(),
             tickets: BTreeMap::new(),
             owners: BTreeMap::new(),
             belated: BTreeSet::new(),
@@ -83,7 +91,15 @@ impl Notes {
         let ruling = match change.plural.as_str() {
             "nodeclaims" => self.judge_claim(store, call, change),
             "pods" => {
-                self.judge_pod(call, &change.after).and(self.options.judge_pod(store, call, change, &self.stricken))
+                if call.subresource == "eviction" && !is_agent(&change.after) {
+                    self.bounds.count_eviction();
+                }
+                self.judge_pod(store, call, &change.after).and(self.options.judge_pod(
+                    store,
+                    call,
+                    change,
+                    &self.stricken,
+                ))
             }
             "deployments" | "replicasets" => Err(format!("{} {} was written to", change.plural, change.after.name())),
             _ => Ok(()),
@@ -91,9 +107,13 @@ impl Notes {
         self.rule(ruling);
     }
 
-    fn judge_pod(&self, call: &Call, pod: &Object) -> Ruling {
+    fn judge_pod(&self, store: &Store, call: &Call, pod: &Object) -> Ruling {
         let (name, node) = (pod.name(), pod.node_name());
-        if !self.stricken.contains(node) && !options::is_stand_in(pod) {
+        // A mishap lifts a pod's protections only once its node is down, or is sure to end.
+        let host = store.get(&Address::new("nodes", "", node));
+        let is_ending = host.map_or(true, |host| !host.is("Ready") || host.label(ENDS_AT).is_some());
+        let is_lifted = self.stricken.contains(node) && is_ending;
+        if !is_lifted && !options::is_stand_in(pod) {
             require!(call.method != Method::DELETE, "pod {name} was deleted rather than evicted, past any PDB");
             require!(call.subresource != "eviction" || !is_protected(pod), "do-not-disrupt pod {name} was evicted");
         }
@@ -138,7 +158,9 @@ impl Notes {
     fn must_go(&self, store: &Store, claim: &Object) -> bool {
         let instance = claim.instance_id().unwrap_or_default();
         let node = store.get(&Address::new("nodes", "", instance));
+        let is_empty = || store.all("pods").all(|pod| pod.node_name() != instance || is_agent(pod));
         self.stricken.contains(instance)
+            || (claim.annotation(UNFIT).is_some() && is_empty())
             || node.map_or(true, |node| node.is_deleting())
             || pool_of(store, claim).is_none()
     }
@@ -155,11 +177,11 @@ impl Notes {
         Ok(())
     }
 
-    pub fn judge_instances(&mut self, store: &Store, cloud: &SimulatedCloud) -> Ruling {
+    pub fn judge_instances(&mut self, store: &Store, instances: &[Instance]) -> Ruling {
         let mut dealt = BTreeMap::new();
         let mut ordinals = BTreeMap::new();
-        for instance in cloud.instances() {
-            let (id, launch) = (instance.id.to_string(), instance.launch_id.unwrap_or_default());
+        for instance in instances {
+            let (id, launch) = (instance.id.to_string(), instance.launch_id.clone().unwrap_or_default());
             let ordinal = *ordinals.entry(launch.clone()).and_modify(|ordinal| *ordinal += 1).or_insert(0);
             let claims = self.tickets.get(launch.as_str()).and_then(|tickets| tickets.get(&ordinal));
             require!(claims.is_some(), "instance {id} of launch {launch:?} was bought for no claim");
@@ -171,8 +193,10 @@ impl Notes {
             }
             if instance.state != InstanceState::Running && self.ended.insert(id.clone()) && !self.stricken.contains(&id)
             {
-                let victim =
-                    store.all("pods").find(|pod| pod.node_name() == id && !pod.is_deleting()).map(|pod| pod.name());
+                let victim = store
+                    .all("pods")
+                    .find(|pod| pod.node_name() == id && !pod.is_deleting() && !is_agent(pod))
+                    .map(|pod| pod.name());
                 require!(victim.is_none(), "instance {id} was terminated under {victim:?} without a drain");
             }
         }
@@ -206,7 +230,7 @@ pub fn at_rest(store: &Store, cloud: &SimulatedCloud) -> Ruling {
             !node.taints().any(|key| [taints::DISRUPTED, taints::UNREGISTERED].contains(&key)),
             "node {name} is tainted"
         );
-        require!(store.all("pods").any(|pod| pod.node_name() == name), "node {name} is empty");
+        require!(store.all("pods").any(|pod| pod.node_name() == name && !is_agent(pod)), "node {name} is empty");
     }
     for instance in cloud.instances().iter().filter(|instance| instance.state == InstanceState::Running) {
         require!(claimed.contains(instance.id.as_str()), "instance {} has leaked", instance.id);

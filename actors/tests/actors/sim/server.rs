@@ -4,7 +4,9 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
@@ -12,14 +14,15 @@ use http::{Method, Request, Response};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use itertools::Itertools;
+use joiner_api::labels;
 use serde_json::{Value, json};
-use tokio::time::sleep_until;
+use tokio::time::{sleep, sleep_until};
 use tower::BoxError;
 
 use super::object::Object;
 use super::store::{Address, Failure, Outcome, Store, fail};
 use super::watch::watch;
-use super::wire::Wire;
+use super::wire::{Detour, Wire};
 
 /// Far below what clients ask for, so that small clusters are listed in pages too.
 const PAGE: usize = 16;
@@ -51,11 +54,19 @@ struct Shared {
     witness: Mutex<Option<Box<dyn Witness>>>,
     /// By continue token: the version of a list, and the objects that are yet to be sent.
     lists: Mutex<Vec<(u64, Vec<Arc<Object>>)>>,
+    latency: Mutex<RangeInclusive<Duration>>,
+    refused_pools: Mutex<Vec<Option<&'static str>>>,
 }
 
 impl ApiServer {
     pub fn new() -> Self {
-        Self(Arc::new(Shared { store: Mutex::new(Store::new()), witness: Mutex::default(), lists: Mutex::default() }))
+        Self(Arc::new(Shared {
+            store: Mutex::new(Store::new()),
+            witness: Mutex::default(),
+            lists: Mutex::default(),
+            latency: Mutex::new(Duration::ZERO..=Duration::ZERO),
+            refused_pools: Mutex::default(),
+        }))
     }
 
     pub fn store(&self) -> MutexGuard<'_, Store> {
@@ -64,6 +75,16 @@ impl ApiServer {
 
     pub fn set_witness(&self, witness: impl Witness + 'static) {
         *self.0.witness.lock().unwrap() = Some(Box::new(witness));
+    }
+
+    /// Each request from now on takes a time in this range, and has its effect at some point of it.
+    pub fn set_latency(&self, latency: RangeInclusive<Duration>) {
+        *self.0.latency.lock().unwrap() = latency;
+    }
+
+    /// Claims of these pools fail validation from now on. `None` is every pool.
+    pub fn refuse_claims(&self, pools: Vec<Option<&'static str>>) {
+        *self.0.refused_pools.lock().unwrap() = pools;
     }
 
     pub fn client(&self, wire: &Arc<Wire>) -> kube::Client {
@@ -78,7 +99,17 @@ impl ApiServer {
     async fn serve(self, wire: Arc<Wire>, request: Request<kube::client::Body>) -> Result<Response<Body>, BoxError> {
         let call = Call::read(wire.clone(), request).await?;
         let label = format!("{} {}/{}", call.method, call.address.plural, call.subresource);
+        let detour = wire.faults().proxy.as_mut().map(|proxy| proxy(&call));
+        let detour = detour.or_else(|| self.delay(&wire));
         wire.carry(&label, &call.text, false).await;
+        if let Some(detour) = &detour {
+            sleep(detour.there).await;
+            if let Some((code, seconds)) = detour.refusal {
+                let mut refusal = respond(code, stream::iter(["not now".into()]).boxed());
+                refusal.headers_mut().insert(http::header::RETRY_AFTER, seconds.into());
+                return Ok(refusal);
+            }
+        }
         let cut_off = wire.faults().cut_off.end();
         if let Some(end) = cut_off {
             sleep_until(end).await;
@@ -89,6 +120,9 @@ impl ApiServer {
         }
         let outcome = if call.method == Method::GET { self.read(&call) } else { self.write(&call) };
         wire.carry(&label, &call.text, true).await;
+        if let Some(detour) = &detour {
+            sleep(detour.back).await;
+        }
         let is_unanswered = wire.faults().unanswered.is_some_and(|text| call.text.contains(text));
         if is_unanswered || wire.flakes(6) {
             wire.trace.note("fault", format_args!("{} loses the reply to {label} {}", wire.name, call.address.name));
@@ -99,6 +133,23 @@ impl ApiServer {
             Err(failure) => (failure.code, status(&failure).to_string()),
         };
         Ok(respond(code, stream::iter([text]).boxed()))
+    }
+
+    fn delay(&self, wire: &Wire) -> Option<Detour> {
+        let latency = Some(self.0.latency.lock().unwrap().clone()).filter(|latency| !latency.end().is_zero())?;
+        let whole = wire.within(latency);
+        let there = wire.within(Duration::ZERO..=whole);
+        Some(Detour { there, back: whole - there, refusal: None })
+    }
+
+    fn validate(&self, call: &Call) -> Outcome<()> {
+        let covers =
+            |pool: &Option<&str>| pool.is_none_or(|pool| call.body["metadata"]["labels"][labels::NODE_POOL] == pool);
+        let is_new_claim = call.method == Method::POST && call.address.plural == "nodeclaims";
+        if is_new_claim && self.0.refused_pools.lock().unwrap().iter().any(covers) {
+            return fail(422, "Invalid", "spec.requirements[0].operator: Unsupported value");
+        }
+        Ok(())
     }
 
     fn read(&self, call: &Call) -> Outcome<String> {
@@ -138,7 +189,7 @@ impl ApiServer {
         }
         let (mut store, mut witness) = (self.store(), self.0.witness.lock().unwrap());
         witness.iter_mut().for_each(|witness| witness.before(&mut store, call));
-        let outcome = call.apply(&mut store);
+        let outcome = self.validate(call).and_then(|()| call.apply(&mut store));
         witness.iter_mut().for_each(|witness| witness.after(&mut store, call));
         if let Err(Failure { code, message, .. }) = &outcome {
             let Call { method, address: Address { plural, name, .. }, sender, .. } = call;

@@ -120,6 +120,9 @@ impl Store {
 
     pub fn replace(&mut self, address: &Address, value: Value, status: bool) -> Outcome {
         let old = self.get(address)?;
+        if value["metadata"]["resourceVersion"].is_null() {
+            return fail(422, "Invalid", "metadata.resourceVersion: must be specified for an update");
+        }
         check_preconditions(&old, &value["metadata"])?;
         self.update(address, old, value, status)
     }

@@ -7,22 +7,25 @@ use itertools::Itertools;
 use joiner_api::labels::{self, annotations};
 use joiner_api::taints;
 use joiner_cloud::simulated::Mishap;
+use joiner_planner::lifecycle::INITIALIZATION_TIMEOUT;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use serde_json::{Value, json};
 
 use super::kubernetes::{delete, write};
+use super::object::string;
 use super::store::Address;
+use super::surprise::Surprise;
 use super::wire::Trap;
 use super::witness::AMBUSH;
 use super::world::World;
 use super::{manifests, options};
 
 /// The last is never deleted and has no limit once the storm is over, so every pod can run somewhere.
-const POOLS: [&str; 3] = ["capped", "spot", "open"];
+pub const POOLS: [&str; 3] = ["capped", "spot", "open"];
 const APPS: [&str; 3] = ["web", "api", "db"];
 const WATCHES: [&str; 6] = ["pods", "nodes", "nodeclaims", "nodepools", "leases", "poddisruptionbudgets"];
-const SORE_POINTS: [&str; 16] = [
+const SORE_POINTS: [&str; 17] = [
     "CreateFleet",
     "CreateFleet",
     "TerminateInstances",
@@ -31,6 +34,7 @@ const SORE_POINTS: [&str; 16] = [
     "DELETE nodeclaims",
     "PATCH nodes",
     "PATCH leases",
+    "PUT leases",
     "leaseTransitions",
     "DELETE nodeclaims",
     annotations::LAUNCH,
@@ -61,7 +65,8 @@ impl World {
         spot["spec"]["limits"] = json!({"cpu": "8"});
         spot["spec"]["template"]["spec"]["requirements"][0]["values"] = json!(["spot", "on-demand"]);
         let mut pools = [capped, spot, open];
-        if options::choose(random, &mut pools) {
+        // A surge waits ten minutes at most, which a siege and the pause after it would outlast.
+        if options::choose(random, &mut pools) && self.script.siege.is_none() {
             let mut pod = manifests::pod(options::SOLO, 300);
             if random.random_ratio(1, 2) {
                 pod["spec"]["nodeSelector"] = json!({labels::NODE_POOL: "open"});
@@ -70,7 +75,11 @@ impl World {
             apply("deployments", deployment);
             apply("replicasets", set);
         }
-        for pool in pools {
+        for mut pool in pools {
+            // A node that missed is kept this long, and by default that is all the time there is to recover in.
+            if self.script.spoils(string(&pool["metadata"]["name"])) {
+                pool["metadata"]["annotations"][INITIALIZATION_TIMEOUT] = "90s".into();
+            }
             apply("nodepools", pool);
         }
         for app in APPS {
@@ -88,10 +97,29 @@ impl World {
             }
             apply("replicasets", manifests::replica_set(app, random.random_range(1..=4), pod));
         }
+        let bounds = &mut self.referee.notes().bounds;
+        bounds.unsettle(store.all("replicasets").map(|set| replicas(set)).sum());
+        bounds.spoilt_pools = POOLS.iter().filter(|pool| self.script.spoils(pool)).count();
+    }
+
+    /// Asks, once, for pods that need new nodes, so that a surprise is met.
+    pub fn ask_for_more(&mut self, surprise: Surprise) {
+        const PODS: u32 = 3;
+        let mut pod = manifests::pod("batch", 1500);
+        pod["spec"]["affinity"] = manifests::one_per_node("batch");
+        // The other pools are tried first, and have limits that would keep a pod of their own waiting for ever.
+        if surprise.pool == Some("open") {
+            pod["spec"]["nodeSelector"] = json!({labels::NODE_POOL: "open"});
+        }
+        let created = self.server.store().create("replicasets", manifests::replica_set("batch", PODS, pod));
+        if created.is_ok() {
+            self.referee.notes().bounds.unsettle(PODS as usize);
+        }
     }
 
     pub fn change_something(&mut self) {
         let (random, mut store) = (&mut self.random, self.server.store());
+        let mut notes = self.referee.notes();
         let note = |what: String| self.trace.note("user", what);
         let (pool, node) =
             (store.list("nodepools").choose(random).cloned(), store.list("nodes").choose(random).cloned());
@@ -99,36 +127,50 @@ impl World {
             (0..=2, Some(pool), _) => {
                 let template = json!({"metadata": {"labels": {"revision": format!("r{}", store.version)}}});
                 note(format!("edits the template of pool {}", pool.name()));
+                notes.bounds.edit(&store, Some(pool.name()));
                 write(&mut store, "nodepools", &pool, json!({"spec": {"template": template}}));
             }
             (3, ..) => {
                 note("sees a new image released".into());
+                notes.bounds.edit(&store, None);
                 self.cloud.set_image_release(Some(&format!("v{}", store.version)));
             }
             (4, ..) => {
                 let sold_out = ["c6g.*", "*:*:spot", "*:us-east-1a", "*"].choose(random).unwrap();
                 note(format!("sees {sold_out} sell out"));
+                // What had sold out before is on offer again.
+                notes.bounds.unsettle_nodes(&store, |_| true);
                 self.cloud.set_sold_out(vec![sold_out.parse().unwrap()]);
             }
             (5 | 6, _, Some(node)) => {
                 let mishap = *MISHAPS.choose(random).unwrap();
                 note(format!("sees {mishap:?} on {}", node.name()));
                 if mishap != Mishap::Rebalance {
-                    self.referee.notes().stricken.insert(node.name().into());
+                    notes.stricken.insert(node.name().into());
+                    notes.bounds.unsettle_nodes(&store, |it| it.name() == node.name());
                 }
                 self.cloud.inflict(node.name(), mishap);
                 self.cloud.send_notice("not an event".into());
             }
             (7, _, Some(node)) => {
                 // A Node with no finalizer yet just vanishes, and with it any chance of a drain.
-                self.referee.notes().stricken.extend(node.finalizers().next().is_none().then(|| node.name().into()));
+                notes.stricken.extend(node.finalizers().next().is_none().then(|| node.name().into()));
+                notes.bounds.unsettle_nodes(&store, |it| it.name() == node.name());
                 delete(&mut store, "nodes", &node, None);
             }
-            (8, Some(pool), _) if pool.name() == "spot" => delete(&mut store, "nodepools", &pool, None),
-            (9 | 10, ..) => self.ambush.store(true, Ordering::SeqCst),
+            (8, Some(pool), _) if pool.name() == "spot" => {
+                notes.bounds.edit(&store, Some(pool.name()));
+                delete(&mut store, "nodepools", &pool, None);
+            }
+            (9 | 10, ..) => {
+                notes.bounds.unsettle(1);
+                self.ambush.store(true, Ordering::SeqCst);
+            }
             _ => {
                 let set = store.get(&Address::new("replicasets", "default", APPS.choose(random).unwrap())).unwrap();
-                write(&mut store, "replicasets", &set, json!({"spec": {"replicas": random.random_range(0..=5)}}));
+                let wanted: usize = random.random_range(0..=5);
+                notes.bounds.unsettle(wanted.abs_diff(replicas(&set)));
+                write(&mut store, "replicasets", &set, json!({"spec": {"replicas": wanted}}));
             }
         }
     }
@@ -142,6 +184,7 @@ impl World {
             let leaving =
                 store.all("nodes").find(|node| node.taints().contains(&taints::DISRUPTED) && !node.is_deleting());
             if let Some(node) = leaving.cloned() {
+                self.referee.notes().bounds.unsettle(1);
                 write(&mut store, "nodes", &node, protection(Some("true")));
             }
         }
@@ -223,6 +266,10 @@ impl World {
             delete(&mut store, "pods", pod, None);
         }
     }
+}
+
+fn replicas(set: &Value) -> usize {
+    set["spec"]["replicas"].as_u64().expect("a count") as usize
 }
 
 fn protection(value: Option<&str>) -> Value {

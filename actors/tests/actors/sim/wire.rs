@@ -1,5 +1,6 @@
 //! The network between one process and the world, and the faults that it suffers.
 
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use rand::{RngExt, SeedableRng};
 use smol_str::SmolStr;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::server::Call;
 use super::trace::Trace;
 
 /// Until when a fault lasts.
@@ -42,8 +44,20 @@ pub struct Trap {
     pub fatal: bool,
 }
 
+/// What befalls one request on its way.
+#[derive(Default)]
+pub struct Detour {
+    pub there: Duration,
+    pub back: Duration,
+    /// It is answered with this code and this `Retry-After`, and has no effect.
+    pub refusal: Option<(u16, u64)>,
+}
+
+pub type Proxy = Box<dyn FnMut(&Call) -> Detour + Send>;
+
 #[derive(Default)]
 pub struct Faults {
+    pub proxy: Option<Proxy>,
     /// The process does not run, and its requests stay in the network.
     pub frozen: Spell,
     /// Nothing reaches the API server.
@@ -51,6 +65,8 @@ pub struct Faults {
     /// Writes meet conflicts, errors and lost replies.
     pub flaky: Spell,
     pub throttled: Spell,
+    /// How long `CreateFleet` takes to answer.
+    pub fleet_time: Option<Duration>,
     /// The watch of this collection stays open, but is silent.
     pub stale: Option<(&'static str, Spell)>,
     /// Every watch event comes this much later.
@@ -94,7 +110,12 @@ impl Wire {
     }
 
     pub fn up_to(&self, most: Duration) -> Duration {
-        Duration::from_millis(self.random.lock().unwrap().random_range(1..=most.as_millis() as u64))
+        self.within(Duration::from_millis(1)..=most)
+    }
+
+    pub fn within(&self, range: RangeInclusive<Duration>) -> Duration {
+        let millis = range.start().as_millis() as u64..=range.end().as_millis() as u64;
+        Duration::from_millis(self.random.lock().unwrap().random_range(millis))
     }
 
     /// True one time in `odds` while the wire is flaky.
@@ -152,6 +173,10 @@ impl Link for Wire {
     }
 
     async fn reply(&self, action: &'static str) -> Result<(), CloudError> {
+        let fleet_time = self.faults().fleet_time.filter(|_| action == "CreateFleet");
+        if let Some(time) = fleet_time {
+            sleep(time).await;
+        }
         self.carry(action, "", true).await;
         if self.flakes(3) { Err(cloud_error(action, "RequestTimeout")) } else { Ok(()) }
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use jiff::SignedDuration;
-use joiner_actors::Settings;
+use joiner_actors::{Settings, Threads};
 use joiner_cloud::TypeSettings;
 use joiner_cloud::simulated::{Options, SimulatedCloud};
 use rand::rngs::Xoshiro256PlusPlus;
@@ -17,13 +17,14 @@ use super::kubernetes::Kubernetes;
 use super::manifests::TYPES;
 use super::process::Process;
 use super::referee::{Referee, at_rest};
+use super::script::{SIEGE, Script};
 use super::server::ApiServer;
 use super::trace::Trace;
 use super::wire::Wire;
 use super::witness::{Scribe, narrate};
 
 const STEP: Duration = Duration::from_secs(1);
-const STORM: Duration = Duration::from_secs(100);
+pub const STORM: Duration = Duration::from_secs(100);
 /// How long the cluster must stay at rest, once the last fault is over and the last late write has landed.
 const REST: Duration = Duration::from_secs(10);
 /// Longer than the launch, registration and command timeouts, which may have to run one after another.
@@ -45,6 +46,8 @@ pub struct World {
     pub referee: Referee,
     pub trace: Trace,
     pub ambush: Arc<AtomicBool>,
+    pub script: Script,
+    started: Instant,
     kubernetes: Kubernetes,
     /// Of every process so far. A dead one may still have a request on its way.
     wires: Vec<Arc<Wire>>,
@@ -68,6 +71,8 @@ impl World {
         let seat = |letter| Seat { process: None, restart_at: started, name: String::from(letter) };
         let seats = ('a'..).take(random.random_range(2..=3)).map(seat).collect();
         Self {
+            script: Script::draw(seed, &mut random),
+            started,
             random,
             server,
             cloud,
@@ -98,6 +103,13 @@ impl World {
             self.step().await?;
         }
         self.calm();
+        if self.script.siege.is_some() {
+            self.wait(SIEGE * 2 / 3).await?;
+            self.referee.notes().bounds.watch_siege(self.script.siege);
+            self.wait(SIEGE / 3).await?;
+            self.referee.notes().bounds.watch_siege(None);
+        }
+        let calm_at = Instant::now();
         let mut resting_since = Instant::now();
         while resting_since.elapsed() < REST {
             self.step().await?;
@@ -116,13 +128,43 @@ impl World {
         Ok(())
     }
 
+    /// The counts against their bounds, and the surprises.
+    pub fn summary(&self) -> String {
+        format!("{}{}", self.referee.notes().bounds, self.script.summary())
+    }
+
+    async fn wait(&mut self, length: Duration) -> Result<(), String> {
+        let began = Instant::now();
+        while began.elapsed() < length {
+            self.step().await?;
+        }
+        Ok(())
+    }
+
+    fn follow_script(&mut self) {
+        let due = self.script.at(self.started.elapsed());
+        if due != self.kubernetes.surprises.on() {
+            self.trace.note("fault", format_args!("the surprises are now {due:?}"));
+            let first = self.script.spoilers().next();
+            if let Some(surprise) = first.filter(|first| due.contains(first)) {
+                self.ask_for_more(surprise);
+            }
+            self.kubernetes.surprises.set(due, &self.server, &self.cloud);
+        }
+    }
+
     async fn step(&mut self) -> Result<(), String> {
         self.trace.count_step();
+        self.follow_script();
         self.restart_replicas();
         {
             let mut store = self.server.store();
             let mut notes = self.referee.notes();
-            let ruling = notes.judge_instances(&store, &self.cloud).and_then(|()| self.owners().map(drop));
+            let instances = self.cloud.instances();
+            let defective = instances.iter().filter(|instance| self.cloud.is_defective(&instance.id));
+            notes.stricken.extend(defective.map(|instance| instance.id.to_string()));
+            let ruling = notes.judge_instances(&store, &instances).and_then(|()| self.owners().map(drop));
+            let ruling = ruling.and_then(|()| notes.bounds.judge(&store, &instances, self.started.elapsed()));
             notes.rule(ruling);
             notes.verdict.clone().map_or(Ok(()), Err)?;
             self.kubernetes.step(&mut store, &self.cloud);
@@ -183,6 +225,20 @@ impl World {
         self.trace.note("fault", format_args!("{} starts, its clock off by {} s", wire.name, skew.as_secs()));
         self.wires.push(wire.clone());
         let settings = Settings { replica_name: seat.name.clone(), state_metrics: false, ..Settings::default() };
-        Process::start(&self.server, &self.cloud, wire, settings, skew, self.random.next_u64())
+        Process::start(
+            &self.server,
+            &self.cloud,
+            wire,
+            settings,
+            skew,
+            self.random.next_u64(),
+            Threads::Late(planning_time),
+        )
     }
+}
+
+/// Mostly what a small plan takes, and now and then what one of a large cluster does, or one that had to queue.
+fn planning_time(random: u64) -> Duration {
+    let most_millis = if random.is_multiple_of(32) { 4_000 } else { 30 };
+    Duration::from_millis(random / 32 % most_millis)
 }
