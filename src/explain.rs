@@ -13,7 +13,8 @@ use serde::Serialize;
 
 pub use self::advice::remedies;
 pub use self::node::{leading_prospect, surge_wait};
-pub use self::pool::{class_faults, pool_faults, unreadiness};
+pub use self::pod::inherited_daemon;
+pub use self::pool::{class_faults, pool_faults, setbacks, unreadiness};
 pub use self::stuck::Stuck;
 use crate::cluster::ClusterArgs;
 use crate::input::{Input, Remark};
@@ -108,7 +109,7 @@ fn explain(view: &View, kind: Kind, name: &str, namespace: &str) -> Result<Expla
             let node = cluster.nodes().get(name);
             match (cluster.claims().get(name).or_else(|| cluster.claim_of(node?)), node) {
                 (Some(claim), _) => Ok(node::explain(view, claim, node.is_some())),
-                (None, Some(node)) => Ok(node::unmanaged(node)),
+                (None, Some(node)) => Ok(node::unclaimed(view, node)),
                 (None, None) => {
                     let known =
                         cluster.nodes().keys().chain(cluster.claims().keys()).map(|name| name.as_str()).collect();

@@ -93,10 +93,13 @@ fn run_controller(settings: Settings) -> ExitCode {
         eprintln!("error: {error:#}");
         return ExitCode::from(2);
     }
-    // actix does not restart an actor that panics, and a replica with a dead actor would keep its Leases.
+    // actix does not restart an actor that panics, and a replica with a dead actor would keep its Leases. Only a
+    // decision is safe to give up halfway.
     std::panic::set_hook(Box::new(|panic| {
-        tracing::error!(error = %panic, "panicked");
-        std::process::abort();
+        if !joiner_planner::contain::will_catch(panic) {
+            tracing::error!(error = %panic, "panicked");
+            std::process::abort();
+        }
     }));
     match actix::System::new().block_on(run::run(settings)) {
         Ok(()) => ExitCode::SUCCESS,

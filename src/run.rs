@@ -20,6 +20,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::{error, info};
 
 use self::exporter::Exporter;
+use crate::serve::Health;
 use crate::settings::{CloudKind, LogLevel, MinValuesPolicy, PreferencePolicy, Settings};
 use crate::{logs, serve};
 
@@ -35,11 +36,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let exporter = Exporter::install(&background)?;
     let started = Arc::new(OnceLock::<Replica>::new());
     let (probed, scraped) = (started.clone(), started.clone());
-    serve::start_streaming(
-        &settings,
-        move || probed.get().is_some_and(Replica::is_ready),
-        move |out| exporter.write(scraped.get(), out),
-    )?;
+    serve::start(&settings, move || health(probed.get()), move |out| exporter.write(scraped.get(), out))?;
 
     let parts = tokio::select! {
         parts = background.spawn(assemble(settings.clone(), Handle::current())) => parts??,
@@ -48,11 +45,20 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     info!(version = env!("CARGO_PKG_VERSION"), replica = parts.settings.replica_name, "starting");
     let running = joiner_actors::start(parts);
     let replica = started.get_or_init(|| running.replica().clone());
+    background.spawn(replica.heartbeat("clients"));
     actix::spawn(follow_log_level(replica.clone(), settings.log_level));
     stop().await;
     info!("handing over before stopping");
     running.shut_down().await;
     Ok(())
+}
+
+fn health(replica: Option<&Replica>) -> Health {
+    match replica.and_then(Replica::hung) {
+        Some(thread) => Health::Hung(thread),
+        None if replica.is_some_and(Replica::is_ready) => Health::Ready,
+        None => Health::Unready,
+    }
 }
 
 /// Runs the other clients' own tasks, so that a busy arbiter holds up no request of another.
@@ -76,7 +82,7 @@ async fn assemble(settings: Settings, workplace: Handle) -> anyhow::Result<Parts
         #[cfg(not(feature = "aws"))]
         CloudKind::Aws => anyhow::bail!("this build has no AWS support"),
     };
-    // With a single thread, one pool's long search would hold up another's pending pods.
+    // With a single thread, one pool's large plan would hold up another's pending pods.
     let planners = settings.cpus().max(2);
     metrics::gauge!("controller_runtime_max_concurrent_reconciles", "controller" => "planner").set(planners as f64);
     // A client passes each request through a task, which is best on the thread that makes them.

@@ -1,4 +1,5 @@
-//! `/healthz`, `/readyz` and `/metrics`. They are served from a thread of their own, so a busy actor fails no probe.
+//! `/healthz`, `/readyz` and `/metrics`. They are served from a thread of their own, so that a probe is answered
+//! whatever the actors do.
 
 mod stream;
 
@@ -24,19 +25,20 @@ pub struct Addresses {
     pub metrics: SocketAddr,
 }
 
-/// As [`start_streaming`], for a page that is small enough to hold whole.
-pub fn start(
-    settings: &Settings,
-    is_ready: impl Fn() -> bool + Send + Sync + 'static,
-    render_metrics: impl Fn() -> String + Send + Sync + 'static,
-) -> anyhow::Result<Addresses> {
-    start_streaming(settings, is_ready, move |out| out.write_all(render_metrics().as_bytes()))
+/// What the probes are told.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Health {
+    /// Alive, and perhaps waiting for the API server.
+    Unready,
+    Ready,
+    /// The thread of this name hangs, and only a restart may help.
+    Hung(&'static str),
 }
 
-/// Serves until the process ends. `is_ready` must not block; `write_metrics` may, and is held to its reader's pace.
-pub fn start_streaming(
+/// Serves until the process ends. `health` must not block; `write_metrics` may, and is held to its reader's pace.
+pub fn start(
     settings: &Settings,
-    is_ready: impl Fn() -> bool + Send + Sync + 'static,
+    health: impl Fn() -> Health + Send + Sync + 'static,
     write_metrics: impl Fn(&mut dyn Write) -> io::Result<()> + Send + Sync + 'static,
 ) -> anyhow::Result<Addresses> {
     let runtime =
@@ -49,11 +51,7 @@ pub fn start_streaming(
         Ok(address)
     };
     let addresses = Addresses {
-        probes: serve(
-            settings.health_probe_port,
-            "--health-probe-port (HEALTH_PROBE_PORT)",
-            probes(Arc::new(is_ready)),
-        )?,
+        probes: serve(settings.health_probe_port, "--health-probe-port (HEALTH_PROBE_PORT)", probes(Arc::new(health)))?,
         metrics: serve(settings.metrics_port, "--metrics-port (METRICS_PORT)", metrics(write_metrics))?,
     };
     std::thread::Builder::new().name("serve".into()).spawn(move || runtime.block_on(std::future::pending::<()>()))?;
@@ -72,11 +70,18 @@ fn listen(settings: &Settings, port: u16) -> io::Result<tokio::net::TcpListener>
     tokio::net::TcpListener::from_std(listener)
 }
 
-fn probes(is_ready: Arc<dyn Fn() -> bool + Send + Sync>) -> Router {
-    let readiness = move || async move {
-        if is_ready() { (StatusCode::OK, "ok") } else { (StatusCode::SERVICE_UNAVAILABLE, "not ready") }
+fn probes(health: Arc<dyn Fn() -> Health + Send + Sync>) -> Router {
+    let probe = |needs_ready: bool| {
+        let health = health.clone();
+        get(move || async move {
+            match health() {
+                Health::Hung(thread) => (StatusCode::SERVICE_UNAVAILABLE, format!("thread {thread} hangs")),
+                Health::Unready if needs_ready => (StatusCode::SERVICE_UNAVAILABLE, "not ready".into()),
+                Health::Unready | Health::Ready => (StatusCode::OK, "ok".into()),
+            }
+        })
     };
-    Router::new().route("/healthz", get(async || "ok")).route("/readyz", get(readiness))
+    Router::new().route("/healthz", probe(false)).route("/readyz", probe(true))
 }
 
 fn metrics(write: impl Fn(&mut dyn Write) -> io::Result<()> + Send + Sync + 'static) -> Router {

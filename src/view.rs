@@ -14,7 +14,7 @@ use std::sync::Arc;
 use clap::Args;
 use jiff::Timestamp;
 use joiner_api::labels;
-use joiner_planner::catalog::{RealMemory, Shelf};
+use joiner_planner::catalog::{Shelf, Sightings};
 use joiner_planner::lifecycle::Shop;
 use joiner_planner::model::{Claim, PodClass};
 use joiner_planner::schedule::Inputs;
@@ -124,19 +124,20 @@ impl Viewer {
     fn settle(&mut self, view: &mut View) {
         adopt::resolve(&mut view.cluster, &self.prices.file, view.now);
         self.rules.impose(&mut view.cluster);
-        let mut memory = RealMemory::default();
-        memory.learn(&view.cluster);
+        let mut sightings = Sightings::default();
+        sightings.learn(&view.cluster);
         let (mut old, mut by_class) = (std::mem::take(&mut self.shelves), BTreeMap::new());
         for (name, class) in &view.cluster.node_classes {
-            let memory = memory.of(class);
+            let sizes = sightings.of(name);
             let status = class.status.as_ref().map(|it| (&it.subnets, &it.amis, &it.capacity_reservations));
-            let fill = || Shelf::new(memory.correct(self.prices.file.instance_types(class, &self.rules.types))).into();
-            let shelf = self.shelves.entry(format!("{:?}{status:?}{memory:?}", class.spec));
+            let fill = || sizes.correct(&Shelf::new(self.prices.file.instance_types(class, &self.rules.types))).into();
+            let shelf = self.shelves.entry(format!("{:?}{status:?}{sizes:?}", class.spec));
             by_class.insert(name.clone(), shelf.or_insert_with_key(|key| old.remove(key).unwrap_or_else(fill)).clone());
         }
         view.catalog = Catalog::new(&view.cluster, &by_class, self.rules.gates.node_overlay);
         if let Some(leases) = &view.leases {
-            view.catalog.shortages = leases.shortages.iter().cloned().collect();
+            let (all, of_pools) = (leases.shortages.clone(), leases.pool_shortages.clone());
+            view.catalog.shortages = joiner_planner::catalog::Shortages::new(all, &leases.quotas, of_pools, &by_class);
             view.catalog.failing_pools = leases.failing_pools.clone();
             view.catalog.reclaims = leases.reclaims.iter().cloned().collect();
         }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use joiner_api::Shortage;
+use joiner_api::instance_type::{PoolShortage, SpentQuota};
 use joiner_planner::catalog::Reclaim;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
@@ -29,6 +30,8 @@ pub struct Leases {
     /// The replica of each pool.
     pub owners: BTreeMap<String, String>,
     pub shortages: Vec<Shortage>,
+    pub quotas: Vec<SpentQuota>,
+    pub pool_shortages: Vec<PoolShortage>,
     pub failing_pools: BTreeSet<SmolStr>,
     pub reclaims: BTreeSet<Reclaim>,
 }
@@ -66,6 +69,8 @@ impl Leases {
         let facts: Vec<(Value, u64)> = facts.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         for (fact, _) in facts {
             self.shortages.extend(fact.get("shortage").and_then(|it| Shortage::deserialize(it).ok()));
+            self.quotas.extend(SpentQuota::deserialize(&fact["spentQuota"]).ok());
+            self.pool_shortages.extend(PoolShortage::deserialize(&fact["poolShortage"]).ok());
             self.reclaims.extend(fact.get("reclaimed").and_then(|it| Reclaim::deserialize(it).ok()));
             self.failing_pools.extend(fact["failingPool"].as_str().map(SmolStr::from));
         }

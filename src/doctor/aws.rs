@@ -39,10 +39,13 @@ async fn ask(_: &str, _: Option<&str>, _: bool) -> Result<Vec<Check>, (String, &
 #[cfg(feature = "aws")]
 async fn ask(cluster: &str, queue: Option<&str>, isolated_vpc: bool) -> Result<Vec<Check>, (String, &'static str)> {
     use itertools::Itertools;
-    use joiner_aws::{Finding, Probe};
+    use joiner_aws::{ConnectError, Finding, Probe};
 
-    let no_region = || ("no AWS region is set".to_owned(), "Set AWS_REGION, and credentials.");
-    let probes = joiner_aws::diagnose(cluster, queue, isolated_vpc).await.ok_or_else(no_region)?;
+    let unasked = |error| match error {
+        ConnectError::NoRegion => ("no AWS region is set".to_owned(), "Set AWS_REGION, and credentials."),
+        other => (other.to_string(), ""),
+    };
+    let probes = joiner_aws::diagnose(cluster, queue, isolated_vpc).await.map_err(unasked)?;
     if probes.iter().all(|probe| matches!(probe.finding, Finding::NoAnswer(_))) {
         let why = probes.iter().find_map(|probe| probe.finding.cause()).unwrap_or_default();
         return Err((

@@ -25,7 +25,10 @@ pub async fn check(connection: &Connection) -> Vec<Check> {
         match installed {
             Ok(installed) => findings.extend(compare(ours, &installed, status)),
             Err(ReadError::NotServed) => {
-                findings.push(AREA.found(status, format!("{} is not installed", ours.name_any()), UPGRADE))
+                let kind = &ours.spec.names.kind;
+                let harm =
+                    if status == Status::Warning { format!(", so no {kind} can be used") } else { String::new() };
+                findings.push(AREA.found(status, format!("{} is not installed{harm}", ours.name_any()), UPGRADE))
             }
             Err(error) => return vec![AREA.skip(format!("they cannot be read: {error}"), "")],
         }
@@ -57,10 +60,25 @@ fn compare(ours: &Crd, installed: &Crd, status: Status) -> Vec<Check> {
     let [ours, theirs] = [wanted, found].map(|version| json!(version.schema)["openAPIV3Schema"].take());
     let lacking = lacking(&ours, &theirs, "");
     if !lacking.is_empty() {
-        let message = format!("{name} is older than Joiner's, and drops {}", few(&lacking));
+        let message = format!("{name} is older than Joiner's, which works on it without {}", few(&lacking));
         findings.push(AREA.warn(message, UPGRADE));
     }
+    if lacking.iter().any(|field| field.starts_with("status.capacityReservations.")) {
+        let message = format!("{name} cannot tell every capacity block or interruptible reservation from a plain one");
+        findings.push(AREA.warn(message, format!("Select only plain reservations. Or: {UPGRADE}")));
+    }
+    let refused = if installed.spec.names.kind == "NodeClaim" { refused_operators(&theirs) } else { Vec::new() };
+    if !refused.is_empty() {
+        findings.push(AREA.fail(format!("{name} refuses claims that use {}", refused.join(", ")), UPGRADE));
+    }
     findings
+}
+
+/// Of those that Joiner writes.
+fn refused_operators(claim: &Value) -> Vec<&'static str> {
+    let operator = &claim["properties"]["spec"]["properties"]["requirements"]["items"]["properties"]["operator"];
+    let is_refused = |name: &&str| operator["enum"].as_array().is_some_and(|known| !known.contains(&json!(name)));
+    ["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"].into_iter().filter(is_refused).collect()
 }
 
 /// The fields of our schema that the API server would prune under theirs.
@@ -80,4 +98,37 @@ fn lacking(ours: &Value, theirs: &Value, path: &str) -> Vec<String> {
         }
     });
     each.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Of Joiner's CRD of this kind, with one part of its schema replaced.
+    fn findings(kind: &str, pointer: &str, edit: impl Fn(&mut Value)) -> Vec<(bool, String)> {
+        let ours = crd::all().into_iter().find(|crd| crd.spec.names.kind == kind).unwrap();
+        let mut older = json!(ours);
+        edit(older.pointer_mut(&format!("/spec/versions/0/schema/openAPIV3Schema/properties/{pointer}")).unwrap());
+        let checks = compare(&ours, &serde_json::from_value(older).unwrap(), Status::Failure);
+        checks.into_iter().map(|check| (check.status == Status::Failure, check.message)).collect()
+    }
+
+    #[test]
+    fn a_claim_schema_fails_only_for_an_operator_that_joiner_writes() {
+        let with = |operators: Value| {
+            let pointer = "spec/properties/requirements/items/properties/operator/enum";
+            findings("NodeClaim", pointer, |known| *known = operators.clone())
+        };
+        assert_eq!(with(json!(["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"])), []);
+        let message = "nodeclaims.karpenter.sh refuses claims that use Gt, Lt".into();
+        assert_eq!(with(json!(["In", "NotIn", "Exists", "DoesNotExist"])), [(true, message)]);
+    }
+
+    #[test]
+    fn a_class_that_drops_the_kind_of_a_reservation_is_warned_of() {
+        let drop_kind = |fields: &mut Value| drop(fields.as_object_mut().unwrap().remove("reservationType"));
+        let found = findings("EC2NodeClass", "status/properties/capacityReservations/items/properties", drop_kind);
+        assert!(found.iter().all(|(fails, _)| !fails), "{found:?}");
+        assert!(found.iter().any(|(_, message)| message.contains("capacity block")), "{found:?}");
+    }
 }

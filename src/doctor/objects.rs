@@ -2,14 +2,15 @@
 
 use joiner_api::EC2NodeClass;
 use joiner_api::conditions::{self, Condition};
+use joiner_planner::disruption::drift::Refused;
 
 use super::{Area, Check};
 use crate::cluster::Connection;
-use crate::explain::{class_faults, pool_faults, unreadiness};
+use crate::explain::{class_faults, inherited_daemon, pool_faults, setbacks, unreadiness};
 use crate::input::Input;
 use crate::output::Failure;
 use crate::output::units::count;
-use crate::view::{View, ViewArgs, Viewer};
+use crate::view::{View, ViewArgs, Viewer, workload_of};
 
 const CLASSES: Area = Area("classes");
 const POOLS: Area = Area("pools");
@@ -84,11 +85,16 @@ fn of_pools(view: &View) -> Vec<Check> {
     let mut findings = Vec::new();
     for (name, pool) in &view.cluster.pools {
         let fix = format!("joiner explain nodepool {name}");
+        findings.extend(setbacks(view, name).into_iter().map(|why| POOLS.fail(format!("{name}: {why}"), &fix)));
         match unreadiness(pool) {
             Some(why) => findings.push(POOLS.fail(format!("{name} is not ready: {why}"), fix)),
             None => findings
                 .extend(pool_faults(view, pool).into_iter().map(|(_, why)| POOLS.warn(format!("{name}: {why}"), &fix))),
         }
+    }
+    for pod in Refused::find(&view.cluster).inherited(&view.cluster) {
+        let (why, remedy) = inherited_daemon(pod);
+        findings.push(POOLS.warn(format!("pod {} of {} waits: {why}", pod.key, workload_of(pod)), remedy));
     }
     if view.cluster.pools.is_empty() {
         findings.push(POOLS.warn(

@@ -19,7 +19,7 @@ const AT_ONCE: usize = 16;
 /// The group, the resources and the verbs.
 type Rule = (&'static str, &'static str, &'static str);
 
-const ALWAYS: [Rule; 12] = [
+const ALWAYS: [Rule; 13] = [
     ("", "namespaces persistentvolumeclaims persistentvolumes", "list watch"),
     ("apps", "daemonsets", "list watch"),
     ("policy", "poddisruptionbudgets", "list watch"),
@@ -30,10 +30,11 @@ const ALWAYS: [Rule; 12] = [
     ("karpenter.k8s.aws", "ec2nodeclasses", "list watch patch"),
     ("karpenter.k8s.aws", "ec2nodeclasses/status", "patch"),
     ("", "nodes", "get list watch patch delete"),
+    ("", "nodes/status", "patch"),
     ("", "pods", "get list watch delete"),
     ("", "events pods/eviction", "create"),
 ];
-const LEASES: Rule = ("coordination.k8s.io", "leases", "get list watch create patch delete");
+const LEASES: Rule = ("coordination.k8s.io", "leases", "get list watch create update patch delete");
 const HINTS: [Rule; 1] = [("", "pods/status", "patch")];
 const OVERLAYS: [Rule; 2] =
     [("karpenter.sh", "nodeoverlays", "list watch"), ("karpenter.sh", "nodeoverlays/status", "patch")];

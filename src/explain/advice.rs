@@ -1,6 +1,7 @@
 //! What to change, for each of the planner's reasons. A reason that needs no action, or names its own cure, has none.
 
 use itertools::Itertools;
+use joiner_api::labels::annotations::SETBACKS;
 use joiner_api::labels::{self, annotations::DO_NOT_DISRUPT};
 use joiner_api::{Requirement, resources, tuning};
 use joiner_planner::disruption::budget::Closure;
@@ -40,6 +41,7 @@ pub fn for_refusal(view: &View, pool: &str, refusal: &PoolRefusal) -> Option<Str
         PoolRefusal::SoldOut => {
             format!("Allow more instance types, zones or capacity types in NodePool {pool}, or wait a few minutes.")
         }
+        PoolRefusal::BackingOff(_) => for_setbacks(pool),
         PoolRefusal::PortTaken(port) => {
             format!("Give the pod another host port than {port}, or keep that DaemonSet off NodePool {pool}.")
         }
@@ -130,6 +132,15 @@ fn for_blocker(view: &View, claim: &Claim, blocker: &Blocker) -> Option<String> 
         Blocker::PodProtected { pod } => {
             format!("Let the pod finish, or: kubectl -n {} annotate pod {} {DO_NOT_DISRUPT}-", pod.namespace, pod.name)
         }
+        Blocker::LocalVolume { claim } => {
+            format!("Once its data is not needed: kubectl -n {} delete pvc {}", claim.namespace, claim.name)
+        }
+        Blocker::BarePod { pod } => {
+            format!(
+                "Let the pod finish, run it from a Deployment or a Job, or: kubectl -n {} delete pod {}",
+                pod.namespace, pod.name
+            )
+        }
         Blocker::PdbExhausted { pdb } if view.cluster.pdbs.get(pdb).is_some_and(|pdb| pdb.forbids_all) => {
             format!("PodDisruptionBudget {pdb} can never allow an eviction: give it a maxUnavailable of 1 or more.")
         }
@@ -168,6 +179,7 @@ fn for_stay(view: &View, pool: &str, stay: &Stay) -> Option<String> {
             format!("Nothing is wrong. To pay less, lower its pods' requests, or allow more types in NodePool {pool}.")
         }
         Stay::Committed { annotation } => format!("Remove the annotation {annotation} once the commitment ends."),
+        Stay::BackingOff(_) => for_setbacks(pool),
         Stay::SpotToSpotOff => "Turn on the feature gate SpotToSpotConsolidation.".into(),
         Stay::TooFewSpotTypes { .. } => format!("Allow more instance types in NodePool {pool}."),
         Stay::NotWorthTheEvictions { .. } => {
@@ -194,4 +206,8 @@ pub fn for_closure(pool: &str, closure: &Closure) -> Option<String> {
 fn by_annotation(reason: &str, pool: &str) -> Option<String> {
     let annotation = tuning::ALL.into_iter().filter(|name| reason.contains(name)).max_by_key(|name| name.len())?;
     Some(format!("Change the annotation {annotation} of NodePool {pool}, if that is not what you want."))
+}
+
+pub fn for_setbacks(pool: &str) -> String {
+    format!("Mend the cause. To try again at once: kubectl annotate nodepool {pool} {SETBACKS}-")
 }

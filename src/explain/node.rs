@@ -11,9 +11,14 @@ use super::{Explanation, pool, remedies};
 use crate::output::units::{age, count, hourly, percent};
 use crate::view::{View, offering_of};
 
-pub fn unmanaged(node: &Node) -> Explanation {
+pub fn unclaimed(view: &View, node: &Node) -> Explanation {
     let mut it = Explanation::new(format!("Node {}", node.name));
-    it.conclude("Unmanaged", "has no NodeClaim, so Joiner counts its room but never removes it");
+    if lifecycle::is_stray(&view.cluster, node) {
+        it.conclude("Leaving", "has lost its NodeClaim, and is drained before its instance ends");
+        draining(view, node, &mut it);
+    } else {
+        it.conclude("Unmanaged", "has no NodeClaim, so Joiner counts its room but never removes it");
+    }
     it
 }
 
@@ -59,6 +64,9 @@ pub fn explain(view: &View, claim: &Claim, as_node: bool) -> Explanation {
     if let Some(time) = outlook.expires_gently {
         it.fact("Expires gently", format!("at {time:.0}, within the budgets ({})", tuning::EXPIRE_AFTER));
     }
+    if let Some(time) = outlook.replaced_from {
+        it.fact("Replaced", format!("from {time:.0}, within the budgets"));
+    }
     if let Some(time) = outlook.expires {
         it.fact("Expires", format!("at {time:.0}, whatever the budgets"));
     }
@@ -102,11 +110,24 @@ fn departing(view: &View, claim: &Claim, leaving: &Leaving, it: &mut Explanation
         it.reason("Deleted for", cause);
     }
     let Some(node) = view.cluster.node_of(claim).filter(|_| claim.is_deleting()) else { return };
-    let left = view.cluster.pods_on(&node.name).iter().filter(|pod| pod.is_drained(view.now)).collect_vec();
-    it.reason("Drain", format!("{} left", count(left.len(), "pod")));
+    draining(view, node, it);
     if let Some(wait) = surge_wait(view, claim) {
         it.reason("Surge", wait);
     }
+    for kind in [conditions::VOLUMES_DETACHED, conditions::INSTANCE_TERMINATING] {
+        if let Some(found) = conditions::get(claim.conditions(), kind) {
+            it.reason(kind, format!("{} {}", found.status, found.message).trim_end());
+        }
+    }
+    let finalizers = lifecycle::other_finalizers(node);
+    if claim.is(conditions::INSTANCE_TERMINATING) && !finalizers.is_empty() {
+        it.reason("Finalizers", format!("the claim stays while its Node is held by {}", finalizers.join(", ")));
+    }
+}
+
+fn draining(view: &View, node: &Node, it: &mut Explanation) {
+    let left = view.cluster.pods_on(&node.name).iter().filter(|pod| pod.is_drained(view.now)).collect_vec();
+    it.reason("Drain", format!("{} left", count(left.len(), "pod")));
     for pod in left.into_iter().filter(|pod| pod.is_active()) {
         let (namespace, name) = (&pod.key.namespace, &pod.key.name);
         if pod.is_protected(view.now) {
@@ -123,13 +144,11 @@ fn departing(view: &View, claim: &Claim, leaving: &Leaving, it: &mut Explanation
             )]);
         }
     }
-    for kind in [conditions::VOLUMES_DETACHED, conditions::INSTANCE_TERMINATING] {
-        if let Some(found) = conditions::get(claim.conditions(), kind) {
-            it.reason(kind, format!("{} {}", found.status, found.message).trim_end());
-        }
+    for (pod, hold) in lifecycle::holds(&view.cluster, node, view.now) {
+        it.reason(format!("Pod {}", pod.key), format!("no room is bought for it, because {hold}"));
     }
-    match lifecycle::deadline(claim) {
-        Some(time) => it.fact("Deadline", format!("its pods are deleted by {time:.0}")),
+    match lifecycle::due(&view.cluster, node, view.now) {
+        Some(due) => it.fact("Deadline", due),
         None => it.fact("Deadline", "none, as it has no terminationGracePeriod"),
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use joiner_api::conditions;
 use joiner_api::labels::{self, annotations::DO_NOT_DISRUPT};
-use joiner_api::tuning::DRIFT_FOR_DAEMONSETS;
+use joiner_planner::disruption::drift::Refused;
 use joiner_planner::model::{Key, Pod, Protection};
 use joiner_planner::schedule::{self, Launch};
 
@@ -72,6 +72,12 @@ fn bound(view: &View, pod: &Pod, name: &str, it: &mut Explanation) {
     if pod.is_protected(view.now) {
         it.reason("Holds its node", format!("it has the {DO_NOT_DISRUPT} annotation"));
     }
+    if let Some(claim) = view.cluster.storage.pins(pod) {
+        it.reason("Holds its node", format!("PersistentVolumeClaim {claim} is bound to a local volume"));
+    }
+    if pod.is_bare() {
+        it.reason("Holds its node", "it has no controller, so nothing would make it again");
+    }
     for pdb in view.cluster.pdbs_of(pod) {
         let text = format!("PodDisruptionBudget {} allows {}", pdb.key, count(pdb.allowed as usize, "eviction"));
         if pdb.allowed == 0 && !pdb.exempts(pod) { it.reason("Holds its node", text) } else { it.fact("Budget", text) }
@@ -86,7 +92,7 @@ fn bound(view: &View, pod: &Pod, name: &str, it: &mut Explanation) {
 
 fn tied(view: &View, pod: &Pod, it: &mut Explanation) {
     it.conclude("Ignored", "belongs to one node, so no node is bought for it");
-    let cause = format!("{} ({DRIFT_FOR_DAEMONSETS})", workload_of(pod));
+    let cause = workload_of(pod);
     let crowded = view.cluster.claims().values().filter(|claim| {
         let mark = conditions::get(claim.conditions(), conditions::DRIFTED);
         mark.is_some_and(|mark| mark.status == "True" && mark.message.ends_with(cause.as_str()))
@@ -96,10 +102,21 @@ fn tied(view: &View, pod: &Pod, it: &mut Explanation) {
         it.reason("Drift", format!("{} will be replaced, within the budgets, to make room for {cause}", few(&nodes)));
         return it.advise([format!("If this lasts, see `joiner explain node {}`.", nodes[0])]);
     }
-    it.advise([
-        "Make room on that node, or give the DaemonSet a PriorityClass that lets it preempt.".into(),
-        format!("If the node is too full, {DRIFT_FOR_DAEMONSETS} on its NodePool has it replaced."),
-    ]);
+    if Refused::find(&view.cluster).inherited(&view.cluster).iter().any(|other| other.key == pod.key) {
+        let (why, remedy) = inherited_daemon(pod);
+        it.reason("No room", why);
+        it.advise([remedy]);
+    }
+    it.advise(["Make room on that node, or give the DaemonSet a PriorityClass that lets it preempt.".into()]);
+}
+
+/// Why the node of a DaemonSet's pod is not replaced for it, and what to do.
+pub fn inherited_daemon(pod: &Pod) -> (String, String) {
+    let (Key { namespace, name }, node) = (&pod.key, pod.destined_node.as_deref().unwrap_or_default());
+    (
+        format!("node {node} is too full for it, and stays because the pod was waiting before a swap or an upgrade"),
+        format!("To have the node replaced: kubectl -n {namespace} delete pod {name}"),
+    )
 }
 
 fn pending(view: &View, pod: &Arc<Pod>, it: &mut Explanation) {
@@ -160,6 +177,11 @@ fn to_launch(view: &View, launch: &Launch, it: &mut Explanation) {
             hourly(launch.price)
         ),
     );
+    let setbacks = view.cluster.setbacks(&launch.pool.name);
+    if let Some(streak) = launch.pods.iter().find_map(|pod| setbacks.braking(pod.class.kin, view.now)) {
+        let last = setbacks.message(streak.fault);
+        it.reason("Earlier tries", format!("{} in a row have failed. Last: {last}", streak.rounds));
+    }
     if let Some(commitment) = &launch.commitment {
         it.reason("Commitment", format!("the node is bought to fill {commitment}"));
     }

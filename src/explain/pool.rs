@@ -30,6 +30,12 @@ pub fn unreadiness(pool: &Pool) -> Option<String> {
     Some(if is_unnamed { format!("EC2NodeClass {}: {text}", pool.node_class()) } else { text.clone() })
 }
 
+/// What keeps going wrong with its claims and nodes.
+pub fn setbacks(view: &View, pool: &str) -> Vec<String> {
+    let worst = view.cluster.setbacks(pool).worst(view.now).into_iter();
+    worst.map(|(streak, message)| format!("{} tries in a row have failed. Last: {message}", streak.rounds)).collect()
+}
+
 /// What is amiss in a pool that the API server has accepted.
 pub fn pool_faults(view: &View, pool: &Pool) -> Vec<(Field, String)> {
     let annotations = Field::from("metadata.annotations");
@@ -123,6 +129,7 @@ pub fn explain(view: &View, pool: &Pool) -> Explanation {
     let used = usage(&view.cluster, &pool.name);
     let limited = refusals(view, pool, &mut it);
     let reached = pool.limits.iter().find(|(name, limit)| used.get(name) >= *limit).map(|(name, _)| name);
+    let setbacks = setbacks(view, &pool.name);
     match (unreadiness(pool), limited, reached) {
         (Some(why), ..) => {
             it.conclude("NotReady", format!("launches nothing: {why}"));
@@ -137,8 +144,11 @@ pub fn explain(view: &View, pool: &Pool) -> Explanation {
             it.conclude("AtLimit", format!("has {fleet}, and has reached its {resource} limit"));
             it.advise([format!("Raise spec.limits.{resource} of NodePool {}.", pool.name)]);
         }
+        _ if !setbacks.is_empty() => it.conclude("BackingOff", format!("has {fleet}, and is backing off")),
         _ => it.conclude("Ready", format!("is ready, and has {fleet}")),
     }
+    it.advise(setbacks.first().map(|_| advice::for_setbacks(&pool.name)));
+    setbacks.into_iter().for_each(|why| it.reason("Backing off", why));
     let health = pool
         .object
         .status

@@ -233,7 +233,9 @@ impl Future {
             (format!("plan://{name}"), kind.capacity.to_quantities(), kind.allocatable.to_quantities());
         let reached =
             [conditions::LAUNCHED, conditions::REGISTERED, conditions::INITIALIZED, conditions::CONSOLIDATABLE];
-        written["metadata"]["annotations"][annotations::POD_CLASSES] = "{}".into();
+        for seats in [annotations::POD_CLASSES, annotations::POD_KINS] {
+            written["metadata"]["annotations"][seats] = "{}".into();
+        }
         (written["metadata"]["labels"], written["metadata"]["creationTimestamp"]) = (json!(all), json!(since));
         written["status"] = json!({
             "providerID": id, "nodeName": name, "capacity": capacity, "allocatable": allocatable,

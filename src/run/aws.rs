@@ -42,7 +42,9 @@ pub async fn connect(settings: &Settings, config: &Config, client: Client) -> an
         subnet_refresh_interval: aws.subnet_refresh_interval,
     });
     match connecting.await {
-        Err(error @ (ConnectError::CatalogFile(_) | ConnectError::ZonalShift(_))) => Err(error.into()),
+        Err(error @ (ConnectError::CaBundle(_) | ConnectError::CatalogFile(_) | ConnectError::ZonalShift(_))) => {
+            Err(error.into())
+        }
         outcome => outcome.context("ec2 api connectivity check failed"),
     }
 }

@@ -18,6 +18,8 @@ const TICKS_PER_SECOND: f64 = 100.0;
 const SUMMARY_SLICES: NonZeroU32 = NonZeroU32::new(5).unwrap();
 const SUMMARY_SLICE: Duration = Duration::from_mins(2);
 const USER_DATA_SERIES: &str = "karpenter_ec2nodeclasses_userdata_bytes{nodeclass=\"";
+/// Until the actors start, which takes an answer from the API server.
+const NOT_STARTED: &str = "# TYPE karpenter_cluster_state_synced gauge\nkarpenter_cluster_state_synced 0\n";
 const HOUR: f64 = 3600.0;
 
 /// A distribution that no pattern matches is a summary, as Karpenter's pod startup and node termination times are.
@@ -65,7 +67,10 @@ impl Exporter {
             out.write_all(line.as_bytes())?;
         }
         out.write_all(process().unwrap_or_default().as_bytes())?;
-        replica.map_or(Ok(()), |replica| replica.write_gauges(out))
+        match replica {
+            Some(replica) => replica.write_gauges(out),
+            None => out.write_all(NOT_STARTED.as_bytes()),
+        }
     }
 }
 

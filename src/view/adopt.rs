@@ -9,7 +9,7 @@ use joiner_cloud::CatalogFile;
 use joiner_planner::Snapshot;
 use joiner_planner::disruption::drift::{self, Drift, Judge};
 use joiner_planner::disruption::timers::Activity;
-use joiner_planner::lifecycle::{CLASS_STAMP, Outcomes, POOL_STAMP, pool_status};
+use joiner_planner::lifecycle::{CLASS_STAMP, Outcomes, Stamp, pool_status};
 use joiner_planner::model::Claim;
 use kube::ResourceExt;
 
@@ -26,7 +26,7 @@ fn amend(cluster: &mut Snapshot, claim: &Claim, change: impl FnOnce(&mut NodeCla
 pub(super) fn restamp(cluster: &mut Snapshot) {
     for claim in cluster.claims().clone().values() {
         let (pool, class) = (cluster.pools.get(&claim.pool), cluster.node_classes.get(claim.node_class()));
-        let of_pool = pool.map(|pool| POOL_STAMP.restamp(claim, &pool.object.metadata, &pool.hash));
+        let of_pool = pool.map(|pool| Stamp::restamp_for_pool(claim, pool));
         let of_class = class
             .filter(|_| CLASS_STAMP.is_foreign(claim))
             .map(|class| CLASS_STAMP.restamp(claim, &class.metadata, &hash::class_hash(&class.spec)));

@@ -117,8 +117,7 @@ impl<'a> Template<'a> {
         pod["metadata"]["namespace"] = manifest.namespace().into();
         pod["spec"]["nodeName"] = "".into();
         if manifest.kind() != "Pod" {
-            let owner =
-                json!({"apiVersion": manifest.value["apiVersion"], "kind": manifest.kind(), "name": manifest.name()});
+            let owner = json!({"apiVersion": manifest.value["apiVersion"], "kind": manifest.kind(), "name": manifest.name(), "controller": true});
             pod["metadata"]["ownerReferences"] = json!([owner]);
         }
         for range in manifests.iter().filter(|it| it.kind() == "LimitRange" && it.namespace() == manifest.namespace()) {

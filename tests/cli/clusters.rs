@@ -179,6 +179,10 @@ fn explain_names_the_nodes_that_are_replaced_to_make_room_for_a_daemon() {
     let spec = json!({"containers": [{"name": "app", "resources": {"requests": {"cpu": "200m"}}}]});
     let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "agent"});
     let refused = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+    let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["node-a"]}]});
+    let mut tied = spec.clone();
+    tied["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"] =
+        json!([term]);
     stage.objects.lock().unwrap().extend([
         json!({
             "kind": "DaemonSet",
@@ -188,16 +192,22 @@ fn explain_names_the_nodes_that_are_replaced_to_make_room_for_a_daemon() {
         json!({
             "kind": "Pod",
             "metadata": {"name": "agent-1", "namespace": "shop", "ownerReferences": [owner]},
-            "spec": spec,
+            "spec": tied,
             "status": {"phase": "Pending", "conditions": [refused]},
         }),
     ]);
     stage.set("Node", "node-a", "/metadata/labels/karpenter.k8s.aws~1ec2nodeclass", json!("default"));
-    assert!(stage.joiner("explain pod agent-1").out.contains("drift-for-daemonsets on its NodePool"));
-    stage.set("NodePool", "default", "/metadata/annotations", json!({"joiner.sh/drift-for-daemonsets": "true"}));
+    for arguments in ["explain pod agent-1", "doctor"] {
+        let out = stage.joiner(arguments).out;
+        assert!(out.contains("agent-1") && out.contains("too full"), "{out}");
+    }
+    let ours =
+        json!({"karpenter.sh/nodepool-hash-version": "joiner-1", "joiner.sh/daemons-since": "2025-06-01T11:00:00Z"});
+    stage.set("NodePool", "default", "/metadata/annotations", ours);
+    stage.set("Pod", "agent-1", "/metadata/creationTimestamp", json!("2025-06-01T11:30:00Z"));
     for arguments in ["explain pod agent-1", "explain node node-a"] {
         let out = stage.joiner(arguments).out;
-        assert!(out.contains("node-a") && out.contains("shop/agent (joiner.sh/drift-for-daemonsets)"), "{out}");
+        assert!(out.contains("node-a") && out.contains("DaemonSet shop/agent") && out.contains("Drift"), "{out}");
     }
 }
 

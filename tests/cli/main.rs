@@ -7,6 +7,7 @@ mod reference;
 mod serve;
 mod settings;
 mod stage;
+mod trust;
 
 use std::process::{Command, Output};
 

@@ -1,9 +1,8 @@
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 
-use joiner::serve;
+use joiner::serve::{self, Health};
 
 use crate::parse;
 
@@ -17,18 +16,20 @@ fn get(address: SocketAddr, path: &str) -> String {
 }
 
 #[test]
-fn process_is_healthy_before_it_is_ready() {
-    static READY: AtomicBool = AtomicBool::new(false);
-    let probes = serve::start(&parse(ANY_PORTS), || READY.load(Ordering::SeqCst), String::new).unwrap().probes;
-    assert!(get(probes, "/healthz").starts_with("HTTP/1.0 200"));
-    assert!(get(probes, "/readyz").starts_with("HTTP/1.0 503"));
-    READY.store(true, Ordering::SeqCst);
-    assert!(get(probes, "/readyz").starts_with("HTTP/1.0 200"));
+fn process_is_healthy_before_it_is_ready_and_neither_when_it_hangs() {
+    for (health, codes) in
+        [(Health::Unready, [200, 503]), (Health::Ready, [200, 200]), (Health::Hung("actors"), [503, 503])]
+    {
+        let probes = serve::start(&parse(ANY_PORTS), move || health, |_| Ok(())).unwrap().probes;
+        for (path, code) in ["/healthz", "/readyz"].into_iter().zip(codes) {
+            assert!(get(probes, path).starts_with(&format!("HTTP/1.0 {code}")), "{path} when {health:?}");
+        }
+    }
 }
 
 #[test]
 fn metrics_come_in_the_format_that_prometheus_reads() {
-    let addresses = serve::start(&parse(ANY_PORTS), || true, || "up 1\n".into()).unwrap();
+    let addresses = serve::start(&parse(ANY_PORTS), || Health::Ready, |out| out.write_all(b"up 1\n")).unwrap();
     let reply = get(addresses.metrics, "/metrics");
     assert!(reply.contains("text/plain; version=0.0.4") && reply.ends_with("\r\n\r\nup 1\n"), "{reply}");
 }
@@ -40,7 +41,7 @@ fn endless_page_is_sent_as_it_is_written_and_stops_when_its_reader_goes() {
         while out.write_all(b"up 1\n").is_ok() {}
         stopped.send(()).map_err(io::Error::other)
     };
-    let addresses = serve::start_streaming(&parse(ANY_PORTS), || true, endless).unwrap();
+    let addresses = serve::start(&parse(ANY_PORTS), || Health::Ready, endless).unwrap();
     let (mut stream, mut start) = (TcpStream::connect(addresses.metrics).unwrap(), vec![0; 200_000]);
     stream.write_all(b"GET /metrics HTTP/1.1\r\n\r\n").unwrap();
     stream.read_exact(&mut start).unwrap();
@@ -56,7 +57,7 @@ fn page_that_breaks_off_does_not_look_complete() {
             out.write_all(b"up 1\n")?;
             if fails { Err(io::Error::other("broken")) } else { Ok(()) }
         };
-        let address = serve::start_streaming(&parse(ANY_PORTS), || true, write).unwrap().metrics;
+        let address = serve::start(&parse(ANY_PORTS), || Health::Ready, write).unwrap().metrics;
         let (mut stream, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
         stream.write_all(b"GET /metrics HTTP/1.1\r\nConnection: close\r\n\r\n").unwrap();
         let is_read = stream.read_to_string(&mut reply).is_ok();
@@ -68,6 +69,6 @@ fn page_that_breaks_off_does_not_look_complete() {
 fn port_in_use_is_named_with_its_setting() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let settings = parse(&format!("{ANY_PORTS} --metrics-port {}", taken.local_addr().unwrap().port()));
-    let error = serve::start(&settings, || true, String::new).unwrap_err().to_string();
+    let error = serve::start(&settings, || Health::Ready, |_| Ok(())).unwrap_err().to_string();
     assert!(error.contains("METRICS_PORT"), "{error}");
 }
