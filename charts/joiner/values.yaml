@@ -56,6 +56,12 @@ surge:
   # The rights that the NodePool annotation joiner.sh/evict-surge needs. They are wide: whoever may create and change
   # pods in every namespace can act as any service account.
   enabled: false
+# Joiner. A ValidatingAdmissionPolicy that confines the service account to Joiner's own Leases and fields.
+admissionPolicy:
+  # It takes effect from Kubernetes 1.30. Turn it off if something else shares the service account.
+  enabled: true
+  # More Leases to allow, such as a LEADER_ELECTION_NAME that comes from envFrom or valueFrom.
+  leases: []
 
 logLevel: info
 logOutputPaths: [stdout]

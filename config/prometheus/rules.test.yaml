@@ -38,6 +38,21 @@ tests:
               summary: Launches fail in NodePool stuck, and no node has joined it.
               runbook_url: docs/runbooks.md#joinerlaunchesfailing
 
+  - name: a pool keeps backing off, unlike one whose next try works
+    interval: 1m
+    input_series:
+      - {series: 'joiner_nodepool_setbacks{nodepool="web", cause="unfit"}', values: 2 4 5 5 6x10}
+      - {series: 'joiner_nodepool_setbacks{nodepool="cured", cause="unfit"}', values: 2 2 stale}
+    alert_rule_test:
+      - {alertname: JoinerNodePoolBackingOff, eval_time: 4m}
+      - alertname: JoinerNodePoolBackingOff
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, nodepool: web, cause: unfit}
+            exp_annotations:
+              summary: "NodePool web is backing off after 6 failed tries in a row: unfit."
+              runbook_url: docs/runbooks.md#joinernodepoolbackingoff
+
   - name: a node never joins, and the alert lasts a while after its claim is deleted
     interval: 1m
     input_series:

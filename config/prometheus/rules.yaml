@@ -34,6 +34,15 @@ groups:
           summary: A node of NodePool {{ $labels.nodepool }} has taken over 10 minutes to join and become ready.
           runbook_url: docs/runbooks.md#joinernodesnotregistering
 
+      # One miss usually teaches its own cure, and is not exported here.
+      - alert: JoinerNodePoolBackingOff
+        expr: max by (nodepool, cause) (joiner_nodepool_setbacks) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "NodePool {{ $labels.nodepool }} is backing off after {{ $value }} failed tries in a row: {{ $labels.cause }}."
+          runbook_url: docs/runbooks.md#joinernodepoolbackingoff
+
       - alert: JoinerNodePoolNearLimit
         expr: |
           max by (nodepool, resource_type) (karpenter_nodepools_usage)

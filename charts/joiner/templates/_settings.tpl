@@ -26,6 +26,20 @@
 {{- $namespace }}
 {{- end }}
 
+{{- define "joiner.leaderLease" -}}
+{{- $name := "karpenter-leader-election" }}
+{{- range .Values.controller.env }}
+  {{- if and (eq .name "LEADER_ELECTION_NAME") .value }}{{ $name = .value }}{{ end }}
+{{- end }}
+{{- $name }}
+{{- end }}
+
+{{/* Empty when it is off, or the cluster is too old to serve it. */}}
+{{- define "joiner.admissionPolicy" -}}
+{{- $isWanted := ne (dig "enabled" true (.Values.admissionPolicy | default dict) | toString) "false" }}
+{{- if and $isWanted (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}on{{ end }}
+{{- end }}
+
 {{/* Karpenter's gates in Karpenter's order. Joiner's own is named only when it is off. */}}
 {{- define "joiner.featureGates" -}}
 {{- $gates := .Values.settings.featureGates | default dict }}

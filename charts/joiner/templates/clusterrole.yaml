@@ -58,7 +58,11 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch, delete]
-  # A pod is deleted, not evicted, only to meet its node's terminationGracePeriod.
+  # Only a Node that looks full keeps off the pods that tolerate every taint.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  # A pod is deleted, not evicted, only to meet its node's deadline.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, delete]

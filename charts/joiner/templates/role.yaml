@@ -5,10 +5,10 @@ kind: Role
 metadata:
   {{- include "joiner.metadata" $own | nindent 2 }}
 rules:
-  # Leases are named after pods and pools, and RBAC cannot match part of a name.
+  # Leases are named after pods and pools, and RBAC cannot match part of a name. The admission policy does.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, list, watch, create, patch, delete]
+    verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [karpenter-global-settings]
