@@ -57,6 +57,16 @@ impl Cluster {
         self.plane.kubeconfig()
     }
 
+    /// A kubeconfig for an existing service account. Unlike the administrator, it is subject to priority and fairness.
+    pub async fn kubeconfig_of(&self, namespace: &str, account: &str) -> Result<PathBuf> {
+        let token = self.kubectl(&format!("create token -n {namespace} {account}")).await?;
+        let mut config: serde_json::Value = serde_json::from_slice(&std::fs::read(self.kubeconfig())?)?;
+        config["users"][0]["user"]["token"] = token.trim().into();
+        let path = self.plane.sandbox.path().join(format!("kubeconfig-{account}"));
+        std::fs::write(&path, config.to_string())?;
+        Ok(path)
+    }
+
     /// The folder that holds `kubectl`.
     pub fn tools(&self) -> &Path {
         &self.plane.tools

@@ -32,7 +32,11 @@ pub struct ControlPlane {
 impl ControlPlane {
     /// Starts etcd and the API server. The rest would give up on an API server that is not ready yet.
     pub async fn start() -> Result<Self> {
-        let mut plane = Self { tools: tool("kubernetes", "").await?, servers: Vec::new(), sandbox: Sandbox::new()? };
+        let tools = match std::env::var_os("JOINER_E2E_KUBERNETES") {
+            Some(folder) => folder.into(),
+            None => tool("kubernetes", "").await?,
+        };
+        let mut plane = Self { tools, servers: Vec::new(), sandbox: Sandbox::new()? };
         let [client_port, peer_port, api_port] = free_ports()?;
         plane.write_credentials(api_port)?;
         let [etcd, peer] = [client_port, peer_port].map(|port| format!("http://127.0.0.1:{port}"));

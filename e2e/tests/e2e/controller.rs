@@ -3,6 +3,7 @@
 mod capacity;
 mod demand;
 mod disruption;
+mod fairness;
 mod group_limits;
 mod interruption;
 mod options;

@@ -5,4 +5,5 @@ mod chart;
 mod helm;
 mod monitoring;
 mod prometheus;
+mod rights;
 mod swap;

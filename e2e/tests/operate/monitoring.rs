@@ -94,14 +94,18 @@ async fn interrupt(scene: &Scene, prometheus: &Prometheus) -> Result<()> {
     prometheus.reads(r#"sum(karpenter_nodes_created{nodepool="batch"})"#, 2.0).await
 }
 
-/// A drain that a budget holds up and a node that never initializes, for the series that only trouble brings.
+/// The series that only trouble brings: a drain is held up, a node never initializes, and a pool cannot launch.
 async fn get_stuck(scene: &Scene, prometheus: &Prometheus) -> Result<()> {
     let taint = "[{key: example.test/booting, effect: NoSchedule}]";
     let slow = pool("slow", "m5.large", "on-demand").set("spec.template.spec.startupTaints", taint);
     scene.apply_all([manifests::disruption_budget("guarded", 0), slow, pods("slow")]).await?;
     scene.kubectl(&format!("delete node {} --wait=false", node_of(&scene.fleet().await?, "guarded").name)).await?;
+    let orders = "configmap joiner-simulated-cloud -n kube-system --from-literal broken-pools=denied:launches-fail";
+    scene.kubectl(&format!("create {orders}")).await?;
     prometheus.reads("count(operator_nodeclaim_termination_current_time_seconds > 3)", 1.0).await?;
-    prometheus.reads(r#"sum(karpenter_nodes_created{nodepool="slow"})"#, 1.0).await
+    prometheus.reads(r#"sum(karpenter_nodes_created{nodepool="slow"})"#, 1.0).await?;
+    scene.apply_all([pool("denied", "m5.large", "on-demand"), pods("denied")]).await?;
+    prometheus.reads(r#"count(joiner_nodepool_setbacks{nodepool="denied", cause="launch_failed"} >= 3)"#, 1.0).await
 }
 
 async fn faults_of_rules(prometheus: &Prometheus) -> Result<Vec<String>> {

@@ -123,7 +123,7 @@ async fn consolidation_waits_for_a_minimum_age_and_a_minimum_saving() -> Result<
 async fn a_node_is_replaced_on_rebalance_advice_and_again_for_a_daemon_set() -> Result<()> {
     let scene = Scene::start(&[]).await?;
     let pool = pool_of("default", "m5.large, m5.xlarge").set("spec.template.spec.requirements.1.values", "[spot]");
-    let pool = tuned(pool, &[("spot-replace-on-advice", "true"), ("drift-for-daemonsets", "true")]);
+    let pool = tuned(pool, &[("spot-replace-on-advice", "true")]);
     scene.apply_all([pool, node_fillers("web", 1)]).await?;
     let first = scene.settled().await?;
 
