@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use itertools::Itertools;
-use joiner_api::conditions::Verdict;
+use joiner_api::conditions::ConditionState;
 use joiner_planner::catalog::{OverlayFault, Shelf};
 use joiner_planner::contain::{self, Culprit, Panic, Quarantine};
 use joiner_planner::lifecycle::{Desk, Intake};
@@ -95,7 +95,7 @@ pub(crate) fn admit(replica: &Replica, desk: &Desk, claims: &[Arc<Claim>]) -> In
         let (mut intake, culprits) =
             contain::bisect(claims, without).unwrap_or_else(|| (Intake::default(), claims.to_vec()));
         failed(replica, "admission", culprits.iter().map(|claim| claim.target()), &panic);
-        let verdict = Verdict::unknown(REASON, panic.to_string());
+        let verdict = ConditionState::unknown(REASON, panic.to_string());
         intake.unresolved.extend(culprits.into_iter().map(|claim| (claim, verdict.clone())));
         intake
     })

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 use jiff::SignedDuration;
 use joiner_actors::{Resource, survey};
-use joiner_api::conditions::{self, Verdict};
+use joiner_api::conditions::{self, ConditionState};
 use joiner_api::labels::{self, annotations};
 use joiner_api::{NodeClaim, Offering, Resources, taints};
 use joiner_planner::disruption::replicas::{self, Scaling};
@@ -271,7 +271,7 @@ fn undecided(view: &View) -> View {
     for claim in view.cluster.claims().values().filter(|claim| !claim.is_deleting()) {
         let mut free = Claim::clone(claim);
         free.command = None;
-        set_condition(&mut undecided.cluster, &free, conditions::CONSOLIDATABLE, Verdict::yes(), view.now);
+        set_condition(&mut undecided.cluster, &free, conditions::CONSOLIDATABLE, ConditionState::yes(), view.now);
         if let Some(node) = view.cluster.node_of(claim).filter(|node| node.is_tainted_disrupted()) {
             let kept = node.taints.iter().filter(|taint| taint.key != taints::DISRUPTED).cloned().collect();
             undecided.cluster.put_node(Node { taints: kept, ..Node::clone(node) });

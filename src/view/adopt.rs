@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use joiner_api::conditions::{self, Status, Verdict};
+use joiner_api::conditions::{self, ConditionState, Status};
 use joiner_api::{NodeClaim, hash};
 use joiner_cloud::CatalogFile;
 use joiner_planner::Snapshot;
@@ -55,7 +55,7 @@ pub(super) fn resolve(cluster: &mut Snapshot, catalog: &CatalogFile, now: Timest
         class.annotations_mut().extend(stamp.into_iter().map(|(key, value)| (key.into(), value)));
         let list = &mut class.status.get_or_insert_default().conditions;
         if list.is_empty() {
-            conditions::set(list, conditions::READY, Verdict::yes(), &class.metadata, now);
+            conditions::set(list, conditions::READY, ConditionState::yes(), &class.metadata, now);
         }
         cluster.node_classes.insert(name, Arc::new(class));
     }
@@ -76,7 +76,7 @@ pub(super) fn judge_drift(view: &mut View) {
         match judge.verdict(claim, None) {
             // These prices are not the account's own, so a type that they lack may be on sale all the same.
             drift::Verdict::Drifted(drift) if !matches!(drift, Drift::InstanceType { .. }) => {
-                let verdict = Verdict::new(Status::True, drift.reason(), drift.to_string());
+                let verdict = ConditionState::new(Status::True, drift.reason(), drift.to_string());
                 set_condition(&mut view.cluster, claim, conditions::DRIFTED, verdict, view.now);
             }
             _ => {}
@@ -91,13 +91,13 @@ pub(super) fn run_timers(view: &mut View) {
         let due = Activity::first_seen(before.pods_on(&node.name), view.now).consolidatable_at(claim, pool);
         let is_due = due.is_some_and(|due| due <= view.now);
         if is_due != claim.is(conditions::CONSOLIDATABLE) {
-            let verdict = if is_due { Verdict::yes() } else { Verdict::no("NotYet", "") };
+            let verdict = if is_due { ConditionState::yes() } else { ConditionState::no("NotYet", "") };
             set_condition(&mut view.cluster, claim, conditions::CONSOLIDATABLE, verdict, view.now);
         }
     }
 }
 
-pub fn set_condition(cluster: &mut Snapshot, claim: &Claim, kind: &str, verdict: Verdict, now: Timestamp) {
+pub fn set_condition(cluster: &mut Snapshot, claim: &Claim, kind: &str, verdict: ConditionState, now: Timestamp) {
     amend(cluster, claim, |object| {
         conditions::set(&mut object.status.get_or_insert_default().conditions, kind, verdict, &object.metadata, now);
     });

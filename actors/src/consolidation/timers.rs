@@ -6,7 +6,7 @@ use std::time::Duration;
 use actix::prelude::*;
 use futures::future::join_all;
 use jiff::Timestamp;
-use joiner_api::conditions::{self, Verdict};
+use joiner_api::conditions::{self, ConditionState};
 use joiner_planner::Snapshot;
 use joiner_planner::disruption::timers::Activity;
 use joiner_planner::model::Claim;
@@ -130,7 +130,7 @@ fn correction(replica: &Replica, cluster: &Snapshot, claim: &Claim, activity: &A
     if is_ripe && !claim.is(conditions::CONSOLIDATABLE) {
         debug!(NodeClaim = %claim.name, "marking consolidatable");
     }
-    let changed = with_condition(replica, claim, conditions::CONSOLIDATABLE, is_ripe.then(Verdict::yes));
+    let changed = with_condition(replica, claim, conditions::CONSOLIDATABLE, is_ripe.then(ConditionState::yes));
     let mut status = changed.unwrap_or_else(|| json!({}));
     if let Some((event, _)) = activity.unstored(claim) {
         status["lastPodEventTime"] = format!("{event:.0}").into();

@@ -2,7 +2,7 @@
 //!
 //! The record goes on first and comes off last, so a taint or a condition without one is always stray.
 
-use joiner_api::conditions::{self, Status, Verdict};
+use joiner_api::conditions::{self, ConditionState, Status};
 use joiner_api::labels::annotations;
 use joiner_api::{Taint, taints};
 use joiner_planner::Snapshot;
@@ -30,7 +30,7 @@ pub(super) async fn commit(tenure: &Tenure, name: &str, command: &Command) -> Re
     let held = |claim: &Claim| carries(claim, Some(&command.id));
     let is_outdated = |claim: &Claim| held(claim) && claim.command.as_ref() != Some(command);
     edit(tenure, name, |_, claim| is_outdated(claim).then(|| record(claim, Some(command)))).await?;
-    let reason = Verdict::new(Status::True, command.reason.as_str(), command.reason.as_str());
+    let reason = ConditionState::new(Status::True, command.reason.as_str(), command.reason.as_str());
     edit(tenure, name, |_, claim| condition(tenure, claim, Some(reason.clone())).filter(|_| held(claim)))
         .await
         .map(drop)
@@ -61,7 +61,7 @@ fn record(claim: &Claim, command: Option<&Command>) -> Write {
     Write::Patch(claim.target(), json!({ "metadata": { "annotations": notes } }))
 }
 
-fn condition(tenure: &Tenure, claim: &Claim, verdict: Option<Verdict>) -> Option<Write> {
+fn condition(tenure: &Tenure, claim: &Claim, verdict: Option<ConditionState>) -> Option<Write> {
     let status = with_condition(tenure.replica(), claim, conditions::DISRUPTION_REASON, verdict)?;
     Some(Write::Status(claim.target(), status))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use joiner_api::NodeClaim;
-use joiner_api::conditions::{self, Verdict};
+use joiner_api::conditions::{self, ConditionState};
 use joiner_api::labels::{self, annotations};
 use joiner_planner::Snapshot;
 use joiner_planner::model::{Claim, Fault, Miss};
@@ -65,7 +65,12 @@ pub(crate) async fn edit(
 }
 
 /// The claim's conditions with one set, or removed. `None` if they are so already.
-pub(crate) fn with_condition(replica: &Replica, claim: &Claim, kind: &str, verdict: Option<Verdict>) -> Option<Value> {
+pub(crate) fn with_condition(
+    replica: &Replica,
+    claim: &Claim,
+    kind: &str,
+    verdict: Option<ConditionState>,
+) -> Option<Value> {
     let mut all = claim.conditions().to_vec();
     let changed = match verdict {
         Some(verdict) => conditions::set(&mut all, kind, verdict, &claim.object.metadata, replica.now()),

@@ -224,7 +224,8 @@ fn correction(replica: &Replica, judge: &Judge, claim: &Claim, instances: &Listi
         Verdict::Current => None,
         Verdict::Drifted(drift) => Some(drift),
     };
-    let verdict = drift.as_ref().map(|drift| conditions::Verdict::new(Status::True, drift.reason(), drift.to_string()));
+    let verdict =
+        drift.as_ref().map(|drift| conditions::ConditionState::new(Status::True, drift.reason(), drift.to_string()));
     let status = with_condition(replica, claim, conditions::DRIFTED, verdict)?;
     Some(Write::Status(claim.target(), status))
 }

@@ -3,13 +3,13 @@
 use itertools::Itertools;
 use jiff::Timestamp;
 use joiner_api::EC2NodeClass;
-use joiner_api::conditions::{self, Condition, Status, Verdict};
+use joiner_api::conditions::{self, Condition, ConditionState, Status};
 use joiner_api::ec2_node_class::{CapacityReservation, EC2NodeClassStatus};
 use joiner_cloud::{ClassFindings, CloudError, LookupError};
 use joiner_planner::catalog::Soaking;
 
 /// `Err` is no verdict.
-type Judgement = Result<Verdict, CloudError>;
+type Judgement = Result<ConditionState, CloudError>;
 
 /// Also answers with the first lookup that gave no verdict.
 pub fn class_status(
@@ -30,8 +30,8 @@ pub fn class_status(
         validation,
         ..
     } = findings;
-    let noted = |verdict: Verdict| match verdict.status {
-        Status::True => Verdict { message: soaking.iter().join("; "), ..verdict },
+    let noted = |verdict: ConditionState| match verdict.status {
+        Status::True => ConditionState { message: soaking.iter().join("; "), ..verdict },
         _ => verdict,
     };
     let lookups = [
@@ -51,7 +51,7 @@ pub fn class_status(
             let is_current =
                 |old: &Condition| old.status != "Unknown" && old.observed_generation == metadata.generation;
             if !conditions::get(list, kind).is_some_and(is_current) {
-                conditions::set(list, kind, Verdict::unknown("LookupFailed", error.to_string()), metadata, now);
+                conditions::set(list, kind, ConditionState::unknown("LookupFailed", error.to_string()), metadata, now);
             }
             outage.get_or_insert(error);
         }
@@ -67,7 +67,7 @@ pub fn class_status(
     } else {
         let status =
             if unmet.iter().any(|kind| conditions::is_false(list, kind)) { Status::False } else { Status::Unknown };
-        Ok(Verdict::new(status, "DependenciesNotReady", format!("Awaiting {}", unmet.join(", "))))
+        Ok(ConditionState::new(status, "DependenciesNotReady", format!("Awaiting {}", unmet.join(", "))))
     };
     apply(list, conditions::VALIDATION_SUCCEEDED, validated);
     let mut parts = conditions::CLASS_PARTS.to_vec();
@@ -92,9 +92,9 @@ fn adopt<T>(list: &mut Vec<T>, found: Result<Vec<T>, LookupError>, if_empty: &st
         Ok(found) => {
             *list = found;
             Ok(if list.is_empty() {
-                Verdict::no(if_empty, format!("spec.{selector} match nothing"))
+                ConditionState::no(if_empty, format!("spec.{selector} match nothing"))
             } else {
-                Verdict::yes()
+                ConditionState::yes()
             })
         }
         Err(error) => judge(Err(error)).inspect(|_| list.clear()),
@@ -103,8 +103,8 @@ fn adopt<T>(list: &mut Vec<T>, found: Result<Vec<T>, LookupError>, if_empty: &st
 
 fn judge(outcome: Result<(), LookupError>) -> Judgement {
     match outcome {
-        Ok(()) => Ok(Verdict::yes()),
-        Err(LookupError::Invalid { reason, message }) => Ok(Verdict::no(reason, message)),
+        Ok(()) => Ok(ConditionState::yes()),
+        Err(LookupError::Invalid { reason, message }) => Ok(ConditionState::no(reason, message)),
         Err(LookupError::Unavailable(error)) => Err(error),
     }
 }

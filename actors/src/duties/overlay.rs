@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::future::join_all;
 use joiner_api::NodeOverlay;
-use joiner_api::conditions::{self, Verdict};
+use joiner_api::conditions::{self, ConditionState};
 use serde_json::json;
 use tokio::time::timeout;
 use tracing::error;
@@ -25,14 +25,14 @@ pub async fn report_verdicts(tenure: Tenure) {
                 cluster.overlays.get(name).filter(|overlay| overlay.metadata.generation == Some(*generation))?;
             let verdict = verdict
                 .as_ref()
-                .map_or_else(|fault| Verdict::no(fault.reason(), fault.to_string()), |()| Verdict::yes());
+                .map_or_else(|fault| ConditionState::no(fault.reason(), fault.to_string()), |()| ConditionState::yes());
             Some(write(&tenure, overlay, verdict))
         });
         join_all(judged).await;
     }
 }
 
-async fn write(tenure: &Tenure, overlay: &NodeOverlay, verdict: Verdict) {
+async fn write(tenure: &Tenure, overlay: &NodeOverlay, verdict: ConditionState) {
     let (metadata, now) = (&overlay.metadata, tenure.replica().now());
     let mut list = overlay.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default();
     let changed = conditions::set(&mut list, conditions::VALIDATION_SUCCEEDED, verdict, metadata, now);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
-use joiner_api::conditions::Verdict;
+use joiner_api::conditions::ConditionState;
 use joiner_api::hash::class_hash;
 use joiner_api::labels::{PLACEMENT_GROUP_PARTITION, annotations};
 use joiner_api::{CapacityType, InstanceType, resources};
@@ -21,7 +21,7 @@ pub struct Answer {
     /// For each claim, in order.
     pub states: Vec<LaunchState>,
     /// Why some have no instance, when the cloud is to blame and trying again may help.
-    pub failure: Option<Verdict>,
+    pub failure: Option<ConditionState>,
     /// The call may have launched instances that it did not tell of.
     pub is_unacknowledged: bool,
     /// Nothing was sent, because a launch of another pool wants the same room under a cap.
@@ -46,7 +46,7 @@ impl Answer {
     }
 
     fn because(self, reason: &str, message: &str) -> Self {
-        Self { failure: Some(Verdict::unknown(reason, &message[..message.floor_char_boundary(300)])), ..self }
+        Self { failure: Some(ConditionState::unknown(reason, &message[..message.floor_char_boundary(300)])), ..self }
     }
 
     /// `otherwise` is what holds if this call launched nothing.

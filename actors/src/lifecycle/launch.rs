@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use joiner_api::Resources;
-use joiner_api::conditions::Verdict;
+use joiner_api::conditions::ConditionState;
 use joiner_planner::lifecycle::{Batch, Desk, Intake, LaunchState, Ticket, planned_by};
 use joiner_planner::model::Claim;
 use smol_str::SmolStr;
@@ -178,7 +178,7 @@ impl Lifecycle {
             None if answer.gave_way => Duration::from_millis(200 + self.replica.random() % 2000),
             None => Duration::ZERO,
         };
-        if let Some(Verdict { reason, message, .. }) = &answer.failure {
+        if let Some(ConditionState { reason, message, .. }) = &answer.failure {
             error!(pool = %self.tenure.pool(), nodeclaims = claims.len(), %reason, error = %message, "failed launching nodeclaim");
         }
         for (claim, state) in claims.iter().zip(answer.states) {

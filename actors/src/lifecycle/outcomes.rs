@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
-use joiner_api::conditions::{self, Verdict};
+use joiner_api::conditions::{self, ConditionState};
 use joiner_cloud::instance_id;
 use joiner_planner::disruption::COMMAND_TIMEOUT;
 use joiner_planner::lifecycle::{self as decide, Amendment, Cause, LaunchState, Step, Waiting};
@@ -129,7 +129,7 @@ impl Lifecycle {
     }
 
     /// Throttling is the account's trouble and no capacity the offering's, so neither counts against the pool.
-    pub(super) fn weigh_launch(&mut self, claim: &Claim, state: &LaunchState, failure: Option<&Verdict>) {
+    pub(super) fn weigh_launch(&mut self, claim: &Claim, state: &LaunchState, failure: Option<&ConditionState>) {
         let (cluster, now, pool) = (self.replica.snapshot(), self.replica.now(), self.tenure.pool().clone());
         if matches!(state, LaunchState::Won(_)) {
             self.pool.is_stale |=

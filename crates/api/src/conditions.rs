@@ -70,14 +70,14 @@ impl Status {
 
 /// What a condition should say.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Verdict {
+pub struct ConditionState {
     pub status: Status,
     /// Empty stands for the condition's type.
     pub reason: String,
     pub message: String,
 }
 
-impl Verdict {
+impl ConditionState {
     /// True, with the condition's type as the reason.
     pub fn yes() -> Self {
         Self::new(Status::True, "", "")
@@ -109,8 +109,14 @@ pub fn is_false(conditions: &[Condition], kind: &str) -> bool {
 }
 
 /// Returns whether anything changed. The transition time moves only with the status.
-pub fn set(conditions: &mut Vec<Condition>, kind: &str, verdict: Verdict, owner: &ObjectMeta, now: Timestamp) -> bool {
-    let Verdict { status, reason, mut message } = verdict;
+pub fn set(
+    conditions: &mut Vec<Condition>,
+    kind: &str,
+    state: ConditionState,
+    owner: &ObjectMeta,
+    now: Timestamp,
+) -> bool {
+    let ConditionState { status, reason, mut message } = state;
     message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
     let steady = get(conditions, kind).filter(|old| old.status == status.as_str());
     // The API server keeps whole seconds, and what is written should equal what is read back.
@@ -144,7 +150,7 @@ pub fn summarize(conditions: &mut Vec<Condition>, parts: &[&str], owner: &Object
     let mut changed = false;
     for part in parts {
         if get(conditions, part).is_none() {
-            let waiting = Verdict::unknown("AwaitingReconciliation", "object is awaiting reconciliation");
+            let waiting = ConditionState::unknown("AwaitingReconciliation", "object is awaiting reconciliation");
             changed |= set(conditions, part, waiting, owner, created);
         }
     }
@@ -155,11 +161,11 @@ pub fn summarize(conditions: &mut Vec<Condition>, parts: &[&str], owner: &Object
         parts.iter().filter_map(|part| get(conditions, part)).filter(|part| !says(part, Status::True)).collect();
     let message = offenders.iter().map(|part| format!("{}={}", part.type_, part.status)).collect::<Vec<_>>().join(", ");
     let ready = if offenders.is_empty() {
-        Verdict::yes()
+        ConditionState::yes()
     } else if offenders.iter().any(|part| says(part, Status::False)) {
-        Verdict::no("UnhealthyDependents", message)
+        ConditionState::no("UnhealthyDependents", message)
     } else {
-        Verdict::unknown("ReconcilingDependents", message)
+        ConditionState::unknown("ReconcilingDependents", message)
     };
     set(conditions, READY, ready, owner, now) | changed
 }

@@ -47,27 +47,27 @@ pub fn validate_pool(pool: &NodePoolSpec) -> Result<(), Invalid> {
     }
     faults.note("spec.template.spec.nodeClassRef.name", check_value(&pool.template.spec.node_class_ref.name));
     for (index, requirement) in pool.template.spec.requirements.iter().enumerate() {
-        let verdict = check_pool_key(&requirement.key).and_then(|()| check_values(requirement));
-        faults.note(&format!("spec.template.spec.requirements[{index}]"), verdict);
+        let outcome = check_pool_key(&requirement.key).and_then(|()| check_values(requirement));
+        faults.note(&format!("spec.template.spec.requirements[{index}]"), outcome);
     }
     check_taints(&pool.template.spec, &mut faults);
     check_sizes(pool, &mut faults);
     if faults.0.is_empty() {
         faults.note("spec.template.spec.requirements", check_own_labels(pool));
     }
-    faults.verdict()
+    faults.into_result()
 }
 
 pub fn validate_overlay(overlay: &NodeOverlaySpec) -> Result<(), Invalid> {
     let mut faults = Faults::default();
     for (index, requirement) in overlay.requirements.iter().enumerate() {
-        let verdict = check_key(&requirement.key).and_then(|()| check_values(requirement));
-        faults.note(&format!("spec.requirements[{index}]"), verdict);
+        let outcome = check_key(&requirement.key).and_then(|()| check_values(requirement));
+        faults.note(&format!("spec.requirements[{index}]"), outcome);
     }
     for name in overlay.capacity.keys().filter(|name| BUILT_IN_RESOURCES.contains(&name.as_str())) {
         faults.note("spec.capacity", Err(format!("resource {name:?} is restricted")));
     }
-    faults.verdict()
+    faults.into_result()
 }
 
 /// Whether the text is a valid label key.
@@ -85,11 +85,11 @@ pub fn is_label_value(value: &str) -> bool {
 struct Faults(Vec<String>);
 
 impl Faults {
-    fn note(&mut self, field: &str, verdict: Result<(), String>) {
-        self.0.extend(verdict.err().map(|fault| format!("{field}: {fault}")));
+    fn note(&mut self, field: &str, outcome: Result<(), String>) {
+        self.0.extend(outcome.err().map(|fault| format!("{field}: {fault}")));
     }
 
-    fn verdict(self) -> Result<(), Invalid> {
+    fn into_result(self) -> Result<(), Invalid> {
         if self.0.is_empty() { Ok(()) } else { Err(Invalid(self.0)) }
     }
 }
@@ -128,7 +128,7 @@ fn check_taints(spec: &TemplateSpec, faults: &mut Faults) {
     let mut seen = BTreeSet::new();
     for (field, taints) in [("taints", &spec.taints), ("startupTaints", &spec.startup_taints)] {
         for (index, taint) in taints.iter().enumerate() {
-            let verdict = if !is_qualified_name(&taint.key) {
+            let outcome = if !is_qualified_name(&taint.key) {
                 Err(format!("{:?} is not a valid taint key", taint.key))
             } else if !taint.value.is_empty() && !is_qualified_name(&taint.value) {
                 Err(format!("{:?} is not a valid taint value", taint.value))
@@ -137,7 +137,7 @@ fn check_taints(spec: &TemplateSpec, faults: &mut Faults) {
             } else {
                 Ok(())
             };
-            faults.note(&format!("spec.template.spec.{field}[{index}]"), verdict);
+            faults.note(&format!("spec.template.spec.{field}[{index}]"), outcome);
         }
     }
 }

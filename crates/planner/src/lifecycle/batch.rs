@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use joiner_api::conditions::Verdict;
+use joiner_api::conditions::ConditionState;
 use joiner_api::labels::annotations::MIN_VALUES_RELAXED;
 use joiner_api::{EC2NodeClass, Operator, Requirement, Resources, conditions, resources};
 use smol_str::SmolStr;
@@ -38,7 +38,7 @@ pub struct Intake {
     /// Nothing that their class sells would do. That may only mean that the catalog lags the class.
     pub unmatched: Vec<(Arc<Claim>, Cause)>,
     /// They wait for their class to be resolved.
-    pub unresolved: Vec<(Arc<Claim>, Verdict)>,
+    pub unresolved: Vec<(Arc<Claim>, ConditionState)>,
 }
 
 /// All that admission reads.
@@ -76,7 +76,7 @@ impl Desk<'_> {
             let market = markets.entry(claim.node_class()).or_insert_with(|| self.market(claim));
             let Some((class, market)) = class.zip(market.as_ref()) else {
                 let why = format!("EC2NodeClass {} is not resolved yet", claim.node_class());
-                intake.unresolved.push((claim.clone(), Verdict::unknown("NodeClassReadinessUnknown", why)));
+                intake.unresolved.push((claim.clone(), ConditionState::unknown("NodeClassReadinessUnknown", why)));
                 continue;
             };
             match ledger.admit(&self.steered(claim, market), self.shop(market)) {

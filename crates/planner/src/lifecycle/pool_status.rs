@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use jiff::Timestamp;
-use joiner_api::conditions::{self, Verdict};
+use joiner_api::conditions::{self, ConditionState};
 use joiner_api::node_pool::NodePoolStatus;
 use joiner_api::{EC2NodeClass, Resources, resources, validation};
 
@@ -17,7 +17,7 @@ pub struct Outcomes {
     /// Of the pool and its class. An edit to either may have cured the fault.
     generations: Option<(Option<i64>, Option<i64>)>,
     recent: VecDeque<bool>,
-    verdict: Option<Verdict>,
+    verdict: Option<ConditionState>,
 }
 
 impl Outcomes {
@@ -45,13 +45,13 @@ impl Outcomes {
 
     pub fn succeeded(&mut self) {
         if !self.push(true) {
-            self.verdict = Some(Verdict::yes());
+            self.verdict = Some(ConditionState::yes());
         }
     }
 
     pub fn failed(&mut self, reason: &str, message: &str) {
         if self.push(false) {
-            self.verdict = Some(Verdict::no(reason, message));
+            self.verdict = Some(ConditionState::no(reason, message));
         }
     }
 
@@ -71,10 +71,10 @@ pub fn pool_status(cluster: &Snapshot, pool: &Pool, outcomes: &Outcomes, now: Ti
     let (mut status, metadata) = (pool.object.status.clone().unwrap_or_default(), &pool.object.metadata);
     let class = cluster.node_classes.get(pool.node_class());
     let valid = match validation::validate_pool(&pool.object.spec) {
-        Ok(()) => Verdict::yes(),
-        Err(faults) => Verdict::no("NodePoolValidationFailed", faults.to_string()),
+        Ok(()) => ConditionState::yes(),
+        Err(faults) => ConditionState::no("NodePoolValidationFailed", faults.to_string()),
     };
-    let untried = || Verdict::unknown("AwaitingReconciliation", "No node has registered since the last change");
+    let untried = || ConditionState::unknown("AwaitingReconciliation", "No node has registered since the last change");
     for (kind, verdict) in [
         (conditions::VALIDATION_SUCCEEDED, valid),
         (conditions::NODE_CLASS_READY, class_readiness(pool.node_class(), class.map(AsRef::as_ref))),
@@ -93,16 +93,16 @@ pub fn pool_status(cluster: &Snapshot, pool: &Pool, outcomes: &Outcomes, now: Ti
     status
 }
 
-fn class_readiness(name: &str, class: Option<&EC2NodeClass>) -> Verdict {
+fn class_readiness(name: &str, class: Option<&EC2NodeClass>) -> ConditionState {
     let Some(class) = class else {
-        return Verdict::no("NodeClassNotFound", format!("EC2NodeClass {name} does not exist"));
+        return ConditionState::no("NodeClassNotFound", format!("EC2NodeClass {name} does not exist"));
     };
     if class.metadata.deletion_timestamp.is_some() {
-        return Verdict::no("NodeClassTerminating", format!("EC2NodeClass {name} is being deleted"));
+        return ConditionState::no("NodeClassTerminating", format!("EC2NodeClass {name} is being deleted"));
     }
     match class.status.as_ref().and_then(|status| conditions::get(&status.conditions, conditions::READY)) {
-        Some(ready) if ready.status == "True" => Verdict::yes(),
-        Some(ready) if ready.status == "False" => Verdict::no(&ready.reason, &ready.message),
-        _ => Verdict::no("NodeClassReadinessUnknown", format!("EC2NodeClass {name} is not resolved yet")),
+        Some(ready) if ready.status == "True" => ConditionState::yes(),
+        Some(ready) if ready.status == "False" => ConditionState::no(&ready.reason, &ready.message),
+        _ => ConditionState::no("NodeClassReadinessUnknown", format!("EC2NodeClass {name} is not resolved yet")),
     }
 }

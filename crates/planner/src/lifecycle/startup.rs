@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use joiner_api::conditions::{self, Verdict};
+use joiner_api::conditions::{self, ConditionState};
 use joiner_api::duration::{BadDuration, Span};
 use joiner_api::{CapacityType, InstanceType, Labels, Offering, Resources, Taint, labels, resources};
 use smol_str::SmolStr;
@@ -64,8 +64,8 @@ impl Machine {
             return Step::Amend(Amendment { labels, ..Amendment::default() });
         }
         let verdicts = [
-            (LAUNCHING, Verdict::yes()),
-            (conditions::LAUNCHED, Verdict::yes()),
+            (LAUNCHING, ConditionState::yes()),
+            (conditions::LAUNCHED, ConditionState::yes()),
             (conditions::REGISTERED, node_not_found()),
             (conditions::INITIALIZED, node_not_found()),
         ];
@@ -117,7 +117,7 @@ pub(super) fn next(cluster: &Snapshot, claim: &Claim, facts: &Facts, policy: Pol
             LaunchState::Refused(cause) => Some(Step::Retire(cause.clone())),
             _ if age >= LAUNCH_TIMEOUT => Some(Step::Retire(Cause::LaunchTimeout)),
             _ => {
-                let verdicts = [(LAUNCHING, Verdict::yes()), (conditions::LAUNCHED, facts.failure.clone()?)];
+                let verdicts = [(LAUNCHING, ConditionState::yes()), (conditions::LAUNCHED, facts.failure.clone()?)];
                 status_with(claim, verdicts, now).map(Step::SetStatus)
             }
         };
@@ -131,16 +131,19 @@ pub(super) fn next(cluster: &Snapshot, claim: &Claim, facts: &Facts, policy: Pol
         } else if nodes.next().is_some() {
             return say(
                 conditions::REGISTERED,
-                Verdict::no("MultipleNodesFound", "Several Nodes have its provider id"),
+                ConditionState::no("MultipleNodesFound", "Several Nodes have its provider id"),
             );
         } else if node.is_none() && is_late {
-            return say(conditions::REGISTERED, Verdict::no("RegistrationTimeout", "No Node joined within 15 minutes"));
+            return say(
+                conditions::REGISTERED,
+                ConditionState::no("RegistrationTimeout", "No Node joined within 15 minutes"),
+            );
         } else if is_late
             && node.is_some_and(|node| awaits_registration(node))
             && let Some(refusal) = &facts.refusal
         {
             let message = format!("The API server refused to register its Node: {refusal}");
-            return say(conditions::REGISTERED, Verdict::no("RegistrationTimeout", message));
+            return say(conditions::REGISTERED, ConditionState::no("RegistrationTimeout", message));
         }
     }
     match node {
@@ -196,12 +199,12 @@ fn registration(cluster: &Snapshot, claim: &Claim, node: &Arc<Node>) -> Registra
 }
 
 fn initialize(cluster: &Snapshot, claim: &Claim, node: &Arc<Node>, now: Timestamp) -> Option<Step> {
-    let mut verdicts = vec![(conditions::REGISTERED, Verdict::yes())];
+    let mut verdicts = vec![(conditions::REGISTERED, ConditionState::yes())];
     match obstacle(cluster, claim, node, &node.taints) {
         Some(verdict) => verdicts.push((conditions::INITIALIZED, verdict)),
         None if !node.labels.contains_key(labels::INITIALIZED) => return Some(Step::MarkInitialized(node.clone())),
         None => verdicts.extend([
-            (conditions::INITIALIZED, Verdict::yes()),
+            (conditions::INITIALIZED, ConditionState::yes()),
             (conditions::CONSISTENT_STATE_FOUND, consistency(cluster, claim, node)),
         ]),
     }
@@ -234,24 +237,24 @@ pub(crate) fn unregistered_resources<'c>(cluster: &Snapshot, claim: &'c Claim, n
         .collect()
 }
 
-fn obstacle(cluster: &Snapshot, claim: &Claim, node: &Node, taints: &[Taint]) -> Option<Verdict> {
+fn obstacle(cluster: &Snapshot, claim: &Claim, node: &Node, taints: &[Taint]) -> Option<ConditionState> {
     let cordon =
-        || node.awaits_daemons.then(|| Verdict::unknown("AwaitingDaemonSets", "Its DaemonSets are being bound"));
+        || node.awaits_daemons.then(|| ConditionState::unknown("AwaitingDaemonSets", "Its DaemonSets are being bound"));
     closure(claim, node, taints).or_else(cordon).or_else(|| {
         let name = *unregistered_resources(cluster, claim, node).first()?;
-        Some(Verdict::unknown("ResourceNotRegistered", format!("The Node does not offer {name} yet")))
+        Some(ConditionState::unknown("ResourceNotRegistered", format!("The Node does not offer {name} yet")))
     })
 }
 
-fn closure(claim: &Claim, node: &Node, taints: &[Taint]) -> Option<Verdict> {
+fn closure(claim: &Claim, node: &Node, taints: &[Taint]) -> Option<ConditionState> {
     let is_startup = |taint: &&Taint| claim.object.spec.startup_taints.iter().any(|own| own.is_same(taint));
     if !node.is_ready() {
-        Some(Verdict::unknown("NodeNotReady", "The Node is not Ready"))
+        Some(ConditionState::unknown("NodeNotReady", "The Node is not Ready"))
     } else if let Some(taint) = taints.iter().find(is_startup) {
-        Some(Verdict::unknown("StartupTaintsExist", format!("The Node still has startup taint {taint}")))
+        Some(ConditionState::unknown("StartupTaintsExist", format!("The Node still has startup taint {taint}")))
     } else {
         let taint = taints.iter().find(|taint| taint.is_ephemeral())?;
-        Some(Verdict::unknown("KnownEphemeralTaintsExist", format!("The Node still has taint {taint}")))
+        Some(ConditionState::unknown("KnownEphemeralTaintsExist", format!("The Node still has taint {taint}")))
     }
 }
 
@@ -293,17 +296,19 @@ fn is_stuck(cluster: &Snapshot, claim: &Claim, node: Option<&Arc<Node>>, policy:
         && !node.is_some_and(is_spared)
 }
 
-fn consistency(cluster: &Snapshot, claim: &Claim, node: &Node) -> Verdict {
+fn consistency(cluster: &Snapshot, claim: &Claim, node: &Node) -> ConditionState {
     let is_short = |name: &&SmolStr| {
         i128::from(node.capacity.get(name)) * 10 < i128::from(claim.capacity.get(name)) * 9
             && !cluster.devices.serves(name)
     };
     match claim.requests.iter().filter(|&(_, amount)| amount > 0).map(|(name, _)| name).find(is_short) {
-        Some(name) => Verdict::no("ConsistencyCheckFailed", format!("The Node has under 90% of the expected {name}")),
-        None => Verdict::yes(),
+        Some(name) => {
+            ConditionState::no("ConsistencyCheckFailed", format!("The Node has under 90% of the expected {name}"))
+        }
+        None => ConditionState::yes(),
     }
 }
 
-fn node_not_found() -> Verdict {
-    Verdict::unknown(NODE_NOT_FOUND, "No Node has its provider id")
+fn node_not_found() -> ConditionState {
+    ConditionState::unknown(NODE_NOT_FOUND, "No Node has its provider id")
 }

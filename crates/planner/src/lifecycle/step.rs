@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use joiner_api::conditions::{self, Verdict};
+use joiner_api::conditions::{self, ConditionState};
 use joiner_api::labels::{self, annotations};
 use joiner_api::node_claim::NodeClaimStatus;
 use joiner_api::{Labels, Taint};
@@ -137,7 +137,7 @@ impl Cause {
 pub struct Facts {
     pub launch: LaunchState,
     /// Why the last attempt to launch failed.
-    pub failure: Option<Verdict>,
+    pub failure: Option<ConditionState>,
     pub fate: Fate,
     /// Why the API server turned down the last amendment or registration, as an admission policy may do for ever.
     pub refusal: Option<String>,
@@ -254,7 +254,7 @@ pub(super) fn has_finalizer(claim: &Claim) -> bool {
 /// The claim's status with these verdicts. `None` when it says so already.
 pub(super) fn status_with(
     claim: &Claim,
-    verdicts: impl IntoIterator<Item = (&'static str, Verdict)>,
+    verdicts: impl IntoIterator<Item = (&'static str, ConditionState)>,
     now: Timestamp,
 ) -> Option<NodeClaimStatus> {
     let (mut list, metadata) = (claim.conditions().to_vec(), &claim.object.metadata);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use joiner_api::conditions::{self, Verdict};
+use joiner_api::conditions::{self, ConditionState};
 use joiner_api::labels;
 use joiner_api::resources::PODS;
 use smol_str::SmolStr;
@@ -55,17 +55,23 @@ fn evacuate(cluster: &Snapshot, claim: &Claim, nodes: &[&Arc<Node>], forced: boo
     let own = nodes.iter().filter_map(|node| due(cluster, node, now)).map(|due| due.at);
     let due = own.chain(stamped).chain(forced.then_some(now)).min();
     let mut next = vacate(cluster, nodes, due, now);
-    let say = |verdicts: &[(&'static str, Verdict)]| status_with(claim, verdicts.to_vec(), now).map(Step::SetStatus);
+    let say =
+        |verdicts: &[(&'static str, ConditionState)]| status_with(claim, verdicts.to_vec(), now).map(Step::SetStatus);
     let started = conditions::get(claim.conditions(), conditions::DRAINED);
     let is_young = started.is_none_or(|condition| {
         condition.status != "True" && now.duration_since(condition.last_transition_time.0) < SHORTEST_DRAIN
     });
     let draining = is_young || matches!(next.holdup, Some(Holdup::Pods(_)));
     let progress = match next.holdup {
-        _ if draining => say(&[(conditions::DRAINED, Verdict::unknown("Draining", "Its pods are being evicted"))]),
+        _ if draining => {
+            say(&[(conditions::DRAINED, ConditionState::unknown("Draining", "Its pods are being evicted"))])
+        }
         Some(_) => say(&[
-            (conditions::DRAINED, Verdict::yes()),
-            (conditions::VOLUMES_DETACHED, Verdict::unknown("AwaitingVolumeDetachment", "Volumes are still attached")),
+            (conditions::DRAINED, ConditionState::yes()),
+            (
+                conditions::VOLUMES_DETACHED,
+                ConditionState::unknown("AwaitingVolumeDetachment", "Volumes are still attached"),
+            ),
         ]),
         None => None,
     };
@@ -109,14 +115,14 @@ fn vacate(cluster: &Snapshot, nodes: &[&Arc<Node>], deadline: Option<Timestamp>,
 
 /// One write reports the end of the drain, the volumes and the call to the cloud.
 fn terminating(cluster: &Snapshot, claim: &Claim, nodes: &[&Arc<Node>], now: Timestamp) -> Next {
-    let mut verdicts = vec![(conditions::INSTANCE_TERMINATING, Verdict::yes())];
+    let mut verdicts = vec![(conditions::INSTANCE_TERMINATING, ConditionState::yes())];
     if conditions::get(claim.conditions(), conditions::DRAINED).is_some() {
         let volumes = if nodes.iter().all(|node| attached_volumes(cluster, node, now).is_empty()) {
-            Verdict::yes()
+            ConditionState::yes()
         } else {
-            Verdict::no("TerminationGracePeriodElapsed", "Volumes were still attached at the deadline")
+            ConditionState::no("TerminationGracePeriodElapsed", "Volumes were still attached at the deadline")
         };
-        verdicts.extend([(conditions::DRAINED, Verdict::yes()), (conditions::VOLUMES_DETACHED, volumes)]);
+        verdicts.extend([(conditions::DRAINED, ConditionState::yes()), (conditions::VOLUMES_DETACHED, volumes)]);
     }
     Next { step: status_with(claim, verdicts, now).map(Step::SetStatus), ..Next::default() }
 }
@@ -131,7 +137,7 @@ fn bury(claim: &Claim, nodes: &[&Arc<Node>], now: Timestamp) -> Next {
         return Step::ReleaseClaim.into();
     }
     // Without this the claim would count against its pool's budgets for as long as it waits.
-    let status = status_with(claim, [(conditions::INSTANCE_TERMINATING, Verdict::yes())], now);
+    let status = status_with(claim, [(conditions::INSTANCE_TERMINATING, ConditionState::yes())], now);
     Next { step: status.map(Step::SetStatus), holdup: Some(Holdup::Finalizers(finalizers)), ..Next::default() }
 }
 

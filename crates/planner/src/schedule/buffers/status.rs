@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use joiner_api::capacity_buffer::CapacityBufferStatus;
-use joiner_api::conditions::{self, Status, Verdict};
+use joiner_api::conditions::{self, ConditionState, Status};
 
 use super::buffer_placements;
 use crate::model::{Buffer, Key, MOST_BUFFER_PODS};
@@ -37,19 +37,21 @@ pub fn buffer_statuses(inputs: Inputs) -> Vec<(Arc<Buffer>, CapacityBufferStatus
     cluster.buffers().values().map(status).collect()
 }
 
-fn verdicts(buffer: &Buffer, lodged: usize) -> [Verdict; 2] {
+fn verdicts(buffer: &Buffer, lodged: usize) -> [ConditionState; 2] {
     let resolved = match &buffer.resolved {
         Ok(resolved) => resolved,
         Err(why) => {
-            let waiting = Verdict::no("NotReadyForProvisioning", "The buffer has no pod template");
-            return [Verdict::no(why.reason(), why.to_string()), waiting];
+            let waiting = ConditionState::no("NotReadyForProvisioning", "The buffer has no pod template");
+            return [ConditionState::no(why.reason(), why.to_string()), waiting];
         }
     };
     let note = if resolved.capped { format!("A buffer holds at most {MOST_BUFFER_PODS} pods") } else { String::new() };
     let provisioning = match resolved.pods.len() {
-        0 => Verdict::no("BufferEmpty", "The buffer asks for no pods"),
-        all if lodged == all => Verdict::new(Status::True, "FitsExistingCapacity", "There is room for all of its pods"),
-        all => Verdict::no("RequiresNewCapacity", format!("There is room for {lodged} of its {all} pods")),
+        0 => ConditionState::no("BufferEmpty", "The buffer asks for no pods"),
+        all if lodged == all => {
+            ConditionState::new(Status::True, "FitsExistingCapacity", "There is room for all of its pods")
+        }
+        all => ConditionState::no("RequiresNewCapacity", format!("There is room for {lodged} of its {all} pods")),
     };
-    [Verdict::new(Status::True, "Resolved", note), provisioning]
+    [ConditionState::new(Status::True, "Resolved", note), provisioning]
 }
