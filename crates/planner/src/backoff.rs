@@ -1,4 +1,6 @@
 //! A pause that doubles with each failure in a row.
+//!
+//! It is a function of the count, where `backon`'s is an iterator, because counts are stored and outlive a process.
 
 use std::time::Duration;
 
@@ -11,8 +13,17 @@ pub struct Backoff {
 }
 
 impl Backoff {
+    /// One that forgives nothing.
+    pub const fn new(first: Duration, longest: Duration) -> Self {
+        Self { forgiven: 0, first, longest }
+    }
+
     pub fn pause(self, failures: u32) -> Duration {
-        let doubled = |times| self.first.saturating_mul(2u32.saturating_pow(times)).min(self.longest);
-        failures.checked_sub(self.forgiven + 1).map_or(Duration::ZERO, doubled)
+        failures.checked_sub(self.forgiven + 1).map_or(Duration::ZERO, |times| self.doubled(times))
+    }
+
+    /// The first pause, doubled so many times.
+    pub fn doubled(self, times: u32) -> Duration {
+        self.first.saturating_mul(2u32.saturating_pow(times)).min(self.longest)
     }
 }
