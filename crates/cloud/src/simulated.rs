@@ -4,7 +4,7 @@
 mod account;
 mod calls;
 mod catalog;
-mod kubelet;
+pub mod kubelet;
 mod machine;
 mod places;
 mod queue;

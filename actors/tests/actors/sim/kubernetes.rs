@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use joiner_api::labels::annotations::POD_DELETION_COST;
 use joiner_api::resources::parse_amount;
-use joiner_cloud::simulated::SimulatedCloud;
+use joiner_cloud::simulated::{SimulatedCloud, kubelet};
 use serde_json::{Value, json};
 
 use super::object::{Object, items, merge, string};
@@ -51,9 +51,9 @@ impl Kubernetes {
             let mut taints = items(&node["spec"]["taints"]).to_vec();
             taints.push(json!({"key": UNREACHABLE, "effect": "NoSchedule"}));
             write(store, "nodes", node, json!({"spec": {"taints": taints}}));
-            set_ready(store, "nodes", node, "Unknown", json!({}));
+            set_ready(store, "nodes", node, "Unknown");
             for pod in store.list("pods").iter().filter(|pod| pod.node_name() == node.name()) {
-                set_ready(store, "pods", pod, "False", json!({}));
+                set_ready(store, "pods", pod, "False");
             }
         }
     }
@@ -68,9 +68,9 @@ pub fn delete(store: &mut Store, plural: &str, object: &Object, grace_seconds: O
     store.delete(&Address::of(plural, object), &options).expect("it was just listed");
 }
 
-fn set_ready(store: &mut Store, plural: &str, object: &Object, ready: &str, mut status: Value) {
-    status["conditions"] = json!([{"type": "Ready", "status": ready, "lastTransitionTime": store.stamp(0)}]);
-    write(store, plural, object, json!({"status": status}));
+fn set_ready(store: &mut Store, plural: &str, object: &Object, ready: &str) {
+    let condition = json!({"type": "Ready", "status": ready, "lastTransitionTime": store.stamp(0)});
+    write(store, plural, object, json!({"status": {"conditions": [condition]}}));
 }
 
 fn collect_garbage(store: &mut Store) {
@@ -87,6 +87,7 @@ fn collect_garbage(store: &mut Store) {
     }
 }
 
+/// Unlike the simulated cloud's kubelet, which ends a pod at once, this lets it use up its grace period.
 fn run_pods(store: &mut Store, cloud: &SimulatedCloud) {
     for pod in store.list("pods").iter().filter(|pod| !pod.node_name().is_empty()) {
         let has_kubelet = cloud.is_running(pod.node_name());
@@ -94,8 +95,9 @@ fn run_pods(store: &mut Store, cloud: &SimulatedCloud) {
         if !has_node || (has_kubelet && pod.deletion().is_some_and(|deadline| deadline <= store.now())) {
             delete(store, "pods", pod, Some(0));
         } else if has_kubelet && pod["status"]["phase"] == "Pending" {
-            let status = json!({"phase": "Running", "startTime": store.stamp(0)});
-            set_ready(store, "pods", pod, "True", status);
+            let containers: Vec<_> = serde_json::from_value(pod["spec"]["containers"].clone()).expect("a list");
+            let status = kubelet::running_status(&containers, store.now());
+            write(store, "pods", pod, json!({"status": status}));
         }
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! It never deletes a Node, and it does nothing for an instance that has stopped: what follows is up to the
 //! controller and to Kubernetes, as on EC2.
+//!
+//! Tests that have instances of their own use it too: through [`Machines`], or else its pure parts.
 
 mod nodes;
 mod orders;
@@ -11,6 +13,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use futures::{Stream, StreamExt};
+use jiff::Timestamp;
 use joiner_api::NodeClaim;
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::api::{ApiResource, DynamicObject, ListParams};
@@ -20,13 +23,58 @@ use serde::de::DeserializeOwned;
 use tracing::warn;
 
 use self::orders::{follow_orders, obey};
-use super::{CONFIG_MAP, SimulatedCloud, machine};
+pub use self::pods::{Container, running_status};
+pub use super::machine::healthy_conditions;
+use super::{CONFIG_MAP, Mishap, SimulatedCloud, machine};
 
 /// How often each loop looks for work.
 const TICK: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(1);
 /// Writes in flight for each loop.
 const CONCURRENCY: usize = 32;
+
+/// What the kubelets run on. Each machine is known by the name of its Node.
+pub trait Machines: Sync {
+    /// The Nodes of those that have booted since the last call.
+    fn take_booted(&self) -> Vec<Node>;
+
+    fn is_running(&self, node: &str) -> bool;
+
+    fn now(&self) -> Timestamp;
+
+    /// Hears of every Node, whoever registered it.
+    fn adopt(&self, _node: &Node) {}
+
+    /// Hears what a Node's annotation asks for.
+    fn inflict(&self, _node: &str, _mishap: Mishap) {}
+}
+
+impl Machines for SimulatedCloud {
+    fn take_booted(&self) -> Vec<Node> {
+        self.take_booted()
+    }
+
+    fn is_running(&self, node: &str) -> bool {
+        self.is_running(node)
+    }
+
+    fn now(&self) -> Timestamp {
+        self.now()
+    }
+
+    fn adopt(&self, node: &Node) {
+        self.adopt(node);
+    }
+
+    fn inflict(&self, node: &str, mishap: Mishap) {
+        self.inflict(node, mishap);
+    }
+}
+
+/// Registers the machines' Nodes, keeps their heartbeats, and starts and ends their pods. It never returns.
+pub async fn run(machines: &dyn Machines, client: &Client) {
+    tokio::join!(nodes::run(machines, client), pods::run(machines, client));
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -60,7 +108,7 @@ pub async fn start(
     obey(cloud, maps.get_opt(CONFIG_MAP).await.map_err(unreadable("ConfigMaps"))?.as_ref());
     let cloud = cloud.clone();
     Ok(async move {
-        tokio::join!(nodes::run(&cloud, &client), pods::run(&cloud, &client), follow_orders(&cloud, maps));
+        tokio::join!(run(&cloud, &client), follow_orders(&cloud, maps));
     })
 }
 

@@ -15,8 +15,8 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
-use super::{CONCURRENCY, RETRY, TICK, settled, watch};
-use crate::simulated::{SIMULATE_ANNOTATION, SimulatedCloud, lock, machine};
+use super::{CONCURRENCY, Machines, RETRY, TICK, settled, watch};
+use crate::simulated::{SIMULATE_ANNOTATION, lock, machine};
 
 /// Half as often as a real kubelet, which is still twice within the node controller's shortest grace period.
 const HEARTBEAT: Duration = Duration::from_secs(20);
@@ -32,16 +32,16 @@ struct Registered {
 
 type Nodes = Mutex<BTreeMap<String, Registered>>;
 
-pub async fn run(cloud: &SimulatedCloud, client: &Client) {
+pub async fn run(machines: &dyn Machines, client: &Client) {
     let (api, nodes) = (Api::all(client.clone()), Nodes::default());
-    tokio::join!(register(cloud, &api), follow(cloud, api.clone(), &nodes), keep_alive(cloud, client, &nodes));
+    tokio::join!(register(machines, &api), follow(machines, api.clone(), &nodes), keep_alive(machines, client, &nodes));
 }
 
-async fn register(cloud: &SimulatedCloud, api: &Api<Node>) {
+async fn register(machines: &dyn Machines, api: &Api<Node>) {
     let mut waiting = Vec::new();
     loop {
-        waiting.extend(cloud.take_booted());
-        waiting.retain(|node| cloud.is_running(&node.name_any()));
+        waiting.extend(machines.take_booted());
+        waiting.retain(|node| machines.is_running(&node.name_any()));
         let attempts = stream::iter(waiting).map(|node| async move {
             let created = api.create(&PostParams::default(), &node).await;
             (!settled(created, &node.name_any())).then_some(node)
@@ -51,7 +51,7 @@ async fn register(cloud: &SimulatedCloud, api: &Api<Node>) {
     }
 }
 
-async fn follow(cloud: &SimulatedCloud, api: Api<Node>, nodes: &Nodes) {
+async fn follow(machines: &dyn Machines, api: Api<Node>, nodes: &Nodes) {
     let mut events = std::pin::pin!(watch(api, ""));
     let mut listed = BTreeSet::new();
     while let Some(event) = events.next().await {
@@ -59,17 +59,17 @@ async fn follow(cloud: &SimulatedCloud, api: Api<Node>, nodes: &Nodes) {
             Event::Init => listed.clear(),
             Event::InitApply(node) => {
                 listed.insert(node.name_any());
-                observe(cloud, &node, nodes);
+                observe(machines, &node, nodes);
             }
             Event::InitDone => lock(nodes).retain(|name, _| listed.contains(name)),
-            Event::Apply(node) => observe(cloud, &node, nodes),
+            Event::Apply(node) => observe(machines, &node, nodes),
             Event::Delete(node) => drop(lock(nodes).remove(&node.name_any())),
         }
     }
 }
 
-fn observe(cloud: &SimulatedCloud, node: &Node, nodes: &Nodes) {
-    cloud.adopt(node);
+fn observe(machines: &dyn Machines, node: &Node, nodes: &Nodes) {
+    machines.adopt(node);
     let name = node.name_any();
     let mut nodes = lock(nodes);
     let registered = nodes.entry(name.clone()).or_insert_with(|| Registered {
@@ -86,7 +86,7 @@ fn observe(cloud: &SimulatedCloud, node: &Node, nodes: &Nodes) {
         match order.map(|order| order.parse()) {
             Some(Ok(mishap)) => {
                 info!(node = name, mishap = order, "Simulating a mishap");
-                cloud.inflict(&name, mishap);
+                machines.inflict(&name, mishap);
             }
             Some(Err(error)) => warn!(node = name, annotation = SIMULATE_ANNOTATION, %error, "Ignored an annotation"),
             None => {}
@@ -94,12 +94,12 @@ fn observe(cloud: &SimulatedCloud, node: &Node, nodes: &Nodes) {
     }
 }
 
-async fn keep_alive(cloud: &SimulatedCloud, client: &Client, nodes: &Nodes) {
+async fn keep_alive(machines: &dyn Machines, client: &Client, nodes: &Nodes) {
     loop {
         sleep(RETRY).await;
         let now = Instant::now();
         let is_due = |name: &str, node: &Registered| {
-            (node.next_heartbeat <= now || node.presumed_lost) && cloud.is_running(name)
+            (node.next_heartbeat <= now || node.presumed_lost) && machines.is_running(name)
         };
         let due: Vec<_> = lock(nodes)
             .iter()
@@ -108,11 +108,11 @@ async fn keep_alive(cloud: &SimulatedCloud, client: &Client, nodes: &Nodes) {
             .collect();
         let beats = stream::iter(due).for_each_concurrent(CONCURRENCY, |(name, uid, presumed_lost)| async move {
             if presumed_lost {
-                let status = json!({"status": {"conditions": machine::healthy_conditions(cloud.now())}});
+                let status = json!({"status": {"conditions": machine::healthy_conditions(machines.now())}});
                 let api = Api::<Node>::all(client.clone());
                 settled(api.patch_status(&name, &PatchParams::default(), &Patch::Strategic(status)).await, &name);
             }
-            if renew_lease(cloud, client, &name, &uid).await
+            if renew_lease(machines, client, &name, &uid).await
                 && let Some(node) = lock(nodes).get_mut(&name)
             {
                 node.next_heartbeat = now + HEARTBEAT;
@@ -122,12 +122,12 @@ async fn keep_alive(cloud: &SimulatedCloud, client: &Client, nodes: &Nodes) {
     }
 }
 
-async fn renew_lease(cloud: &SimulatedCloud, client: &Client, name: &str, uid: &str) -> bool {
+async fn renew_lease(machines: &dyn Machines, client: &Client, name: &str, uid: &str) -> bool {
     let lease = json!({
         "apiVersion": "coordination.k8s.io/v1",
         "kind": "Lease",
         "metadata": {"name": name, "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}]},
-        "spec": {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": MicroTime(cloud.now())},
+        "spec": {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": MicroTime(machines.now())},
     });
     let leases = Api::<Lease>::namespaced(client.clone(), "kube-node-lease");
     settled(

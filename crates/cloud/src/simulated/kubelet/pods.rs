@@ -14,8 +14,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{CONCURRENCY, RETRY, TICK, settled, watch};
-use crate::simulated::{SimulatedCloud, lock};
+use super::{CONCURRENCY, Machines, RETRY, TICK, settled, watch};
+use crate::simulated::lock;
 
 #[derive(Debug, Clone, Deserialize, Resource)]
 #[resource(inherit = Pod)]
@@ -35,7 +35,7 @@ struct Spec {
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
-struct Container {
+pub struct Container {
     name: String,
     image: String,
 }
@@ -67,9 +67,9 @@ impl BoundPod {
 /// The pods that wait for their kubelet, by uid.
 type Waiting = Mutex<BTreeMap<String, Arc<BoundPod>>>;
 
-pub async fn run(cloud: &SimulatedCloud, client: &Client) {
+pub async fn run(machines: &dyn Machines, client: &Client) {
     let waiting = Waiting::default();
-    tokio::join!(follow(client, &waiting), serve(cloud, client, &waiting));
+    tokio::join!(follow(client, &waiting), serve(machines, client, &waiting));
 }
 
 async fn follow(client: &Client, waiting: &Waiting) {
@@ -89,12 +89,13 @@ async fn follow(client: &Client, waiting: &Waiting) {
     }
 }
 
-async fn serve(cloud: &SimulatedCloud, client: &Client, waiting: &Waiting) {
+async fn serve(machines: &dyn Machines, client: &Client, waiting: &Waiting) {
     loop {
-        let due: Vec<_> = lock(waiting).values().filter(|pod| cloud.is_running(&pod.spec.node_name)).cloned().collect();
+        let due: Vec<_> =
+            lock(waiting).values().filter(|pod| machines.is_running(&pod.spec.node_name)).cloned().collect();
         let mut writes = Vec::new();
         for pod in due {
-            writes.push(tend(client, pod, waiting, cloud.now()));
+            writes.push(tend(client, pod, waiting, machines.now()));
         }
         let outcomes: Vec<bool> = stream::iter(writes).buffer_unordered(CONCURRENCY).collect().await;
         sleep(if outcomes.contains(&false) { RETRY } else { TICK }).await;
@@ -108,7 +109,9 @@ async fn tend(client: &Client, pod: Arc<BoundPod>, waiting: &Waiting, now: Times
         let this_pod = Preconditions { uid: Some(uid.clone()), resource_version: None };
         settled(api.delete(&name, &DeleteParams::default().grace_period(0).preconditions(this_pod)).await, &name)
     } else {
-        settled(api.patch_status(&name, &PatchParams::default(), &Patch::Strategic(running(&pod, now))).await, &name)
+        let status = running_status(&pod.spec.containers, now);
+        let patch = json!({"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": status});
+        settled(api.patch_status(&name, &PatchParams::default(), &Patch::Strategic(patch)).await, &name)
     };
     let mut waiting = lock(waiting);
     if done && waiting.get(&uid).is_some_and(|latest| Arc::ptr_eq(latest, &pod)) {
@@ -117,7 +120,8 @@ async fn tend(client: &Client, pod: Arc<BoundPod>, waiting: &Waiting, now: Times
     done
 }
 
-fn running(pod: &BoundPod, now: Timestamp) -> Value {
+/// The status of a pod whose containers have all just started.
+pub fn running_status(containers: &[Container], now: Timestamp) -> Value {
     let now = Time(now);
     let conditions = ["PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready"]
         .map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": now}));
@@ -125,9 +129,6 @@ fn running(pod: &BoundPod, now: Timestamp) -> Value {
         let state = json!({"running": {"startedAt": now}});
         json!({"name": name, "image": image, "imageID": "", "ready": true, "started": true, "restartCount": 0, "state": state})
     };
-    let containers: Vec<_> = pod.spec.containers.iter().map(container).collect();
-    json!({
-        "metadata": {"resourceVersion": pod.metadata.resource_version},
-        "status": {"phase": "Running", "startTime": now, "conditions": conditions, "containerStatuses": containers},
-    })
+    let containers: Vec<_> = containers.iter().map(container).collect();
+    json!({"phase": "Running", "startTime": now, "conditions": conditions, "containerStatuses": containers})
 }
