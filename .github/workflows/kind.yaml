@@ -4,7 +4,7 @@ on:
   schedule:
     - cron: 17 3 * * 1
   pull_request:
-    paths: [Dockerfile, charts/**, config/image/**, e2e/install/**, e2e/localstack/**, e2e/tests/localstack/**]
+    paths: [Dockerfile, charts/**, config/image/**, e2e/install/**, e2e/localstack/**, e2e/tests/e2e/localstack**]
 permissions:
   contents: read
 

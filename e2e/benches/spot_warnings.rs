@@ -15,7 +15,7 @@ const NODES: u32 = 500;
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let mut scene = storm::spot_fleet(NODES).await?;
+    let mut scene = storm::spot_fleet(Scene::alone().await?, NODES).await?;
     let mut before = BTreeMap::new();
     // The launch leaves a backlog of writes and events, which is no part of the storm.
     until("Joiner is at rest", async || {

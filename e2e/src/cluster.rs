@@ -17,6 +17,16 @@ use tokio::process::Command;
 use crate::control_plane::ControlPlane;
 use crate::{project_path, until};
 
+/// A client that goes through no proxy. It works only on the runtime that it was made on.
+pub async fn connect(kubeconfig: &Path) -> Result<Client> {
+    // This fails only when a provider is already installed, which serves as well.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let kubeconfig = Kubeconfig::read_from(kubeconfig)?;
+    let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+    config.proxy_url = None;
+    Ok(config.try_into()?)
+}
+
 pub struct Cluster {
     pub(crate) plane: ControlPlane,
     client: Client,
@@ -24,13 +34,7 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn start() -> Result<Self> {
-        // This fails only when a provider is already installed, which serves as well.
-        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let plane = ControlPlane::start().await?;
-        let kubeconfig = Kubeconfig::read_from(plane.kubeconfig())?;
-        let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
-        config.proxy_url = None;
-        let mut cluster = Self { plane, client: config.try_into()? };
+        let mut cluster = Self::on(ControlPlane::start().await?).await?;
         until("the API server is ready", async || {
             cluster.plane.check()?;
             Ok(cluster.client.apiserver_version().await.is_ok() && cluster.kubectl("get --raw /readyz").await.is_ok())
@@ -47,6 +51,10 @@ impl Cluster {
         })
         .await?;
         Ok(cluster)
+    }
+
+    pub(crate) async fn on(plane: ControlPlane) -> Result<Self> {
+        Ok(Self { client: connect(&plane.kubeconfig()).await?, plane })
     }
 
     pub fn client(&self) -> Client {

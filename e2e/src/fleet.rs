@@ -56,12 +56,7 @@ impl Fleet {
 
     /// Whether all pods run, and no node is on its way in or out.
     pub fn is_settled(&self) -> bool {
-        let is_steady = |claim: &NodeClaim| {
-            let list = claim.status.as_ref().map_or(&[][..], |status| &status.conditions);
-            let is_leaving =
-                claim.metadata.deletion_timestamp.is_some() || conditions::is_true(list, conditions::DISRUPTION_REASON);
-            conditions::is_true(list, conditions::INITIALIZED) && !is_leaving
-        };
+        let is_steady = |claim| is_true(claim, conditions::INITIALIZED) && !is_leaving(claim);
         self.all_pods_run() && self.claims.len() == self.nodes.len() && self.claims.iter().all(is_steady)
     }
 
@@ -87,6 +82,14 @@ impl FleetNode {
             pods: running.iter().filter(is_here).map(Pod::name_any).collect(),
         }
     }
+}
+
+pub fn is_true(claim: &NodeClaim, condition: &str) -> bool {
+    claim.status.as_ref().is_some_and(|status| conditions::is_true(&status.conditions, condition))
+}
+
+pub fn is_leaving(claim: &NodeClaim) -> bool {
+    claim.metadata.deletion_timestamp.is_some() || is_true(claim, conditions::DISRUPTION_REASON)
 }
 
 fn has_run(pod: &Pod) -> bool {

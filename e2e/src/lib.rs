@@ -5,24 +5,18 @@
 mod cluster;
 mod control_plane;
 mod fleet;
+mod joiner;
 pub mod manifests;
-mod replica;
+mod reset;
 mod sandbox;
 mod scene;
 mod tools;
 mod wait;
 
-use std::path::{Path, PathBuf};
-
-pub use crate::cluster::Cluster;
-pub use crate::fleet::{Fleet, FleetNode};
-pub use crate::replica::{Replica, binary, fetch};
+pub use crate::cluster::{Cluster, connect};
+pub use crate::fleet::{Fleet, FleetNode, is_leaving, is_true};
+pub use crate::joiner::{Joiner, binary, fetch};
 pub use crate::sandbox::{Process, Sandbox, free_ports};
 pub use crate::scene::Scene;
-pub use crate::tools::tool;
+pub use crate::tools::{project_path, tool};
 pub use crate::wait::{holds_for, until};
-
-/// A path from the root of the repository.
-pub fn project_path(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
-}

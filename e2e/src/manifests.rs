@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use joiner_api::labels;
 use serde_json::{Value, json};
 
 /// Displays as JSON, which kubectl takes.
@@ -18,6 +19,11 @@ impl Manifest {
         });
         *field = serde_saphyr::from_str(yaml).unwrap_or_else(|error| panic!("{yaml:?} is not YAML: {error}"));
         self
+    }
+
+    /// Sends a workload's pods to one pool.
+    pub fn in_pool(self, pool: &str) -> Self {
+        self.set("spec.template.spec.nodeSelector", &format!("{{{}: {pool}}}", labels::NODE_POOL))
     }
 }
 
@@ -41,6 +47,13 @@ pub fn node_class(name: &str) -> Manifest {
 /// Of the class `default`, with no requirements.
 pub fn pool(name: &str) -> Manifest {
     object("karpenter.sh/v1", "NodePool", name, json!({"template": {"spec": claim_spec()}}))
+}
+
+/// Buys only these instance types and capacity types. Each list has commas between its items.
+pub fn pool_buying(name: &str, instance_types: &str, capacity_types: &str) -> Manifest {
+    let need = |key, values| format!("{{key: {key}, operator: In, values: [{values}]}}");
+    let needs = [need(labels::INSTANCE_TYPE, instance_types), need(labels::CAPACITY_TYPE, capacity_types)];
+    pool(name).set("spec.template.spec.requirements", &format!("[{}]", needs.join(", ")))
 }
 
 pub fn claim(name: &str) -> Manifest {

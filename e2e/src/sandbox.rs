@@ -5,6 +5,8 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::{Signal, kill};
@@ -99,10 +101,11 @@ impl Drop for Process {
     }
 }
 
-/// Distinct free ports, from below the range that the kernel hands to outgoing connections.
+/// Free ports, from below the range that the kernel hands to outgoing connections. A server takes a while to bind its
+/// port, so they are dealt in order, and no two tests get the same.
 pub fn free_ports<const N: usize>() -> Result<[u16; N]> {
-    let candidates = (0..1000).map(|_| rand::random_range(20_000..32_000));
-    let bound = candidates.filter_map(|port| Some((port, TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok()?)));
-    let held: Vec<_> = bound.take(N).collect();
-    held.iter().map(|(port, _)| *port).collect::<Vec<u16>>().try_into().ok().context("no free port on loopback")
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(rand::random_range(20_000..31_000)));
+    let candidates = (0..1000).map(|_| NEXT.fetch_add(1, Ordering::Relaxed));
+    let free = candidates.filter(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok());
+    free.take(N).collect::<Vec<_>>().try_into().ok().context("no free port on loopback")
 }

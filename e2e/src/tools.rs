@@ -1,4 +1,4 @@
-//! The programs that `e2e/tools` fetches.
+//! The project's files, and the programs that `e2e/tools` fetches.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -6,7 +6,10 @@ use std::process::Stdio;
 use anyhow::{Context, Result, ensure};
 use tokio::process::Command;
 
-use crate::project_path;
+/// A path from the root of the repository.
+pub fn project_path(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}
 
 /// A program of one of the sets, which is fetched if this is the first time. With no name, the set's folder.
 pub async fn tool(set: &str, program: &str) -> Result<PathBuf> {

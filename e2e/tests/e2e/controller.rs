@@ -14,18 +14,14 @@ mod surge;
 
 use std::collections::BTreeSet;
 
+use anyhow::Result;
 use joiner_api::{NodeClaim, conditions};
-use joiner_e2e::Fleet;
 use joiner_e2e::manifests::{self, Manifest};
+use joiner_e2e::{Fleet, Scene, holds_for, is_leaving, is_true};
 
 /// Buys only these types, on demand. It keeps its nodes unless a test says otherwise.
 fn pool_of(name: &str, types: &str) -> Manifest {
-    let requirements = format!(
-        "[{{key: node.kubernetes.io/instance-type, operator: In, values: [{types}]}}, \
-          {{key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}}]"
-    );
-    let pool = manifests::pool(name).set("spec.template.spec.requirements", &requirements);
-    pool.set("spec.disruption", "{consolidateAfter: Never}")
+    manifests::pool_buying(name, types, "on-demand").set("spec.disruption", "{consolidateAfter: Never}")
 }
 
 /// Each pod takes a whole node of two CPUs.
@@ -49,13 +45,16 @@ fn cloud_orders(data: &str) -> String {
     )
 }
 
-fn is_leaving(claim: &NodeClaim) -> bool {
-    let list = claim.status.as_ref().map_or(&[][..], |status| &status.conditions);
-    claim.metadata.deletion_timestamp.is_some() || conditions::is_true(list, conditions::DISRUPTION_REASON)
+/// Fails if the fleet unsettles or changes within this many seconds.
+async fn stays(scene: &Scene, fleet: &Fleet, seconds: u64) -> Result<()> {
+    holds_for(seconds, "no node comes or goes", async || {
+        let now = scene.fleet().await?;
+        Ok(now.is_settled() && node_names(&now) == node_names(fleet))
+    })
+    .await
 }
 
 /// A drained node gives its place in the budget back once its instance is terminating.
 fn uses_budget(claim: &NodeClaim) -> bool {
-    let list = claim.status.as_ref().map_or(&[][..], |status| &status.conditions);
-    is_leaving(claim) && !conditions::is_true(list, conditions::INSTANCE_TERMINATING)
+    is_leaving(claim) && !is_true(claim, conditions::INSTANCE_TERMINATING)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use joiner_api::{EC2NodeClass, NodePool};
-use joiner_e2e::{Cluster, Fleet, Replica, project_path};
+use joiner_e2e::{Cluster, Fleet, Joiner, project_path};
 use tokio::time::{Instant, sleep};
 
 use crate::report::{self, Progress};
@@ -21,7 +21,7 @@ const CONSOLIDATED: Duration = Duration::from_secs(15);
 const TIME_TO_READ: Duration = Duration::from_secs(3);
 
 pub struct Tour {
-    joiner: Replica,
+    joiner: Joiner,
     cluster: Cluster,
 }
 
@@ -31,7 +31,7 @@ impl Tour {
         let cluster = Cluster::start().await?;
         println!("Starting Joiner on a simulated cloud. Its nodes and prices are not real, and it costs nothing");
         let gates = format!("NodeOverlay=true,{}", std::env::var("FEATURE_GATES").unwrap_or_default());
-        Ok(Self { joiner: Replica::start(&cluster, "joiner", &[("FEATURE_GATES", &gates)]).await?, cluster })
+        Ok(Self { joiner: Joiner::start(&cluster, "joiner", &[("FEATURE_GATES", &gates)]).await?, cluster })
     }
 
     pub fn invite(&self) {

@@ -2,12 +2,12 @@
 
 use anyhow::{Context, Result};
 use joiner_api::{EC2NodeClass, labels};
-use joiner_e2e::{Scene, holds_for, manifests};
+use joiner_e2e::{Scene, manifests};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use serde_json::Value;
 
-use super::{cloud_orders, has_replaced, node_fillers, node_names, pool_of};
+use super::{cloud_orders, has_replaced, node_fillers, pool_of, stays};
 
 #[tokio::test]
 async fn a_reservation_is_filled_first_and_a_young_image_is_held_back() -> Result<()> {
@@ -73,11 +73,7 @@ async fn a_new_image_replaces_no_node_while_it_soaks_and_a_bad_age_holds_nothing
     // An edit has the class looked up at once.
     scene.apply(class("7d")).await?;
     scene.event("ImageSoaking", "joiner.sh/image-min-age holds").await?;
-    holds_for(2, "the node stays", async || {
-        let now = scene.fleet().await?;
-        Ok(now.is_settled() && node_names(&now) == node_names(&before))
-    })
-    .await?;
+    stays(&scene, &before, 2).await?;
 
     scene.apply(class("soon")).await?;
     scene.event("InvalidAnnotation", "joiner.sh/image-min-age").await?;

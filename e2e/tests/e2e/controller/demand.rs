@@ -58,7 +58,8 @@ async fn reserved_instances_and_a_savings_plan_are_filled_first_and_kept() -> Re
 
 #[tokio::test]
 async fn a_node_is_bought_for_a_network_device_and_none_for_a_device_that_is_taken() -> Result<()> {
-    let scene = Scene::start(&[("IGNORE_DRA_REQUESTS", "false")]).await?;
+    let mut scene = Scene::disposable().await?;
+    scene.add_replica("joiner-0", &[("IGNORE_DRA_REQUESTS", "false")]).await?;
     let devices = [
         "kind: DeviceClass, spec: {selectors: [{cel: {expression: \"device.driver == 'link.example.com'\"}}]}",
         "kind: ResourceSlice, spec: {driver: link.example.com, allNodes: true, devices: [{name: one}], \

@@ -75,7 +75,7 @@ async fn hog(kubeconfig: std::path::PathBuf) -> Result<()> {
 
 #[tokio::test]
 async fn a_squeezed_replica_keeps_its_leases_and_catches_up() -> Result<()> {
-    let mut scene = Scene::without_joiner().await?;
+    let mut scene = Scene::disposable().await?;
     scene.apply(ACCOUNT).await?;
     let kubeconfig = scene.kubeconfig_of("kube-system", "joiner").await?;
     scene.add_replica("joiner-0", &[("KUBECONFIG", &kubeconfig.to_string_lossy())]).await?;

@@ -24,10 +24,7 @@ async fn two_replicas_together_stay_within_the_limits_of_the_group_and_the_clust
     scene.apply_all(pools("dollars-per-hour=0.3")).await?;
     until("each replica owns a pool", async || Ok(owners(&scene).await?.values().collect::<BTreeSet<_>>().len() == 2))
         .await?;
-    let in_pool = |pool| format!("{{karpenter.sh/nodepool: {pool}}}");
-    scene
-        .apply_all(POOLS.map(|pool| node_fillers(pool, 4).set("spec.template.spec.nodeSelector", &in_pool(pool))))
-        .await?;
+    scene.apply_all(POOLS.map(|pool| node_fillers(pool, 4).in_pool(pool))).await?;
 
     for (nodes, reason) in [(3, LIMIT_GROUP_MAX), (5, "JOINER_LIMIT_CLUSTER_MAX")] {
         scene.fleet_when("the limit is reached", |fleet| fleet.running >= nodes).await?;

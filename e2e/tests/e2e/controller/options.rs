@@ -7,12 +7,12 @@ use anyhow::{Context, Result, ensure};
 use jiff::{Timestamp, tz};
 use joiner_api::{NodeClaim, conditions, labels, tuning};
 use joiner_e2e::manifests::{Manifest, deployment};
-use joiner_e2e::{Fleet, Scene, binary, holds_for, until};
+use joiner_e2e::{Fleet, Scene, binary, is_true, until};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::{has_replaced, node_fillers, node_names, pool_of, uses_budget};
+use super::{has_replaced, node_fillers, node_names, pool_of, stays, uses_budget};
 
 /// The keys lack their `joiner.sh/`.
 fn tuned(mut pool: Manifest, annotations: &[(&str, &str)]) -> Manifest {
@@ -28,14 +28,6 @@ fn second_release(pool: Manifest) -> Manifest {
 
 fn drift_reason(claim: &NodeClaim) -> Option<&str> {
     conditions::get(&claim.status.as_ref()?.conditions, conditions::DRIFTED).map(|mark| mark.reason.as_str())
-}
-
-async fn stays(scene: &Scene, fleet: &Fleet, seconds: u64) -> Result<()> {
-    holds_for(seconds, "no node comes or goes", async || {
-        let now = scene.fleet().await?;
-        Ok(now.is_settled() && node_names(&now) == node_names(fleet))
-    })
-    .await
 }
 
 #[tokio::test]
@@ -158,10 +150,8 @@ async fn a_static_pool_scales_and_at_its_limit_rolls_by_terminating_first() -> R
     scene.event("DisruptionBlocked", "joiner.sh/drift-terminate-first").await?;
     scene.apply(tuned(pool, &[("drift-terminate-first", "true")])).await?;
     let watch = |fleet: &Fleet| {
-        let is_working = |claim: &&NodeClaim| {
-            let is_up = claim.status.as_ref().is_some_and(|s| conditions::is_true(&s.conditions, "Initialized"));
-            is_up && claim.metadata.deletion_timestamp.is_none()
-        };
+        let is_working =
+            |claim: &&NodeClaim| is_true(claim, conditions::INITIALIZED) && claim.metadata.deletion_timestamp.is_none();
         assert!(fleet.claims.len() <= 2 && fleet.claims.iter().filter(is_working).count() >= 1);
         has(2)(fleet) && has_replaced(&before)(fleet)
     };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use joiner_e2e::manifests::{deployment, pool};
-use joiner_e2e::{Replica, Scene};
+use joiner_e2e::{Joiner, Scene};
 
 use super::{cloud_orders, node_fillers, pool_of};
 
@@ -75,7 +75,7 @@ async fn the_simulated_cloud_refuses_a_cluster_that_has_real_nodes() -> Result<(
     });
     scene.apply(node).await?;
 
-    let mut replica = Replica::spawn(&scene, "joiner-0", &[])?;
+    let mut replica = Joiner::spawn(&scene, "joiner-0", &[])?;
     assert!(!replica.ended().await?.success());
     let log = replica.log()?;
     assert!(log.contains("precious") && log.contains("real EC2 instance"), "{log}");

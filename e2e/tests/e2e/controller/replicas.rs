@@ -39,10 +39,7 @@ pub async fn owners(scene: &Scene) -> Result<BTreeMap<String, String>> {
 async fn the_pools_of_a_killed_replica_go_to_the_other_two() -> Result<()> {
     const REPLICAS: [&str; 3] = ["joiner-0", "joiner-1", "joiner-2"];
     const POOLS: [&str; 3] = ["red", "green", "blue"];
-    let workloads = |replicas| {
-        let in_pool = |pool| format!("{{karpenter.sh/nodepool: {pool}}}");
-        POOLS.map(|pool| node_fillers(pool, replicas).set("spec.template.spec.nodeSelector", &in_pool(pool)))
-    };
+    let workloads = |replicas| POOLS.map(|pool| node_fillers(pool, replicas).in_pool(pool));
     let mut scene = Scene::without_joiner().await?;
     for name in REPLICAS {
         scene.add_replica(name, &[]).await?;

@@ -18,9 +18,9 @@ use serde_json::json;
 /// The instances end two minutes after their warnings, and a drain that starts then is no use.
 const NOTICE: Duration = Duration::from_secs(110);
 
-/// Starts spot nodes with a pod each.
-pub async fn spot_fleet(nodes: u32) -> Result<Scene> {
-    let scene = Scene::start(&[]).await?;
+/// Starts Joiner, and spot nodes with a pod each.
+pub async fn spot_fleet(mut scene: Scene, nodes: u32) -> Result<Scene> {
+    scene.add_replica("joiner-0", &[]).await?;
     let spot = "[{key: karpenter.sh/capacity-type, operator: In, values: [spot]}]";
     let pool =
         pool("spot").set("spec.template.spec.requirements", spot).set("spec.disruption", "{consolidateAfter: Never}");

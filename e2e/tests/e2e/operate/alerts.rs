@@ -4,7 +4,7 @@ use anyhow::Result;
 use joiner_e2e::project_path;
 use serde_json::Value;
 
-use crate::helm::{items, read_yaml, text};
+use super::helm::{items, read_yaml, text};
 
 pub fn rules() -> Result<Vec<Value>> {
     let file = read_yaml("config/prometheus/rules.yaml")?;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use joiner_e2e::{Scene, until};
 use serde_json::json;
 
-use crate::helm::{Rendered, helm};
+use super::helm::{Rendered, helm};
 
 const OTHERS: &str = "
 {apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: kube-scheduler, namespace: kube-system}}
@@ -18,7 +18,7 @@ const OTHERS: &str = "
 
 #[tokio::test]
 async fn joiner_writes_its_own_leases_and_fields_and_is_refused_the_rest() -> Result<()> {
-    let scene = Scene::without_joiner().await?;
+    let scene = Scene::disposable().await?;
     let values = "{replicas: 0, image: {repository: example.test/joiner}, settings: {clusterName: prod}, \
         surge: {enabled: true}, controller: {env: [{name: LEADER_ELECTION_NAME, value: boss}]}}";
     helm("install karpenter charts/joiner -n kube-system --skip-crds", values, Some(&scene.kubeconfig())).await?;

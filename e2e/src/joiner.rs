@@ -14,13 +14,13 @@ use crate::sandbox::{Process, free_ports};
 use crate::{Cluster, until};
 
 /// Dropping it kills the process, as a crash would.
-pub struct Replica {
+pub struct Joiner {
     process: Process,
     pub probe_port: u16,
     pub metrics_port: u16,
 }
 
-impl Replica {
+impl Joiner {
     /// Starts a replica with these variables, and waits until it is ready.
     pub async fn start(cluster: &Cluster, name: &str, settings: &[(&str, &str)]) -> Result<Self> {
         let mut replica = Self::spawn(cluster, name, settings)?;

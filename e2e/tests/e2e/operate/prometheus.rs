@@ -6,11 +6,11 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use joiner_e2e::{Process, Replica, Sandbox, fetch, free_ports, tool, until};
+use joiner_e2e::{Joiner, Process, Sandbox, fetch, free_ports, tool, until};
 use serde_json::{Value, json};
 use url::form_urlencoded::Serializer;
 
-use crate::helm::{items, text};
+use super::helm::{items, text};
 
 pub struct Prometheus {
     port: u16,
@@ -20,7 +20,7 @@ pub struct Prometheus {
 }
 
 impl Prometheus {
-    pub async fn start(replicas: &[Replica], rules: &[Value]) -> Result<Self> {
+    pub async fn start(replicas: &[Joiner], rules: &[Value]) -> Result<Self> {
         let (sandbox, [port]) = (Sandbox::new()?, free_ports()?);
         let address = |port| format!("{}:{port}", Ipv4Addr::LOCALHOST);
         let targets: Vec<_> = replicas.iter().map(|replica| address(replica.metrics_port)).collect();

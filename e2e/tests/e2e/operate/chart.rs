@@ -5,8 +5,8 @@ use joiner_e2e::project_path;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinitionSpec;
 use serde_json::json;
 
-use crate::alerts;
-use crate::helm::{Rendered, items, read_yaml, text};
+use super::alerts;
+use super::helm::{Rendered, items, read_yaml, text};
 
 #[tokio::test]
 async fn release_named_karpenter_keeps_the_old_names_labels_and_ports() -> Result<()> {

@@ -6,13 +6,13 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use kube::api::DeleteParams;
 
-use crate::account::{self, IMAGES, id, tag};
-use crate::kubelet::bottlerocket_settings;
-use crate::team::Team;
+use super::account::{self, IMAGES, id, tag};
+use super::boot::bottlerocket_settings;
+use super::stage::Stage;
+use super::team::Team;
 
-#[tokio::test]
-async fn pending_pods_get_instances_which_end_when_their_nodes_do() -> Result<()> {
-    let team = Team::start("launch").await?;
+pub async fn pending_pods_get_instances_which_end_when_their_nodes_do(stage: &mut Stage) -> Result<()> {
+    let team = Team::start(stage, "launch").await?;
     let account = &team.stage.account;
     team.apply::<NodePool>(team.pool("on-demand").set("spec.template.spec.terminationGracePeriod", "10s")).await?;
     // A pod that may not be evicted is deleted instead, once its node's time is up.
@@ -48,9 +48,8 @@ async fn pending_pods_get_instances_which_end_when_their_nodes_do() -> Result<()
     team.leave().await
 }
 
-#[tokio::test]
-async fn new_image_replaces_the_instance() -> Result<()> {
-    let team = Team::start("drift").await?;
+pub async fn new_image_replaces_the_instance(stage: &mut Stage) -> Result<()> {
+    let team = Team::start(stage, "drift").await?;
     team.apply::<NodePool>(team.pool("on-demand")).await?;
     team.deploy(team.pods(1)).await?;
     let old = team.settled(1).await?;
@@ -63,9 +62,8 @@ async fn new_image_replaces_the_instance() -> Result<()> {
     team.leave().await
 }
 
-#[tokio::test]
-async fn spot_warning_behind_a_bad_message_moves_the_pod_and_ends_the_instance() -> Result<()> {
-    let team = Team::start("spot").await?;
+pub async fn spot_warning_behind_a_bad_message_moves_the_pod_and_ends_the_instance(stage: &mut Stage) -> Result<()> {
+    let team = Team::start(stage, "spot").await?;
     let account = &team.stage.account;
     team.apply::<NodePool>(team.pool("spot")).await?;
     team.deploy(team.pods(1)).await?;
@@ -80,9 +78,8 @@ async fn spot_warning_behind_a_bad_message_moves_the_pod_and_ends_the_instance()
     team.leave().await
 }
 
-#[tokio::test]
-async fn upgrade_keeps_the_nodes_and_takes_the_new_settings() -> Result<()> {
-    let mut team = Team::start("upgrade").await?;
+pub async fn upgrade_keeps_the_nodes_and_takes_the_new_settings(stage: &mut Stage) -> Result<()> {
+    let team = Team::start(stage, "upgrade").await?;
     team.apply::<NodePool>(team.pool("on-demand")).await?;
     team.deploy(team.pods(1)).await?;
     let before = team.settled(1).await?;

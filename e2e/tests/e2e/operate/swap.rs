@@ -7,7 +7,7 @@ use joiner_e2e::{Scene, project_path, tool};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::helm::helm;
+use super::helm::helm;
 
 /// Values under Karpenter's names, as a release of its chart has stored them: with its image, and no key of Joiner's.
 const OLD_VALUES: &str = "
@@ -49,7 +49,7 @@ spec:
 
 #[tokio::test]
 async fn released_chart_takes_over_an_old_release_with_its_values_reused() -> Result<()> {
-    let (scene, folder) = (Scene::without_joiner().await?, TempDir::new()?);
+    let (scene, folder) = (Scene::disposable().await?, TempDir::new()?);
     let (old, kubeconfig) = (folder.path().join("old"), scene.kubeconfig());
     fs::create_dir_all(old.join("templates"))?;
     fs::write(old.join("Chart.yaml"), "{apiVersion: v2, name: karpenter, version: 1.14.1}")?;

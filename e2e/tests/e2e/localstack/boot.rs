@@ -1,60 +1,66 @@
-//! Stands in for the kubelets of one pool's instances, which in LocalStack are only records.
+//! Boots one pool's instances, which in LocalStack are only records, for the simulated cloud's kubelet.
 //!
 //! A Node is built from what EC2 says of its instance and from its user data, never from the NodeClaim.
 
 use std::collections::BTreeSet;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aws_sdk_ec2::types::{Instance, InstanceAttributeName};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
 use joiner_api::labels;
-use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
-use kube::{Api, Client, ResourceExt};
+use joiner_cloud::simulated::kubelet::{self, Machines};
+use k8s_openapi::api::core::v1::Node;
+use kube::Client;
 use serde_json::{Value, json};
 
-use crate::account::{self, Account};
+use super::account::{self, Account};
+
+#[derive(Default)]
+struct Booted {
+    ids: Mutex<BTreeSet<String>>,
+    unregistered: Mutex<Vec<Node>>,
+}
+
+impl Machines for Booted {
+    fn take_booted(&self) -> Vec<Node> {
+        std::mem::take(&mut self.unregistered.lock().unwrap())
+    }
+
+    fn is_running(&self, node: &str) -> bool {
+        self.ids.lock().unwrap().contains(node)
+    }
+
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+}
 
 pub async fn run(client: Client, account: Account, pool: String) {
-    let mut booted = BTreeSet::new();
-    loop {
-        // A pod may go between the list and the write. The next round mends that, and a lasting error fails the test.
-        if let Err(error) = round(&client, &account, &pool, &mut booted).await {
-            eprintln!("stand-in kubelet: {error:#}");
+    let booted = Booted::default();
+    let follow = async {
+        loop {
+            // The next round mends a passing error, and a lasting one fails the test.
+            if let Err(error) = boot_new(&account, &pool, &booted).await {
+                eprintln!("cannot boot an instance: {error:#}");
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
         }
-        tokio::time::sleep(Duration::from_millis(500)).await;
-    }
+    };
+    tokio::join!(follow, kubelet::run(&booted, &client));
 }
 
-async fn round(client: &Client, account: &Account, pool: &str, booted: &mut BTreeSet<String>) -> Result<()> {
+async fn boot_new(account: &Account, pool: &str, booted: &Booted) -> Result<()> {
     for instance in account.running(pool).await? {
-        if !booted.contains(account::id(&instance)) {
-            Api::all(client.clone()).create(&PostParams::default(), &boot(account, &instance).await?).await?;
-            booted.insert(account::id(&instance).into());
-        }
-    }
-    for pod in Api::<Pod>::all(client.clone()).list(&ListParams::default()).await? {
-        if pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref()).is_some_and(|node| booted.contains(node)) {
-            tend(client, &pod).await?;
+        if !booted.is_running(account::id(&instance)) {
+            let node = boot(account, &instance).await?;
+            booted.ids.lock().unwrap().insert(account::id(&instance).into());
+            booted.unregistered.lock().unwrap().push(node);
         }
     }
     Ok(())
-}
-
-async fn tend(client: &Client, pod: &Pod) -> Result<()> {
-    let (pods, name) = (Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default()), pod.name_any());
-    if pod.metadata.deletion_timestamp.is_some() {
-        pods.delete(&name, &DeleteParams::default().grace_period(0)).await?;
-    } else if !is_running(pod) {
-        let status = json!({"status": {"phase": "Running", "conditions": [ready()]}});
-        pods.patch_status(&name, &PatchParams::default(), &Patch::Strategic(status)).await?;
-    }
-    Ok(())
-}
-
-pub fn is_running(pod: &Pod) -> bool {
-    pod.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Running")
 }
 
 async fn boot(account: &Account, instance: &Instance) -> Result<Node> {
@@ -86,7 +92,7 @@ async fn boot(account: &Account, instance: &Instance) -> Result<Node> {
         "status": {
             "capacity": resources(cores * 1000, memory),
             "allocatable": resources(cores * 1000 - 60, memory - 300),
-            "conditions": [ready()],
+            "conditions": kubelet::healthy_conditions(Timestamp::now()),
         },
     }))?)
 }
@@ -98,9 +104,4 @@ pub async fn bottlerocket_settings(account: &Account, instance: &Instance) -> Re
     let encoded = reply.user_data().and_then(|it| it.value()).context("the instance has no user data")?;
     let document: Value = toml::from_str(&String::from_utf8(BASE64_STANDARD.decode(encoded)?)?)?;
     Ok(document["settings"]["kubernetes"].clone())
-}
-
-fn ready() -> Value {
-    let now = format!("{:.0}", jiff::Timestamp::now());
-    json!({"type": "Ready", "status": "True", "lastTransitionTime": now})
 }

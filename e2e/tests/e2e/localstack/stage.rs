@@ -5,11 +5,10 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use joiner_e2e::{Process, Sandbox, Scene, free_ports, project_path, tool, until};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use joiner_e2e::{Process, Sandbox, Scene, connect, free_ports, project_path, tool, until};
+use kube::Client;
 
-use crate::account::{self, Account};
+use super::account::{self, Account};
 
 pub struct Stage {
     pub client: Client,
@@ -33,12 +32,8 @@ impl Stage {
     }
 
     async fn installed(kubeconfig: PathBuf) -> Result<Self> {
-        // This fails only when a provider is already installed, which serves as well.
-        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let endpoint = env::var("JOINER_E2E_LOCALSTACK").context("set JOINER_E2E_LOCALSTACK to LocalStack's URL")?;
-        let file = Kubeconfig::read_from(&kubeconfig)?;
-        let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
-        let (client, account) = (config.try_into()?, Account::prepare(&endpoint).await?);
+        let (client, account) = (connect(&kubeconfig).await?, Account::prepare(&endpoint).await?);
         Ok(Self { client, account, endpoint, place: Place::Installed { kubeconfig } })
     }
 

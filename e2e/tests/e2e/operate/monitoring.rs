@@ -3,15 +3,14 @@
 use std::fs;
 
 use anyhow::Result;
-use joiner_api::labels;
 use joiner_e2e::manifests::{self, Manifest};
 use joiner_e2e::{Fleet, FleetNode, Scene, project_path};
 use regex::Regex;
 use serde_json::Value;
 
-use crate::alerts;
-use crate::helm::{items, text};
-use crate::prometheus::Prometheus;
+use super::alerts;
+use super::helm::{items, text};
+use super::prometheus::Prometheus;
 
 const POOLS: [&str; 3] = ["web", "batch", "guarded"];
 
@@ -48,16 +47,13 @@ fn impatient_rules() -> Result<Vec<Value>> {
 }
 
 fn pool(name: &str, instance_types: &str, capacity_type: &str) -> Manifest {
-    let need = |key, values| format!("{{key: {key}, operator: In, values: [{values}]}}");
-    let needs = [need(labels::INSTANCE_TYPE, instance_types), need(labels::CAPACITY_TYPE, capacity_type)];
-    (manifests::pool(name).set("spec.template.spec.requirements", &format!("[{}]", needs.join(", "))))
+    manifests::pool_buying(name, instance_types, capacity_type)
         .set("spec.limits", "{cpu: 100}")
         .set("spec.disruption", "{consolidateAfter: 0s}")
 }
 
 fn pods(pool: &str) -> Manifest {
-    let selector = format!("{{{}: {pool}}}", labels::NODE_POOL);
-    manifests::deployment(pool, 2, "250m", "256Mi").set("spec.template.spec.nodeSelector", &selector)
+    manifests::deployment(pool, 2, "250m", "256Mi").in_pool(pool)
 }
 
 fn node_of<'a>(fleet: &'a Fleet, pool: &str) -> &'a FleetNode {

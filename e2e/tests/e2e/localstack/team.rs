@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use aws_sdk_ec2::types::Instance;
 use joiner_api::{EC2NodeClass, NodeClaim, NodePool, conditions, labels};
 use joiner_e2e::manifests::{self, Manifest};
-use joiner_e2e::until;
+use joiner_e2e::{is_true, until};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Event, Node, Pod};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
@@ -14,21 +14,20 @@ use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::task::JoinHandle;
 
-use crate::account::{self, IMAGES};
-use crate::kubelet;
-use crate::stage::Stage;
+use super::account::{self, IMAGES};
+use super::boot;
+use super::stage::Stage;
 
-pub struct Team {
+pub struct Team<'a> {
     pub name: &'static str,
-    pub stage: Stage,
+    pub stage: &'a mut Stage,
     kubelets: JoinHandle<()>,
 }
 
-impl Team {
+impl<'a> Team<'a> {
     /// Has its class, and as yet no pool or pods.
-    pub async fn start(name: &'static str) -> Result<Self> {
-        let stage = Stage::start().await?;
-        let kubelets = tokio::spawn(kubelet::run(stage.client.clone(), stage.account.clone(), name.into()));
+    pub async fn start(stage: &'a mut Stage, name: &'static str) -> Result<Self> {
+        let kubelets = tokio::spawn(boot::run(stage.client.clone(), stage.account.clone(), name.into()));
         let team = Self { name, stage, kubelets };
         team.apply::<EC2NodeClass>(team.class(IMAGES[0])).await?;
         Ok(team)
@@ -46,20 +45,14 @@ impl Team {
 
     /// LocalStack launches the first type that a fleet lists, whatever it costs, so there is little choice.
     pub fn pool(&self, capacity_type: &str) -> Manifest {
-        let needs = format!(
-            "[{{key: {}, operator: In, values: [m5.large, c5.large]}}, {{key: {}, operator: In, values: [{capacity_type}]}}]",
-            labels::INSTANCE_TYPE,
-            labels::CAPACITY_TYPE,
-        );
-        (manifests::pool(self.name).set("spec.template.spec.nodeClassRef.name", self.name))
-            .set("spec.template.spec.requirements", &needs)
+        manifests::pool_buying(self.name, "m5.large, c5.large", capacity_type)
+            .set("spec.template.spec.nodeClassRef.name", self.name)
             .set("spec.disruption", "{consolidationPolicy: WhenEmpty, consolidateAfter: 0s}")
     }
 
     /// Each pod needs a node to itself.
     pub fn pods(&self, count: u32) -> Manifest {
-        let selector = format!("{{{}: {}}}", labels::NODE_POOL, self.name);
-        manifests::deployment(self.name, count, "1200m", "1Gi").set("spec.template.spec.nodeSelector", &selector)
+        manifests::deployment(self.name, count, "1200m", "1Gi").in_pool(self.name)
     }
 
     /// Of a kind that has no namespace.
@@ -88,13 +81,11 @@ impl Team {
     pub async fn settled_without(&self, count: usize, gone: &[Instance]) -> Result<Vec<Instance>> {
         let (mut instances, mut seen) = (Vec::new(), String::new());
         let own_pods = ListParams::default().labels(&format!("app={}", self.name));
-        let is_initialized = |claim: &&NodeClaim| {
-            claim.status.as_ref().is_some_and(|status| conditions::is_true(&status.conditions, conditions::INITIALIZED))
-        };
+        let is_initialized = |claim: &&NodeClaim| is_true(claim, conditions::INITIALIZED);
         let waiting = until("the pool has settled", async || {
             let (claims, nodes) = (self.of_pool::<NodeClaim>().await?, self.of_pool::<Node>().await?);
             let pods = self.all::<Pod>().list(&own_pods).await?;
-            let running = pods.iter().filter(|pod| kubelet::is_running(pod) && pod.meta().deletion_timestamp.is_none());
+            let running = pods.iter().filter(|pod| is_running(pod) && pod.meta().deletion_timestamp.is_none());
             let counts = [running.count(), nodes.len(), claims.len(), claims.iter().filter(is_initialized).count()];
             seen = format!("the running pods, Nodes, claims and initialized claims number {counts:?}, not {count}");
             if counts != [count; 4]
@@ -133,10 +124,14 @@ impl Team {
     }
 }
 
-impl Drop for Team {
+impl Drop for Team<'_> {
     fn drop(&mut self) {
         self.kubelets.abort();
     }
+}
+
+fn is_running(pod: &Pod) -> bool {
+    pod.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Running")
 }
 
 pub trait Kind: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned {}
