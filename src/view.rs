@@ -14,8 +14,8 @@ use std::sync::Arc;
 use clap::Args;
 use jiff::Timestamp;
 use joiner_api::labels;
-use joiner_planner::catalog::{Shelf, Sightings};
-use joiner_planner::lifecycle::Shop;
+use joiner_planner::catalog::{Sightings, TypeTable};
+use joiner_planner::lifecycle::Availability;
 use joiner_planner::model::{Claim, PodClass};
 use joiner_planner::schedule::Inputs;
 use joiner_planner::{Catalog, Snapshot};
@@ -75,14 +75,14 @@ pub struct Viewer {
     rules: Rules,
     prices: Prices,
     /// By all that shapes a class's types.
-    shelves: BTreeMap<String, Arc<Shelf>>,
+    type_tables: BTreeMap<String, Arc<TypeTable>>,
 }
 
 impl Viewer {
     pub fn new(args: &ViewArgs, reading: &Reading, input: &Input) -> Result<Self, Failure> {
         let rules = Rules::new(args, reading.controller.as_ref());
         let prices = Prices::new(args, &reading.snapshot, &input.manifests)?;
-        Ok(Self { at: args.at, rules, prices, shelves: BTreeMap::new() })
+        Ok(Self { at: args.at, rules, prices, type_tables: BTreeMap::new() })
     }
 
     pub fn view(&mut self, reading: Reading) -> View {
@@ -126,13 +126,17 @@ impl Viewer {
         self.rules.impose(&mut view.cluster);
         let mut sightings = Sightings::default();
         sightings.learn(&view.cluster);
-        let (mut old, mut by_class) = (std::mem::take(&mut self.shelves), BTreeMap::new());
+        let (mut old, mut by_class) = (std::mem::take(&mut self.type_tables), BTreeMap::new());
         for (name, class) in &view.cluster.node_classes {
             let sizes = sightings.of(name);
             let status = class.status.as_ref().map(|it| (&it.subnets, &it.amis, &it.capacity_reservations));
-            let fill = || sizes.correct(&Shelf::new(self.prices.file.instance_types(class, &self.rules.types))).into();
-            let shelf = self.shelves.entry(format!("{:?}{status:?}{sizes:?}", class.spec));
-            by_class.insert(name.clone(), shelf.or_insert_with_key(|key| old.remove(key).unwrap_or_else(fill)).clone());
+            let fill =
+                || sizes.correct(&TypeTable::new(self.prices.file.instance_types(class, &self.rules.types))).into();
+            let type_table = self.type_tables.entry(format!("{:?}{status:?}{sizes:?}", class.spec));
+            by_class.insert(
+                name.clone(),
+                type_table.or_insert_with_key(|key| old.remove(key).unwrap_or_else(fill)).clone(),
+            );
         }
         view.catalog = Catalog::new(&view.cluster, &by_class, self.rules.gates.node_overlay);
         if let Some(leases) = &view.leases {
@@ -160,9 +164,9 @@ impl View {
     }
 
     /// Where the controller would buy a pool's claims.
-    pub fn shop(&self, pool: &str) -> Option<Shop<'_>> {
+    pub fn availability(&self, pool: &str) -> Option<Availability<'_>> {
         let steers = self.cluster.pools.get(pool)?.tuning.spot_avoid_reclaimed;
-        Some(Shop {
+        Some(Availability {
             market: self.catalog.market(pool)?.as_ref(),
             shortages: &self.catalog.shortages,
             reclaims: steers.then_some(&self.catalog.reclaims),

@@ -16,7 +16,7 @@ use joiner_api::EC2NodeClass;
 use joiner_api::ec2_node_class::EC2NodeClassSpec;
 use joiner_cloud::Survey;
 use joiner_planner::Snapshot;
-use joiner_planner::catalog::{Shelf, Sightings, Sizes};
+use joiner_planner::catalog::{Sightings, Sizes, TypeTable};
 use serde_json::json;
 use smol_str::SmolStr;
 use tracing::error;
@@ -67,7 +67,7 @@ struct Cataloguer {
 }
 
 /// By the shape of the classes that they serve, their survey, and the sizes that their Nodes have shown.
-type Shelves = BTreeMap<(String, Survey, Sizes), Arc<Shelf>>;
+type Shelves = BTreeMap<(String, Survey, Sizes), Arc<TypeTable>>;
 
 /// All that a catalog depends on. A status that merely changes, as a busy pool's does all the time, is not among it.
 #[derive(Clone, Default, PartialEq)]
@@ -213,13 +213,13 @@ impl Cataloguer {
 fn restock(replica: &Replica, inputs: &Inputs, mut old: Shelves) -> Shelves {
     let (cluster, mut by_shape, mut by_class) = (replica.snapshot(), Shelves::new(), BTreeMap::new());
     for (name, class) in &cluster.node_classes {
-        let mut shelve = |key, fill: &dyn Fn() -> Shelf| {
+        let mut shelve = |key, fill: &dyn Fn() -> TypeTable| {
             by_shape.entry(key).or_insert_with_key(|key| old.remove(key).unwrap_or_else(|| fill().into())).clone()
         };
         let survey = inputs.surveys.get(name).cloned().unwrap_or_default();
         let sizes = inputs.sizes.get(name).cloned().unwrap_or_default();
         let types = || survey.apply(class, replica.cloud().instance_types(class));
-        let estimate = || Shelf::new(containment::alone(replica, "catalog", Some(&**class), types));
+        let estimate = || TypeTable::new(containment::alone(replica, "catalog", Some(&**class), types));
         let estimates = shelve((shape(class), survey.clone(), Sizes::default()), &estimate);
         by_class.insert(name.clone(), shelve((shape(class), survey, sizes.clone()), &|| sizes.correct(&estimates)));
     }

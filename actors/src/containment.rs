@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use joiner_api::conditions::ConditionState;
-use joiner_planner::catalog::{OverlayFault, Shelf};
+use joiner_planner::catalog::{OverlayFault, TypeTable};
 use joiner_planner::contain::{self, Culprit, Panic, Quarantine};
 use joiner_planner::lifecycle::{Desk, Intake};
 use joiner_planner::model::{Claim, Pod, PodClass};
@@ -71,7 +71,7 @@ pub(crate) fn plan(replica: &Replica, pool: &SmolStr) -> impl FnOnce(Inputs) -> 
 }
 
 /// The catalog without the overlays or pools that it cannot be built with. Failing that, the last one.
-pub(crate) fn catalog(replica: &Replica, cluster: &Snapshot, shelves: &BTreeMap<SmolStr, Arc<Shelf>>) -> Catalog {
+pub(crate) fn catalog(replica: &Replica, cluster: &Snapshot, shelves: &BTreeMap<SmolStr, Arc<TypeTable>>) -> Catalog {
     let (began, applies) = (Instant::now(), replica.settings().gates.node_overlay);
     let (answer, quarantine) = run(replica, ("pricing", Vec::new()), cluster, |it| Catalog::new(it, shelves, applies));
     crate::metrics::reconciled("catalog", began, quarantine.panic.is_none());

@@ -24,7 +24,7 @@ use actix::{Actor, ActorFutureExt, AsyncContext, Context, StreamHandler, WrapFut
 use joiner_api::conditions;
 use joiner_planner::Snapshot;
 use joiner_planner::lifecycle::{self as decide, Cause, Fate, Next, Policy, Step};
-use joiner_planner::model::{Claim, Node};
+use joiner_planner::model::{Claim, Node, initialization_timeout};
 use smol_str::SmolStr;
 use tokio::time::Instant;
 use tracing::error;
@@ -185,7 +185,7 @@ impl Lifecycle {
         let (cluster, pool) = (self.replica.snapshot(), self.tenure.pool().clone());
         self.policy = Policy {
             repair: self.replica.settings().gates.node_repair.then(|| decide::may_repair(&cluster, &pool)),
-            initialization_timeout: decide::initialization_timeout(cluster.pools.get(&pool).map(AsRef::as_ref)).0,
+            initialization_timeout: initialization_timeout(cluster.pools.get(&pool).map(AsRef::as_ref)).0,
             is_shrinking: cluster.claims_in(&pool).any(|claim| claim.is_deleting()),
         };
         self.pool.is_stale |= self.replica.amend_setbacks(&pool, |all| all.forget(self.replica.now()));

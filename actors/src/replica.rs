@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use joiner_api::Shortage;
 use joiner_cloud::Cloud;
-use joiner_planner::catalog::Shelf;
+use joiner_planner::catalog::TypeTable;
 use joiner_planner::model::{Key, Pod, PodClass};
 use joiner_planner::{Catalog, Snapshot};
 use rand::rngs::Xoshiro256PlusPlus;
@@ -131,7 +131,7 @@ impl Replica {
     }
 
     /// A node class's instance types before overlays, for a claim whose pool has no market.
-    pub fn shelf(&self, node_class: &str) -> Option<Arc<Shelf>> {
+    pub fn shelf(&self, node_class: &str) -> Option<Arc<TypeTable>> {
         self.0.stock.shelf(node_class)
     }
 

@@ -5,7 +5,7 @@ use joiner_api::labels::annotations::DO_NOT_DISRUPT;
 use joiner_api::{conditions, resources, tuning};
 use joiner_planner::disruption::{self, Leaving, Outlook, Prospect, Reason};
 use joiner_planner::lifecycle::{self, Facts, Holdup, Policy, surge};
-use joiner_planner::model::{Claim, Node};
+use joiner_planner::model::{Claim, Node, due, holds};
 
 use super::{Explanation, pool, remedies};
 use crate::output::units::{age, count, hourly, percent};
@@ -144,10 +144,10 @@ fn draining(view: &View, node: &Node, it: &mut Explanation) {
             )]);
         }
     }
-    for (pod, hold) in lifecycle::holds(&view.cluster, node, view.now) {
+    for (pod, hold) in holds(&view.cluster, node, view.now) {
         it.reason(format!("Pod {}", pod.key), format!("no room is bought for it, because {hold}"));
     }
-    match lifecycle::due(&view.cluster, node, view.now) {
+    match due(&view.cluster, node, view.now) {
         Some(due) => it.fact("Deadline", due),
         None => it.fact("Deadline", "none, as it has no terminationGracePeriod"),
     }

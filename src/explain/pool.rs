@@ -115,10 +115,10 @@ fn on_offer<'a>(view: &'a View, pool: &Pool) -> Vec<(&'a str, f64)> {
 
 /// The spot offerings that it steers away from.
 fn avoided(view: &View, pool: &Pool) -> Option<Avoided> {
-    let shop = view.shop(&pool.name)?;
-    let mut spot = allowed(shop.market, pool);
-    spot.retain(|offer| shop.market.offering(offer).capacity_type == CapacityType::Spot);
-    Some(shop.reclaims?.steer(shop.market, &mut spot)).filter(|found| !found.0.is_empty())
+    let availability = view.availability(&pool.name)?;
+    let mut spot = allowed(availability.market, pool);
+    spot.retain(|offer| availability.market.offering(offer).capacity_type == CapacityType::Spot);
+    Some(availability.reclaims?.steer(availability.market, &mut spot)).filter(|found| !found.0.is_empty())
 }
 
 pub fn explain(view: &View, pool: &Pool) -> Explanation {

@@ -15,7 +15,7 @@ use joiner_planner::disruption::{self, Reason};
 use joiner_planner::lifecycle::Choice;
 use joiner_planner::model::{Claim, Key, Node, Pod};
 use joiner_planner::relocate::Proposal;
-use joiner_planner::schedule::{self, Launch, Placement, Plan, Unplaced};
+use joiner_planner::schedule::{self, Daemon, Launch, Placement, Plan, Unplaced};
 use serde_json::json;
 use smol_str::{SmolStr, format_smolstr};
 
@@ -214,8 +214,8 @@ impl Future {
     fn launch(&mut self, object: NodeClaim) -> Result<Purchase, String> {
         let mut written = json!(object);
         let claim = Claim::new(object).map_err(|error| error.to_string())?;
-        let shop = self.view.shop(&claim.pool).ok_or("its instance types are not known")?;
-        let options = shop.options(&claim, &Resources::default()).map_err(|why| why.to_string())?;
+        let availability = self.view.availability(&claim.pool).ok_or("its instance types are not known")?;
+        let options = availability.options(&claim, &Resources::default()).map_err(|why| why.to_string())?;
         let (View { cluster, now, .. }, name) = (&mut self.view, &claim.name);
         let Choice { instance_type: kind, zone, .. } = &options.choices[0];
         let offering = kind.offerings.iter().find(|it| it.zone == *zone && it.capacity_type == options.capacity_type);
@@ -251,14 +251,10 @@ impl Future {
 
         let blank = Pod::new(Default::default()).map_err(|error| error.to_string())?;
         for set in cluster.daemon_sets.clone().values() {
-            let (class, template) = (cluster.newest_daemon(set).unwrap_or(&set.template).clone(), &set.template);
-            let mut barriers =
-                claim.object.spec.taints.iter().filter(|it| it.effect != taints::Effect::PreferNoSchedule);
-            if template.node_terms.iter().any(|term| term.matches(&all))
-                && barriers.all(|it| it.is_tolerated_by(&class.tolerations))
-            {
+            let daemon = Daemon::of(cluster, set);
+            if daemon.belongs(|key| all.get(key), &claim.object.spec.taints) {
                 let key = Key::new(set.key.namespace.clone(), format_smolstr!("{} on {name}", set.key.name));
-                cluster.put_pod(Pod { key, class, node: Some(name.clone()), ..blank.clone() });
+                cluster.put_pod(Pod { key, class: daemon.class, node: Some(name.clone()), ..blank.clone() });
             }
         }
         Ok(Purchase { choices: options.choices, requests: claim.requests, stand_ins: Vec::new() })

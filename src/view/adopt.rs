@@ -75,7 +75,7 @@ pub(super) fn judge_drift(view: &mut View) {
     for claim in before.claims().values().filter(|claim| !claim.is(conditions::DRIFTED) && !claim.is_deleting()) {
         match judge.verdict(claim, None) {
             // These prices are not the account's own, so a type that they lack may be on sale all the same.
-            drift::Verdict::Drifted(drift) if !matches!(drift, Drift::InstanceType { .. }) => {
+            drift::DriftStatus::Drifted(drift) if !matches!(drift, Drift::InstanceType { .. }) => {
                 let verdict = ConditionState::new(Status::True, drift.reason(), drift.to_string());
                 set_condition(&mut view.cluster, claim, conditions::DRIFTED, verdict, view.now);
             }

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use joiner_api::Shortage;
 use joiner_api::instance_type::{PoolShortage, SpentQuota};
 use joiner_planner::Catalog;
-use joiner_planner::catalog::{Reclaim, Shelf, Shortages};
+use joiner_planner::catalog::{Reclaim, Shortages, TypeTable};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use smol_str::SmolStr;
@@ -58,7 +58,7 @@ pub(crate) struct Stock {
 #[derive(Default)]
 struct State {
     catalog: Arc<Catalog>,
-    shelves: BTreeMap<SmolStr, Arc<Shelf>>,
+    shelves: BTreeMap<SmolStr, Arc<TypeTable>>,
     /// How many catalogs have been installed.
     revision: u64,
     building: bool,
@@ -77,11 +77,11 @@ impl Stock {
         lock(&self.state).catalog.clone()
     }
 
-    pub fn shelf(&self, node_class: &str) -> Option<Arc<Shelf>> {
+    pub fn shelf(&self, node_class: &str) -> Option<Arc<TypeTable>> {
         lock(&self.state).shelves.get(node_class).cloned()
     }
 
-    pub fn shelves(&self) -> BTreeMap<SmolStr, Arc<Shelf>> {
+    pub fn shelves(&self) -> BTreeMap<SmolStr, Arc<TypeTable>> {
         lock(&self.state).shelves.clone()
     }
 
@@ -99,7 +99,7 @@ impl Stock {
         lock(&self.state).building = true;
     }
 
-    pub(super) fn install(&self, mut catalog: Catalog, shelves: BTreeMap<SmolStr, Arc<Shelf>>) {
+    pub(super) fn install(&self, mut catalog: Catalog, shelves: BTreeMap<SmolStr, Arc<TypeTable>>) {
         let mut state = lock(&self.state);
         apply(&state.in_force, &shelves, &mut catalog);
         (state.catalog, state.shelves) = (Arc::new(catalog), shelves);
@@ -160,7 +160,7 @@ impl Stock {
     }
 }
 
-fn apply(facts: &BTreeSet<Fact>, shelves: &BTreeMap<SmolStr, Arc<Shelf>>, catalog: &mut Catalog) {
+fn apply(facts: &BTreeSet<Fact>, shelves: &BTreeMap<SmolStr, Arc<TypeTable>>, catalog: &mut Catalog) {
     let (mut shortages, mut pools, mut reclaims) = (Vec::new(), BTreeSet::new(), Vec::new());
     let (mut quotas, mut of_pools) = (Vec::new(), Vec::new());
     for fact in facts.iter().cloned() {

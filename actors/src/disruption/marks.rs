@@ -7,8 +7,7 @@ use joiner_api::labels::annotations;
 use joiner_api::{Taint, taints};
 use joiner_planner::Snapshot;
 use joiner_planner::disruption::has_turn;
-use joiner_planner::lifecycle::warned_at;
-use joiner_planner::model::{Claim, Command};
+use joiner_planner::model::{Claim, Command, warned_at};
 use serde_json::json;
 use tracing::info;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use joiner_api::labels;
-use joiner_planner::disruption::{Blocker, Cancel, Queued, Reason, Round, Why, members};
+use joiner_planner::disruption::{Blocker, Cancel, Evaluation, Queued, Reason, Why, members};
 use joiner_planner::model::{Claim, Command, Pod, Protection};
 use joiner_planner::relocate::{Proposal, Stay};
 use metrics::{Label, counter, histogram};
@@ -25,7 +25,7 @@ pub(super) fn label(reason: Reason) -> &'static str {
     }
 }
 
-pub(super) fn evaluated(replica: &Replica, reason: Reason, round: &Round, took: Duration) {
+pub(super) fn evaluated(replica: &Replica, reason: Reason, round: &Evaluation, took: Duration) {
     histogram!(
         "karpenter_voluntary_disruption_decision_evaluation_duration_seconds",
         "reason" => label(reason),

@@ -9,7 +9,7 @@ use futures::StreamExt;
 use futures::future::join_all;
 use joiner_api::conditions::{self, Status};
 use joiner_api::labels::annotations;
-use joiner_planner::disruption::drift::{self, Judge, Refused, Verdict};
+use joiner_planner::disruption::drift::{self, DriftStatus, Judge, Refused};
 use joiner_planner::model::{Claim, Pool};
 use serde_json::json;
 use smol_str::SmolStr;
@@ -220,9 +220,9 @@ fn correction(replica: &Replica, judge: &Judge, claim: &Claim, instances: &Listi
     }
     let instance = joiner_cloud::instance_id(&claim.provider_id).and_then(|id| instances.get(id));
     let drift = match judge.verdict(claim, instance) {
-        Verdict::Unknown => return None,
-        Verdict::Current => None,
-        Verdict::Drifted(drift) => Some(drift),
+        DriftStatus::Unknown => return None,
+        DriftStatus::Current => None,
+        DriftStatus::Drifted(drift) => Some(drift),
     };
     let verdict =
         drift.as_ref().map(|drift| conditions::ConditionState::new(Status::True, drift.reason(), drift.to_string()));

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use joiner_cloud::{HealthProblem, HealthReport};
-use joiner_planner::lifecycle::{Remedy, Suspect, deadline, triage};
-use joiner_planner::model::Claim;
+use joiner_planner::lifecycle::{Remedy, Suspect, triage};
+use joiner_planner::model::{Claim, deadline};
 use metrics::counter;
 use tokio::time::sleep;
 use tracing::{error, info};

@@ -8,8 +8,8 @@ use joiner_api::hash::class_hash;
 use joiner_api::labels::{PLACEMENT_GROUP_PARTITION, annotations};
 use joiner_api::{CapacityType, InstanceType, resources};
 use joiner_cloud::{Instance, InstanceState, LaunchError, LaunchOption, LaunchRequest, Launched, Refusal};
-use joiner_planner::lifecycle::{Amendment, Batch, CLASS_STAMP, Cause, Choice, LaunchState, Machine, Ticket};
-use joiner_planner::model::Claim;
+use joiner_planner::lifecycle::{Amendment, Batch, CLASS_STAMP, Cause, Choice, LaunchState, Machine};
+use joiner_planner::model::{Claim, Ticket};
 use serde_json::json;
 use tracing::error;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use futures::{StreamExt, stream};
-use joiner_planner::lifecycle::{HOLD_AT_MOST, Hint, Round, hints, is_contested, is_worth_repeating};
+use joiner_planner::lifecycle::{HOLD_AT_MOST, Hint, HintRound, hints, is_contested, is_worth_repeating};
 use joiner_planner::model::Claim;
 use serde_json::json;
 use smol_str::SmolStr;
@@ -93,7 +93,7 @@ impl Lifecycle {
     }
 
     fn needs_another_round(&self, since: Instant, hints: usize, newcomers: usize) -> bool {
-        Round { waited: since.elapsed(), hints, newcomers }.needs_another(&self.replica.snapshot(), &self.held())
+        HintRound { waited: since.elapsed(), hints, newcomers }.needs_another(&self.replica.snapshot(), &self.held())
     }
 
     fn open(&mut self, ctx: &mut Context<Self>) {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use joiner_api::Resources;
 use joiner_api::conditions::ConditionState;
-use joiner_planner::lifecycle::{Batch, Desk, Intake, LaunchState, Ticket, planned_by};
-use joiner_planner::model::Claim;
+use joiner_planner::lifecycle::{Batch, Desk, Intake, LaunchState, planned_by};
+use joiner_planner::model::{Claim, Ticket};
 use smol_str::SmolStr;
 use tokio::time::Instant;
 use tracing::error;
@@ -238,8 +238,15 @@ async fn judge(tenure: Tenure, mut queue: Queue) -> (Intake, Vec<Recovery>) {
     let work = move || {
         let Queue { fresh, in_doubt, charges } = queue;
         let (cluster, catalog, pool) = (&*cluster, &*catalog, pool.as_str());
-        let desk =
-            Desk { cluster, catalog, pool, shelves: &shelves, charges: &charges, epochs: &epochs, relax_min_values };
+        let desk = Desk {
+            cluster,
+            catalog,
+            pool,
+            type_tables: &shelves,
+            charges: &charges,
+            epochs: &epochs,
+            relax_min_values,
+        };
         let recovery = |(ticket, claims): (Ticket, Vec<Arc<Claim>>)| {
             let is_wanted = claims.iter().any(|claim| !claim.is_deleting());
             let rebuild = || (is_wanted && ticket.is_whole(cluster, pool)).then(|| desk.rebuild(&ticket, &claims))?;

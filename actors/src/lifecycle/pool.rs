@@ -7,7 +7,7 @@ use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use joiner_api::labels::annotations::SETBACKS;
 use joiner_api::node_pool::NodePoolStatus;
 use joiner_planner::lifecycle::{self as decide, Outcomes, POOL_STAMP};
-use joiner_planner::model::Pool;
+use joiner_planner::model::{INITIALIZATION_TIMEOUT, Pool, initialization_timeout};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use tracing::error;
@@ -29,8 +29,8 @@ impl Lifecycle {
         self.pool.is_stale = self.pool.is_writing;
         let cluster = self.replica.snapshot();
         let Some(pool) = cluster.pools.get(self.tenure.pool()).filter(|_| !self.pool.is_writing) else { return };
-        if let (_, Some(error)) = decide::initialization_timeout(Some(pool)) {
-            let message = format!("Ignoring annotation {}: {error}", decide::INITIALIZATION_TIMEOUT);
+        if let (_, Some(error)) = initialization_timeout(Some(pool)) {
+            let message = format!("Ignoring annotation {}: {error}", INITIALIZATION_TIMEOUT);
             self.replica.record(Event::warning(pool.target(), "InvalidAnnotation", message).keyed(error.0));
         }
         self.pool.outcomes.follow(&cluster, pool);

@@ -8,8 +8,8 @@ use joiner_api::conditions::{self, Condition};
 use joiner_api::node_claim::NodeClaimStatus;
 use joiner_api::{Labels, Resources, Taint, labels};
 use joiner_planner::Snapshot;
-use joiner_planner::lifecycle::{Cause, Hold, Holdup, Means, Step, deadline, holds};
-use joiner_planner::model::{Claim, Node, Pdb, Pod};
+use joiner_planner::lifecycle::{Cause, Holdup, Means, Step};
+use joiner_planner::model::{Claim, Hold, Node, Pdb, Pod, deadline, holds};
 use metrics::{counter, histogram};
 use tracing::{error, info};
 

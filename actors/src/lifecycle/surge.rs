@@ -8,9 +8,9 @@ use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use joiner_api::labels::annotations::POD_DELETION_COST;
 use joiner_api::tuning::EVICT_SURGE;
 use joiner_planner::Snapshot;
-use joiner_planner::lifecycle::surge::{self, Stage, Surge, Unfit};
+use joiner_planner::lifecycle::surge::{self, Stage, Unfit};
 use joiner_planner::lifecycle::{Means, Removal};
-use joiner_planner::model::{Key, Pod};
+use joiner_planner::model::{Key, Pod, Surge};
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
 use metrics::counter;
 use serde::de::DeserializeOwned;
@@ -158,7 +158,7 @@ async fn begin(tenure: &Tenure, pod: &Pod) -> Result<(), Snag> {
             return Err(Unfit::NotReady.into());
         }
         // First, so that every stand-in has a start to count from, and room is not bought for both pods.
-        tenure.patch(target, annotation(surge::ANNOTATION, format!("{:.0}", replica.now()))).await?;
+        tenure.patch(target, annotation(Surge::ANNOTATION, format!("{:.0}", replica.now()))).await?;
     }
     let stand_in = surge::stand_in_of(pod);
     match tenure.create_pod(namespace, &surge::stand_in(pod, &template)).await {

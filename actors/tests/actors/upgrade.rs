@@ -9,10 +9,10 @@ use joiner_api::labels::annotations;
 use joiner_api::{CapacityType, Shortage, hash};
 use joiner_cloud::simulated::bundled_types;
 use joiner_cloud::{TypeSettings, ZonePrices, instance_type};
-use joiner_planner::catalog::Shelf;
-use joiner_planner::disruption::drift::{Drift, Verdict, judge};
-use joiner_planner::lifecycle::{self, Facts, Policy, Ticket, planned_by};
-use joiner_planner::model::Phase;
+use joiner_planner::catalog::TypeTable;
+use joiner_planner::disruption::drift::{Drift, DriftStatus, judge};
+use joiner_planner::lifecycle::{self, Facts, Policy, planned_by};
+use joiner_planner::model::{Phase, Ticket, unresolved_launches};
 use joiner_planner::schedule::{self, Inputs, Options};
 use joiner_planner::{Catalog, Snapshot};
 use serde_json::Value;
@@ -38,7 +38,7 @@ fn stored() -> (Snapshot, Catalog, Timestamp) {
     let sold = bundled_types().into_iter().filter(|facts| ["m6g.large", "m6g.xlarge"].contains(&facts.name.as_str()));
     let types =
         sold.map(|facts| instance_type(&facts, &zones, &cluster.node_classes["default"], &TypeSettings::default()));
-    let shelves = BTreeMap::from([("default".into(), Arc::new(Shelf::new(types.collect())))]);
+    let shelves = BTreeMap::from([("default".into(), Arc::new(TypeTable::new(types.collect())))]);
     let catalog = Catalog::new(&cluster, &shelves, false);
     let now = cluster.claims().values().map(|claim| claim.created()).max().unwrap();
     (cluster, catalog, now)
@@ -58,7 +58,7 @@ fn every_record_opens_whole() {
     let (old, command) = old.unwrap();
     assert_eq!((command.phase, command.moves.len()), (Phase::Committed, 1));
     assert_eq!(cluster.claims()[&command.replacements[0]].replaces, std::slice::from_ref(&old.name));
-    assert!(!lifecycle::unresolved_launches(&cluster).is_empty());
+    assert!(!unresolved_launches(&cluster).is_empty());
 }
 
 #[test]
@@ -66,7 +66,8 @@ fn nothing_drifts_but_the_node_that_had() {
     let (cluster, catalog, now) = stored();
     let class = &cluster.node_classes["default"];
     for claim in cluster.claims().values().filter(|claim| claim.is_launched()) {
-        let expected = if claim.leaving_by().is_some() { Verdict::Drifted(Drift::Template) } else { Verdict::Current };
+        let expected =
+            if claim.leaving_by().is_some() { DriftStatus::Drifted(Drift::Template) } else { DriftStatus::Current };
         assert_eq!(judge(&cluster, &catalog, claim, None, now), expected, "{}", claim.name);
         assert_eq!(claim.annotation(annotations::CLASS_HASH), Some(hash::class_hash(&class.spec).as_str()));
         let next = lifecycle::next(&cluster, claim, &Facts::default(), Policy::default(), now);

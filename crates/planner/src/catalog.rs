@@ -5,9 +5,9 @@ mod overlay;
 mod reclaims;
 mod refused;
 mod reserved;
-mod shelf;
 mod sizes;
 mod soak;
+mod type_table;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,10 +18,10 @@ pub use market::{Market, Offer};
 pub use overlay::OverlayFault;
 pub use reclaims::{Avoided, Reclaim, Reclaims};
 pub use reserved::{Occupancy, Relabelling, Whereabouts, in_ending_blocks, may_need_relabelling, relabelling};
-pub use shelf::Shelf;
 pub use sizes::{Sightings, Sizes, falls_short};
 use smol_str::SmolStr;
 pub use soak::{Soaking, soak};
+pub use type_table::TypeTable;
 
 use crate::Snapshot;
 
@@ -40,10 +40,10 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    /// `shelves` holds the instance types of each node class. A pool whose class has none gets no market.
-    pub fn new(cluster: &Snapshot, shelves: &BTreeMap<SmolStr, Arc<Shelf>>, apply_overlays: bool) -> Self {
+    /// `type_tables` holds the instance types of each node class. A pool whose class has none gets no market.
+    pub fn new(cluster: &Snapshot, type_tables: &BTreeMap<SmolStr, Arc<TypeTable>>, apply_overlays: bool) -> Self {
         let overlays = cluster.overlays.values().filter(|_| apply_overlays);
-        let stocked = cluster.pools.values().filter_map(|pool| Some((&**pool, shelves.get(pool.node_class())?)));
+        let stocked = cluster.pools.values().filter_map(|pool| Some((&**pool, type_tables.get(pool.node_class())?)));
         let (markets, overlay_verdicts) = overlay::apply(overlays, stocked);
         Self { markets, overlay_verdicts, ..Self::default() }
     }

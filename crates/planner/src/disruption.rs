@@ -19,5 +19,5 @@ pub use command::{COMMAND_TIMEOUT, Cancel, Step, Stray, is_marked, members, next
 pub use joiner_api::node_pool::DisruptionReason as Reason;
 pub(crate) use local::LocalVolumes;
 pub use outlook::{DriftNote, Hindrance, Leaving, Outlook, Prospect, outlook, outlooks};
-pub use propose::{Round, Why, propose, propose_for_pool};
+pub use propose::{Evaluation, Why, propose, propose_for_pool};
 pub use turn::{Queued, has_turn};

@@ -5,12 +5,10 @@
 mod admission;
 mod batch;
 mod cordon;
-mod deadline;
 mod delivery;
 mod drain;
 mod garbage;
 mod hints;
-mod hold;
 mod options;
 mod pool_status;
 mod repair;
@@ -19,24 +17,19 @@ mod startup;
 mod step;
 pub mod surge;
 mod termination;
-mod ticket;
-mod warning;
 
 pub use admission::{planned_by, usage};
 pub use batch::{Batch, Desk, Intake};
-pub use deadline::{Due, deadline, due};
 pub use delivery::{Delivery, Waiting, can_take_over, delivery, drift_at_birth};
 pub use drain::{Means, Removal};
 pub use garbage::{Disposal, Listed, lost_claims, orphans, should_be_visible};
-pub use hints::{HOLD_AT_MOST, Hint, Round, awaits_siblings, hint_lifetime, hints, is_contested, is_worth_repeating};
-pub use hold::{Hold, holds, is_held};
-pub use options::{Choice, LaunchOptions, Shop};
+pub use hints::{
+    HOLD_AT_MOST, Hint, HintRound, awaits_siblings, hint_lifetime, hints, is_contested, is_worth_repeating,
+};
+pub use options::{Availability, Choice, LaunchOptions};
 pub use pool_status::{Outcomes, pool_status};
 pub use repair::{Remedy, Suspect, may_repair, triage};
 pub use restamp::{CLASS_STAMP, POOL_STAMP, Stamp};
-pub use startup::{INITIALIZATION_TIMEOUT, Machine, initialization_timeout, is_clear};
-pub(crate) use startup::{offered, unregistered_resources};
+pub use startup::{Machine, is_clear};
 pub use step::{Amendment, Cause, Facts, Fate, Holdup, LaunchState, Next, Policy, Registration, Step, next};
 pub use termination::{is_stray, next_for_stray, other_finalizers, strays};
-pub use ticket::{Ticket, unresolved_launches};
-pub use warning::{ENDS_AT, INTERRUPTED, ends_at, warned_at};

@@ -12,8 +12,7 @@ use joiner_api::{Resources, labels, resources};
 use serde::Serialize;
 use smol_str::SmolStr;
 
-use crate::lifecycle::Ticket;
-use crate::model::{Claim, Pool};
+use crate::model::{Claim, Pool, Ticket};
 use crate::{Catalog, Snapshot};
 
 /// Stands among the resources of a cap, in millionths of a dollar an hour.

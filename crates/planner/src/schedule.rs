@@ -51,6 +51,7 @@ pub use self::cover::{committed_prices, paid_by};
 pub use self::launch::Launch;
 pub use self::refusal::{PoolRefusal, Refusal};
 pub use self::routing::{has_other_pool, route};
+pub use self::supply::Daemon;
 pub use self::template::template_claim;
 pub use self::waiting::waiting_pods;
 pub(crate) use self::{
@@ -62,7 +63,6 @@ pub(crate) use self::{
     slot::LeavingBy,
     solve::{Layout, Solver, Spot},
     state::State,
-    supply::Daemon,
     waiting::displaced_pods,
     world::World,
 };

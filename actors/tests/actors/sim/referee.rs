@@ -8,7 +8,7 @@ use joiner_api::labels::{self, annotations};
 use joiner_api::taints;
 use joiner_cloud::simulated::SimulatedCloud;
 use joiner_cloud::{Instance, InstanceState};
-use joiner_planner::lifecycle::ENDS_AT;
+use joiner_planner::model::ENDS_AT;
 use serde_json::Value;
 
 use super::bounds::Bounds;

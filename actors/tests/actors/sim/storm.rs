@@ -7,7 +7,7 @@ use itertools::Itertools;
 use joiner_api::labels::{self, annotations};
 use joiner_api::taints;
 use joiner_cloud::simulated::Mishap;
-use joiner_planner::lifecycle::INITIALIZATION_TIMEOUT;
+use joiner_planner::model::INITIALIZATION_TIMEOUT;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! A shelf as one pool sees it: overlays applied, and every offering ranked by price.
+//! A type table as one pool sees it: overlays applied, and every offering ranked by price.
 //!
 //! Sets of offerings are bitsets over that ranking, so the cheapest member of any set is its first bit.
 
@@ -8,15 +8,15 @@ use fixedbitset::FixedBitSet;
 use joiner_api::{InstanceType, Labels, Offering, Requirement, labels};
 use smol_str::SmolStr;
 
-use super::Shelf;
+use super::TypeTable;
 
 #[derive(Debug)]
 pub struct Market {
-    pub(super) shelf: Arc<Shelf>,
-    /// The shelf's own types, but for those to which an overlay adds capacity.
+    pub(super) type_table: Arc<TypeTable>,
+    /// The type table's own types, but for those to which an overlay adds capacity.
     pub(super) types: Vec<Arc<InstanceType>>,
     offers: Vec<Offer>,
-    /// From a row of the shelf to its rank.
+    /// From a row of the type table to its rank.
     ranks: Vec<u32>,
 }
 
@@ -34,13 +34,14 @@ pub struct Offer {
 impl Market {
     /// A market that no overlay reaches.
     pub fn at_list_price(types: Vec<InstanceType>) -> Self {
-        let shelf = Arc::new(Shelf::new(types));
-        Self::new(shelf.clone(), shelf.types.clone(), Self::list_offers(&shelf))
+        let type_table = Arc::new(TypeTable::new(types));
+        Self::new(type_table.clone(), type_table.types.clone(), Self::list_offers(&type_table))
     }
 
-    /// The offers of a shelf at list price, in its order of rows.
-    pub(super) fn list_offers(shelf: &Shelf) -> Vec<Offer> {
-        let offerings = shelf.types.iter().zip(0..).flat_map(|(t, kind)| t.offerings.iter().map(move |o| (kind, o)));
+    /// The offers of a type table at list price, in its order of rows.
+    pub(super) fn list_offers(type_table: &TypeTable) -> Vec<Offer> {
+        let offerings =
+            type_table.types.iter().zip(0..).flat_map(|(t, kind)| t.offerings.iter().map(move |o| (kind, o)));
         let offer = |((kind, offering), row): ((u32, &Offering), u32)| Offer {
             price: offering.price,
             kind,
@@ -51,10 +52,10 @@ impl Market {
         offerings.zip(0..).map(offer).collect()
     }
 
-    pub(super) fn new(shelf: Arc<Shelf>, types: Vec<Arc<InstanceType>>, mut offers: Vec<Offer>) -> Self {
+    pub(super) fn new(type_table: Arc<TypeTable>, types: Vec<Arc<InstanceType>>, mut offers: Vec<Offer>) -> Self {
         // Where an overlay gives many types one price, the list price still tells the large from the small.
         let listed = |offer: &Offer| {
-            let within = offer.row - shelf.first_row[offer.kind as usize];
+            let within = offer.row - type_table.first_row[offer.kind as usize];
             let offering = &types[offer.kind as usize].offerings[within as usize];
             (offering.price, offering.is_lent())
         };
@@ -65,7 +66,7 @@ impl Market {
         for (offer, rank) in offers.iter().zip(0..) {
             ranks[offer.row as usize] = rank;
         }
-        Self { shelf, types, offers, ranks }
+        Self { type_table, types, offers, ranks }
     }
 
     pub fn types(&self) -> &[Arc<InstanceType>] {
@@ -82,7 +83,7 @@ impl Market {
     }
 
     pub fn offering(&self, offer: &Offer) -> &Offering {
-        let within = offer.row - self.shelf.first_row[offer.kind as usize];
+        let within = offer.row - self.type_table.first_row[offer.kind as usize];
         &self.instance_type(offer).offerings[within as usize]
     }
 
@@ -91,7 +92,7 @@ impl Market {
     }
 
     pub fn offers_of(&self, kind: usize) -> impl Iterator<Item = &Offer> {
-        let first = self.shelf.first_row[kind] as usize;
+        let first = self.type_table.first_row[kind] as usize;
         self.ranks[first..][..self.types[kind].offerings.len()].iter().map(|&rank| &self.offers[rank as usize])
     }
 
@@ -104,18 +105,18 @@ impl Market {
     }
 
     pub fn is_capacity_overlaid(&self, kind: usize) -> bool {
-        !Arc::ptr_eq(&self.types[kind], &self.shelf.types[kind])
+        !Arc::ptr_eq(&self.types[kind], &self.type_table.types[kind])
     }
 
     /// Whether the cloud, rather than the pool, decides this label.
     pub(crate) fn decides(&self, key: &str) -> bool {
         let from_pool = key == labels::NODE_POOL || key == labels::TENANCY;
-        self.shelf.column(key).is_some() || (labels::is_well_known(key) && !from_pool)
+        self.type_table.column(key).is_some() || (labels::is_well_known(key) && !from_pool)
     }
 
     /// Drops the offers whose label fails the requirement.
     pub(crate) fn narrow(&self, offers: &mut FixedBitSet, key: &str, requirement: &Requirement) {
-        match self.shelf.column(key) {
+        match self.type_table.column(key) {
             Some(column) => {
                 let passes = column.verdicts(requirement);
                 retain(offers, |rank| passes[usize::from(column.rows[self.offers[rank].row as usize])]);

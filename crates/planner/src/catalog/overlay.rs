@@ -12,7 +12,7 @@ use joiner_api::{NodeOverlay, Offering, Requirements, Resources, labels, validat
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
-use super::{Market, Offer, Shelf};
+use super::{Market, Offer, TypeTable};
 use crate::model::{Pool, bounds};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -57,7 +57,7 @@ enum PriceChange {
 
 /// A market in the making, for the pools of one class that the same overlays reach.
 struct Draft<'a> {
-    shelf: &'a Arc<Shelf>,
+    type_table: &'a Arc<TypeTable>,
     pools: Vec<SmolStr>,
     /// By overlay: whether the pools' own labels pass.
     reached_by: Vec<bool>,
@@ -74,7 +74,7 @@ enum Target {
 
 pub(super) fn apply<'a>(
     overlays: impl Iterator<Item = &'a Arc<NodeOverlay>>,
-    pools: impl Iterator<Item = (&'a Pool, &'a Arc<Shelf>)>,
+    pools: impl Iterator<Item = (&'a Pool, &'a Arc<TypeTable>)>,
 ) -> (BTreeMap<SmolStr, Arc<Market>>, Verdicts) {
     let (mut valid, mut verdicts) = (Vec::new(), Verdicts::new());
     for object in overlays {
@@ -85,15 +85,18 @@ pub(super) fn apply<'a>(
     valid.sort_by_key(|overlay| Reverse((overlay.weight, overlay.name.clone())));
 
     let mut drafts: Vec<Draft> = Vec::new();
-    for (pool, shelf) in pools {
-        let reached_by: Vec<_> = valid.iter().map(|overlay| overlay.reaches(pool, shelf)).collect();
-        match drafts.iter_mut().find(|draft| Arc::ptr_eq(draft.shelf, shelf) && draft.reached_by == reached_by) {
+    for (pool, type_table) in pools {
+        let reached_by: Vec<_> = valid.iter().map(|overlay| overlay.reaches(pool, type_table)).collect();
+        match drafts
+            .iter_mut()
+            .find(|draft| Arc::ptr_eq(draft.type_table, type_table) && draft.reached_by == reached_by)
+        {
             Some(draft) => draft.pools.push(pool.name.clone()),
             None => drafts.push(Draft {
-                shelf,
+                type_table,
                 pools: vec![pool.name.clone()],
                 reached_by,
-                offers: Market::list_offers(shelf),
+                offers: Market::list_offers(type_table),
                 touched: FxHashMap::default(),
             }),
         }
@@ -156,8 +159,8 @@ impl Overlay {
         })
     }
 
-    fn reaches(&self, pool: &Pool, shelf: &Shelf) -> bool {
-        let mut of_pool = self.requirements.iter().filter(|(key, _)| shelf.column(key).is_none());
+    fn reaches(&self, pool: &Pool, type_table: &TypeTable) -> bool {
+        let mut of_pool = self.requirements.iter().filter(|(key, _)| type_table.column(key).is_none());
         of_pool.all(|(key, requirement)| requirement.allows(pool.labels.get(key).map(SmolStr::as_str)))
     }
 
@@ -176,7 +179,7 @@ impl Draft<'_> {
         if !self.reached_by[index] {
             return Vec::new();
         }
-        let columns = overlay.requirements.iter().filter_map(|(key, need)| Some((self.shelf.column(key)?, need)));
+        let columns = overlay.requirements.iter().filter_map(|(key, need)| Some((self.type_table.column(key)?, need)));
         let tests: Vec<_> = columns.map(|(column, need)| (&column.rows, column.verdicts(need))).collect();
         let passes = |row: &usize| tests.iter().all(|(rows, verdicts)| verdicts[usize::from(rows[*row])]);
         let (mut targets, mut last_kind) = (Vec::new(), None);
@@ -198,20 +201,20 @@ impl Draft<'_> {
                 Target::Price { row } => (self.offers[*row].kind as usize, "price".into()),
                 Target::Capacity { kind, resource } => (*kind, resource.clone()),
             };
-            let instance_type = self.shelf.types[kind].name.clone();
+            let instance_type = self.type_table.types[kind].name.clone();
             Some(OverlayFault::Conflict { other: other.name.clone(), what, instance_type })
         })
     }
 
     fn finish(mut self, overlays: &[Overlay]) -> Market {
-        let mut types = self.shelf.types.clone();
+        let mut types = self.type_table.types.clone();
         for (target, (winner, _)) in self.touched {
             let overlay = &overlays[winner];
             match (target, overlay.price) {
                 (Target::Price { row }, Some(change)) => {
                     let offer = &mut self.offers[row];
-                    let within = row - self.shelf.first_row[offer.kind as usize] as usize;
-                    let offering: &Offering = &self.shelf.types[offer.kind as usize].offerings[within];
+                    let within = row - self.type_table.first_row[offer.kind as usize] as usize;
+                    let offering: &Offering = &self.type_table.types[offer.kind as usize].offerings[within];
                     offer.available |= offering.lacks_only_price && overlay.prices_the_unpriced();
                     offer.price = change.apply(offer.price);
                     offer.price_overlaid = true;
@@ -229,7 +232,7 @@ impl Draft<'_> {
                 }
             }
         }
-        Market::new(self.shelf.clone(), types, self.offers)
+        Market::new(self.type_table.clone(), types, self.offers)
     }
 }
 

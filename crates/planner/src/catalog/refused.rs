@@ -8,18 +8,19 @@ use joiner_api::instance_type::{PoolShortage, SpentQuota};
 use joiner_api::{Offering, Shortage};
 use smol_str::SmolStr;
 
-use super::{Shelf, Shortages};
+use super::{Shortages, TypeTable};
 
 impl Shortages {
-    /// Each quota is spelled out over the types on the shelves, so that a plan looks up nothing but names.
+    /// Each quota is spelled out over the types in the tables, so that a plan looks up nothing but names.
     pub fn new(
         shortages: impl IntoIterator<Item = Shortage>,
         quotas: &[SpentQuota],
         of_pools: impl IntoIterator<Item = PoolShortage>,
-        shelves: &BTreeMap<SmolStr, Arc<Shelf>>,
+        type_tables: &BTreeMap<SmolStr, Arc<TypeTable>>,
     ) -> Self {
-        let shelves = shelves.values().filter(|_| !quotas.is_empty()).unique_by(|shelf| Arc::as_ptr(shelf));
-        let types = shelves.flat_map(|shelf| shelf.types()).unique_by(|kind| kind.name.clone());
+        let type_tables =
+            type_tables.values().filter(|_| !quotas.is_empty()).unique_by(|type_table| Arc::as_ptr(type_table));
+        let types = type_tables.flat_map(|type_table| type_table.types()).unique_by(|kind| kind.name.clone());
         let over_quota = types.flat_map(|kind| {
             let spent = quotas.iter().filter(|quota| quota.rules_out(kind)).map(|quota| quota.capacity_type).unique();
             spent.map(|capacity_type| Shortage {

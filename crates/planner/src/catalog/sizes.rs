@@ -4,14 +4,13 @@
 
 use std::collections::BTreeMap;
 
-use joiner_api::labels::annotations::CLASS_HASH;
+use joiner_api::labels::annotations::{CLASS_HASH, CLASS_HASH_VERSION};
 use joiner_api::resources::{CPU, EPHEMERAL_STORAGE, MEMORY, POD_ENI, PODS};
 use joiner_api::{EC2NodeClass, InstanceType, Resources, conditions, hash, labels};
 use smol_str::SmolStr;
 
-use super::Shelf;
+use super::TypeTable;
 use crate::Snapshot;
-use crate::lifecycle::CLASS_STAMP;
 use crate::model::{Claim, Node};
 
 /// Device plugins report the other resources late, and not for every pool of a class.
@@ -82,7 +81,7 @@ impl Edition {
     }
 
     fn describes(&self, claim: &Claim) -> bool {
-        match CLASS_STAMP.is_foreign(claim) {
+        match claim.has_foreign_hash(CLASS_HASH_VERSION) {
             true => !claim.is(conditions::DRIFTED),
             false => claim.annotation(CLASS_HASH) == Some(&self.hash),
         }
@@ -109,7 +108,7 @@ impl Sizes {
         self.0.is_empty()
     }
 
-    pub fn correct(&self, estimates: &Shelf) -> Shelf {
+    pub fn correct(&self, estimates: &TypeTable) -> TypeTable {
         let seen = estimates.types().iter().filter_map(|kind| Some((&**kind, self.0.get(&kind.name)?)));
         let samples: Vec<Sample> = seen.collect();
         estimates.resized(|kind| {

@@ -8,8 +8,7 @@ use smol_str::{SmolStr, format_smolstr};
 use super::site::Site;
 use super::topology::Replay;
 use super::{Rule, Violation, claim, devices, fit};
-use crate::lifecycle::is_held;
-use crate::model::{Claim, Key, Pod};
+use crate::model::{Claim, Key, Pod, is_held};
 use crate::schedule::{Inputs, Launch, Placement};
 
 #[derive(Clone)]

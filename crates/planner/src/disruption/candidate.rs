@@ -17,9 +17,8 @@ use super::timers::consolidate_after;
 use super::turn::Queue;
 use super::{Reason, drift, replicas};
 use crate::Snapshot;
-use crate::lifecycle::{holds, is_held};
 use crate::limits::{self, Breach};
-use crate::model::{Claim, Key, Node, Pod, Pool, Protection, guarded_evictions};
+use crate::model::{Claim, Key, Node, Pod, Pool, Protection, guarded_evictions, holds, is_held};
 use crate::schedule::{self, Inputs};
 
 /// How long a new node is left to fill up. kube-scheduler retries a waiting pod within this time.

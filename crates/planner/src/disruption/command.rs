@@ -15,8 +15,8 @@ use super::local::LocalVolumes;
 use super::turn::Queue;
 use super::{Blocker, Queued, Reason, Screen, has_turn, replicas};
 use crate::Snapshot;
-use crate::lifecycle::{can_take_over, initialization_timeout};
-use crate::model::{Claim, Command, Key, Phase, guarded_evictions};
+use crate::lifecycle::can_take_over;
+use crate::model::{Claim, Command, Key, Phase, guarded_evictions, initialization_timeout};
 use crate::relocate::{self, Proposal, Transfer};
 use crate::schedule::Inputs;
 
@@ -308,7 +308,7 @@ pub enum Stray {
 
 /// Whether the claim or its Node has any of a command's marks. Only such a claim can be a [`Stray`].
 pub fn is_marked(cluster: &Snapshot, claim: &Claim) -> bool {
-    let node = cluster.node_of(claim).filter(|node| crate::lifecycle::warned_at(node).is_none());
+    let node = cluster.node_of(claim).filter(|node| crate::model::warned_at(node).is_none());
     claim.command.is_some()
         || conditions::get(claim.conditions(), conditions::DISRUPTION_REASON).is_some()
         || node.is_some_and(|node| node.deletion.is_none() && node.is_tainted_disrupted())

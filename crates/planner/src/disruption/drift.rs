@@ -94,7 +94,7 @@ impl Drift {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Verdict {
+pub enum DriftStatus {
     Current,
     /// The drift that the claim is marked with cannot be checked for now, so the mark stays as it is.
     Unknown,
@@ -116,7 +116,7 @@ pub fn judge(
     claim: &Claim,
     instance: Option<&InstanceFacts>,
     now: Timestamp,
-) -> Verdict {
+) -> DriftStatus {
     Judge::new(cluster, catalog, now).verdict(claim, instance)
 }
 
@@ -145,10 +145,10 @@ impl<'a> Judge<'a> {
         known.entry(pool.name.clone()).or_insert_with(|| Timetable::of(self.cluster, pool).into()).clone()
     }
 
-    pub fn verdict(&self, claim: &Claim, instance: Option<&InstanceFacts>) -> Verdict {
+    pub fn verdict(&self, claim: &Claim, instance: Option<&InstanceFacts>) -> DriftStatus {
         let Self { cluster, catalog, now, .. } = *self;
         let Some(pool) = cluster.pools.get(&claim.pool).filter(|_| claim.is_launched()) else {
-            return Verdict::Unknown;
+            return DriftStatus::Unknown;
         };
         let class = cluster.node_classes.get(pool.node_class());
         let both = class.zip(instance);
@@ -168,10 +168,10 @@ impl<'a> Judge<'a> {
             (DAEMON_SET, self.daemon_set(claim, pool)),
         ];
         let decisive = checks.into_iter().find_map(|(reason, check)| match check {
-            None => is_marked(claim, reason).then_some(Verdict::Unknown),
-            Some(drift) => drift.map(Verdict::Drifted),
+            None => is_marked(claim, reason).then_some(DriftStatus::Unknown),
+            Some(drift) => drift.map(DriftStatus::Drifted),
         });
-        decisive.unwrap_or(Verdict::Current)
+        decisive.unwrap_or(DriftStatus::Current)
     }
 
     /// The mark stays, as the timetable eases with each node that goes and a command must not lose its reason.

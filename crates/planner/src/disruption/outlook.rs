@@ -11,9 +11,9 @@ use joiner_api::tuning::EXPIRE_AFTER;
 use smol_str::SmolStr;
 
 use super::budget::{self, Closure};
-use super::drift::{self, Judge, Verdict};
+use super::drift::{self, DriftStatus, Judge};
 use super::timers::Activity;
-use super::{Blocker, Reason, Round, Screen, Step, Why, next_step, propose};
+use super::{Blocker, Evaluation, Reason, Screen, Step, Why, next_step, propose};
 use crate::model::{Claim, Command, Phase};
 use crate::relocate::{Proposal, Stay};
 use crate::schedule::Inputs;
@@ -88,7 +88,7 @@ struct Seer<'a> {
     screen: Screen<'a>,
     judge: Judge<'a>,
     budgets: BTreeMap<(SmolStr, Reason), Option<Hindrance>>,
-    rounds: BTreeMap<(SmolStr, Reason), Round>,
+    rounds: BTreeMap<(SmolStr, Reason), Evaluation>,
 }
 
 impl<'a> Seer<'a> {
@@ -127,7 +127,7 @@ impl<'a> Seer<'a> {
         if let Some(mark) = conditions::get(claim.conditions(), conditions::DRIFTED).filter(|c| c.status == "True") {
             return Some(DriftNote { reason: mark.reason.clone(), message: mark.message.clone() });
         }
-        let Verdict::Drifted(drift) = self.judge.verdict(claim, None) else { return None };
+        let DriftStatus::Drifted(drift) = self.judge.verdict(claim, None) else { return None };
         Some(DriftNote { reason: drift.reason().into(), message: drift.to_string() })
     }
 

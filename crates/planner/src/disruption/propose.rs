@@ -14,7 +14,7 @@ use crate::relocate::{self, Allowance, Outcome, Proposal, Stay};
 use crate::schedule::Inputs;
 
 #[derive(Default)]
-pub struct Round {
+pub struct Evaluation {
     /// Disjoint, and within the budgets together.
     pub proposals: Vec<Proposal>,
     /// The claims that the reason applies to and that stay for a cause of their own.
@@ -68,12 +68,12 @@ impl fmt::Display for Why {
 }
 
 /// What would start in one pool that has its budgets to itself.
-pub fn propose_for_pool(inputs: Inputs, pool: &str, reason: Reason) -> Round {
+pub fn propose_for_pool(inputs: Inputs, pool: &str, reason: Reason) -> Evaluation {
     propose(inputs, reason, &Allowance::from([(pool.into(), usize::MAX)]))
 }
 
 /// Considers the nodes of the pools in `offered`. Each pool gives up no more than is offered or its budgets allow.
-pub fn propose(inputs: Inputs, reason: Reason, offered: &Allowance) -> Round {
+pub fn propose(inputs: Inputs, reason: Reason, offered: &Allowance) -> Evaluation {
     let furnished = with_buffer_pods(inputs, reason);
     let inputs = Inputs { cluster: furnished.as_ref().unwrap_or(inputs.cluster), ..inputs };
     let Inputs { cluster, now, .. } = inputs;
@@ -94,7 +94,7 @@ pub fn propose(inputs: Inputs, reason: Reason, offered: &Allowance) -> Round {
 }
 
 /// What would start in the pool if its budgets set no limit.
-pub(super) fn unbudgeted(inputs: Inputs, pool: &SmolStr, reason: Reason) -> Round {
+pub(super) fn unbudgeted(inputs: Inputs, pool: &SmolStr, reason: Reason) -> Evaluation {
     let furnished = with_buffer_pods(inputs, reason);
     let inputs = Inputs { cluster: furnished.as_ref().unwrap_or(inputs.cluster), ..inputs };
     let allowance = Allowance::from([(pool.clone(), usize::MAX)]);
@@ -108,8 +108,8 @@ fn with_buffer_pods(inputs: Inputs, reason: Reason) -> Option<crate::Snapshot> {
 }
 
 /// A round that has only its blocked claims so far, and the claims that may leave.
-fn screened(inputs: Inputs, reason: Reason, allowance: &Allowance) -> (Round, Vec<Arc<Claim>>) {
-    let (screen, mut round, mut candidates) = (Screen::new(inputs), Round::default(), Vec::new());
+fn screened(inputs: Inputs, reason: Reason, allowance: &Allowance) -> (Evaluation, Vec<Arc<Claim>>) {
+    let (screen, mut round, mut candidates) = (Screen::new(inputs), Evaluation::default(), Vec::new());
     let claims = allowance.keys().flat_map(|pool| inputs.cluster.claims_in(pool));
     for claim in claims.filter(|claim| is_subject(inputs.cluster, claim, reason)) {
         match screen.check(claim, reason) {
@@ -122,7 +122,7 @@ fn screened(inputs: Inputs, reason: Reason, allowance: &Allowance) -> (Round, Ve
     (round, candidates)
 }
 
-impl Round {
+impl Evaluation {
     fn solve(&mut self, inputs: Inputs, reason: Reason, mut candidates: Vec<Arc<Claim>>, allowance: &Allowance) {
         let cluster = inputs.cluster;
         let outcome = match reason {

@@ -12,8 +12,7 @@ use joiner_api::labels::annotations;
 use smol_str::SmolStr;
 
 use crate::Snapshot;
-use crate::lifecycle::{due, is_held};
-use crate::model::{Claim, ClassId, Key, Node, Pdb, Pod};
+use crate::model::{Claim, ClassId, Key, Node, Pdb, Pod, due, is_held};
 
 /// Why a command that is otherwise ready does not delete its nodes.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -6,7 +6,7 @@ use joiner_api::labels::annotations;
 use joiner_api::{Resources, resources};
 use smol_str::SmolStr;
 
-use super::options::{LaunchOptions, NoOptions, Shop};
+use super::options::{Availability, LaunchOptions, NoOptions};
 use crate::limits::{Cap, capacity, caps_of, footprint};
 use crate::model::{Claim, Phase};
 use crate::{Catalog, Snapshot};
@@ -21,7 +21,7 @@ pub enum Admission {
 
 /// What is left of a pool's limits, and of the caps that it shares with other pools.
 #[derive(Debug)]
-pub struct Ledger {
+pub struct LimitsLeft {
     accounts: Vec<Account>,
     /// Each resource that some account limits.
     limits: Resources,
@@ -46,7 +46,7 @@ struct Account {
     flying: BTreeMap<SmolStr, Resources>,
 }
 
-impl Ledger {
+impl LimitsLeft {
     /// `charge_of` gives the charge of a claim of this pool whose launch is under way.
     pub fn new(
         cluster: &Snapshot,
@@ -94,15 +94,15 @@ impl Ledger {
     }
 
     /// Narrows the claim's options until none can pass a limit, and charges it the largest that remains.
-    pub fn admit(&mut self, claim: &Claim, shop: Shop) -> Admission {
+    pub fn admit(&mut self, claim: &Claim, availability: Availability) -> Admission {
         let headroom = least(self.accounts.iter().map(|account| account.headroom(claim)));
         let at_best = least(self.accounts.iter().map(|account| account.at_best(claim)));
-        match shop.options(claim, &headroom) {
+        match availability.options(claim, &headroom) {
             Ok(options) => {
                 self.accounts.iter_mut().for_each(|account| account.promise(claim, options.charge(&account.limits)));
                 Admission::Admitted(options)
             }
-            Err(_) if headroom != at_best && shop.options(claim, &at_best).is_ok() => Admission::Wait,
+            Err(_) if headroom != at_best && availability.options(claim, &at_best).is_ok() => Admission::Wait,
             Err(NoOptions::OverLimit(resource)) => {
                 let rooms = self.accounts.iter().filter_map(|it| Some((it.headroom(claim).stated(&resource)?, it)));
                 match rooms.min_by_key(|(room, _)| *room).and_then(|(_, account)| account.cap.as_ref()) {

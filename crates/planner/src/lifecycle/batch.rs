@@ -8,12 +8,11 @@ use joiner_api::labels::annotations::MIN_VALUES_RELAXED;
 use joiner_api::{EC2NodeClass, Operator, Requirement, Resources, conditions, resources};
 use smol_str::SmolStr;
 
-use super::admission::{Admission, Ledger, is_superseded};
-use super::options::{LaunchOptions, NoOptions, Shop};
+use super::admission::{Admission, LimitsLeft, is_superseded};
+use super::options::{Availability, LaunchOptions, NoOptions};
 use super::step::Cause;
-use super::ticket::Ticket;
-use crate::catalog::{Market, Shelf};
-use crate::model::Claim;
+use crate::catalog::{Market, TypeTable};
+use crate::model::{Claim, Ticket};
 use crate::{Catalog, Snapshot};
 
 /// A ticket that cannot be written voids those of its whole batch, so a batch stays small enough to try again.
@@ -47,7 +46,7 @@ pub struct Desk<'a> {
     pub catalog: &'a Catalog,
     pub pool: &'a str,
     /// By class, for claims that their pool's market does not serve.
-    pub shelves: &'a BTreeMap<SmolStr, Arc<Shelf>>,
+    pub type_tables: &'a BTreeMap<SmolStr, Arc<TypeTable>>,
     /// By claim, for the launches under way.
     pub charges: &'a BTreeMap<SmolStr, Resources>,
     /// By pool, for those that planned the claims.
@@ -58,8 +57,8 @@ pub struct Desk<'a> {
 impl Desk<'_> {
     /// Earlier claims get the pool's headroom first.
     pub fn admit(&self, claims: &[Arc<Claim>]) -> Intake {
-        let mut ledger =
-            Ledger::new(self.cluster, self.catalog, self.pool, |claim| self.charges.get(&claim.name).cloned());
+        let mut limits_left =
+            LimitsLeft::new(self.cluster, self.catalog, self.pool, |claim| self.charges.get(&claim.name).cloned());
         let (mut intake, mut markets) = (Intake::default(), BTreeMap::new());
         for claim in claims {
             if Ticket::of(claim).is_none() && is_superseded(claim, |pool| self.epochs.get(pool).copied()) {
@@ -79,8 +78,8 @@ impl Desk<'_> {
                 intake.unresolved.push((claim.clone(), ConditionState::unknown("NodeClassReadinessUnknown", why)));
                 continue;
             };
-            match ledger.admit(&self.steered(claim, market), self.shop(market)) {
-                Admission::Admitted(options) => intake.seat(claim, class, options, &ledger),
+            match limits_left.admit(&self.steered(claim, market), self.availability(market)) {
+                Admission::Admitted(options) => intake.seat(claim, class, options, &limits_left),
                 Admission::Wait => {}
                 Admission::Refused(why @ NoOptions::NothingFits) => intake.unmatched.push((claim.clone(), why.into())),
                 Admission::Refused(why) => intake.refused.push((claim.clone(), why.into())),
@@ -93,9 +92,9 @@ impl Desk<'_> {
     pub fn rebuild(&self, ticket: &Ticket, claims: &[Arc<Claim>]) -> Option<Batch> {
         let first = claims.first()?;
         let (class, market, charge) = (self.class(first).ok()??, self.market(first)?, ticket.charge());
-        let mut options = self.shop(&market).options(first, &charge).ok()?;
+        let mut options = self.availability(&market).options(first, &charge).ok()?;
         for claim in &claims[1..] {
-            let own = self.shop(&market).options(claim, &charge).ok()?;
+            let own = self.availability(&market).options(claim, &charge).ok()?;
             options.choices.retain(|choice| {
                 own.capacity_type == options.capacity_type
                     && own.partition == options.partition
@@ -108,7 +107,7 @@ impl Desk<'_> {
     /// The claim, kept from what the pool's last wasted machine had, as far as that leaves it a choice.
     fn steered(&self, claim: &Arc<Claim>, market: &Market) -> Arc<Claim> {
         let sold_as =
-            |claim: &Claim| self.shop(market).options(claim, &Resources::default()).map(|it| it.capacity_type);
+            |claim: &Claim| self.availability(market).options(claim, &Resources::default()).map(|it| it.capacity_type);
         let avoided = self.cluster.setbacks(self.pool).avoided(self.cluster, claim);
         avoided.fold(claim.clone(), |claim, (key, value)| {
             let mut narrower = Claim::clone(&claim);
@@ -135,31 +134,37 @@ impl Desk<'_> {
         match self.cluster.pools.get(self.pool).filter(|pool| pool.node_class() == claim.node_class()) {
             Some(pool) => self.catalog.market(&pool.name).cloned(),
             None => {
-                let types = self.shelves.get(claim.node_class())?.types().iter().map(|kind| (**kind).clone());
+                let types = self.type_tables.get(claim.node_class())?.types().iter().map(|kind| (**kind).clone());
                 Some(Arc::new(Market::at_list_price(types.collect())))
             }
         }
     }
 
-    fn shop<'a>(&'a self, market: &'a Market) -> Shop<'a> {
+    fn availability<'a>(&'a self, market: &'a Market) -> Availability<'a> {
         let steers = self.cluster.pools.get(self.pool).is_some_and(|pool| pool.tuning.spot_avoid_reclaimed);
         let reclaims = steers.then_some(&self.catalog.reclaims);
-        Shop { market, shortages: &self.catalog.shortages, reclaims, relax_min_values: self.relax_min_values }
+        Availability { market, shortages: &self.catalog.shortages, reclaims, relax_min_values: self.relax_min_values }
     }
 }
 
 impl Intake {
-    fn seat(&mut self, claim: &Arc<Claim>, class: &Arc<EC2NodeClass>, options: LaunchOptions, ledger: &Ledger) {
+    fn seat(
+        &mut self,
+        claim: &Arc<Claim>,
+        class: &Arc<EC2NodeClass>,
+        options: LaunchOptions,
+        limits_left: &LimitsLeft,
+    ) {
         let has_room = |batch: &&mut Batch| batch.claims.len() < LARGEST_BATCH;
         // A batch passes the check of a cap or gives way as a whole, so its claims must have the same credit.
-        let counts_alike = |other: &Claim| !ledger.has_caps() || other.replaces == claim.replaces;
+        let counts_alike = |other: &Claim| !limits_left.has_caps() || other.replaces == claim.replaces;
         let suits = |batch: &&mut Batch| {
             batch.options == options && boots_alike(&batch.claims[0], claim) && counts_alike(&batch.claims[0])
         };
         match self.batches.iter_mut().filter(has_room).find(suits) {
             Some(batch) => batch.claims.push(claim.clone()),
             None => {
-                let charge = options.charge(ledger.limits());
+                let charge = options.charge(limits_left.limits());
                 self.batches.push(Batch { claims: vec![claim.clone()], class: class.clone(), options, charge });
             }
         }

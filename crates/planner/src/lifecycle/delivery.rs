@@ -128,7 +128,7 @@ impl<'a> Seating<'a> {
         daemons.raise_to(&due);
         load.add(&daemons);
         let asked = |name: &str| self.left_out.iter().any(|pod| pod.class.requests.get(name) > 0);
-        let offered = |name: &str| super::offered(self.cluster, self.claim, self.node, name);
+        let offered = |name: &str| crate::model::offered(self.cluster, self.claim, self.node, name);
         let (name, needed) = load.iter().find(|&(name, amount)| amount > offered(name) && asked(name))?;
         let [offered, needed, daemons] = [offered(name), needed, daemons.get(name)].map(|n| format_amount(name, n));
         Some(format!("it offers {offered} of {name}, and its pods need {needed}, of which DaemonSets {daemons}"))

@@ -8,9 +8,8 @@ use jiff::{SignedDuration, Timestamp};
 use joiner_api::resources::{CPU, MEMORY, PODS};
 use smol_str::SmolStr;
 
-use super::deadline::drained_since;
 use crate::Snapshot;
-use crate::model::{Key, Node, Pod};
+use crate::model::{Key, Node, Pod, drained_since, is_latecomer, wave};
 
 /// A drain is looked at every second, and a deletion takes a moment to land.
 const EARLY_SECONDS: i64 = 2;
@@ -37,16 +36,6 @@ pub enum Means {
     Delete {
         grace_seconds: u32,
     },
-}
-
-/// Ordinary pods go first, then their daemons, then critical pods, then critical daemons. Pods that tolerate the taint
-/// go last, and last of them those that came during the drain.
-pub(super) fn wave(pod: &Pod, drained_since: Option<Timestamp>) -> [bool; 4] {
-    [pod.tolerates_drain(), is_latecomer(pod, drained_since), pod.class.critical, pod.class.is_daemon()]
-}
-
-fn is_latecomer(pod: &Pod, drained_since: Option<Timestamp>) -> bool {
-    pod.tolerates_drain() && drained_since.is_some_and(|since| pod.bound_at.unwrap_or(pod.created) >= since)
 }
 
 /// Within a wave the largest come first, so that the scheduler places their successors before small ones split the room.

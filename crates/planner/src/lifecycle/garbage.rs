@@ -8,9 +8,8 @@ use joiner_api::conditions;
 use smol_str::SmolStr;
 
 use super::termination::{holds_finalizer, is_stray};
-use super::ticket::unresolved_launches;
 use crate::Snapshot;
-use crate::model::{Claim, Node, Pod};
+use crate::model::{Claim, Node, Pod, unresolved_launches};
 
 /// A kubelet that restarts, or loses its connection, is back within this time.
 const HICCUP: SignedDuration = SignedDuration::from_mins(1);

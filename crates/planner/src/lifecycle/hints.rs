@@ -11,9 +11,8 @@ use jiff::SignedDuration;
 use joiner_api::{Resources, conditions, resources};
 use smol_str::SmolStr;
 
-use super::Ticket;
 use crate::Snapshot;
-use crate::model::{Claim, ClassId, Pod, PodClass, Spread};
+use crate::model::{Claim, ClassId, Pod, PodClass, Spread, Ticket};
 
 /// The claims of one plan are created within this time of each other.
 const BATCH_SPAN: SignedDuration = SignedDuration::from_secs(10);
@@ -135,7 +134,7 @@ pub fn is_worth_repeating(hint: &Hint) -> bool {
 
 /// One round of hints for Nodes that are held closed.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Round {
+pub struct HintRound {
     /// Since the first Node was held.
     pub waited: Duration,
     pub hints: usize,
@@ -143,7 +142,7 @@ pub struct Round {
     pub newcomers: usize,
 }
 
-impl Round {
+impl HintRound {
     /// Otherwise the Nodes open.
     pub fn needs_another<'c>(&self, cluster: &Snapshot, held: &'c [Arc<Claim>]) -> bool {
         let classes = |claim: &'c Arc<Claim>| claim.seats.keys().filter_map(|&id| cluster.pod_class(id));

@@ -59,9 +59,9 @@ pub enum NoOptions {
     TooFewValues(SmolStr),
 }
 
-/// Where a claim is bought.
+/// What a claim can be launched as right now.
 #[derive(Clone, Copy)]
-pub struct Shop<'a> {
+pub struct Availability<'a> {
     pub market: &'a Market,
     pub shortages: &'a Shortages,
     /// Set when the pool steers away from them.
@@ -69,7 +69,7 @@ pub struct Shop<'a> {
     pub relax_min_values: bool,
 }
 
-impl Shop<'_> {
+impl Availability<'_> {
     /// `headroom` bounds the capacity of whichever type the cloud picks. A resource that it omits has no bound.
     pub fn options(&self, claim: &Claim, headroom: &Resources) -> Result<LaunchOptions, NoOptions> {
         let market = self.market;

@@ -33,7 +33,7 @@ impl Stamp {
     }
 
     pub fn is_foreign(self, claim: &Claim) -> bool {
-        claim.is_launched() && claim.annotation(self.version) != Some(hash::VERSION)
+        claim.has_foreign_hash(self.version)
     }
 
     /// What to write on a claim, if anything. One that had drifted from this owner keeps its old hash, so that it still does.

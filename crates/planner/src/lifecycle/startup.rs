@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use joiner_api::conditions::{self, ConditionState};
-use joiner_api::duration::{BadDuration, Span};
 use joiner_api::{CapacityType, InstanceType, Labels, Offering, Resources, Taint, labels, resources};
 use smol_str::SmolStr;
 
@@ -15,25 +14,13 @@ use super::{cordon, delivery};
 use crate::Snapshot;
 use crate::disruption::Reason;
 use crate::disruption::budget::Usage;
-use crate::model::{Claim, Node, Pool};
+use crate::model::{Claim, Node, unregistered_resources};
 
-/// On a pool: how long a registered node may take to initialize, or `Never`.
-pub const INITIALIZATION_TIMEOUT: &str = "joiner.sh/initialization-timeout";
-const DEFAULT_INITIALIZATION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// A condition outside `Ready`, which widely read guides look for.
 const LAUNCHING: &str = "Launching";
 const NODE_NOT_FOUND: &str = "NodeNotFound";
 const LAUNCH_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 const REGISTRATION_TIMEOUT: SignedDuration = SignedDuration::from_mins(15);
-
-/// The timeout in force, and what is wrong with the annotation if it was passed over.
-pub fn initialization_timeout(pool: Option<&Pool>) -> (Option<Duration>, Option<BadDuration>) {
-    let text = pool.and_then(|pool| pool.object.metadata.annotations.as_ref()?.get(INITIALIZATION_TIMEOUT));
-    match text.map(|text| Span::try_from(SmolStr::from(text))).transpose() {
-        Ok(Some(span)) => (span.duration(), None),
-        other => (Some(DEFAULT_INITIALIZATION_TIMEOUT), other.err()),
-    }
-}
 
 /// The instance that a launch gave to a claim.
 #[derive(Debug, Clone, PartialEq)]
@@ -216,25 +203,6 @@ fn initialize(cluster: &Snapshot, claim: &Claim, node: &Arc<Node>, now: Timestam
 /// Whether pods could be bound to the Node, were it not for a cordon.
 pub fn is_clear(claim: &Claim, node: &Node) -> bool {
     closure(claim, node, &node.taints).is_none()
-}
-
-/// What the Node has of a resource. It need not list one that a DeviceClass serves.
-pub(crate) fn offered(cluster: &Snapshot, claim: &Claim, node: &Node, resource: &str) -> i64 {
-    match node.allocatable.get(resource) {
-        0 if cluster.devices.serves(resource) => claim.allocatable.get(resource),
-        listed => listed,
-    }
-}
-
-/// What the claim requests and its Node lacks. A pod that runs on it has found what it asked for.
-pub(crate) fn unregistered_resources<'c>(cluster: &Snapshot, claim: &'c Claim, node: &Node) -> Vec<&'c SmolStr> {
-    let is_in_use = |name: &str| {
-        cluster.pods_on(&node.name).iter().any(|pod| pod.phase == "Running" && pod.class.requests.get(name) > 0)
-    };
-    let requested = claim.requests.iter().filter(|&(_, amount)| amount > 0).map(|(name, _)| name);
-    requested
-        .filter(|name| node.allocatable.get(name) == 0 && !cluster.devices.serves(name) && !is_in_use(name))
-        .collect()
 }
 
 fn obstacle(cluster: &Snapshot, claim: &Claim, node: &Node, taints: &[Taint]) -> Option<ConditionState> {

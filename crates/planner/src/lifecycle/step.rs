@@ -13,8 +13,8 @@ use smol_str::SmolStr;
 
 use super::restamp::Stamp;
 use super::startup::{self, Machine};
-use super::{Removal, Ticket, repair, surge, termination, warned_at};
-use crate::model::{Claim, Node, Pod};
+use super::{Removal, repair, surge, termination};
+use crate::model::{Claim, Node, Pod, Ticket, warned_at};
 use crate::{Snapshot, limits};
 
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -18,41 +18,14 @@ use smol_str::format_smolstr;
 
 use super::drain::Means;
 use super::step::Next;
-use super::warning::warned_at;
 use crate::Snapshot;
-use crate::model::{Claim, Key, Node, Pdb, Pod, Selector};
+use crate::model::{Claim, Key, Node, Pdb, Pod, Selector, Surge, warned_at};
 
-/// On the old pod, the time at which its surge began. On the new one, `stand-in` until it is handed over.
-pub const ANNOTATION: &str = "joiner.sh/surge";
-const STAND_IN: &str = "stand-in";
 const HASH: &str = "pod-template-hash";
 /// Long enough for a new node and a slow start.
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_mins(10);
 /// A spot warning gives two minutes. The rest is kept for the eviction and for the pods of later waves.
 const AFTER_A_WARNING: SignedDuration = SignedDuration::from_secs(100);
-
-/// What a pod's annotation says.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Surge {
-    #[default]
-    None,
-    Since(Timestamp),
-    StandIn,
-}
-
-impl Surge {
-    pub fn new(annotation: Option<&str>) -> Self {
-        match annotation {
-            Some(STAND_IN) => Self::StandIn,
-            _ => annotation.and_then(|text| text.parse().ok()).map_or(Self::None, Self::Since),
-        }
-    }
-
-    /// Whether a stand-in asks for room in this pod's place.
-    pub fn has_begun(self) -> bool {
-        matches!(self, Self::Since(_))
-    }
-}
 
 /// What to do for a pod in place of evicting it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -109,12 +82,6 @@ pub fn stand_in_of(pod: &Pod) -> Key {
     Key::new(pod.key.namespace.clone(), format_smolstr!("{stem}-{:02x}{:02x}{:02x}", digest[0], digest[1], digest[2]))
 }
 
-/// The pod that a stand-in is to replace. It has none once it is handed over.
-pub(crate) fn original_of(pod: &Pod) -> Option<Key> {
-    let owner = pod.class.owner.as_ref().filter(|owner| pod.surge == Surge::StandIn && owner.kind == "Pod")?;
-    Some(Key::new(pod.key.namespace.clone(), owner.name.clone()))
-}
-
 /// Takes out of a drain's evictions those that wait for a surge. Answers with one that does.
 pub(super) fn divert(cluster: &Snapshot, claim: &Claim, node: &Node, next: &mut Next, now: Timestamp) -> Option<Wait> {
     let is_on = cluster.pools.get(&claim.pool).is_some_and(|pool| pool.tuning.evict_surge);
@@ -143,7 +110,7 @@ fn judge(
     now: Timestamp,
 ) -> Option<(Option<Stage>, Timestamp)> {
     let until = patience(node, pod, now);
-    if let Some(original) = original_of(pod) {
+    if let Some(original) = pod.original() {
         // Evicting it could race with its handover. Once that is done it is an ordinary pod, with a surge of its own.
         let is_needed = cluster.pods().get(&original).is_some_and(|original| original.is_active());
         return Some(((!is_needed || now >= until).then_some(Stage::Dismiss), until));
@@ -273,7 +240,7 @@ pub fn stand_in(old: &Pod, template: &Value) -> Value {
     let copy = |field: &str| metadata[field].as_object().cloned().unwrap_or_default();
     let (mut labels, mut annotations) = (copy("labels"), copy("annotations"));
     labels.remove(HASH);
-    annotations.insert(ANNOTATION.into(), STAND_IN.into());
+    annotations.insert(Surge::ANNOTATION.into(), Surge::STAND_IN.into());
     json!({
         "apiVersion": "v1",
         "kind": "Pod",
@@ -294,5 +261,5 @@ pub fn adoption(old: &Pod, set: &ReplicaSet) -> Value {
     let (name, uid) = (&set.metadata.name, &set.metadata.uid);
     let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": uid, "controller": true});
     let labels = json!({HASH: old.class.labels.get(HASH)});
-    json!({"metadata": {"labels": labels, "annotations": {ANNOTATION: null}, "ownerReferences": [owner]}})
+    json!({"metadata": {"labels": labels, "annotations": {Surge::ANNOTATION: null}, "ownerReferences": [owner]}})
 }

@@ -8,13 +8,11 @@ use joiner_api::labels;
 use joiner_api::resources::PODS;
 use smol_str::SmolStr;
 
-use super::deadline::{deadline, due};
 use super::drain::{attached_volumes, drain};
 use super::step::{Facts, Fate, Holdup, LaunchState, Next, Step, has_finalizer, status_with};
 use super::surge;
-use super::ticket::Ticket;
 use crate::Snapshot;
-use crate::model::{Claim, Node};
+use crate::model::{Claim, Node, Ticket, deadline, due};
 
 /// A pod that was bound just as the taint landed shows up within this time.
 const SHORTEST_DRAIN: SignedDuration = SignedDuration::from_secs(5);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use joiner_api::labels::{self, annotations};
 use joiner_api::quantity::BadQuantity;
-use joiner_api::{Labels, NodeClaim, Requirements, Resources, conditions};
+use joiner_api::{Labels, NodeClaim, Requirements, Resources, conditions, hash};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use smol_str::SmolStr;
 
@@ -125,6 +125,11 @@ impl Claim {
 
     pub fn is_launched(&self) -> bool {
         !self.provider_id.is_empty()
+    }
+
+    /// Whether another controller wrote the hash whose version is in this annotation. It then cannot be compared.
+    pub fn has_foreign_hash(&self, version: &str) -> bool {
+        self.is_launched() && self.annotation(version) != Some(hash::VERSION)
     }
 
     pub fn is_initialized(&self) -> bool {

@@ -11,7 +11,6 @@ use serde::Serialize;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::{PodClass, wire};
-use crate::lifecycle::surge::{self, Surge};
 
 /// The phase of a pod that stands for a CapacityBuffer's room, and exists only in memory.
 pub(super) const VIRTUAL: &str = "Virtual";
@@ -46,6 +45,33 @@ pub enum Protection {
     Invalid,
     Until(Timestamp),
     Always,
+}
+
+/// What a pod's surge annotation says.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Surge {
+    #[default]
+    None,
+    Since(Timestamp),
+    StandIn,
+}
+
+impl Surge {
+    /// On the old pod, the time at which its surge began. On the new one, `stand-in` until it is handed over.
+    pub const ANNOTATION: &str = "joiner.sh/surge";
+    pub(crate) const STAND_IN: &str = "stand-in";
+
+    pub fn new(annotation: Option<&str>) -> Self {
+        match annotation {
+            Some(Self::STAND_IN) => Self::StandIn,
+            _ => annotation.and_then(|text| text.parse().ok()).map_or(Self::None, Self::Since),
+        }
+    }
+
+    /// Whether a stand-in asks for room in this pod's place.
+    pub fn has_begun(self) -> bool {
+        matches!(self, Self::Since(_))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -106,7 +132,7 @@ impl Pod {
             volume_claims: spec.volumes.iter().filter_map(claim_of).collect(),
             device_claims: spec.resource_claims.iter().filter_map(device_claim).collect(),
             protection: Protection::new(annotation(annotations::DO_NOT_DISRUPT), status.start_time),
-            surge: Surge::new(annotation(surge::ANNOTATION)),
+            surge: Surge::new(annotation(Surge::ANNOTATION)),
             deletion_cost: annotation(annotations::POD_DELETION_COST).and_then(|cost| cost.parse().ok()).unwrap_or(0),
             unschedulable: scheduled.is_some_and(|condition| condition.reason == "Unschedulable"),
             bound_at: scheduled.filter(|condition| condition.status == "True").and_then(|c| c.last_transition_time),
@@ -131,6 +157,12 @@ impl Pod {
     /// The CapacityBuffer of a virtual pod.
     pub fn buffer(&self) -> Option<Key> {
         let owner = self.class.owner.as_ref().filter(|_| self.is_virtual())?;
+        Some(Key::new(self.key.namespace.clone(), owner.name.clone()))
+    }
+
+    /// The pod that a stand-in is to replace. It has none once it is handed over.
+    pub(crate) fn original(&self) -> Option<Key> {
+        let owner = self.class.owner.as_ref().filter(|owner| self.surge == Surge::StandIn && owner.kind == "Pod")?;
         Some(Key::new(self.key.namespace.clone(), owner.name.clone()))
     }
 

@@ -13,7 +13,6 @@ use joiner_api::node_pool::DisruptionReason;
 
 use crate::Snapshot;
 use crate::backoff::Backoff;
-use crate::lifecycle::surge::original_of;
 use crate::model::{Claim, ClassId};
 use crate::schedule::Launch;
 
@@ -43,7 +42,7 @@ impl Strandings {
             }
         }
         for pod in cluster.unbound_pods() {
-            if let Some(&before) = original_of(pod).and_then(|key| moving.get(&cluster.pods().get(&key)?.class.kin)) {
+            if let Some(&before) = pod.original().and_then(|key| moving.get(&cluster.pods().get(&key)?.class.kin)) {
                 moving.insert(pod.class.kin, before);
             }
         }

@@ -7,14 +7,13 @@ use std::sync::Arc;
 use fixedbitset::FixedBitSet;
 use itertools::Itertools;
 use jiff::Timestamp;
-use joiner_api::labels::annotations::POOL_HASH;
+use joiner_api::labels::annotations::{POOL_HASH, POOL_HASH_VERSION};
 use joiner_api::{Resources, conditions, labels};
 use smol_str::SmolStr;
 
 use super::supply::{Daemon, Supply};
 use crate::Snapshot;
-use crate::lifecycle::{POOL_STAMP, initialization_timeout, unregistered_resources};
-use crate::model::{Claim, ClassId, Node, Pod, PodClass};
+use crate::model::{Claim, ClassId, Node, Pod, PodClass, initialization_timeout, unregistered_resources};
 
 pub(super) struct Lessons<'a> {
     /// Of each type that the pool has, its oldest Node and its newest. Labels and daemons may take a while to arrive,
@@ -32,7 +31,7 @@ impl<'a> Lessons<'a> {
         let (cluster, pool, now) = (supply.inputs.cluster, supply.pool, supply.inputs.now);
         let is_current = |claim: &&Arc<Claim>| {
             claim.is(conditions::REGISTERED)
-                && (POOL_STAMP.is_foreign(claim) || claim.annotation(POOL_HASH) == Some(&pool.hash))
+                && (claim.has_foreign_hash(POOL_HASH_VERSION) || claim.annotation(POOL_HASH) == Some(&pool.hash))
         };
         let claims = cluster.claims_in(&pool.name).filter(is_current).collect_vec();
         let mut ends: BTreeMap<&str, [&Arc<Claim>; 2]> = BTreeMap::new();

@@ -21,9 +21,9 @@ use crate::model::{Claim, ClassId, DaemonSet, Pause, PodClass, Pool, Setbacks};
 use crate::{Snapshot, limits};
 
 /// A DaemonSet's next pod.
-pub(crate) struct Daemon {
+pub struct Daemon {
     pub class: Arc<PodClass>,
-    pub terms: Vec<Requirements>,
+    pub(super) terms: Vec<Requirements>,
 }
 
 pub(crate) struct Supply<'a> {

@@ -6,8 +6,7 @@ use jiff::Timestamp;
 
 use super::slot::LeavingBy;
 use crate::Snapshot;
-use crate::lifecycle::is_held;
-use crate::model::Pod;
+use crate::model::{Pod, is_held};
 
 /// Pending pods, and the pods that must leave deleting nodes.
 pub fn waiting_pods(cluster: &Snapshot, now: Timestamp) -> Vec<Arc<Pod>> {

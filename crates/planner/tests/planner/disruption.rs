@@ -15,8 +15,8 @@ mod replicas;
 mod timers;
 mod turns;
 
-use joiner_planner::disruption::drift::{Verdict, judge};
-use joiner_planner::disruption::{Blocker, Reason, Round, Screen, propose_for_pool};
+use joiner_planner::disruption::drift::{DriftStatus, judge};
+use joiner_planner::disruption::{Blocker, Evaluation, Reason, Screen, propose_for_pool};
 use joiner_planner::model::{Command, Phase};
 use joiner_planner::schedule::{Inputs, Options};
 use serde_json::json;
@@ -29,7 +29,7 @@ fn with_inputs<T>(cluster: &Cluster, work: impl FnOnce(Inputs) -> T) -> T {
     work(Inputs { cluster: &cluster.snapshot, catalog: &cluster.catalog(), options: Options::default(), now: NOW })
 }
 
-fn round(cluster: &Cluster, reason: Reason) -> Round {
+fn round(cluster: &Cluster, reason: Reason) -> Evaluation {
     with_inputs(cluster, |inputs| propose_for_pool(inputs, "default", reason))
 }
 
@@ -77,7 +77,7 @@ fn drifted_for(reason: &str, node: NodeBuilder) -> NodeBuilder {
     ] } }))
 }
 
-fn verdict_on(cluster: &Cluster, claim: &str) -> Verdict {
+fn verdict_on(cluster: &Cluster, claim: &str) -> DriftStatus {
     judge(&cluster.snapshot, &cluster.catalog(), &cluster.claim(claim), None, NOW)
 }
 

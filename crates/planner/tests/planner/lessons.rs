@@ -72,7 +72,7 @@ fn a_pod_whose_new_node_is_smaller_than_the_catalog_says_is_not_planned_until_th
     let mut sightings = joiner_planner::catalog::Sightings::default();
     cluster.snapshot.node_classes.insert("default".into(), Default::default());
     sightings.learn(&cluster.snapshot);
-    cluster.shelf = sightings.of("default").correct(&cluster.shelf).into();
+    cluster.type_table = sightings.of("default").correct(&cluster.type_table).into();
     assert_eq!(cluster.plan().fleet(), ["m.8"]);
 }
 

@@ -59,7 +59,7 @@ fn at_desk<T>(cluster: &Cluster, read: impl FnOnce(Desk) -> T) -> T {
         cluster: &cluster.snapshot,
         catalog: &cluster.catalog(),
         pool: "default",
-        shelves: &BTreeMap::from([("default".into(), cluster.shelf.clone())]),
+        type_tables: &BTreeMap::from([("default".into(), cluster.type_table.clone())]),
         charges: &BTreeMap::new(),
         epochs: &BTreeMap::from([("default".into(), 5)]),
         relax_min_values: false,

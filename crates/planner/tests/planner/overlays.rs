@@ -129,7 +129,7 @@ fn an_invalid_overlay_is_reported_and_the_others_apply() {
 #[test]
 fn with_the_gate_off_overlays_do_nothing() {
     let cluster = with(overlay("o").price("1")).with(node("a"));
-    let catalog = Catalog::new(&cluster.snapshot, &[("default".into(), cluster.shelf.clone())].into(), false);
+    let catalog = Catalog::new(&cluster.snapshot, &[("default".into(), cluster.type_table.clone())].into(), false);
     assert_eq!(catalog.price_of(&cluster.claim("a")), Some(0.2));
 }
 
@@ -140,7 +140,7 @@ fn a_broad_overlay_copies_neither_the_market_for_each_pool_nor_the_types() {
     let catalog = cluster.catalog();
     let market = catalog.market("default").expect("a market");
     assert!(cluster.snapshot.pools.keys().all(|pool| catalog.market(pool).is_some_and(|own| Arc::ptr_eq(own, market))));
-    assert!(market.types().iter().zip(cluster.shelf.types()).all(|(ours, shelved)| Arc::ptr_eq(ours, shelved)));
+    assert!(market.types().iter().zip(cluster.type_table.types()).all(|(ours, listed)| Arc::ptr_eq(ours, listed)));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use joiner_api::labels::annotations::{POD_CLASSES, STRANDED};
 use joiner_api::labels::{HOSTNAME, ZONE};
 use joiner_api::resources::{CPU, PODS};
-use joiner_planner::lifecycle::surge;
+use joiner_planner::model::Surge;
 use joiner_planner::relocate::{self, Stay};
 use serde_json::json;
 
@@ -133,8 +133,8 @@ fn pods_that_moves_keep_stranding_are_left_alone_for_ever_longer() {
 #[test]
 fn a_stranded_stand_in_counts_as_the_pod_that_it_stands_in_for() {
     let since = ago(5).to_string();
-    let old = pod("web").annotate(surge::ANNOTATION, &since).on("b");
-    let stand_in = pod("web").named("new").owned_by("Pod", "web").annotate(surge::ANNOTATION, "stand-in");
+    let old = pod("web").annotate(Surge::ANNOTATION, &since).on("b");
+    let stand_in = pod("web").named("new").owned_by("Pod", "web").annotate(Surge::ANNOTATION, "stand-in");
     let moved = command("c", joiner_planner::model::Phase::Committed, &[(&old, "a")]);
     let cluster = cluster().with(pool("default")).with(node("b").command(&moved).deleting()).with(vec![old, stand_in]);
     let claim = relocate::Strandings::new(&cluster.snapshot).claim_for(&cluster.plan().launches[0], "new");

@@ -31,8 +31,8 @@ fn ours() -> PoolBuilder {
     taken_over(3600)
 }
 
-fn no_room() -> Verdict {
-    Verdict::Drifted(Drift::DaemonSet { set: Key::new(NAMESPACE, "agent") })
+fn no_room() -> DriftStatus {
+    DriftStatus::Drifted(Drift::DaemonSet { set: Key::new(NAMESPACE, "agent") })
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn no_node_drifts_for_a_daemon_that_a_new_one_would_not_help() {
         ("a static pool would buy the same again", crowded(ours().replicas(1), agent("5"))),
     ];
     for (case, cluster) in cases {
-        assert_eq!(verdict_on(&cluster, "a"), Verdict::Current, "{case}");
+        assert_eq!(verdict_on(&cluster, "a"), DriftStatus::Current, "{case}");
     }
 }
 
@@ -65,8 +65,8 @@ fn a_replacement_is_not_replaced_for_the_same_template() {
     let first = crowded(ours(), agent("2"));
     let note = room_for(&first.snapshot, &[first.claim("a")]).unwrap();
     let replacement = node("a").annotate_claim(ROOM_FOR, &note);
-    assert_eq!(verdict_on(&first.with(replacement.clone()), "a"), Verdict::Current);
-    assert_ne!(verdict_on(&crowded(ours(), agent("3")).with(replacement), "a"), Verdict::Current);
+    assert_eq!(verdict_on(&first.with(replacement.clone()), "a"), DriftStatus::Current);
+    assert_ne!(verdict_on(&crowded(ours(), agent("3")).with(replacement), "a"), DriftStatus::Current);
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn a_pod_that_waited_before_a_swap_or_an_upgrade_is_named_and_starts_no_roll() {
     let newer = meant_for("b", agent("2").named("newer")).patch(json!({ "metadata": { "creationTimestamp": NOW } }));
     for pool in [pool("default"), taken_over(60), back_under_karpenter] {
         let cluster = crowded(pool, agent("2")).with(newer.clone());
-        assert_eq!(verdict_on(&cluster, "a"), Verdict::Current);
+        assert_eq!(verdict_on(&cluster, "a"), DriftStatus::Current);
         let inherited = Refused::find(&cluster.snapshot).inherited(&cluster.snapshot);
         assert_eq!(inherited.iter().map(|pod| pod.key.name.as_str()).collect::<Vec<_>>(), ["agent"]);
     }

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use joiner_api::labels::{self, annotations};
 use joiner_api::{EC2NodeClass, hash};
-use joiner_planner::disruption::drift::{Drift, InstanceFacts, Verdict, judge};
+use joiner_planner::disruption::drift::{Drift, DriftStatus, InstanceFacts, judge};
 use serde_json::{Value, json};
 
 use super::*;
@@ -34,7 +34,7 @@ fn current() -> Cluster {
     with_class(cluster().with(pool("default")).with(stamped()), |_| {})
 }
 
-fn verdict(cluster: &Cluster) -> Verdict {
+fn verdict(cluster: &Cluster) -> DriftStatus {
     let facts = InstanceFacts { subnet: "subnet-1".into(), security_groups: ["sg-1".into()].into(), reserved: true };
     judge(&cluster.snapshot, &cluster.catalog(), &cluster.claim("a"), Some(&facts), NOW)
 }
@@ -48,16 +48,16 @@ fn marked_for(reason: &str, node: NodeBuilder) -> NodeBuilder {
 #[test]
 fn limits_weight_and_wider_requirements_are_no_drift() {
     let edited = pool("default").limit("cpu", "1").weight(5).budget("0").capacity_types(&["spot", "on-demand"]);
-    assert_eq!(verdict(&current().with(edited)), Verdict::Current);
+    assert_eq!(verdict(&current().with(edited)), DriftStatus::Current);
 }
 
 #[test]
 fn the_pool_drifts_a_node_by_its_template_or_its_requirements() {
-    assert_eq!(verdict(&current().with(pool("default").label("release", "2"))), Verdict::Drifted(Drift::Template));
-    let unmet = |key: &str| Verdict::Drifted(Drift::Requirements { key: key.into() });
+    assert_eq!(verdict(&current().with(pool("default").label("release", "2"))), DriftStatus::Drifted(Drift::Template));
+    let unmet = |key: &str| DriftStatus::Drifted(Drift::Requirements { key: key.into() });
     assert_eq!(verdict(&current().with(pool("default").zones(&["b"]))), unmet(labels::ZONE));
     assert_eq!(verdict(&current().with(pool("default").require("team", "Exists", &[]))), unmet("team"));
-    assert_eq!(verdict(&current().with(pool("default").require("team", "NotIn", &["x"]))), Verdict::Current);
+    assert_eq!(verdict(&current().with(pool("default").require("team", "NotIn", &["x"]))), DriftStatus::Current);
 }
 
 #[test]
@@ -67,16 +67,19 @@ fn hashes_of_different_versions_are_never_compared() {
         .annotate_claim(annotations::POOL_HASH_VERSION, "v3")
         .annotate_claim(annotations::CLASS_HASH, "9")
         .annotate_claim(annotations::CLASS_HASH_VERSION, "v5");
-    assert_eq!(verdict(&current().with(foreign.clone())), Verdict::Current);
-    assert_eq!(verdict(&current().with(marked_for("NodePoolDrifted", foreign))), Verdict::Unknown);
+    assert_eq!(verdict(&current().with(foreign.clone())), DriftStatus::Current);
+    assert_eq!(verdict(&current().with(marked_for("NodePoolDrifted", foreign))), DriftStatus::Unknown);
 }
 
 #[test]
 fn a_type_that_is_no_longer_sold_drifts_a_node_after_an_hour() {
     for (age, drifted) in [(3000, false), (4000, true)] {
         let mut cluster = current().with(stamped().created(ago(age)));
-        cluster.shelf = cluster_selling([instance_type("m.4", 4, 16, 0.2).only_in(&["b"])]).shelf;
-        assert_eq!(verdict(&cluster) == Verdict::Drifted(Drift::InstanceType { instance_type: "m.4".into() }), drifted);
+        cluster.type_table = cluster_selling([instance_type("m.4", 4, 16, 0.2).only_in(&["b"])]).type_table;
+        assert_eq!(
+            verdict(&cluster) == DriftStatus::Drifted(Drift::InstanceType { instance_type: "m.4".into() }),
+            drifted
+        );
     }
 }
 
@@ -91,27 +94,27 @@ fn the_class_drifts_a_node_by_hash_image_groups_or_subnet() {
     ];
     for (path, value, drift) in cases {
         let cluster = with_class(current(), |class| *class.pointer_mut(path).unwrap() = value);
-        assert_eq!(verdict(&cluster), Verdict::Drifted(drift));
+        assert_eq!(verdict(&cluster), DriftStatus::Drifted(drift));
     }
 }
 
 #[test]
 fn a_reservation_or_placement_group_that_is_no_longer_selected_is_drift() {
     let reserved = current().with(stamped().label(labels::RESERVATION_ID, "cr-1"));
-    assert_eq!(verdict(&reserved), Verdict::Drifted(Drift::Reservation { id: "cr-1".into() }));
+    assert_eq!(verdict(&reserved), DriftStatus::Drifted(Drift::Reservation { id: "cr-1".into() }));
     let unresolved = |class: &mut Value| class["spec"]["capacityReservationSelectorTerms"] = json!([{ "id": "cr-1" }]);
-    assert_eq!(verdict(&with_class(reserved, unresolved)), Verdict::Current);
+    assert_eq!(verdict(&with_class(reserved, unresolved)), DriftStatus::Current);
 
     let placed = current().with(stamped().label(labels::PLACEMENT_GROUP_ID, "pg-1"));
-    assert_eq!(verdict(&placed), Verdict::Drifted(Drift::PlacementGroup { id: "pg-1".into() }));
+    assert_eq!(verdict(&placed), DriftStatus::Drifted(Drift::PlacementGroup { id: "pg-1".into() }));
     let selected = |class: &mut Value| class["spec"]["placementGroupSelector"] = json!({ "id": "pg-1" });
-    assert_eq!(verdict(&with_class(placed, selected)), Verdict::Current);
+    assert_eq!(verdict(&with_class(placed, selected)), DriftStatus::Current);
 }
 
 #[test]
 fn an_empty_status_neither_drifts_a_node_nor_clears_its_mark() {
     let unresolved = with_class(current(), |class| class["status"] = json!({}));
-    assert_eq!(verdict(&unresolved), Verdict::Current);
-    assert_eq!(verdict(&unresolved.clone().with(marked_for("AMIDrift", stamped()))), Verdict::Unknown);
-    assert_eq!(verdict(&unresolved.with(marked_for("NodePoolDrifted", stamped()))), Verdict::Current);
+    assert_eq!(verdict(&unresolved), DriftStatus::Current);
+    assert_eq!(verdict(&unresolved.clone().with(marked_for("AMIDrift", stamped()))), DriftStatus::Unknown);
+    assert_eq!(verdict(&unresolved.with(marked_for("NodePoolDrifted", stamped()))), DriftStatus::Current);
 }

@@ -41,9 +41,9 @@ fn time_is_left_for_closed_budgets_and_for_the_limit_per_hour() {
 fn a_node_drifts_when_its_time_comes_and_stays_drifted() {
     let aged =
         |node: NodeBuilder, seconds| verdict_on(&cluster().with(living("2h")).with(node.created(ago(seconds))), "a");
-    assert_eq!(aged(node("a"), 6299), Verdict::Current);
-    assert_eq!(aged(node("a"), 6300), Verdict::Drifted(Drift::Expiring { at: ago(-900) }));
-    assert_ne!(aged(drifted_for("Expiring", node("a")), 3600), Verdict::Current);
+    assert_eq!(aged(node("a"), 6299), DriftStatus::Current);
+    assert_eq!(aged(node("a"), 6300), DriftStatus::Drifted(Drift::Expiring { at: ago(-900) }));
+    assert_ne!(aged(drifted_for("Expiring", node("a")), 3600), DriftStatus::Current);
 }
 
 #[test]

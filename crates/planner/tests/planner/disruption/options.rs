@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use joiner_api::labels::annotations;
-use joiner_planner::disruption::drift::{Drift, Verdict, expires_gently, judge};
+use joiner_planner::disruption::drift::{Drift, DriftStatus, expires_gently, judge};
 
 use super::*;
 
 const DAY: i64 = 86_400;
 
-fn verdict(cluster: &Cluster) -> Verdict {
+fn verdict(cluster: &Cluster) -> DriftStatus {
     judge(&cluster.snapshot, &cluster.catalog(), &cluster.claim("a"), None, NOW)
 }
 
@@ -35,9 +35,9 @@ fn nodes_born_together_expire_apart_and_never_late() {
 fn an_expired_node_drifts_until_the_annotation_goes() {
     let gentle = tuned(&[("expire-after", "1h"), ("expire-jitter", "0s")]);
     let aged = |pool, seconds| cluster().with(pool).with(node("a").created(ago(seconds)));
-    assert_eq!(verdict(&aged(gentle.clone(), 3599)), Verdict::Current);
-    assert_eq!(verdict(&aged(gentle.clone(), 3600)), Verdict::Drifted(Drift::Expired { at: NOW }));
-    assert_eq!(verdict(&aged(pool("default"), 3600)), Verdict::Current);
+    assert_eq!(verdict(&aged(gentle.clone(), 3599)), DriftStatus::Current);
+    assert_eq!(verdict(&aged(gentle.clone(), 3600)), DriftStatus::Drifted(Drift::Expired { at: NOW }));
+    assert_eq!(verdict(&aged(pool("default"), 3600)), DriftStatus::Current);
     assert_eq!(gentle.build().hash, pool("default").build().hash);
 }
 
@@ -56,10 +56,10 @@ fn a_minimum_age_holds_back_consolidation_but_not_drift() {
 #[test]
 fn advice_drifts_a_node_only_on_request_and_then_it_goes_first() {
     let advised = node("a").annotate_claim(annotations::REBALANCE_ADVISED, "2025-01-15T11:59:00Z");
-    assert_eq!(verdict(&cluster().with(pool("default")).with(advised.clone())), Verdict::Current);
+    assert_eq!(verdict(&cluster().with(pool("default")).with(advised.clone())), DriftStatus::Current);
     let pool = tuned(&[("spot-replace-on-advice", "true")]).budget("1");
     let cluster = cluster().with(pool).with(advised.drifted()).with(pod("web").on("a")).with(node("empty").drifted());
-    assert_eq!(verdict(&cluster), Verdict::Drifted(Drift::RebalanceAdvised));
+    assert_eq!(verdict(&cluster), DriftStatus::Drifted(Drift::RebalanceAdvised));
     assert_eq!(leaving(&cluster, Reason::Drifted), ["a"]);
 }
 

@@ -1,6 +1,7 @@
 use joiner_api::Resources;
 use joiner_api::labels::annotations;
-use joiner_planner::lifecycle::{Cause, Ticket};
+use joiner_planner::lifecycle::Cause;
+use joiner_planner::model::Ticket;
 
 use super::*;
 

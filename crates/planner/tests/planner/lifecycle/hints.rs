@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use joiner_api::labels::{ZONE, annotations};
-use joiner_planner::lifecycle::{Round, awaits_siblings, hint_lifetime, hints, is_contested};
+use joiner_planner::lifecycle::{HintRound, awaits_siblings, hint_lifetime, hints, is_contested};
 
 use super::*;
 
@@ -102,7 +102,7 @@ fn booting(age: i64) -> NodeBuilder {
 fn nodes_open_after_a_round_with_little_to_do_or_when_time_is_up() {
     let cluster = cluster().with(closed("a"));
     let goes_on = |(seconds, hints, newcomers)| {
-        let round = Round { waited: Duration::from_secs(seconds), hints, newcomers };
+        let round = HintRound { waited: Duration::from_secs(seconds), hints, newcomers };
         round.needs_another(&cluster.snapshot, &[cluster.claim("a")])
     };
     assert_eq!([(0, 3, 0), (3, 100, 0), (3, 0, 1), (8, 100, 1)].map(goes_on), [false, true, true, false]);
@@ -113,7 +113,7 @@ fn a_node_with_seats_that_no_hint_holds_waits_longer_for_the_others() {
     let waits = |web: PodBuilder| {
         let own = seating(closed("a").created(ago(40)), &[(&web, 2)]);
         let cluster = cluster().with(own).with(booting(36)).with(web.replicas(2));
-        let round = |seconds| Round { waited: Duration::from_secs(seconds), ..Round::default() };
+        let round = |seconds| HintRound { waited: Duration::from_secs(seconds), ..HintRound::default() };
         [1, 4, 6].map(|seconds| round(seconds).needs_another(&cluster.snapshot, &[cluster.claim("a")]))
     };
     assert_eq!(waits(pod("web")), [true, false, false]);

@@ -1,5 +1,5 @@
 use joiner_api::labels::annotations;
-use joiner_planner::lifecycle::{ENDS_AT, Hold, holds};
+use joiner_planner::model::{ENDS_AT, Hold, holds};
 use joiner_planner::schedule::waiting_pods;
 
 use super::*;

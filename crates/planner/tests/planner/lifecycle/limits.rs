@@ -1,7 +1,8 @@
 use joiner_api::labels::annotations;
 use joiner_api::tuning::{LIMIT_GROUP, LIMIT_GROUP_MAX};
-use joiner_planner::lifecycle::{Cause, LaunchState, Ticket};
+use joiner_planner::lifecycle::{Cause, LaunchState};
 use joiner_planner::limits::{self, DOLLARS, breach_by, caps_of};
+use joiner_planner::model::Ticket;
 
 use super::*;
 

@@ -32,9 +32,9 @@ fn reporting(name: &str, resource: &str, capacity: &str, allocatable: &str) -> N
 /// What each type has for pods, smallest type first.
 fn learnt_by(sightings: &mut Sightings, cluster: &Cluster, resource: &str) -> Vec<i64> {
     sightings.learn(&cluster.snapshot);
-    let shelf = sightings.of("default").correct(&cluster.shelf);
+    let type_table = sightings.of("default").correct(&cluster.type_table);
     let unit = if [MEMORY, EPHEMERAL_STORAGE].contains(&resource) { MIB } else { 1 };
-    shelf.types().iter().map(|kind| kind.allocatable.get(resource) / unit).collect()
+    type_table.types().iter().map(|kind| kind.allocatable.get(resource) / unit).collect()
 }
 
 fn learnt(nodes: Vec<NodeBuilder>, resource: &str) -> Vec<i64> {

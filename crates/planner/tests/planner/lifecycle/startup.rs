@@ -2,7 +2,8 @@ use std::time::Duration;
 
 use joiner_api::labels::{self, annotations};
 use joiner_api::{CapacityType, hash};
-use joiner_planner::lifecycle::{Cause, INITIALIZATION_TIMEOUT, LaunchState, Machine, initialization_timeout};
+use joiner_planner::lifecycle::{Cause, LaunchState, Machine};
+use joiner_planner::model::{INITIALIZATION_TIMEOUT, initialization_timeout};
 
 use super::*;
 
@@ -34,7 +35,7 @@ fn launched(cluster: &Cluster) -> Facts {
         capacity_type: CapacityType::Spot,
         reservation: None,
         partition: None,
-        instance_type: cluster.shelf.types().iter().find(|kind| kind.name == "m.2").cloned(),
+        instance_type: cluster.type_table.types().iter().find(|kind| kind.name == "m.2").cloned(),
     };
     Facts { launch: LaunchState::Won(Box::new(machine)), ..Facts::default() }
 }

@@ -1,7 +1,8 @@
 use joiner_api::labels::{self, annotations};
 use joiner_api::tuning::EVICT_SURGE;
+use joiner_planner::lifecycle::Holdup;
 use joiner_planner::lifecycle::surge::{self, Stage, Unfit};
-use joiner_planner::lifecycle::{Holdup, INTERRUPTED};
+use joiner_planner::model::{INTERRUPTED, Surge};
 use joiner_planner::schedule::waiting_pods;
 
 use super::*;
@@ -21,13 +22,13 @@ fn old() -> PodBuilder {
 }
 
 fn begun(seconds_ago: i64) -> PodBuilder {
-    old().annotate(surge::ANNOTATION, &ago(seconds_ago).to_string())
+    old().annotate(Surge::ANNOTATION, &ago(seconds_ago).to_string())
 }
 
 fn stand_in() -> PodBuilder {
     let name = surge::stand_in_of(&old().build()).name;
     let metadata = json!({ "metadata": { "creationTimestamp": ago(5) } });
-    pod("web").named(&name).owned_by("Pod", "web").annotate(surge::ANNOTATION, "stand-in").patch(metadata).on("b")
+    pod("web").named(&name).owned_by("Pod", "web").annotate(Surge::ANNOTATION, "stand-in").patch(metadata).on("b")
 }
 
 /// What the drain of node `a` does next.

@@ -1,6 +1,6 @@
 use joiner_api::labels::{self, annotations};
-use joiner_planner::lifecycle::{ENDS_AT, Fate, Holdup, LaunchState, Means, due, next_for_stray, strays};
-use joiner_planner::model::{Attachment, Claim};
+use joiner_planner::lifecycle::{Fate, Holdup, LaunchState, Means, next_for_stray, strays};
+use joiner_planner::model::{Attachment, Claim, ENDS_AT, due};
 
 use super::*;
 

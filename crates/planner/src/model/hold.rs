@@ -6,10 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use joiner_api::labels::annotations::DO_NOT_DISRUPT;
 
 use super::deadline::{drained_since, due};
-use super::drain::wave;
-use super::surge::Surge;
+use super::{Key, Node, Pod, Protection, Surge};
 use crate::Snapshot;
-use crate::model::{Key, Node, Pod, Protection};
 
 /// Room is bought this long before a pod is sure to go. It covers a slow boot, and a slow start of the pod ahead in line.
 const LEAD: SignedDuration = SignedDuration::from_mins(10);
@@ -97,4 +95,14 @@ fn protection(cluster: &Snapshot, pod: &Pod, drained_since: Timestamp, now: Time
     let since = pdb.shut_since.filter(|_| pdb.allowed == 0)?;
     let patience = if since < drained_since { PASSING } else { LEAD };
     (now.duration_since(since) > patience).then(|| Hold::Shut { pdb: pdb.key.clone(), since })
+}
+
+/// Ordinary pods go first, then their daemons, then critical pods, then critical daemons. Pods that tolerate the taint
+/// go last, and last of them those that came during the drain.
+pub(crate) fn wave(pod: &Pod, drained_since: Option<Timestamp>) -> [bool; 4] {
+    [pod.tolerates_drain(), is_latecomer(pod, drained_since), pod.class.critical, pod.class.is_daemon()]
+}
+
+pub(crate) fn is_latecomer(pod: &Pod, drained_since: Option<Timestamp>) -> bool {
+    pod.tolerates_drain() && drained_since.is_some_and(|since| pod.bound_at.unwrap_or(pod.created) >= since)
 }

@@ -5,7 +5,7 @@
 
 use jiff::Timestamp;
 
-use crate::model::Node;
+use super::Node;
 
 /// Its value is the Unix time at which the cloud sent the notice.
 pub const INTERRUPTED: &str = "joiner.sh/interrupted";

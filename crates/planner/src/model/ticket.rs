@@ -11,8 +11,8 @@ use joiner_api::labels::annotations;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
+use super::Claim;
 use crate::Snapshot;
-use crate::model::Claim;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ticket {

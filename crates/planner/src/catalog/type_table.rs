@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 #[derive(Debug)]
-pub struct Shelf {
+pub struct TypeTable {
     /// In order of name.
     pub(super) types: Vec<Arc<InstanceType>>,
     /// Where each type's offerings start in a column.
@@ -24,7 +24,7 @@ pub(crate) struct Column {
     pub rows: Vec<u16>,
 }
 
-impl Shelf {
+impl TypeTable {
     pub fn new(mut types: Vec<InstanceType>) -> Self {
         types.sort_by(|a, b| a.name.cmp(&b.name));
         let of_types = types.iter().flat_map(|kind| kind.labels.keys().map(SmolStr::as_str));

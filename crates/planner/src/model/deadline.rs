@@ -6,8 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use joiner_api::labels::{self, annotations};
 
 use super::warning::ends_at;
+use super::{Claim, Node};
 use crate::Snapshot;
-use crate::model::{Claim, Node};
 
 /// EC2's clock is not ours, and a kubelet takes a moment to hear of a deletion.
 const MARGIN: SignedDuration = SignedDuration::from_secs(5);
@@ -51,7 +51,7 @@ pub fn due(cluster: &Snapshot, node: &Node, now: Timestamp) -> Option<Due> {
     imposed.chain(own).min_by_key(|due| due.at)
 }
 
-pub(super) fn drained_since(cluster: &Snapshot, node: &Node) -> Option<Timestamp> {
+pub(crate) fn drained_since(cluster: &Snapshot, node: &Node) -> Option<Timestamp> {
     cluster.claim_of(node).and_then(|claim| claim.deletion()).or(node.deletion)
 }
 
