@@ -48,8 +48,6 @@ pub enum Kind {
     Buffers,
     /// The view fell out of sync, or caught up. No keys.
     Sync,
-    /// Any of Joiner's Leases. No keys.
-    Leases,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

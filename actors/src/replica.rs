@@ -25,10 +25,9 @@ use crate::events::{Event, Recorder};
 use crate::metrics::Metered;
 use crate::planning::Lane;
 use crate::router::Routes;
-use crate::shards::Ledger;
 use crate::start::{Parts, Threads};
 use crate::vitals::Vitals;
-use crate::{Epoch, Settings};
+use crate::{Epoch, Ownership, Settings};
 
 /// Tells the wall time. Intervals are measured with `tokio::time`.
 pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
@@ -53,7 +52,7 @@ pub(crate) struct Shared {
     pub stock: Stock,
     pub routes: Routes,
     pub quarantines: crate::containment::Quarantines,
-    pub ledger: Ledger,
+    pub ownership: Ownership,
     pub recorder: Recorder,
     pub board: Board,
     pub desks: Desks,
@@ -62,7 +61,7 @@ pub(crate) struct Shared {
 }
 
 impl Replica {
-    pub(crate) fn new(parts: Parts) -> Self {
+    pub(crate) fn new(parts: Parts, ownership: Ownership) -> Self {
         let Parts { settings, client, cloud, clock, seed, threads } = parts;
         let hub = Arc::<Hub>::default();
         let (lease_client, watch_client) = match &threads {
@@ -79,7 +78,7 @@ impl Replica {
             stock: Stock::new(hub.clone()),
             routes: Routes::default(),
             quarantines: Default::default(),
-            ledger: Ledger::default(),
+            ownership,
             recorder: Recorder::default(),
             board: Board::default(),
             desks: Desks::default(),
@@ -200,14 +199,13 @@ impl Replica {
         self.0.routes.waiting(pool)
     }
 
-    /// The newest epoch of the pool that this replica has heard of.
-    pub fn epoch(&self, pool: &str) -> Option<Epoch> {
-        self.0.ledger.epoch(pool)
+    /// The pools that this replica may act for this instant.
+    pub fn owned_pools(&self) -> Vec<(SmolStr, Epoch)> {
+        self.0.ownership.owned_pools()
     }
 
-    /// The pool's epoch, read from the API server. `None` when the pool has no Lease.
-    pub async fn fresh_epoch(&self, pool: &str) -> Result<Option<Epoch>, ApiError> {
-        crate::shards::fresh_epoch(self, pool).await
+    pub fn holds_duties(&self) -> bool {
+        self.0.ownership.holds_duties()
     }
 
     /// Runs a long computation off the arbiter. It waits behind no search for savings.

@@ -47,7 +47,7 @@ impl Default for Settings {
             replica_name: "joiner".into(),
             namespace: "kube-system".into(),
             leader_election: true,
-            duties_lease: "karpenter-leader-election".into(),
+            duties_lease: joiner_shard::lease::DEFAULT_DUTIES.into(),
             batch_idle: Duration::from_secs(1),
             batch_max: Duration::from_secs(10),
             ignore_preferences: false,

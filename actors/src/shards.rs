@@ -1,73 +1,63 @@
-//! The Shards actor: keeps this replica a member, and starts and stops actors as Leases come and go.
-//!
-//! Each step looks at the ledger and starts the writes that it calls for, at most one a Lease. What a write achieved
-//! is learned from the ledger too, so a lost reply is no different from another replica's write. See `docs/sharding.md`.
+//! The Shards actor: steps the election, makes its requests, and starts and stops tenures as Leases come and go.
 
-mod duties;
-mod lease;
-mod ledger;
-mod membership;
-mod pools;
-mod renewal;
 mod requests;
-mod tenures;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, StreamHandler, WrapFuture};
-use joiner_planner::sharding;
+use futures::channel::{mpsc, oneshot};
+use joiner_shard::lease::{self, Leases};
+use joiner_shard::{Action, Election, Health, Observation, Reply, Request, Standing, Subject, Verb, assignment};
 use smol_str::SmolStr;
-use tokio::time::{Instant, sleep};
-use tracing::{debug, error};
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tracing::{debug, error, info};
 
-use self::lease::{Identity, Subject};
-pub(crate) use self::ledger::Ledger;
-use self::ledger::{LeaseFeed, Permit, Seen};
-use self::membership::Membership;
-use self::pools::Balance;
-pub(crate) use self::requests::fresh_epoch;
-use self::tenures::Tenures;
-use crate::start::Place;
-use crate::{ApiError, Changes, Kind, Replica, Tenure, cluster};
+use self::requests::LeaseFeed;
+use crate::ownership::{Ask, Source};
+use crate::start::{Place, Role};
+use crate::{ApiError, Changes, Epoch, Kind, Replica, Tenure, cluster};
 
-const STEP_EVERY: Duration = Duration::from_millis(500);
-const RENEW_EVERY: Duration = Duration::from_secs(2);
-const RETRY_AFTER: Duration = Duration::from_millis(400);
 const WEIGH_EVERY: Duration = Duration::from_secs(10);
 const COMPLAIN_EVERY: Duration = Duration::from_secs(30);
-/// Of the requests about pools. Renewals are never held back.
-const REQUESTS_AT_ONCE: usize = 32;
+/// Lets the replies of a batch of requests share one tick.
+const GATHER: Duration = Duration::from_millis(5);
 
-pub(crate) fn start(replica: &Replica, life: &Tenure, workplace: Place) {
-    if replica.settings().leader_election {
-        life.spawn(cluster::follow(replica.clone(), lease::collection(replica), LeaseFeed(replica.clone())));
+pub(crate) fn start(replica: &Replica, life: &Tenure, workplace: Place, source: Source) {
+    let settings = replica.settings();
+    let leases = Leases { namespace: settings.namespace.clone(), duties: settings.duties_lease.clone() };
+    let (events, watched) = mpsc::unbounded();
+    if settings.leader_election {
+        let feed = LeaseFeed { leases: leases.clone(), standing: source.standing.subscribe(), events };
+        life.spawn(cluster::follow(replica.clone(), lease::collection(Some(&leases.namespace)), feed));
     }
+    let name = settings.leader_election.then(|| settings.replica_name.as_str().into());
     life.start(Shards {
         replica: replica.clone(),
-        membership: Membership::default(),
-        tenures: Tenures::new(replica, workplace),
-        balance: Balance::default(),
-        loads: BTreeMap::new(),
-        busy: BTreeSet::new(),
-        revoked: BTreeSet::new(),
-        step_queued: false,
+        workplace,
+        leases,
+        election: Election::new(name, replica.random(), Instant::now().into()),
+        standing: source.standing,
+        inputs: Some((source.asks, watched)),
+        tenures: BTreeMap::new(),
+        leaver: None,
+        tick_queued: false,
         complained: None,
     });
 }
 
 struct Shards {
     replica: Replica,
-    membership: Membership,
-    tenures: Tenures,
-    balance: Balance,
-    /// Of every pool that needs an owner.
-    loads: BTreeMap<SmolStr, u64>,
-    /// The Leases with a request under way.
-    busy: BTreeSet<Subject>,
-    /// Holders that the API server itself has shown to be members no longer.
-    revoked: BTreeSet<Identity>,
-    step_queued: bool,
+    workplace: Place,
+    leases: Leases,
+    election: Election,
+    standing: watch::Sender<Standing>,
+    /// Until the actor has started.
+    inputs: Option<(mpsc::UnboundedReceiver<Ask>, mpsc::UnboundedReceiver<Observation>)>,
+    tenures: BTreeMap<Subject, Tenure>,
+    leaver: Option<oneshot::Sender<()>>,
+    tick_queued: bool,
     complained: Option<Instant>,
 }
 
@@ -75,187 +65,189 @@ impl Actor for Shards {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        let kinds = [Kind::Leases, Kind::Pools, Kind::Claims, Kind::Sync, Kind::Catalog, Kind::Shortages];
+        if let Some((asks, watched)) = self.inputs.take() {
+            ctx.add_stream(asks);
+            ctx.add_stream(watched);
+        }
+        let kinds = [Kind::Pools, Kind::Claims, Kind::Sync, Kind::Catalog, Kind::Shortages];
         ctx.add_stream(self.replica.subscribe(kinds.map(Kind::any)));
-        ctx.run_interval(STEP_EVERY, Self::step);
-        ctx.run_interval(WEIGH_EVERY, |this, _| this.weigh());
+        ctx.run_interval(joiner_shard::TICK_EVERY, Self::tick);
+        ctx.run_interval(WEIGH_EVERY, Self::weigh);
+    }
+}
+
+impl Drop for Shards {
+    fn drop(&mut self) {
+        self.tenures.values().for_each(Tenure::end);
     }
 }
 
 impl StreamHandler<Changes> for Shards {
     fn handle(&mut self, changes: Changes, ctx: &mut Context<Self>) {
         let cluster = self.replica.snapshot();
-        let came_or_went = |pool| cluster.pools.contains_key(pool) != self.loads.contains_key(pool);
+        let came_or_went = |pool: &SmolStr| cluster.pools.contains_key(pool) != self.election.knows(pool);
         let mut claims = changes.claims.iter().filter_map(|name| cluster.claims().get(name));
         let pools_differ = changes.has(Kind::Sync)
             || changes.keys(Kind::Pools).any(came_or_went)
-            || claims.any(|claim| !self.loads.contains_key(&claim.pool));
+            || claims.any(|claim| !self.election.knows(&claim.pool));
         if pools_differ {
-            self.weigh();
+            self.weigh(ctx);
         }
-        if pools_differ || [Kind::Leases, Kind::Catalog, Kind::Shortages].into_iter().any(|kind| changes.has(kind)) {
-            self.step_soon(ctx);
+        if pools_differ || changes.has(Kind::Catalog) || changes.has(Kind::Shortages) {
+            self.tick_soon(ctx);
+        }
+    }
+}
+
+impl StreamHandler<Observation> for Shards {
+    fn handle(&mut self, observation: Observation, ctx: &mut Context<Self>) {
+        self.observe(observation, ctx);
+    }
+
+    /// Without an election there is no watch, and the actor goes on.
+    fn finished(&mut self, _: &mut Context<Self>) {}
+}
+
+impl StreamHandler<Ask> for Shards {
+    fn handle(&mut self, ask: Ask, ctx: &mut Context<Self>) {
+        match ask {
+            Ask::FreshEpoch(_, reply) if !self.replica.settings().leader_election => drop(reply.send(None)),
+            Ask::FreshEpoch(pool, reply) => self.perform(self.election.look_up(&pool), Some(reply), ctx),
+            Ask::Leave(reply) => {
+                self.leaver = Some(reply);
+                self.observe(Observation::Leave, ctx);
+            }
         }
     }
 }
 
 impl Shards {
-    fn weigh(&mut self) {
-        self.loads = sharding::loads(&self.replica.snapshot());
+    fn weigh(&mut self, ctx: &mut Context<Self>) {
+        let cluster = self.replica.snapshot();
+        let pods = |claim| cluster.node_of(claim).map_or(0, |node| cluster.pods_on(&node.name).len());
+        let claims = cluster.claims().values().map(|claim| (&claim.pool, pods(claim)));
+        self.step(Observation::Pools(assignment::loads(cluster.pools.keys(), claims)), ctx);
     }
 
-    /// Lets the replies of a batch of requests share one step.
-    fn step_soon(&mut self, ctx: &mut Context<Self>) {
-        if !std::mem::replace(&mut self.step_queued, true) {
-            ctx.run_later(Duration::from_millis(5), |this, ctx| {
-                this.step_queued = false;
-                this.step(ctx);
+    fn observe(&mut self, observation: Observation, ctx: &mut Context<Self>) {
+        self.step(observation, ctx);
+        self.tick_soon(ctx);
+    }
+
+    fn tick_soon(&mut self, ctx: &mut Context<Self>) {
+        if !std::mem::replace(&mut self.tick_queued, true) {
+            ctx.run_later(GATHER, |this, ctx| {
+                this.tick_queued = false;
+                this.tick(ctx);
             });
         }
     }
 
-    fn step(&mut self, ctx: &mut Context<Self>) {
-        if !self.replica.settings().leader_election {
-            return self.step_alone(ctx);
-        }
-        if !self.replica.0.ledger.book().listed {
-            return self.finish_if_leaving();
-        }
-        let Some(me) = self.keep_membership(ctx) else { return };
-        self.end_lost_tenures(&me);
-        let resigning = self.membership.is_resigning();
-        // Nothing is renewed from here on, or the last writes would always name a version that is past.
-        if resigning && self.wind_down_all(ctx) {
-            return self.resign(&me, ctx);
-        }
-        self.renew(&me, ctx);
-        self.revoke_silent_members(&me, ctx);
-        self.mind_duties(&me, ctx);
-        if !resigning && self.replica.0.ledger.may_act() {
-            self.tenures.begin(Subject::Member(SmolStr::default()), 0);
-            self.mind_pools(&me, ctx);
-        }
+    fn tick(&mut self, ctx: &mut Context<Self>) {
+        let replica = &self.replica;
+        let (ready, synced, has_news) = (replica.is_ready(), replica.is_synced(), replica.0.stock.has_news());
+        self.step(Observation::Tick(Health { ready, synced, hung: replica.hung(), has_news }), ctx);
     }
 
-    /// Without an election every pool is this replica's, and its epoch never changes.
-    fn step_alone(&mut self, ctx: &mut Context<Self>) {
-        if self.replica.0.ledger.book().leaving {
-            if self.wind_down_all(ctx) {
-                self.finish_if_leaving();
-            }
-        } else if self.replica.is_ready() {
-            self.replica.0.ledger.book().set_permit(Permit::Always);
-            let pools = self.loads.keys().cloned().map(Subject::Pool);
-            let wanted: BTreeSet<_> = pools.chain([Subject::Duties, Subject::Member(SmolStr::default())]).collect();
-            self.tenures.end_unless(|subject, _| wanted.contains(subject));
-            wanted.into_iter().for_each(|subject| self.tenures.begin(subject, 0));
-        }
-    }
-
-    fn finish_if_leaving(&self) {
-        if self.replica.0.ledger.book().leaving {
-            self.replica.0.ledger.has_left();
-        }
-    }
-
-    /// Answers whether every tenure has ended.
-    fn wind_down_all(&mut self, ctx: &mut Context<Self>) -> bool {
-        for (subject, tenure) in self.tenures.retire_all() {
-            ctx.spawn(async move { tenure.wind_down().await }.into_actor(self).map(move |(), this, ctx| {
-                this.tenures.retired(&subject);
-                this.step_soon(ctx);
-            }));
-        }
-        self.tenures.is_empty() && !self.busy.iter().any(|subject| matches!(subject, Subject::Pool(_)))
-    }
-
-    fn end_lost_tenures(&mut self, me: &Identity) {
-        let leases: BTreeMap<_, _> = {
-            let book = self.replica.0.ledger.book();
-            self.revoked.retain(|holder| book.leases.values().any(|seen| seen.lease.holder == *holder));
-            let mine = book.leases.iter().filter(|(_, seen)| seen.lease.holder == *me);
-            mine.map(|(subject, seen)| (subject.clone(), seen.lease.epoch)).collect()
-        };
-        let usurped = self.seen(&Subject::Duties).is_some_and(|seen| {
-            let holder = &seen.lease.holder;
-            !holder.is_nobody() && holder.replica().is_none()
-        });
-        self.tenures.end_unless(|subject, epoch| {
-            !usurped && (matches!(subject, Subject::Member(_)) || leases.get(subject) == Some(&epoch))
-        });
-    }
-
-    fn seen(&self, subject: &Subject) -> Option<Seen> {
-        self.replica.0.ledger.book().leases.get(subject).cloned()
-    }
-
-    /// Whether a Lease may be taken from this holder. The ledger can hold a pool's Lease that is newer than its view
-    /// of the members, so the absence of a member is confirmed by a read first.
-    fn is_gone(&mut self, holder: &Identity, ctx: &mut Context<Self>) -> bool {
-        let Some(name) = holder.replica().filter(|_| !self.revoked.contains(holder)) else { return true };
-        if !self.replica.0.ledger.book().is_member(holder) {
-            let (replica, member, holder) = (self.replica.clone(), Subject::Member(name.into()), holder.clone());
-            let subject = member.clone();
-            let read = async move { requests::read(&replica, &member).await };
-            self.request_then(subject, read, ctx, move |this, lease| {
-                if lease.is_none_or(|lease| lease.holder != holder) {
-                    this.revoked.insert(holder);
+    fn step(&mut self, observation: Observation, ctx: &mut Context<Self>) {
+        let actions = self.election.step(observation, Instant::now().into());
+        self.standing.send_replace(self.election.standing().clone());
+        for action in actions {
+            match action {
+                Action::Request(request) => self.perform(request, None, ctx),
+                Action::Begin(subject, epoch) => self.begin(subject, epoch),
+                Action::End(subject) => self.close(&subject, "lost").iter().for_each(Tenure::end),
+                Action::Heard { from, facts } => self.replica.0.stock.hear(&from.0, facts.as_deref()),
+                Action::Members(count) => self.replica.cloud().share_limits(count as u32),
+                Action::Joined(identity) => info!(%identity, "joined the replicas"),
+                Action::Revoked(identity) => info!(%identity, "revoked a silent replica"),
+                Action::Resigned(identity) => {
+                    info!(%identity, "left the replicas");
+                    self.tick_soon(ctx);
                 }
-            });
+                Action::Lapsed(identity) => {
+                    error!(%identity, "lost the member lease, stopping all work until it is regained");
+                    metrics::counter!("joiner_membership_lapses_total").increment(1);
+                    self.replica.0.store.distrust();
+                    self.tick_soon(ctx);
+                }
+                Action::Hung(thread) => {
+                    error!(thread, "a thread hangs, giving up the pools");
+                    self.replica.0.store.distrust();
+                }
+                Action::Stop => drop(self.leaver.take().map(|leaver| leaver.send(()))),
+            }
         }
-        false
     }
 
-    fn request<T: 'static>(
+    /// `asker` is another actor that waits for the Lease's epoch.
+    fn perform(
         &mut self,
-        subject: Subject,
-        request: impl Future<Output = Result<T, ApiError>> + 'static,
+        request: Box<Request>,
+        asker: Option<oneshot::Sender<Option<Epoch>>>,
         ctx: &mut Context<Self>,
     ) {
-        self.request_then(subject, request, ctx, |_, _| {});
-    }
-
-    /// Does nothing while another request about the Lease is under way, or has just failed: a later step asks again.
-    fn request_then<T: 'static>(
-        &mut self,
-        subject: Subject,
-        request: impl Future<Output = Result<T, ApiError>> + 'static,
-        ctx: &mut Context<Self>,
-        then: impl FnOnce(&mut Self, T) + 'static,
-    ) {
-        if !self.can_request(&subject) {
-            return;
-        }
-        self.busy.insert(subject.clone());
-        let attempt = async move {
-            let outcome = request.await;
-            if outcome.is_err() {
-                sleep(RETRY_AFTER).await;
+        let tenure = matches!(request.verb, Verb::WindDown).then(|| self.close(&request.subject, "released")).flatten();
+        let (replica, leases) = (self.replica.clone(), self.leases.clone());
+        let attempt = async move { (requests::perform(&replica, &leases, &request, tenure).await, request) };
+        ctx.spawn(attempt.into_actor(self).map(move |(outcome, request), this, ctx| {
+            let failed = |error| (this.failed(&request, &error, asker.is_some()), Instant::now());
+            let (reply, sent) = outcome.unwrap_or_else(failed);
+            match (asker, &reply) {
+                (Some(asker), Reply::Lease(lease)) => drop(asker.send(Some(lease.epoch))),
+                (Some(asker), Reply::NotFound) => drop(asker.send(None)),
+                _ => {}
             }
-            outcome
-        };
-        ctx.spawn(attempt.into_actor(self).map(move |outcome, this, ctx| {
-            this.busy.remove(&subject);
-            match outcome {
-                Ok(value) => then(this, value),
-                Err(error) => this.complain(&subject, &error),
-            }
-            this.step_soon(ctx);
+            this.observe(Observation::Answered { request, sent: sent.into(), reply }, ctx);
         }));
     }
 
-    fn can_request(&self, subject: &Subject) -> bool {
-        let crowded = matches!(subject, Subject::Pool(_)) && self.busy.len() >= REQUESTS_AT_ONCE;
-        !crowded && !self.busy.contains(subject)
-    }
-
-    fn complain(&mut self, subject: &Subject, error: &ApiError) {
-        let lease = subject.lease_name(&self.replica);
-        if matches!(error, ApiError::Conflict(_)) || self.complained.is_some_and(|at| at.elapsed() < COMPLAIN_EVERY) {
+    fn failed(&mut self, request: &Request, error: &ApiError, for_another: bool) -> Reply {
+        let (lease, verb) = (self.leases.name(&request.subject), &request.verb);
+        let reply = match error {
+            ApiError::NotFound if matches!(verb, Verb::Get | Verb::Delete(_)) => return Reply::NotFound,
+            ApiError::NotFound => Reply::NotFound,
+            ApiError::Conflict(_) => Reply::Conflict,
+            _ => Reply::Failed,
+        };
+        let is_routine = for_another || matches!(reply, Reply::Conflict) || matches!(verb, Verb::Touch);
+        if is_routine || self.complained.is_some_and(|at| at.elapsed() < COMPLAIN_EVERY) {
             debug!(%error, lease, "failed updating a lease");
         } else {
             self.complained = Some(Instant::now());
             error!(%error, lease, "failed updating a lease");
+        }
+        reply
+    }
+
+    fn begin(&mut self, subject: Subject, epoch: Epoch) {
+        let (role, pool) = match &subject {
+            Subject::Member(_) => (Role::Member, SmolStr::default()),
+            Subject::Duties => (Role::Duties, SmolStr::default()),
+            Subject::Pool(pool) => (Role::Pool, pool.clone()),
+        };
+        announce(&subject, epoch, "acquired");
+        let tenure = Tenure::new(&self.replica, pool, epoch);
+        self.tenures.insert(subject, tenure.clone());
+        self.workplace.run(move || role.start_actors(&tenure));
+    }
+
+    /// The tenure makes no new write from here on. The caller ends it.
+    fn close(&mut self, subject: &Subject, how: &'static str) -> Option<Tenure> {
+        let tenure = self.tenures.remove(subject)?;
+        tenure.close();
+        announce(subject, tenure.epoch(), how);
+        Some(tenure)
+    }
+}
+
+fn announce(subject: &Subject, epoch: Epoch, change: &'static str) {
+    match subject {
+        Subject::Member(_) => {}
+        Subject::Duties => info!("{change} the duties"),
+        Subject::Pool(pool) => {
+            info!(%pool, epoch, "{change} nodepool");
+            metrics::counter!("joiner_nodepool_handovers_total", "change" => change).increment(1);
         }
     }
 }

@@ -10,7 +10,7 @@ use kube::Client;
 use tokio::runtime::Builder;
 
 use crate::planning::Planners;
-use crate::{Clock, Replica, Settings, Tenure};
+use crate::{Clock, Ownership, Replica, Settings, Tenure};
 use crate::{catalog, cluster, duties, events, interruption, lifecycle, metrics, provisioner, router, shards};
 
 /// How long a departing replica tries to hand its pools over. After that the others take them as from a dead one.
@@ -87,7 +87,8 @@ pub struct Running {
 /// Call it inside an actix `System`.
 pub fn start(parts: Parts) -> Running {
     let threads = parts.threads.clone();
-    let replica = Replica::new(parts);
+    let (ownership, source) = Ownership::new();
+    let replica = Replica::new(parts, ownership);
     let life = Tenure::new(&replica, "".into(), 0);
     let (watching, leasing, workplace) = (life.clone(), life.clone(), threads.here());
     let [of_actors, of_watches, of_leases] = ["actors", "watches", "leases"].map(|thread| replica.heartbeat(thread));
@@ -98,7 +99,7 @@ pub fn start(parts: Parts) -> Running {
     });
     threads.place().run(move || {
         leasing.spawn(of_leases);
-        shards::start(leasing.replica(), &leasing, workplace);
+        shards::start(leasing.replica(), &leasing, workplace, source);
     });
     events::start(&replica, &life);
     catalog::start(&replica, &life);
@@ -114,7 +115,7 @@ impl Running {
 
     /// Finishes the writes under way, hands the pools and the duties to the other replicas, and stops.
     pub async fn shut_down(self) {
-        if tokio::time::timeout(HANDOVER_DEADLINE, self.replica().0.ledger.leave(self.replica())).await.is_err() {
+        if tokio::time::timeout(HANDOVER_DEADLINE, self.replica().0.ownership.leave()).await.is_err() {
             tracing::error!("stopping before the handover is complete");
         }
     }
@@ -122,7 +123,7 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.replica().0.ledger.forbid();
+        self.replica().0.ownership.forbid();
         self.life.end();
     }
 }

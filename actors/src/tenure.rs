@@ -12,10 +12,7 @@ use smol_str::SmolStr;
 use tokio::sync::Notify;
 
 use crate::api::PoolLanes;
-use crate::{Replica, Series};
-
-/// How many times a pool has changed hands.
-pub type Epoch = u32;
+use crate::{Epoch, Replica, Series};
 
 /// Enough for an API server that takes 5 s a request. A write that takes longer is left to its preconditions.
 const LAST_WRITES_TAKE: Duration = Duration::from_secs(7);
@@ -65,7 +62,7 @@ impl Tenure {
     /// Whether it may act this instant. Ask before each call that changes the cloud; writes ask for themselves.
     /// A refusal may pass, so retry later: if the tenure is over, its actors are stopped anyway.
     pub fn is_valid(&self) -> bool {
-        !self.0.closed.load(Ordering::SeqCst) && self.0.replica.0.ledger.may_act()
+        !self.0.closed.load(Ordering::SeqCst) && self.0.replica.0.ownership.may_act()
     }
 
     /// Starts an actor on the current arbiter. It stops with the tenure, and drops all that it gave to `ctx.spawn`.

@@ -6,8 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use joiner_api::Shortage;
 use joiner_api::instance_type::{PoolShortage, SpentQuota};
 use joiner_planner::catalog::Reclaim;
-use k8s_openapi::api::coordination::v1::Lease;
-use kube::ResourceExt;
+use joiner_shard::Subject;
+use joiner_shard::lease::{self, Object};
 use kube::api::ListParams;
 use serde::Deserialize;
 use serde_json::Value;
@@ -15,11 +15,6 @@ use smol_str::SmolStr;
 
 use super::{Connection, Controller, ReadError};
 
-const POOL_KEY: &str = "joiner.sh/nodepool";
-const MEMBER_KEY: &str = "joiner.sh/member";
-const FACTS_KEY: &str = "joiner.sh/facts";
-/// Between a Joiner's name and its incarnation.
-const SEPARATOR: &str = "_joiner-";
 /// Leases are renewed every 2 s. The rest allows for this machine's clock.
 const STALE_AFTER: SignedDuration = SignedDuration::from_secs(60);
 
@@ -45,29 +40,28 @@ pub struct Member {
 
 impl Leases {
     pub async fn read(connection: &Connection, controller: Option<&Controller>) -> Result<Self, ReadError> {
-        let scope = controller.map(|it| format!("namespaces/{}/", it.lease_namespace())).unwrap_or_default();
+        let path = lease::collection(controller.map(Controller::lease_namespace));
         let not_of_nodes = ListParams::default().fields("metadata.namespace!=kube-node-lease");
-        let path = format!("/apis/coordination.k8s.io/v1/{scope}leases");
-        let leader =
-            controller.and_then(|it| it.setting("LEADER_ELECTION_NAME")).unwrap_or("karpenter-leader-election");
+        let duties = controller.and_then(|it| it.setting("LEADER_ELECTION_NAME")).unwrap_or(lease::DEFAULT_DUTIES);
         let mut leases = Self::default();
-        for lease in connection.list::<Lease>(&path, &not_of_nodes).await?.0 {
-            let Some(holder) = Member::holding(&lease) else { continue };
-            if let Some(pool) = lease.annotations().get(POOL_KEY) {
-                leases.owners.insert(pool.clone(), holder.name);
-            } else if lease.annotations().contains_key(MEMBER_KEY) {
-                leases.hear(lease.annotations().get(FACTS_KEY).filter(|_| holder.is_alive(Timestamp::now())));
-                leases.members.push(holder);
-            } else if lease.name_any() == leader {
-                leases.leader = leases.leader.into_iter().chain([holder]).max_by_key(|holder| holder.renewed);
+        for lease in connection.list::<Object>(&path, &not_of_nodes).await?.0 {
+            let Some((subject, holder)) = lease.subject(duties).zip(Member::holding(&lease)) else { continue };
+            match subject {
+                Subject::Pool(pool) => drop(leases.owners.insert(pool.into(), holder.name)),
+                Subject::Member(_) => {
+                    leases.hear(lease.facts().filter(|_| holder.is_alive(Timestamp::now())));
+                    leases.members.push(holder);
+                }
+                Subject::Duties => {
+                    leases.leader = leases.leader.into_iter().chain([holder]).max_by_key(|it| it.renewed)
+                }
             }
         }
         Ok(leases)
     }
 
-    fn hear(&mut self, facts: Option<&String>) {
-        let facts: Vec<(Value, u64)> = facts.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-        for (fact, _) in facts {
+    fn hear(&mut self, facts: Option<&str>) {
+        for (fact, _) in lease::read_facts::<Value>(facts) {
             self.shortages.extend(fact.get("shortage").and_then(|it| Shortage::deserialize(it).ok()));
             self.quotas.extend(SpentQuota::deserialize(&fact["spentQuota"]).ok());
             self.pool_shortages.extend(PoolShortage::deserialize(&fact["poolShortage"]).ok());
@@ -82,12 +76,10 @@ impl Leases {
 }
 
 impl Member {
-    fn holding(lease: &Lease) -> Option<Self> {
-        let spec = lease.spec.as_ref()?;
-        let identity = spec.holder_identity.as_deref().filter(|identity| !identity.is_empty())?;
-        let name = identity.rsplit_once(SEPARATOR).or(identity.rsplit_once('_')).map_or(identity, |(name, _)| name);
-        let renewed = spec.renew_time.as_ref().map(|time| time.0).unwrap_or_default();
-        Some(Self { name: name.into(), is_joiner: identity.contains(SEPARATOR), renewed })
+    fn holding(lease: &Object) -> Option<Self> {
+        let holder = lease.spec.holder_identity.as_ref().filter(|holder| !holder.is_nobody())?;
+        let renewed = lease.spec.renew_time.as_ref().and_then(|time| time.parse().ok()).unwrap_or_default();
+        Some(Self { name: holder.pod().into(), is_joiner: holder.replica().is_some(), renewed })
     }
 
     pub fn is_alive(&self, now: Timestamp) -> bool {

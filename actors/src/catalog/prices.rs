@@ -71,7 +71,7 @@ pub(super) async fn keep(replica: Replica) {
 }
 
 fn collection(replica: &Replica) -> String {
-    format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", replica.settings().namespace)
+    joiner_shard::lease::collection(Some(&replica.settings().namespace))
 }
 
 /// `None` when there is no Lease. A list that does not parse counts as absent.

@@ -11,8 +11,8 @@ use joiner_api::Shortage;
 use joiner_api::instance_type::{PoolShortage, SpentQuota};
 use joiner_planner::Catalog;
 use joiner_planner::catalog::{Reclaim, Shortages, TypeTable};
+use joiner_shard::lease;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use smol_str::SmolStr;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
@@ -124,25 +124,22 @@ impl Stock {
         lock(&self.state).has_news
     }
 
-    /// This replica's own facts, each with the seconds that it has left, so that no two clocks are compared.
+    /// This replica's own facts, for its member Lease.
     pub fn publish(&self) -> Option<String> {
         let (mut state, now) = (lock(&self.state), Instant::now());
         state.has_news = false;
         let own = state.facts.iter().filter(|((origin, _), _)| *origin == OWN);
         let freshest = own.k_largest_by_key(MOST_PUBLISHED, |((_, fact), until)| (fact.weight(), **until));
-        let facts = freshest.map(|((_, fact), until)| (fact, (*until - now).as_secs())).collect_vec();
-        serde_json::to_string(&facts).ok().filter(|_| !facts.is_empty())
+        lease::write_facts(freshest.map(|((_, fact), until)| (fact, *until - now)))
     }
 
-    /// Replaces what another replica has published. Text that does not parse says nothing, nor does a kind of
-    /// fact that only a newer Joiner knows.
+    /// Replaces what another replica has published.
     pub fn hear(&self, origin: &SmolStr, published: Option<&str>) {
-        let entries: Vec<Value> = published.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-        let facts = entries.into_iter().filter_map(|entry| serde_json::from_value::<(Fact, u64)>(entry).ok());
-        let until = |seconds| Instant::now() + Duration::from_secs(seconds).min(LONGEST_LIFE);
+        let facts = lease::read_facts::<Fact>(published);
+        let until = |left: Duration| Instant::now() + left.min(LONGEST_LIFE);
         self.change(|state| {
             state.facts.retain(|(from, _), _| from != origin);
-            state.facts.extend(facts.map(|(fact, seconds)| ((origin.clone(), fact), until(seconds))));
+            state.facts.extend(facts.map(|(fact, left)| ((origin.clone(), fact), until(left))));
         });
     }
 

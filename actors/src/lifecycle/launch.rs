@@ -221,7 +221,7 @@ async fn judge(tenure: Tenure, mut queue: Queue) -> (Intake, Vec<Recovery>) {
         // Read after the claims were, so that a handover that came before them is seen.
         let epoch = match planner == pool {
             true => Some(tenure.epoch()),
-            false => replica.fresh_epoch(&planner).await.unwrap_or_else(|_| {
+            false => replica.0.ownership.fresh_epoch(&planner).await.unwrap_or_else(|_| {
                 // The cached epoch may be a deposed planner's. The next tick asks again.
                 queue.fresh.retain(|claim| planned_by(claim).is_none_or(|(by, _)| by != planner));
                 None

@@ -18,9 +18,10 @@ pub(super) fn render_ownership(replica: &Replica, scope: &Scope, page: &mut Page
         page.add("joiner_nodepool_epoch", &page::labels([("nodepool", pool.as_str())]), epoch.into());
     }
     if scope.duties {
-        let unowned = scope.cluster.pools.keys().filter(|pool| !replica.has_owner(pool));
+        let standing = replica.0.ownership.standing();
+        let unowned = scope.cluster.pools.keys().filter(|pool| !standing.has_owner(pool));
         page.add("joiner_nodepools_unowned", "", unowned.count() as f64);
-        page.add("joiner_replicas", "", replica.member_count() as f64);
+        page.add("joiner_replicas", "", standing.members().max(1) as f64);
     }
 }
 

@@ -1,108 +1,113 @@
-//! Reads and compare-and-swaps of Leases. They wait behind no other write, and their outcomes go into the ledger.
-//!
-//! Kubernetes' FlowSchema for leader election covers get, create and update, so those are used wherever they will do.
+//! The election's requests and its watch, on a client of their own, so that they wait behind no other write.
 
+use std::time::Duration;
+
+use futures::channel::mpsc;
 use http::Method;
-use serde_json::{Value, json};
-use tokio::time::Instant;
+use joiner_shard::lease::{self, Leases};
+use joiner_shard::{Lease, Observation, PERMIT_LASTS, Reply, Request, Standing, Subject, Verb};
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
 
-use super::lease::{self, Identity, Lease, Subject};
-use super::ledger::Source;
-use super::renewal::PERMIT_LASTS;
-use crate::{ApiError, Epoch, Replica};
+use crate::api::Api;
+use crate::cluster::{self, Mirror};
+use crate::{ApiError, Replica, Resource, Target, Tenure};
 
-fn path(replica: &Replica, subject: &Subject) -> String {
-    format!("{}/{}", lease::collection(replica), subject.lease_name(replica))
-}
-
-/// Answers with when the request was sent, too. A renewal that took longer than the permit lasts would give none.
-async fn send(
+/// Answers with when the request was sent, too. `tenure` is the one to wind down.
+pub(super) async fn perform(
     replica: &Replica,
-    method: Method,
-    path: &str,
-    body: Option<&Value>,
-) -> Result<(String, Instant), ApiError> {
-    let api = &replica.0.lease_api;
-    api.holds.wait(&method, path).await;
-    let sent = Instant::now();
-    Ok((api.send(method, path, body, PERMIT_LASTS).await?, sent))
-}
-
-fn known_version(replica: &Replica, subject: &Subject) -> Option<u64> {
-    replica.0.ledger.book().leases.get(subject).map(|seen| seen.lease.version)
-}
-
-pub(super) async fn read(replica: &Replica, subject: &Subject) -> Result<Option<Lease>, ApiError> {
-    let known = known_version(replica, subject).unwrap_or(0);
-    match send(replica, Method::GET, &path(replica, subject), None).await {
-        Ok((reply, sent)) => fold(replica, &reply, Source::Read { sent }).map(Some),
-        Err(ApiError::NotFound) => {
-            replica.0.ledger.book().strike(replica, subject, known);
-            Ok(None)
+    leases: &Leases,
+    request: &Request,
+    tenure: Option<Tenure>,
+) -> Result<(Reply, Instant), ApiError> {
+    let (api, subject, facts) = (&replica.0.lease_api, &request.subject, || replica.0.stock.publish());
+    let collection = lease::collection(Some(&leases.namespace));
+    let path = format!("{collection}/{}", leases.name(subject));
+    let (method, path, body) = match &request.verb {
+        Verb::Get => (Method::GET, path, None),
+        Verb::Grant { old, to } => {
+            let body = Some(leases.grant(subject, old.as_ref(), to, facts, replica.now()));
+            if old.is_some() { (Method::PUT, path, body) } else { (Method::POST, collection, body) }
         }
-        Err(error) => Err(error),
-    }
-}
-
-/// Succeeds only if the Lease is still `old`. Answers with when the write was sent.
-pub(super) async fn grant(
-    replica: Replica,
-    subject: Subject,
-    old: Option<Lease>,
-    to: Identity,
-) -> Result<Instant, ApiError> {
-    let (method, path) = match old {
-        Some(_) => (Method::PUT, path(&replica, &subject)),
-        None => (Method::POST, lease::collection(&replica)),
+        Verb::Touch if api.holds.end(&Method::PATCH, &path).is_some() => {
+            return Err(ApiError::Refused { code: 429, message: "the API server has asked to wait".into() });
+        }
+        Verb::Touch => (Method::PATCH, path, Some(lease::touch(facts(), replica.now()))),
+        Verb::Delete(version) => {
+            (Method::DELETE, path, Some(json!({ "preconditions": { "resourceVersion": version.to_string() } })))
+        }
+        _ => return besides_leases(replica, request, tenure).await.map(|()| (Reply::Done, Instant::now())),
     };
-    match send(&replica, method, &path, Some(&lease::grant(&replica, &subject, old.as_ref(), &to))).await {
-        Ok((reply, sent)) => fold(&replica, &reply, Source::OwnWrite { sent }).map(|_| sent),
-        Err(error) => Err(catch_up(&replica, &subject, old.map(|old| old.version), error).await),
+    api.holds.wait(&method, &path).await;
+    let sent = Instant::now();
+    // A renewal that took longer than the permit lasts would give none.
+    let text = api.send(method, &path, body.as_ref(), PERMIT_LASTS).await?;
+    if matches!(request.verb, Verb::Delete(_)) {
+        return Ok((Reply::Done, sent));
     }
+    let lease = leases.read(&text).ok_or_else(|| ApiError::unknown("a Lease lacks its joiner.sh annotation"))?;
+    Ok((Reply::Lease(lease), sent))
 }
 
-/// Renews a member Lease without naming a version, so that several such writes can be under way. Succeeds only if the
-/// Lease still names `me`, and answers with when the write was sent.
-pub(super) async fn touch(replica: Replica, subject: Subject, me: Identity) -> Result<Instant, ApiError> {
-    let path = path(&replica, &subject);
-    if replica.0.lease_api.holds.end(&Method::PATCH, &path).is_some() {
-        return Err(ApiError::Refused { code: 429, message: "the API server has asked to wait".into() });
-    }
-    let (reply, sent) = send(&replica, Method::PATCH, &path, Some(&lease::touch(&replica))).await?;
-    let holder = fold(&replica, &reply, Source::OwnWrite { sent })?.holder;
-    if holder == me { Ok(sent) } else { Err(ApiError::Conflict(format!("{holder} holds it"))) }
-}
-
-/// Succeeds only if the Lease is still `old`.
-pub(super) async fn delete(replica: Replica, old: Lease) -> Result<(), ApiError> {
-    let options = json!({ "preconditions": { "resourceVersion": old.version.to_string() } });
-    match send(&replica, Method::DELETE, &path(&replica, &old.subject), Some(&options)).await {
-        Ok(_) | Err(ApiError::NotFound) => {
-            replica.0.ledger.book().strike(&replica, &old.subject, old.version);
-            Ok(())
+async fn besides_leases(replica: &Replica, request: &Request, tenure: Option<Tenure>) -> Result<(), ApiError> {
+    match (&request.verb, &request.subject, tenure) {
+        (Verb::Wait(time), ..) => sleep(*time).await,
+        (Verb::WindDown, _, Some(tenure)) => tenure.wind_down().await,
+        (Verb::RefreshPool, Subject::Pool(pool), _) => {
+            // Its plans may have made claims in any pool.
+            if !replica.waiting(pool).is_empty() {
+                replica.refresh_claims(None).await?;
+            }
+            cluster::refresh_pool(replica, pool).await?;
         }
-        Err(error) => Err(catch_up(&replica, &old.subject, Some(old.version), error).await),
+        (Verb::ConfirmUnused, Subject::Pool(pool), _) => confirm_unused(replica, pool).await?,
+        _ => unreachable!("the election does not ask for {request:?}"),
     }
+    Ok(())
 }
 
-pub(crate) async fn fresh_epoch(replica: &Replica, pool: &str) -> Result<Option<Epoch>, ApiError> {
-    if !replica.settings().leader_election {
-        return Ok(None);
+async fn confirm_unused(replica: &Replica, pool: &str) -> Result<(), ApiError> {
+    if !pool.is_empty() {
+        match replica.refresh(Target::named(Resource::Pools, pool)).await {
+            Ok(_) | Err(ApiError::NotFound) => {}
+            Err(error) => return Err(error),
+        }
     }
-    Ok(read(replica, &Subject::Pool(pool.into())).await?.map(|lease| lease.epoch))
+    replica.refresh_claims(Some(pool)).await?;
+    let cluster = replica.snapshot();
+    let is_in_use = cluster.pools.contains_key(pool) || cluster.claims_in(pool).next().is_some();
+    if is_in_use { Err(ApiError::Conflict("the pool is still in use".into())) } else { Ok(()) }
 }
 
-/// A write that lost a race shows that the ledger was behind, and the watch may be slow to mend it.
-async fn catch_up(replica: &Replica, subject: &Subject, tried: Option<u64>, error: ApiError) -> ApiError {
-    if matches!(error, ApiError::Conflict(_) | ApiError::NotFound) && known_version(replica, subject) == tried {
-        return read(replica, subject).await.err().unwrap_or(error);
-    }
-    error
+pub(super) struct LeaseFeed {
+    pub leases: Leases,
+    pub standing: watch::Receiver<Standing>,
+    pub events: mpsc::UnboundedSender<Observation>,
 }
 
-fn fold(replica: &Replica, reply: &str, source: Source) -> Result<Lease, ApiError> {
-    let lease =
-        Lease::read(replica, reply).ok_or_else(|| ApiError::unknown("a Lease lacks its joiner.sh annotation"))?;
-    replica.0.ledger.book().fold(replica, lease.clone(), source);
-    Ok(lease)
+impl Mirror for LeaseFeed {
+    type Item = Lease;
+    /// Two renewals have been missed.
+    const SUSPECT_AFTER: Duration = Duration::from_secs(5);
+
+    fn api(replica: &Replica) -> &Api {
+        &replica.0.lease_api
+    }
+
+    fn is_behind(&self) -> bool {
+        self.standing.borrow().is_watch_behind(Instant::now().into())
+    }
+
+    fn read(&self, object: &str) -> Option<Lease> {
+        self.leases.read(object)
+    }
+
+    fn replace(&self, leases: Vec<Lease>, version: u64, asked: Instant) {
+        _ = self.events.unbounded_send(Observation::Listed { leases, version, asked: asked.into() });
+    }
+
+    fn apply(&self, lease: Lease, deleted: bool) {
+        _ = self.events.unbounded_send(Observation::Watched { lease, deleted });
+    }
 }

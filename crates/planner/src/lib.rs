@@ -13,7 +13,6 @@ pub mod limits;
 pub mod model;
 pub mod relocate;
 pub mod schedule;
-pub mod sharding;
 
 pub use catalog::Catalog;
 pub use model::Snapshot;

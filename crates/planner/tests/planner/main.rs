@@ -28,7 +28,6 @@ mod replacement;
 mod requirements;
 mod resources;
 mod setbacks;
-mod sharding;
 mod shared_limits;
 mod spare_room;
 mod spread;

@@ -9,8 +9,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use smol_str::SmolStr;
 
-use crate::Snapshot;
-
 /// What an idle pool weighs, so that idle pools spread evenly too.
 pub const POOL_LOAD: u64 = 100;
 const NODE_LOAD: u64 = 10;
@@ -26,13 +24,15 @@ pub struct Shard {
     pub owner: Option<SmolStr>,
 }
 
-/// Every pool that needs an owner, with its load. A deleted pool needs one while a claim names it, and claims without
-/// a pool count as the pool with the empty name.
-pub fn loads(cluster: &Snapshot) -> BTreeMap<SmolStr, u64> {
-    let mut loads: BTreeMap<_, _> = cluster.pools.keys().map(|name| (name.clone(), POOL_LOAD)).collect();
-    for claim in cluster.claims().values() {
-        let pods = cluster.node_of(claim).map_or(0, |node| cluster.pods_on(&node.name).len());
-        *loads.entry(claim.pool.clone()).or_insert(POOL_LOAD) += NODE_LOAD + pods as u64;
+/// Every pool that needs an owner, with its load, from the pools' names and each claim's pool and number of pods. A
+/// deleted pool needs one while a claim names it, and claims without a pool count as the pool with the empty name.
+pub fn loads<'a>(
+    pools: impl IntoIterator<Item = &'a SmolStr>,
+    claims: impl IntoIterator<Item = (&'a SmolStr, usize)>,
+) -> BTreeMap<SmolStr, u64> {
+    let mut loads: BTreeMap<_, _> = pools.into_iter().map(|name| (name.clone(), POOL_LOAD)).collect();
+    for (pool, pods) in claims {
+        *loads.entry(pool.clone()).or_insert(POOL_LOAD) += NODE_LOAD + pods as u64;
     }
     loads
 }

@@ -1,12 +1,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
-use joiner_planner::sharding::{POOL_LOAD, Shard, assign, loads};
+use joiner_shard::assignment::{POOL_LOAD, Shard, assign, loads};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use smol_str::{SmolStr, format_smolstr};
-
-use crate::fixtures::*;
 
 fn replicas(count: usize) -> BTreeSet<SmolStr> {
     (0..count).map(|index| format_smolstr!("replica-{index}")).collect()
@@ -94,9 +92,8 @@ fn uneven_pools_are_shared_evenly_as_replicas_join_and_then_stay_put() {
 
 #[test]
 fn nodes_and_pods_add_load_and_a_claim_keeps_its_deleted_pool_owned() {
-    let cluster = cluster().with(pool("idle")).with(pool("web"));
-    let cluster = cluster.with(node("a").in_pool("web")).with(pod("p").on("a")).with(node("b").in_pool("gone"));
-    let loads = loads(&cluster.snapshot);
+    let [idle, web, gone] = ["idle", "web", "gone"].map(SmolStr::from);
+    let loads = loads([&idle, &web], [(&web, 1), (&gone, 0)]);
     assert_eq!(loads["idle"], POOL_LOAD);
     assert!(loads["idle"] < loads["gone"] && loads["gone"] < loads["web"], "{loads:?}");
 }

@@ -1,0 +1,3 @@
+//! The Leases and the election, tested through the crate's public interface.
+
+mod assignment;
