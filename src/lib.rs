@@ -96,7 +96,7 @@ fn run_controller(settings: Settings) -> ExitCode {
     // actix does not restart an actor that panics, and a replica with a dead actor would keep its Leases. Only a
     // decision is safe to give up halfway.
     std::panic::set_hook(Box::new(|panic| {
-        if !joiner_planner::contain::will_catch(panic) {
+        if !joiner_planner::unwind::will_catch(panic) {
             tracing::error!(error = %panic, "panicked");
             std::process::abort();
         }

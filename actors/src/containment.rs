@@ -7,10 +7,11 @@ use std::time::Duration;
 use itertools::Itertools;
 use joiner_api::conditions::ConditionState;
 use joiner_planner::catalog::{OverlayFault, TypeTable};
-use joiner_planner::contain::{self, Culprit, Panic, Quarantine};
+use joiner_planner::contain::{self, Culprit, Quarantine};
 use joiner_planner::lifecycle::{Desk, Intake};
 use joiner_planner::model::{Claim, Pod, PodClass};
 use joiner_planner::schedule::{self, Inputs, Plan, Refusal, Unplaced};
+use joiner_planner::unwind::{self, Panic};
 use joiner_planner::{Catalog, Snapshot};
 use smol_str::SmolStr;
 use tokio::time::Instant;
@@ -89,7 +90,7 @@ pub(crate) fn catalog(replica: &Replica, cluster: &Snapshot, shelves: &BTreeMap<
 pub(crate) fn admit(replica: &Replica, desk: &Desk, claims: &[Arc<Claim>]) -> Intake {
     let without = |culprits: &[Arc<Claim>]| {
         let others = claims.iter().filter(|claim| culprits.iter().all(|culprit| culprit.name != claim.name));
-        contain::call(|| desk.admit(&others.cloned().collect_vec()))
+        unwind::call(|| desk.admit(&others.cloned().collect_vec()))
     };
     without(&[]).unwrap_or_else(|panic| {
         let (mut intake, culprits) =
@@ -108,7 +109,7 @@ pub(crate) fn alone<T: Default>(
     about: Option<&impl Object>,
     work: impl FnOnce() -> T,
 ) -> T {
-    let outcome = contain::call(work);
+    let outcome = unwind::call(work);
     outcome.inspect_err(|panic| failed(replica, job, about.map(Object::target), panic)).unwrap_or_default()
 }
 

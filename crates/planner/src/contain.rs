@@ -3,10 +3,7 @@
 //! A decision changes nothing outside itself, so one that panics can be made again without some objects. Bisection
 //! finds the few that have to be left out, and a [`Quarantine`] remembers them for a while.
 
-use std::any::Any;
-use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-use std::panic::{self, AssertUnwindSafe, PanicHookInfo};
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -16,6 +13,7 @@ use smol_str::SmolStr;
 use crate::Snapshot;
 use crate::model::{ClassId, Pod, Protection};
 use crate::schedule::waiting_pods;
+use crate::unwind::{Panic, call};
 
 /// Each takes a bisection. When more kinds of pod than this fail, the fault is in something that they share.
 const MOST_CULPRITS: usize = 8;
@@ -23,34 +21,6 @@ const MOST_CULPRITS: usize = 8;
 const LASTS: SignedDuration = SignedDuration::from_mins(5);
 /// With no culprit nothing is decided at all, so the next try comes sooner.
 const RESTS: SignedDuration = SignedDuration::from_secs(30);
-
-thread_local! {
-    static IS_CONTAINED: Cell<bool> = const { Cell::new(false) };
-    static PLACE: RefCell<Option<String>> = const { RefCell::new(None) };
-}
-
-/// What the panic said, and where.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Panic(String);
-
-/// `work` must leave nothing half changed that outlives it.
-pub fn call<T>(work: impl FnOnce() -> T) -> Result<T, Panic> {
-    let outer = IS_CONTAINED.replace(true);
-    let outcome = panic::catch_unwind(AssertUnwindSafe(work));
-    IS_CONTAINED.set(outer);
-    outcome.map_err(|payload| Panic(said(&*payload).to_owned() + &PLACE.take().unwrap_or_default()))
-}
-
-fn said(payload: &(dyn Any + Send)) -> &str {
-    payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied()).unwrap_or("panic")
-}
-
-/// For the panic hook: whether [`call`] will catch this panic. Its place then goes into the [`Panic`].
-pub fn will_catch(panic: &PanicHookInfo) -> bool {
-    PLACE.set(panic.location().map(|place| format!(" at {place}")));
-    IS_CONTAINED.get()
-}
 
 /// Makes `work` succeed by leaving out a few suspects, the earlier by preference. It is known to fail with them all in.
 pub fn bisect<S: Clone, T>(suspects: &[S], without: impl Fn(&[S]) -> Result<T, Panic>) -> Option<(T, Vec<S>)> {

@@ -13,6 +13,7 @@ pub mod limits;
 pub mod model;
 pub mod relocate;
 pub mod schedule;
+pub mod unwind;
 
 pub use catalog::Catalog;
 pub use model::Snapshot;

@@ -5,9 +5,10 @@ use std::cell::Cell;
 use itertools::Itertools;
 use jiff::SignedDuration;
 use joiner_planner::Snapshot;
-use joiner_planner::contain::{self, Culprit, Quarantine};
+use joiner_planner::contain::{Culprit, Quarantine};
 use joiner_planner::disruption::{self, Reason};
 use joiner_planner::schedule::{self, Inputs, Plan};
+use joiner_planner::unwind;
 
 use crate::fixtures::*;
 
@@ -101,6 +102,6 @@ fn with_no_culprit_the_decision_rests() {
 
 #[test]
 fn a_call_within_a_call_catches_its_own_panic() {
-    let inner = contain::call(|| contain::call(|| assert_eq!(services(1).plan().order.len(), 0)));
+    let inner = unwind::call(|| unwind::call(|| assert_eq!(services(1).plan().order.len(), 0)));
     assert!(inner.is_ok_and(|inner| inner.is_err()));
 }
