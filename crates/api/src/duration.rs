@@ -45,10 +45,6 @@ impl Span {
         start.checked_add(self.length?).ok()
     }
 
-    pub fn is_never(&self) -> bool {
-        self.length.is_none()
-    }
-
     pub fn as_str(&self) -> &str {
         &self.text
     }
@@ -93,6 +89,14 @@ pub fn parse_go(text: &str) -> Result<SignedDuration, BadDuration> {
     let nanos = total_nanos(unsigned).ok_or_else(|| BadDuration(text.into()))?;
     let nanos = i64::try_from(nanos).unwrap_or(i64::MAX);
     Ok(SignedDuration::from_nanos(if text.starts_with('-') { -nanos } else { nanos }))
+}
+
+/// Go's spelling, which whole days may lead: `7d`, `1d12h`.
+pub(crate) fn parse_with_days(text: &str) -> Option<Duration> {
+    let go = |text: &str| Duration::try_from(parse_go(text).ok()?).ok();
+    let Some((days, rest)) = text.split_once('d') else { return go(text) };
+    let days = Duration::from_secs(u64::from(days.parse::<u16>().ok()?) * 86_400);
+    Some(days + if rest.is_empty() { Duration::ZERO } else { go(rest)? })
 }
 
 fn total_nanos(mut rest: &str) -> Option<u128> {

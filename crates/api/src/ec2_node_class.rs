@@ -2,6 +2,7 @@
 
 mod kubelet;
 mod machine;
+mod rules;
 mod selectors;
 mod soak;
 mod status;
@@ -22,7 +23,7 @@ pub use self::selectors::{
 };
 pub use self::soak::{IMAGE_MIN_AGE, Release};
 pub use self::status::{Ami, CapacityReservation, EC2NodeClassStatus, SecurityGroup, Subnet};
-use crate::schema::{node_class, rule};
+use crate::schema::rule;
 use crate::{Labels, Requirements};
 
 pub const GROUP: &str = "karpenter.k8s.aws";
@@ -36,27 +37,27 @@ pub const KIND: &str = "EC2NodeClass";
 #[serde(rename_all = "camelCase")]
 #[schemars(
     transform = rule("has(self.role) != has(self.instanceProfile)", "exactly one of role and instanceProfile must be set"),
-    transform = node_class::family_agrees_with_alias
+    transform = rules::family_agrees_with_alias
 )]
 pub struct EC2NodeClassSpec {
     /// The subnets to launch in. A subnet need match only one term.
     #[serde(default)]
-    #[schemars(!default, length(min = 1, max = 30), transform = node_class::subnet_terms)]
+    #[schemars(!default, length(min = 1, max = 30), transform = rules::subnet_terms)]
     pub subnet_selector_terms: Vec<SubnetSelectorTerm>,
     /// The security groups of each instance. A group need match only one term.
     #[serde(default)]
-    #[schemars(!default, length(min = 1, max = 30), transform = node_class::security_group_terms)]
+    #[schemars(!default, length(min = 1, max = 30), transform = rules::security_group_terms)]
     pub security_group_selector_terms: Vec<SecurityGroupSelectorTerm>,
     /// The images to launch from. The newest that suits an instance type is used.
     #[serde(default)]
-    #[schemars(!default, length(min = 1, max = 30), transform = node_class::ami_terms)]
+    #[schemars(!default, length(min = 1, max = 30), transform = rules::ami_terms)]
     pub ami_selector_terms: Vec<AmiSelectorTerm>,
     /// Decides the form of the user data and the default disks. An alias implies it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ami_family: Option<AmiFamily>,
     /// The capacity reservations that instances may use.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 30), transform = node_class::reservation_terms)]
+    #[schemars(length(max = 30), transform = rules::reservation_terms)]
     pub capacity_reservation_selector_terms: Vec<CapacityReservationSelectorTerm>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub placement_group_selector: Option<PlacementGroupSelector>,
@@ -70,7 +71,7 @@ pub struct EC2NodeClassSpec {
     pub instance_profile: Option<String>,
     /// Tags for the instances, volumes and launch templates.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(transform = node_class::instance_tags)]
+    #[schemars(transform = rules::instance_tags)]
     pub tags: BTreeMap<String, String>,
     /// Merged with the generated user data, or used as it is by the Custom family.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -102,7 +103,7 @@ pub struct EC2NodeClassSpec {
     pub ip_prefix_count: Option<i32>,
     /// The network interfaces of each instance.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 150), transform = node_class::network_interfaces)]
+    #[schemars(length(max = 150), transform = rules::network_interfaces)]
     pub network_interfaces: Vec<NetworkInterface>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub connection_tracking: Option<ConnectionTracking>,

@@ -3,7 +3,6 @@
 //! The API server prices a rule by the largest object that the schema admits, and refuses a CRD whose rules cost too
 //! much. Rules over maps and strings of no bounded size therefore keep to comparisons with constants.
 
-pub mod node_class;
 pub mod requirements;
 
 use schemars::{Schema, SchemaGenerator, json_schema};
@@ -14,21 +13,21 @@ use crate::conditions::LONGEST_MESSAGE;
 pub const LABEL_KEY: &str =
     r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$";
 const LABEL_VALUE: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
-const UNSIGNED_QUANTITY: &str = r"([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?";
+pub const UNSIGNED_QUANTITY: &str = r"([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?";
 
 /// A transform that adds one CEL rule.
 pub fn rule(expression: &'static str, message: &'static str) -> impl FnMut(&mut Schema) {
     move |schema| add_rule(schema, expression, message)
 }
 
-fn add_rule(schema: &mut Schema, expression: &str, message: &str) {
+pub fn add_rule(schema: &mut Schema, expression: &str, message: &str) {
     if let Value::Array(rules) = schema.ensure_object().entry("x-kubernetes-validations").or_insert(json!([])) {
         rules.push(json!({"rule": expression, "message": message}));
     }
 }
 
 /// A CEL list of strings.
-fn list<'a>(items: impl IntoIterator<Item = &'a str>) -> String {
+pub fn list<'a>(items: impl IntoIterator<Item = &'a str>) -> String {
     format!("[{}]", items.into_iter().map(|item| format!("'{item}'")).collect::<Vec<_>>().join(", "))
 }
 

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::schema::node_class;
+use super::rules;
 
 /// Kubelet settings. They go into the user data, and into the estimate of what a node can hold.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(transform = node_class::kubelet)]
+#[schemars(transform = rules::kubelet)]
 pub struct Kubelet {
     /// The addresses of the cluster's DNS service.
     #[serde(rename = "clusterDNS", default, skip_serializing_if = "Vec::is_empty")]
@@ -25,23 +25,23 @@ pub struct Kubelet {
     pub pods_per_core: Option<i32>,
     /// Resources kept for the operating system.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(schema_with = "node_class::reserved")]
+    #[schemars(schema_with = "rules::reserved")]
     pub system_reserved: BTreeMap<String, String>,
     /// Resources kept for the kubelet and the container runtime.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(schema_with = "node_class::reserved")]
+    #[schemars(schema_with = "rules::reserved")]
     pub kube_reserved: BTreeMap<String, String>,
     /// For each signal, the quantity or percentage below which pods are evicted at once.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(schema_with = "node_class::thresholds")]
+    #[schemars(schema_with = "rules::thresholds")]
     pub eviction_hard: BTreeMap<String, String>,
     /// For each signal, the quantity or percentage below which pods are evicted after a grace period.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(schema_with = "node_class::thresholds")]
+    #[schemars(schema_with = "rules::thresholds")]
     pub eviction_soft: BTreeMap<String, String>,
     /// For each signal of evictionSoft, its grace period.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(transform = node_class::keyed_by_signal)]
+    #[schemars(transform = rules::keyed_by_signal)]
     pub eviction_soft_grace_period: BTreeMap<String, String>,
     /// The most seconds that a pod gets to stop in a soft eviction.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::schema::{node_class, rule};
+use super::rules;
+use crate::schema::rule;
 
 /// One disk.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -58,7 +59,7 @@ pub struct Ebs {
     pub volume_type: Option<String>,
     /// A whole number of Gi (up to 59000), G (64000), Ti (58) or T (64). It is rounded up to whole GiB.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(pattern(node_class::VOLUME_SIZE))]
+    #[schemars(pattern(rules::VOLUME_SIZE))]
     pub volume_size: Option<String>,
 }
 

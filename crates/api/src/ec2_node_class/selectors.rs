@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::schema::{node_class, rule};
+use super::rules;
+use crate::schema::rule;
 
 /// Selects subnets by id or by tags.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -17,7 +18,7 @@ pub struct SubnetSelectorTerm {
     pub id: Option<String>,
     /// Tags that must all match. The value * matches any.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(transform = node_class::selector_tags)]
+    #[schemars(transform = rules::selector_tags)]
     pub tags: BTreeMap<String, String>,
 }
 
@@ -34,7 +35,7 @@ pub struct SecurityGroupSelectorTerm {
     pub name: Option<String>,
     /// Tags that must all match. The value * matches any.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(transform = node_class::selector_tags)]
+    #[schemars(transform = rules::selector_tags)]
     pub tags: BTreeMap<String, String>,
 }
 
@@ -44,7 +45,7 @@ pub struct SecurityGroupSelectorTerm {
 pub struct AmiSelectorTerm {
     /// A release of the images that EKS publishes, as family@version: al2023@latest or al2023@v20240807.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 30), transform = node_class::alias)]
+    #[schemars(length(max = 30), transform = rules::alias)]
     pub alias: Option<String>,
     /// The image's id.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -58,7 +59,7 @@ pub struct AmiSelectorTerm {
     pub owner: Option<String>,
     /// Tags that must all match. The value * matches any.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(transform = node_class::selector_tags)]
+    #[schemars(transform = rules::selector_tags)]
     pub tags: BTreeMap<String, String>,
     /// The name or ARN of an SSM parameter that holds the image's id.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -75,7 +76,7 @@ pub struct CapacityReservationSelectorTerm {
     pub id: Option<String>,
     /// Tags that must all match. The value * matches any.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(transform = node_class::selector_tags)]
+    #[schemars(transform = rules::selector_tags)]
     pub tags: BTreeMap<String, String>,
     /// The account that owns the reservation.
     #[serde(rename = "ownerID", default, skip_serializing_if = "Option::is_none")]

@@ -5,8 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{Ami, EC2NodeClass};
-use crate::duration::BadDuration;
-use crate::tuning::parse_duration;
+use crate::duration::{BadDuration, parse_with_days};
 
 /// On a class: how old an image must be, such as `168h` or `7d`.
 pub const IMAGE_MIN_AGE: &str = "joiner.sh/image-min-age";
@@ -24,7 +23,7 @@ impl EC2NodeClass {
         let Some(text) = self.metadata.annotations.as_ref().and_then(|all| all.get(IMAGE_MIN_AGE)) else {
             return Ok(None);
         };
-        let age = parse_duration(text.trim()).map_err(|_| BadDuration(text.clone()))?;
+        let age = parse_with_days(text.trim()).ok_or_else(|| BadDuration(text.clone()))?;
         Ok(Some(age).filter(|age| !age.is_zero()))
     }
 }

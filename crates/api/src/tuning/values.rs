@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 
-use crate::duration::parse_go;
+use crate::duration::parse_with_days;
 
 /// The least that a consolidation must save.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -86,15 +86,8 @@ pub fn parse_count(text: &str, least: usize) -> Result<usize, String> {
     text.parse().ok().filter(|count| *count >= least).ok_or_else(|| format!("it is not a whole number from {least} up"))
 }
 
-/// Go's spelling, which whole days may lead: `7d`, `1d12h`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let go = |text: &str| Duration::try_from(parse_go(text).ok()?).ok();
-    let with_days = |(days, rest): (&str, &str)| {
-        let days = Duration::from_secs(u64::from(days.parse::<u16>().ok()?) * 86_400);
-        Some(days + if rest.is_empty() { Duration::ZERO } else { go(rest)? })
-    };
-    let length = text.split_once('d').map_or_else(|| go(text), with_days);
-    length.ok_or_else(|| "it is not a duration such as 30m, 12h or 7d".into())
+    parse_with_days(text).ok_or_else(|| "it is not a duration such as 30m, 12h or 7d".into())
 }
 
 pub(super) fn parse_lifetime(text: &str) -> Result<Duration, String> {

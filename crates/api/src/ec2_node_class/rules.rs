@@ -1,9 +1,9 @@
-//! The rules of EC2NodeClass.
+//! The patterns and CEL rules of the class's CRD.
 
 use schemars::{Schema, SchemaGenerator, json_schema};
 
-use super::{UNSIGNED_QUANTITY, add_rule, list};
-use crate::ec2_node_class::AmiFamily;
+use super::AmiFamily;
+use crate::schema::{UNSIGNED_QUANTITY, add_rule, list};
 use crate::{labels, resources};
 
 /// 1-59000 Gi, 1-64000 G, 1-58 Ti or 1-64 T.
