@@ -1,5 +1,6 @@
 //! Resolves what a node class selects. Classes that select alike share one lookup.
 
+mod addresses;
 mod aliases;
 mod images;
 mod network;
@@ -7,17 +8,15 @@ mod placement;
 mod profiles;
 mod query;
 mod reservations;
-mod trial_types;
-mod validation;
 
 use joiner_cloud::LookupError;
 
+pub(crate) use addresses::Addresses;
 pub(crate) use images::Images;
 pub(crate) use network::Network;
 pub(crate) use placement::PlacementGroups;
 pub(crate) use profiles::Profiles;
 pub(crate) use reservations::Reservations;
-pub(crate) use validation::Validator;
 
 pub(crate) fn invalid(reason: &'static str, message: impl Into<String>) -> LookupError {
     LookupError::Invalid { reason, message: message.into() }

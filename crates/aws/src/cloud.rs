@@ -7,19 +7,20 @@ use async_trait::async_trait;
 use futures::future::OptionFuture;
 use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Requirements};
 use joiner_cloud::{
-    CatalogFileError, ClassFindings, Cloud, CloudError, HealthReport, Instance, LaunchError, LaunchRequest, Launched,
-    LookupError, PlacementGroup, PriceList, PriceSource, QueueMessage, Survey, Termination,
+    ClassFindings, Cloud, CloudError, HealthReport, Instance, LaunchError, LaunchRequest, Launched, LookupError,
+    PlacementGroup, PriceList, PriceSource, QueueMessage, Survey, Termination,
 };
 
 use crate::api::Api;
 use crate::catalog::Catalog;
-use crate::class::{Images, Network, Profiles, Reservations, Validator};
+use crate::class::{Images, Network, Profiles, Reservations};
 use crate::cluster::Cluster;
 use crate::instances::Instances;
 use crate::launch::{Launcher, Templates};
 use crate::queue::Queue;
+use crate::validation::Validator;
 use crate::zonal_shift::ZonalShifts;
-use crate::{AwsSettings, CaBundleError, Clients, health};
+use crate::{AwsSettings, Clients, ConnectError, connect, health};
 
 pub struct AwsCloud {
     api: Arc<Api>,
@@ -36,29 +37,11 @@ pub struct AwsCloud {
     queue: Option<Queue>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum ConnectError {
-    #[error("no AWS region is configured: set AWS_REGION")]
-    NoRegion,
-    #[error(transparent)]
-    CaBundle(#[from] CaBundleError),
-    #[error("cannot discover cluster {name}: {error}")]
-    Cluster { name: String, error: CloudError },
-    #[error("cannot load EC2's instance types: {0}")]
-    Catalog(CloudError),
-    #[error(transparent)]
-    CatalogFile(#[from] CatalogFileError),
-    #[error(
-        "ENABLE_ZONAL_SHIFT is set, and the cluster's zonal shifts cannot be read (is the feature on in EKS?): {0}"
-    )]
-    ZonalShift(CloudError),
-}
-
 impl AwsCloud {
     /// Finds the region and credentials as the AWS CLI does, then loads the cluster's details, the types and the
     /// prices. The runtime that calls this must outlive the cloud.
     pub async fn connect(settings: AwsSettings) -> Result<Self, ConnectError> {
-        Self::with_clients(settings, Clients::from_environment().await?.ok_or(ConnectError::NoRegion)?).await
+        Self::with_clients(settings, connect::clients().await?).await
     }
 
     pub async fn with_clients(settings: AwsSettings, clients: Clients) -> Result<Self, ConnectError> {
@@ -148,8 +131,8 @@ impl Cloud for AwsCloud {
             validation: Ok(()),
             refused_pools: Vec::new(),
         };
-        let verdict = self.validator.validate(class, pools, &findings).await;
-        findings.validation = verdict.map(|refused| findings.refused_pools = refused);
+        let validation = self.validator.validate(class, pools, &findings).await;
+        findings.validation = validation.map(|refused| findings.refused_pools = refused);
         findings
     }
 

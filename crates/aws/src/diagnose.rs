@@ -8,7 +8,7 @@ use joiner_cloud::CloudError;
 use tokio::time::timeout;
 
 use crate::api::{Api, codes};
-use crate::{Clients, ConnectError};
+use crate::{Clients, ConnectError, connect};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const ABSENCES: [&str; 3] = ["NonExistentQueue", "QueueDoesNotExist", "ResourceNotFound"];
@@ -55,7 +55,7 @@ impl Finding {
 
 /// With the credentials that the AWS CLI would find.
 pub async fn diagnose(cluster: &str, queue: Option<&str>, isolated_vpc: bool) -> Result<Vec<Probe>, ConnectError> {
-    let clients = Clients::from_environment().await?.ok_or(ConnectError::NoRegion)?;
+    let clients = connect::clients().await?;
     Ok(diagnose_with(clients, cluster, queue, isolated_vpc).await)
 }
 

@@ -1,6 +1,5 @@
 //! Launches instances, once for each launch id. An attempt whose outcome is unknown is never reported as a refusal.
 
-mod addresses;
 mod answer;
 mod blueprint;
 mod disks;
@@ -28,7 +27,6 @@ use tokio::time::Instant;
 use crate::api::{self, Api, codes};
 use crate::class::Network;
 use crate::instances::Instances;
-pub(crate) use addresses::Addresses;
 pub(crate) use fleet::Fleet;
 use strikes::Strikes;
 pub(crate) use templates::Templates;
@@ -109,7 +107,9 @@ impl Launcher {
 
     async fn send(&self, request: &LaunchRequest, fleet: &Fleet, is_replay: bool) -> Result<Launched, LaunchError> {
         let (addresses, sent) = (&self.network.addresses, Instant::now());
-        let _held = addresses.hold(fleet);
+        let demands =
+            fleet.choices.iter().map(|choice| (choice.subnet.id.clone(), choice.pods * i64::from(fleet.count)));
+        let _held = addresses.hold(demands);
         let (output, lost) = match self.create_fleet(fleet).await {
             Ok(answered) => answered,
             Err(Failure { error, .. }) if error.code == codes::TOKEN_REUSED => return self.turn_to_tags(request).await,

@@ -9,10 +9,9 @@ use itertools::Itertools;
 use joiner_api::ec2_node_class::{EC2NodeClassSpec, SecurityGroup, Subnet};
 use joiner_cloud::{CloudError, LookupError};
 
-use super::non_empty;
 use super::query::{Query, stated};
+use super::{Addresses, non_empty};
 use crate::api::Api;
-use crate::launch::Addresses;
 use crate::memo::{Memo, just_under};
 
 pub(crate) struct Network {

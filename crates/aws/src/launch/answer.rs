@@ -9,11 +9,12 @@ use joiner_cloud::{Instance, InstanceState, Launched};
 use smol_str::SmolStr;
 use tokio::time::Instant;
 
+use super::Fleet;
 use super::fleet::Choice;
 use super::misses::{self, Miss, Place};
 use super::strikes::Strikes;
-use super::{Addresses, Fleet};
 use crate::api::codes;
+use crate::class::Addresses;
 use crate::tags;
 
 /// A call that was sent, and the records that its answer goes into.

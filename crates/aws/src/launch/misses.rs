@@ -6,8 +6,9 @@ use joiner_api::{CapacityType, EC2NodeClass, Shortage};
 use joiner_cloud::Refusal;
 use smol_str::SmolStr;
 
-use super::{Addresses, Fleet};
+use super::Fleet;
 use crate::api::codes;
+use crate::class::Addresses;
 use crate::tags;
 
 /// Distinct errors quoted in a refusal.

@@ -6,8 +6,6 @@ use dashmap::DashMap;
 use itertools::Itertools;
 use joiner_api::ec2_node_class::Subnet;
 
-use super::Fleet;
-
 #[derive(Default)]
 pub(crate) struct Addresses(DashMap<String, Count>);
 
@@ -20,7 +18,7 @@ struct Count {
 }
 
 /// Gives its addresses back when dropped.
-pub(super) struct Hold<'a> {
+pub(crate) struct Hold<'a> {
     addresses: &'a Addresses,
     amounts: Vec<(String, i64)>,
 }
@@ -30,19 +28,19 @@ impl Addresses {
         self.0.entry(subnet.into()).or_default().free = Some(free);
     }
 
-    pub(super) fn spend(&self, subnet: &str, amount: i64) {
+    pub fn spend(&self, subnet: &str, amount: i64) {
         if let Some(mut count) = self.0.get_mut(subnet) {
             // Only EC2's refusal shows that a subnet is full; what was spent is a guess.
             count.free = count.free.map(|free| free.saturating_sub(amount).max(free.min(1)));
         }
     }
 
-    pub(super) fn is_full(&self, subnet: &str) -> bool {
+    pub fn is_full(&self, subnet: &str) -> bool {
         self.0.get(subnet).is_some_and(|count| count.free == Some(0))
     }
 
     /// Ties keep their order.
-    pub(super) fn roomiest_first(&self, subnets: &[Subnet]) -> Vec<Subnet> {
+    pub fn roomiest_first(&self, subnets: &[Subnet]) -> Vec<Subnet> {
         let room = |subnet: &Subnet| self.0.get(&subnet.id).map_or(0, |count| count.free.unwrap_or(0) - count.held);
         subnets
             .iter()
@@ -51,9 +49,8 @@ impl Addresses {
             .collect()
     }
 
-    pub(super) fn hold(&self, fleet: &Fleet) -> Hold<'_> {
-        let demands =
-            fleet.choices.iter().map(|choice| (choice.subnet.id.clone(), choice.pods * i64::from(fleet.count)));
+    /// Holds the least of the demands on each subnet.
+    pub fn hold(&self, demands: impl Iterator<Item = (String, i64)>) -> Hold<'_> {
         let amounts = demands.into_grouping_map().min().into_iter().collect_vec();
         for (subnet, amount) in &amounts {
             self.0.entry(subnet.clone()).or_default().held += amount;

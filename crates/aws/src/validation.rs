@@ -1,5 +1,7 @@
 //! Whether a class could launch: first what can be told from its spec, then a dry run against EC2.
 
+mod trial_types;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,10 +14,10 @@ use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Labels, Offering, Req
 use joiner_cloud::{ClassFindings, CloudError, LaunchOption, LaunchRequest, LookupError};
 use serde_json::json;
 
-use super::invalid;
-use super::trial_types::{self, PoolRules};
+use self::trial_types::PoolRules;
 use crate::api::{Api, codes};
 use crate::catalog::Catalog;
+use crate::class::invalid;
 use crate::instances::Instances;
 use crate::launch::{Fleet, Templates, interfaces};
 use crate::memo::Memo;
@@ -154,19 +156,19 @@ impl Validator {
         let request = LaunchRequest { options: options.collect(), ..request.clone() };
         let subnets = request.class.status.as_ref().map(|status| status.subnets.clone()).unwrap_or_default();
         let fleet = Fleet::plan(&request, &subnets, &self.templates).await?;
-        verdict("CreateLaunchTemplateAuthCheckFailed", self.templates.ensure(&fleet.blueprints()).await)?;
+        blame_class("CreateLaunchTemplateAuthCheckFailed", self.templates.ensure(&fleet.blueprints()).await)?;
         let dry_fleet = self.api.call("CreateFleet", fleet.request(self.api.ec2()).dry_run(true).send()).await;
         if dry_fleet.as_ref().is_err_and(|error| codes::is_missing_template(&error.code)) {
             self.templates.forget(&fleet.blueprints());
         }
-        verdict("CreateFleetAuthCheckFailed", dry_fleet)?;
+        blame_class("CreateFleetAuthCheckFailed", dry_fleet)?;
 
         // A fleet launches with the caller's right to run instances, which its own dry run does not check.
         let mut outcome = Ok(());
         for subnet in subnets.iter().filter(|subnet| request.options.iter().any(|option| option.zone == subnet.zone)) {
-            match verdict("RunInstancesAuthCheckFailed", self.dry_run_instance(&fleet, subnet).await) {
+            match blame_class("RunInstancesAuthCheckFailed", self.dry_run_instance(&fleet, subnet).await) {
                 Ok(()) => return Ok(()),
-                // The subnet that gave no verdict may be the one that is allowed.
+                // The subnet that gave no answer may be the one that is allowed.
                 Err(_) if matches!(outcome, Err(LookupError::Unavailable(_))) => {}
                 failure => outcome = failure,
             }
@@ -253,8 +255,8 @@ fn trial_request(class: Arc<EC2NodeClass>) -> LaunchRequest {
     }
 }
 
-/// Only a refusal counts against the class. Throttling, or a profile that EC2 cannot see yet, is no verdict.
-fn verdict<T>(reason: &'static str, outcome: Result<T, CloudError>) -> Result<(), LookupError> {
+/// Only a refusal counts against the class. Throttling, or a profile that EC2 cannot see yet, says nothing of it.
+fn blame_class<T>(reason: &'static str, outcome: Result<T, CloudError>) -> Result<(), LookupError> {
     let Err(error) = outcome else { return Ok(()) };
     match error.code.as_str() {
         "DryRunOperation" => Ok(()),
