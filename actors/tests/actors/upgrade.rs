@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use joiner_actors::{Resource, survey};
 use joiner_api::labels::annotations;
 use joiner_api::{CapacityType, Shortage, hash};
-use joiner_cloud::simulated::bundled_types;
+use joiner_cloud::bundled_types;
 use joiner_cloud::{TypeSettings, ZonePrices, instance_type};
 use joiner_planner::catalog::TypeTable;
 use joiner_planner::disruption::drift::{Drift, DriftStatus, judge};

@@ -1,5 +1,7 @@
 //! A region's instance types and prices, saved to a file for clusters and commands that cannot ask AWS.
 
+mod built_in;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -9,7 +11,7 @@ use joiner_api::{EC2NodeClass, InstanceType};
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use crate::{TypeFacts, TypeSettings, ZonePrices, instance_type, simulated};
+use crate::{TypeFacts, TypeSettings, ZonePrices, instance_type, stand_in};
 
 const FORMAT: &str = "joiner-catalog";
 /// A field that older readers may ignore needs no new version.
@@ -141,11 +143,6 @@ impl CatalogFile {
         )
     }
 
-    /// What the simulated cloud sells: the bundled types in three zones, at estimated prices.
-    pub fn built_in(region: &str) -> Self {
-        simulated::listing(simulated::bundled_types(), region)
-    }
-
     pub fn zones(&self) -> BTreeSet<&SmolStr> {
         self.types.iter().flat_map(|listed| listed.zones.keys()).collect()
     }
@@ -158,10 +155,10 @@ impl CatalogFile {
             status.subnets = self.stand_in_subnets();
         }
         if status.security_groups.is_empty() {
-            status.security_groups = vec![simulated::security_group()];
+            status.security_groups = vec![stand_in::security_group()];
         }
         if status.amis.is_empty() {
-            status.amis = simulated::images(class, None);
+            status.amis = stand_in::images(class, None);
         }
         EC2NodeClass { status: Some(status), ..class.clone() }
     }

@@ -27,7 +27,7 @@ pub enum LookupError {
     /// The class is at fault: its condition turns False with this reason.
     #[error("{message}")]
     Invalid { reason: &'static str, message: String },
-    /// No verdict. Try again.
+    /// No answer. Try again.
     #[error(transparent)]
     Unavailable(#[from] CloudError),
 }

@@ -9,6 +9,7 @@ mod prices;
 mod rates;
 mod shape;
 pub mod simulated;
+mod stand_in;
 mod survey;
 
 pub use catalog_file::{CatalogFault, CatalogFile, CatalogFileError, ListedType};
@@ -19,4 +20,5 @@ pub use notice::Notice;
 pub use prices::{PriceList, PriceSource};
 pub use rates::{currency, estimate_price, estimate_price_in};
 pub use shape::{TypeSettings, ZonePrices, instance_type, windows_build};
+pub use stand_in::bundled_types;
 pub use survey::{PlacementGroup, Survey};

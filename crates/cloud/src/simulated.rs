@@ -19,13 +19,11 @@ use k8s_openapi::api::core::v1::Node;
 use smol_str::SmolStr;
 use tokio::sync::Notify;
 
-pub use self::catalog::{ZONES, bundled_types};
-pub(crate) use self::catalog::{images, listing, security_group};
 pub use self::kubelet::{StartError, start};
 pub use self::places::Booking;
 pub use self::steering::{BadSteering, BrokenPool, Defect, Mishap, SoldOut};
 use self::{account::Account, catalog::Catalog};
-use crate::{CloudError, Instance, TypeFacts, TypeSettings};
+use crate::{CloudError, Instance, TypeFacts, TypeSettings, bundled_types};
 
 /// On a simulated Node: its list price in dollars an hour.
 pub const PRICE_ANNOTATION: &str = "joiner.sh/simulated-price";

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use joiner_cloud::TypeFacts;
-use joiner_cloud::simulated::bundled_types;
+use joiner_cloud::bundled_types;
 use serde_json::{Value, json};
 
 /// Few, so that planning is cheap, but with sizes and prices to consolidate between.

@@ -9,8 +9,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::BadSteering;
-use super::catalog::digest;
 use crate::PlacementGroup;
+use crate::stand_in::digest;
 
 /// EC2's limit for a spread group.
 const SPREAD_PER_ZONE: usize = 7;

@@ -1,7 +1,7 @@
 use std::sync::LazyLock;
 
 use joiner_api::{EC2NodeClass, InstanceType};
-use joiner_cloud::simulated::bundled_types;
+use joiner_cloud::bundled_types;
 use joiner_cloud::{TypeFacts, TypeSettings, ZonePrices, instance_type};
 use serde_json::{Value, json};
 
