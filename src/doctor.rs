@@ -9,7 +9,6 @@ mod rbac;
 use clap::Args;
 use serde::Serialize;
 
-pub use self::objects::class_remedy;
 use crate::cluster::{ClusterArgs, Connection, Controller};
 use crate::output::units::count;
 use crate::output::{Answer, Exit, Failure, OutputArgs, Text, Tone};

@@ -11,8 +11,8 @@ use clap::{Args, ValueEnum};
 use joiner_planner::model::Key;
 use serde::Serialize;
 
-pub use self::advice::remedies;
-pub use self::node::{leading_prospect, surge_wait};
+pub use self::advice::{class_remedy, remedies};
+pub use self::node::surge_wait;
 pub use self::pod::inherited_daemon;
 pub use self::pool::{class_faults, pool_faults, setbacks, unreadiness};
 pub use self::stuck::Stuck;

@@ -1,25 +1,28 @@
 //! `joiner plan`: what some files would buy, or what would become of a cluster.
 
-mod forecast;
-mod future;
+mod changes;
 mod html;
 mod report;
 mod text;
 mod warnings;
 
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use clap::{ArgGroup, Args, ValueHint};
+use joiner_planner::decide::Forecast;
 
-use self::forecast::Forecast;
-use self::future::Future;
+use self::changes::Changes;
 use self::report::Report;
 pub use self::report::{Cost, Usage};
 use crate::cluster::{ClusterArgs, Reading};
 use crate::input;
 use crate::output::{self, Exit, Failure, OutputArgs};
-use crate::view::{ViewArgs, Viewer};
+use crate::view::{View, ViewArgs, Viewer};
+
+/// How long a forecast may go on disrupting. A person is waiting for it.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -72,7 +75,7 @@ pub async fn run(args: PlanArgs) -> Result<Exit, Failure> {
         }
         None => args.output.print(&report)?,
     }
-    let drifted = report.cluster.as_ref().map_or(0, |forecast| forecast.drift.len());
+    let drifted = report.cluster.as_ref().map_or(0, |changes| changes.drift.len());
     let failed = (args.strict && !report.warnings.is_empty()) || args.max_drift.is_some_and(|most| drifted > most);
     Ok(Exit::finding_if(failed || !report.unplaced.is_empty()))
 }
@@ -83,8 +86,8 @@ fn of_files(args: &PlanArgs) -> Result<Report, Failure> {
     if let Some(context) = &args.connection.context {
         view.assumptions.push(format!("The cluster is taken to be empty. To start from {context:?}, add --cluster."));
     }
-    let future = Future::provisioned(&view);
-    Ok(Report::new(&view, &input, &future, None))
+    let forecast = Forecast::provisioned(&view.rules.planner, &view.cluster, &view.catalog, view.now);
+    Ok(Report::new(&view, &input, &forecast, None))
 }
 
 async fn of_cluster(args: &PlanArgs) -> Result<Report, Failure> {
@@ -95,8 +98,13 @@ async fn of_cluster(args: &PlanArgs) -> Result<Report, Failure> {
     let today = viewer.view(reading);
     let mut edited = today.clone();
     let edits = viewer.edit(&mut edited, &input)?;
-    let future = Future::settled(&edited);
-    let unedited = (!args.files.is_empty()).then(|| Future::settled(&today));
-    let forecast = Forecast::new(&today, &edited, &future, edits, unedited.as_ref());
-    Ok(Report::new(&edited, &input, &future, Some(forecast)))
+    let forecast = settled(&edited);
+    let unedited = (!args.files.is_empty()).then(|| today.after(&settled(&today)));
+    let changes = Changes::new(&today, &edited, &forecast, edits, unedited.as_ref());
+    Ok(Report::new(&edited, &input, &forecast, Some(changes)))
+}
+
+fn settled(view: &View) -> Forecast<'_> {
+    let began = Instant::now();
+    Forecast::settled(&view.rules.planner, &view.cluster, &view.catalog, view.now, || began.elapsed() > PATIENCE)
 }

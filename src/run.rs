@@ -21,7 +21,7 @@ use tracing::{error, info};
 
 use self::exporter::Exporter;
 use crate::serve::Health;
-use crate::settings::{CloudKind, LogLevel, MinValuesPolicy, PreferencePolicy, Settings};
+use crate::settings::{CloudKind, LogLevel, Settings};
 use crate::{logs, serve};
 
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
@@ -126,21 +126,20 @@ fn for_actors(settings: &Settings, namespace: String) -> anyhow::Result<joiner_a
         duties_lease: settings.leader_election_name.clone(),
         batch_idle: settings.batch_idle_duration,
         batch_max: settings.batch_max_duration,
-        ignore_preferences: settings.preference_policy == PreferencePolicy::Ignore,
-        relax_min_values: settings.min_values_policy == MinValuesPolicy::BestEffort,
-        ignore_dra_requests: settings.ignore_dra_requests,
-        cluster_max: settings.limit_cluster_max.clone().unwrap_or_default(),
+        planner: gates.planner(
+            settings.preference_policy,
+            settings.min_values_policy,
+            !settings.ignore_dra_requests,
+            &settings.limit_cluster_max.clone().unwrap_or_default(),
+        ),
         kube_qps: settings.kube_client_qps,
         kube_burst: settings.kube_client_burst,
         state_metrics: !settings.disable_cluster_state_observability,
         gates: Gates {
             reserved_capacity: gates.reserved_capacity,
-            spot_to_spot: gates.spot_to_spot_consolidation,
             node_repair: gates.node_repair,
             node_overlay: gates.node_overlay,
-            static_capacity: gates.static_capacity,
             capacity_buffer: gates.capacity_buffer,
-            placement_hints: gates.placement_hints,
         },
     })
 }

@@ -1,13 +1,13 @@
 //! `joiner top`: the fleet at a glance, live on a terminal and printed once anywhere else.
 
-mod board;
 mod draw;
 mod live;
+mod overview;
 mod tables;
 
 use clap::Args;
 
-use self::board::{Board, Filter};
+use self::overview::{Filter, Overview};
 use crate::cluster::{ClusterArgs, Follower};
 use crate::input::Input;
 use crate::output::{self, Exit, Failure, OutputArgs};
@@ -45,10 +45,10 @@ pub async fn run(args: TopArgs) -> Result<Exit, Failure> {
     }
     let mut viewer = Viewer::new(&args.view, &reading, &Input::default())?;
     let filter = Filter { pool: args.pool.as_deref(), namespace: args.connection.namespace.as_deref() };
-    let mut board = || Board::new(&viewer.view(follower.reading()), &filter);
+    let mut overview = || Overview::new(&viewer.view(follower.reading()), &filter);
     if args.once || args.output.output.is_some() || !output::is_terminal() {
-        return args.output.print(&board()).map(|()| Exit::Fine);
+        return args.output.print(&overview()).map(|()| Exit::Fine);
     }
-    let looks = draw::Looks::new(args.output.is_coloured(), args.caption.clone());
-    live::show(&follower, board, looks).await.map_err(Failure::input)
+    let screen = draw::Screen::new(args.output.is_coloured(), args.caption.clone());
+    live::show(&follower, overview, screen).await.map_err(Failure::input)
 }

@@ -15,13 +15,12 @@ use clap::Args;
 use jiff::Timestamp;
 use joiner_api::labels;
 use joiner_planner::catalog::{Sightings, TypeTable};
-use joiner_planner::lifecycle::Availability;
+use joiner_planner::decide::Forecast;
 use joiner_planner::model::{Claim, PodClass};
 use joiner_planner::schedule::Inputs;
 use joiner_planner::{Catalog, Snapshot};
 use smol_str::SmolStr;
 
-pub use self::adopt::set_condition;
 pub use self::edits::Edit;
 pub use self::prices::PriceSource;
 use self::prices::Prices;
@@ -160,34 +159,18 @@ pub struct Price {
 
 impl View {
     pub fn inputs(&self) -> Inputs<'_> {
-        Inputs { cluster: &self.cluster, catalog: &self.catalog, options: self.rules.options, now: self.now }
+        self.rules.planner.inputs(&self.cluster, &self.catalog, self.now)
     }
 
-    /// Where the controller would buy a pool's claims.
-    pub fn availability(&self, pool: &str) -> Option<Availability<'_>> {
-        let steers = self.cluster.pools.get(pool)?.tuning.spot_avoid_reclaimed;
-        Some(Availability {
-            market: self.catalog.market(pool)?.as_ref(),
-            shortages: &self.catalog.shortages,
-            reclaims: steers.then_some(&self.catalog.reclaims),
-            relax_min_values: self.rules.options.relax_min_values,
-        })
+    /// As it would be once the forecast had come true.
+    pub fn after(&self, forecast: &Forecast) -> Self {
+        Self { cluster: forecast.cluster.clone(), now: forecast.now, ..self.clone() }
     }
 
     pub fn price_of(&self, claim: &Claim) -> Option<Price> {
         let market = self.catalog.market(&claim.pool)?;
         let offer = market.offer_for(&claim.labels)?;
         Some(Price { list: market.offering(offer).price, net: self.catalog.price_of(claim)? })
-    }
-
-    /// The name that people know a claim by: its Node's, once it has one.
-    pub fn node_name(&self, claim: &Claim) -> SmolStr {
-        self.cluster.node_of(claim).map_or(&claim.name, |node| &node.name).clone()
-    }
-
-    /// Likewise for a host of a plan.
-    pub fn host_name(&self, host: &str) -> SmolStr {
-        self.cluster.claims().get(host).map_or_else(|| host.into(), |claim| self.node_name(claim))
     }
 
     pub fn workload(&self, class: &PodClass) -> Option<&Workload> {

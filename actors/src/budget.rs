@@ -121,7 +121,7 @@ impl Budget {
                 format!("{message} due to blocking budget: {closure}"),
             ),
         };
-        self.tenure.replica().record(event.keyed(reason.as_str()).every(Duration::from_mins(1)));
+        self.tenure.replica().record(event.keyed(reason.method().name).every(Duration::from_mins(1)));
     }
 
     fn report_bad_values(&self, pool: &Pool) {
@@ -135,9 +135,9 @@ impl Budget {
         let (standing, now) = (self.standing(), self.tenure.replica().now());
         let post = |gauge, value: &dyn Fn(&Pool, Usage, Reason) -> usize| {
             let series = standing.iter().flat_map(|(pool, usage)| {
-                Reason::ALL.map(|reason| {
+                Reason::ALL.iter().map(move |&reason| {
                     let value = value(pool, *usage, reason).min(i32::MAX as usize);
-                    Series::new(&[("nodepool", &pool.name), ("reason", reason.as_str())], value as f64)
+                    Series::new(&[("nodepool", &pool.name), ("reason", reason.method().name)], value as f64)
                 })
             });
             self.tenure.post(gauge, series);
@@ -146,14 +146,15 @@ impl Budget {
         post("karpenter_nodepools_nodes_consuming_budgets", &|_, usage, _| usage.unavailable);
 
         let cluster = self.tenure.replica().snapshot();
-        let eligible = Reason::ALL.map(|reason| {
+        let count = |&reason: &Reason| {
             let subjects =
                 cluster.claims_in(self.tenure.pool()).filter(|claim| is_subject(&cluster, claim, reason)).count();
             if subjects == 0 {
                 self.staying.remove(&reason);
             }
-            Series::new(&[("reason", &reason.as_str().to_lowercase())], subjects as f64)
-        });
+            Series::new(&[("reason", reason.method().label)], subjects as f64)
+        };
+        let eligible: Vec<_> = Reason::ALL.iter().map(count).collect();
         let staying = self.staying.values().flatten();
         let series = |(cause, nodes): (&&str, &usize)| {
             Series::new(&[("nodepool", self.tenure.pool()), ("reason", cause)], *nodes as f64)

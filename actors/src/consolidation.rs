@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use actix::prelude::*;
 use futures::{FutureExt, StreamExt};
-use joiner_planner::disruption::Reason;
+use joiner_planner::disruption::{Reason, Strategy};
 use tokio::time::{Instant, sleep};
 
 use self::timers::Timers;
@@ -25,24 +25,26 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const AT_REST: Duration = Duration::from_mins(5);
 const ACROSS_POOLS_EVERY: Duration = Duration::from_secs(5);
 
-pub(crate) fn start(tenure: &Tenure, desk: Desk) {
+pub(crate) fn start(tenure: &Tenure, desk: Desk, reasons: &[Reason]) {
     tenure.start(Timers::new(tenure));
     tenure.start(Consolidation {
         tenure: tenure.clone(),
         desk,
         window: Window::new(tenure.replica().jitter(QUIET), LONGEST_WINDOW),
-        searches: [Reason::Empty, Reason::Underutilized].map(Search::new),
+        searches: reasons.iter().copied().map(Search::new).collect(),
         alarm: Alarm::default(),
     });
-    tenure.spawn(across_pools(tenure.clone()));
+    for &reason in reasons.iter().filter(|reason| reason.strategy() == Strategy::Repack) {
+        tenure.spawn(across_pools(tenure.clone(), reason));
+    }
 }
 
 struct Consolidation {
     tenure: Tenure,
     desk: Desk,
     window: Window,
-    /// Empty nodes go first, so that no pod is moved onto one.
-    searches: [Search; 2],
+    /// In the order in which they run.
+    searches: Vec<Search>,
     alarm: Alarm,
 }
 
@@ -113,7 +115,7 @@ impl Consolidation {
         if std::mem::take(&mut search.changed_meanwhile) {
             search.changed();
         }
-        if search.reason == Reason::Underutilized {
+        if search.reason.strategy() == Strategy::Repack {
             replica.0.desks.set_resting(&self.desk, matches!(outcome, Outcome::Fruitless { .. }));
         }
     }
@@ -154,7 +156,7 @@ impl Passes for Consolidation {
     }
 
     fn pass(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Duration> {
-        let due = self.searches.each_ref().map(|search| self.wait_for(search).is_zero());
+        let due: Vec<_> = self.searches.iter().map(|search| self.wait_for(search).is_zero()).collect();
         let mut reasons = Vec::new();
         for (index, search) in self.searches.iter_mut().enumerate().filter(|(index, _)| due[*index]) {
             (search.due, search.not_before) = (Instant::now() + AT_REST, Instant::now());
@@ -182,7 +184,7 @@ impl Passes for Consolidation {
 }
 
 /// Only the first of the replica's pools does this, for all those that found nothing on their own.
-async fn across_pools(tenure: Tenure) {
+async fn across_pools(tenure: Tenure, reason: Reason) {
     const RELEVANT: [Kind; 7] =
         [Kind::Pools, Kind::Claims, Kind::Nodes, Kind::Pods, Kind::Shortages, Kind::Pdbs, Kind::Constraints];
     let (replica, desks) = (tenure.replica(), &tenure.replica().0.desks);
@@ -195,9 +197,7 @@ async fn across_pools(tenure: Tenure) {
         }
         let changes = subscription.get_or_insert_with(|| replica.subscribe(RELEVANT.map(Kind::any)));
         let is_due = changes.next().now_or_never().is_some() | desks.any_newly_resting();
-        if is_due
-            && let Outcome::Fruitless { cost, .. } = round::run(replica, Reason::Underutilized, &desks.resting()).await
-        {
+        if is_due && let Outcome::Fruitless { cost, .. } = round::run(replica, reason, &desks.resting()).await {
             sleep(idle_after(replica, cost)).await;
         }
     }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use joiner_api::conditions::ConditionState;
 use joiner_planner::catalog::{OverlayFault, TypeTable};
 use joiner_planner::contain::{self, Culprit, Quarantine};
-use joiner_planner::lifecycle::{Desk, Intake};
+use joiner_planner::lifecycle::{Admitter, Intake};
 use joiner_planner::model::{Claim, Pod, PodClass};
 use joiner_planner::schedule::{self, Inputs, Plan, Refusal, Unplaced};
 use joiner_planner::unwind::{self, Panic};
@@ -87,7 +87,7 @@ pub(crate) fn catalog(replica: &Replica, cluster: &Snapshot, shelves: &BTreeMap<
 }
 
 /// Admits the claims but for those that admission panics on. They say why they wait, until their launch times out.
-pub(crate) fn admit(replica: &Replica, desk: &Desk, claims: &[Arc<Claim>]) -> Intake {
+pub(crate) fn admit(replica: &Replica, desk: &Admitter, claims: &[Arc<Claim>]) -> Intake {
     let without = |culprits: &[Arc<Claim>]| {
         let others = claims.iter().filter(|claim| culprits.iter().all(|culprit| culprit.name != claim.name));
         unwind::call(|| desk.admit(&others.cloned().collect_vec()))

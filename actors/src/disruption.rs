@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use actix::Addr;
 use joiner_planner::disruption::Reason;
-use joiner_planner::schedule::{Inputs, Options};
+use joiner_planner::schedule::Inputs;
 use smol_str::SmolStr;
 use tokio::time::Instant;
 
@@ -45,8 +45,9 @@ pub(crate) fn start(replica: &Replica, tenure: &Tenure) {
     let commands = tenure.start(Commands::new(tenure, budget.clone()));
     let desk = Desk { pool: tenure.pool().clone(), budget, commands, resting: Arc::default() };
     lock(&replica.0.desks.open).insert(desk.pool.clone(), desk.clone());
-    drift::start(tenure, desk.clone());
-    consolidation::start(tenure, desk);
+    let (savings, upkeep): (Vec<_>, Vec<_>) = Reason::ALL.iter().partition(|reason| reason.saves());
+    drift::start(tenure, &desk, &upkeep);
+    consolidation::start(tenure, desk, &savings);
 }
 
 /// Where to turn to disrupt one pool's nodes.
@@ -131,14 +132,7 @@ async fn decide_in<T: Send + 'static>(
     replica: &Replica,
     work: impl FnOnce(Inputs) -> T + Send + 'static,
 ) -> T {
-    let settings = replica.settings();
-    let options = Options {
-        ignore_preferences: settings.ignore_preferences,
-        relax_min_values: settings.relax_min_values,
-        spot_to_spot: settings.gates.spot_to_spot,
-    };
     let view = replica.clone();
-    let decision =
-        move || work(Inputs { cluster: &view.snapshot(), catalog: &view.catalog(), options, now: view.now() });
+    let decision = move || work(view.settings().planner.inputs(&view.snapshot(), &view.catalog(), view.now()));
     replica.compute_in(lane, decision).await
 }

@@ -1,4 +1,4 @@
-//! Replaces a pool's drifted nodes, as fast as its budgets allow.
+//! Replaces a pool's drifted nodes, as fast as its budgets allow. Each reason of upkeep has such an actor.
 
 mod detector;
 mod instances;
@@ -25,21 +25,25 @@ const WHILE_STUCK: Duration = Duration::from_secs(30);
 const STUCK_FACTOR: u32 = 200;
 const AT_REST: Duration = Duration::from_mins(5);
 
-pub(crate) fn start(tenure: &Tenure, desk: Desk) {
+pub(crate) fn start(tenure: &Tenure, desk: &Desk, reasons: &[Reason]) {
     tenure.start(Detector::new(tenure));
-    tenure.start(Drift {
-        tenure: tenure.clone(),
-        desk,
-        fruitless: 0,
-        last: None,
-        not_before: Instant::now(),
-        alarm: Alarm::default(),
-    });
+    for &reason in reasons {
+        tenure.start(Drift {
+            tenure: tenure.clone(),
+            desk: desk.clone(),
+            reason,
+            fruitless: 0,
+            last: None,
+            not_before: Instant::now(),
+            alarm: Alarm::default(),
+        });
+    }
 }
 
 struct Drift {
     tenure: Tenure,
     desk: Desk,
+    reason: Reason,
     /// Rounds in a row in which every drifted node had to stay.
     fruitless: u32,
     /// `None` while a round is under way.
@@ -58,8 +62,7 @@ impl Drift {
         self.fruitless = if is_fruitless { self.fruitless.saturating_add(1) } else { 0 };
         self.last = Some(outcome);
         if let Outcome::Fruitless { cost, .. } = outcome {
-            self.not_before =
-                Instant::now() + self.tenure.replica().0.desks.pause_for(Reason::Drifted, cost * IDLE_FACTOR);
+            self.not_before = Instant::now() + self.tenure.replica().0.desks.pause_for(self.reason, cost * IDLE_FACTOR);
         }
         match outcome {
             Outcome::NoSubjects => AT_REST,
@@ -84,7 +87,7 @@ impl Actor for Drift {
 impl StreamHandler<Changes> for Drift {
     fn handle(&mut self, changes: Changes, ctx: &mut Context<Self>) {
         let cluster = self.tenure.replica().snapshot();
-        if self.last.is_none_or(|last| last.is_outdated_by(&changes, &cluster, Reason::Drifted)) {
+        if self.last.is_none_or(|last| last.is_outdated_by(&changes, &cluster, self.reason)) {
             self.wake(self.pause(), ctx);
         }
     }
@@ -96,13 +99,13 @@ impl Passes for Drift {
     }
 
     fn pass(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Duration> {
-        let (tenure, desk) = (self.tenure.clone(), self.desk.clone());
-        let is_static = tenure.replica().snapshot().pools.get(tenure.pool()).is_some_and(|pool| pool.is_static());
-        if is_static && !tenure.replica().settings().gates.static_capacity {
+        let (tenure, desk, reason) = (self.tenure.clone(), self.desk.clone(), self.reason);
+        let (cluster, settings) = (tenure.replica().snapshot(), &tenure.replica().settings().planner);
+        if cluster.pools.get(tenure.pool()).is_some_and(|pool| !settings.manages(pool)) {
             return rest(AT_REST);
         }
         self.last = None;
-        let round = async move { round::run(tenure.replica(), Reason::Drifted, &[desk]).await };
+        let round = async move { round::run(tenure.replica(), reason, &[desk]).await };
         Box::pin(round.into_actor(self).map(|outcome, this, _| this.after(outcome)))
     }
 }

@@ -20,8 +20,8 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use jiff::Timestamp;
-use joiner_api::node_pool::DisruptionReason;
 use joiner_planner::Snapshot;
+use joiner_planner::disruption::Reason;
 use joiner_planner::model::{Claim, Node};
 use smol_str::SmolStr;
 use tokio::time::{Instant, sleep};
@@ -105,7 +105,7 @@ fn remember(replica: &Replica, before: &Snapshot, scope: &Scope, changes: &Chang
         let (old, new) = (before.claims().get(name), scope.cluster.claims().get(name));
         let went = old.is_some_and(|old| !old.is_deleting()) && new.is_none_or(|new| new.is_deleting());
         let command = new.or(old).and_then(|claim| claim.command.as_ref());
-        went && command.is_some_and(|it| it.reason != DisruptionReason::Drifted && !it.replacements.contains(name))
+        went && command.is_some_and(|it| it.reason.saves() && !it.replacements.contains(name))
     };
     let synced = replica.is_synced();
     let mut history = lock(&replica.0.board.history);
@@ -133,7 +133,8 @@ pub(crate) fn open_pool(pool: &str) {
     metrics::counter!("karpenter_nodes_terminated", "nodepool" => pool.clone(), "reason" => "deleted").increment(0);
     metrics::counter!("karpenter_consolidation_pods_evicted_total", "nodepool" => pool.clone()).increment(0);
     metrics::counter!("karpenter_nodepools_cost_tracker_errors_total", "nodepool" => pool.clone()).increment(0);
-    for reason in ["empty", "underutilized", "insufficient_capacity", "launch_timeout", "nodeclass_not_ready"] {
+    let savings = Reason::ALL.iter().filter(|reason| reason.saves()).map(|reason| reason.method().label);
+    for reason in savings.chain(["insufficient_capacity", "launch_timeout", "nodeclass_not_ready"]) {
         for capacity_type in ["on-demand", "spot"] {
             let labels =
                 [("reason", reason.into()), ("nodepool", pool.clone()), ("capacity_type", capacity_type.into())];

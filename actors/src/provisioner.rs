@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use actix::prelude::*;
 use futures::future::join_all;
+use joiner_planner::decide::Stage;
 use joiner_planner::relocate::Strandings;
 use joiner_planner::schedule::Launch;
 use smol_str::SmolStr;
@@ -53,7 +54,7 @@ pub(crate) fn start(replica: &Replica, tenure: &Tenure) {
             tenure.spawn(buffers::report_status(tenure.clone()));
         }
     }
-    if settings.gates.static_capacity {
+    if settings.planner.stages().any(|stage| stage == Stage::Scale) {
         tenure.start(replicas::Replicas::new(tenure));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use joiner_api::tuning::GroupMax;
+use joiner_planner::decide;
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -16,11 +16,7 @@ pub struct Settings {
     pub duties_lease: String,
     pub batch_idle: Duration,
     pub batch_max: Duration,
-    pub ignore_preferences: bool,
-    pub relax_min_values: bool,
-    pub ignore_dra_requests: bool,
-    /// The most that all pools may have together. Empty: no limit.
-    pub cluster_max: GroupMax,
+    pub planner: decide::Settings,
     /// Writes a second, for each kind of object.
     pub kube_qps: u32,
     pub kube_burst: u32,
@@ -32,12 +28,9 @@ pub struct Settings {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Gates {
     pub reserved_capacity: bool,
-    pub spot_to_spot: bool,
     pub node_repair: bool,
     pub node_overlay: bool,
-    pub static_capacity: bool,
     pub capacity_buffer: bool,
-    pub placement_hints: bool,
 }
 
 impl Default for Settings {
@@ -50,10 +43,7 @@ impl Default for Settings {
             duties_lease: joiner_shard::lease::DEFAULT_DUTIES.into(),
             batch_idle: Duration::from_secs(1),
             batch_max: Duration::from_secs(10),
-            ignore_preferences: false,
-            relax_min_values: false,
-            ignore_dra_requests: true,
-            cluster_max: GroupMax::default(),
+            planner: decide::Settings::default(),
             kube_qps: 200,
             kube_burst: 300,
             state_metrics: true,
@@ -64,14 +54,6 @@ impl Default for Settings {
 
 impl Default for Gates {
     fn default() -> Self {
-        Self {
-            reserved_capacity: true,
-            spot_to_spot: false,
-            node_repair: false,
-            node_overlay: false,
-            static_capacity: false,
-            capacity_buffer: false,
-            placement_hints: true,
-        }
+        Self { reserved_capacity: true, node_repair: false, node_overlay: false, capacity_buffer: false }
     }
 }

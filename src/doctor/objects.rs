@@ -6,7 +6,7 @@ use joiner_planner::disruption::drift::Refused;
 
 use super::{Area, Check};
 use crate::cluster::Connection;
-use crate::explain::{class_faults, inherited_daemon, pool_faults, setbacks, unreadiness};
+use crate::explain::{class_faults, class_remedy, inherited_daemon, pool_faults, setbacks, unreadiness};
 use crate::input::Input;
 use crate::output::Failure;
 use crate::output::units::count;
@@ -55,30 +55,6 @@ fn of_class(name: &str, class: &EC2NodeClass) -> Vec<Check> {
         }
     }
     findings
-}
-
-pub fn class_remedy(name: &str, fault: &Condition) -> Option<String> {
-    let is_denied =
-        fault.reason.contains("Auth") || ["Unauthorized", "AccessDenied"].iter().any(|it| fault.message.contains(it));
-    Some(match fault.type_.as_str() {
-        _ if fault.reason == "DependenciesNotReady" => return None,
-        _ if is_denied => {
-            "Allow that call in the controller's IAM policy, and in any SCP. config/iam has the whole policy.".into()
-        }
-        conditions::SUBNETS_READY => {
-            format!("Tag the subnets as spec.subnetSelectorTerms of {name} asks, or mend the terms.")
-        }
-        conditions::SECURITY_GROUPS_READY => {
-            format!("Tag the groups as spec.securityGroupSelectorTerms of {name} asks, or mend the terms.")
-        }
-        conditions::AMIS_READY => format!(
-            "Mend spec.amiSelectorTerms of {name}: the image must exist for this region and Kubernetes version."
-        ),
-        conditions::INSTANCE_PROFILE_READY => {
-            format!("Check that spec.role of {name} exists, and that the controller may pass it (iam:PassRole).")
-        }
-        _ => format!("kubectl describe ec2nodeclass {name}"),
-    })
 }
 
 fn of_pools(view: &View) -> Vec<Check> {

@@ -1,6 +1,7 @@
 //! What to change, for each of the planner's reasons. A reason that needs no action, or names its own cure, has none.
 
 use itertools::Itertools;
+use joiner_api::conditions::{self, Condition};
 use joiner_api::labels::annotations::SETBACKS;
 use joiner_api::labels::{self, annotations::DO_NOT_DISRUPT};
 use joiner_api::{Requirement, resources, tuning};
@@ -128,7 +129,7 @@ pub fn remedies(view: &View, claim: &Claim, hindrances: &[Hindrance]) -> Vec<Str
 fn for_blocker(view: &View, claim: &Claim, blocker: &Blocker) -> Option<String> {
     let pool = &claim.pool;
     Some(match blocker {
-        Blocker::NodeProtected => format!("kubectl annotate node {} {DO_NOT_DISRUPT}-", view.node_name(claim)),
+        Blocker::NodeProtected => format!("kubectl annotate node {} {DO_NOT_DISRUPT}-", view.cluster.node_name(claim)),
         Blocker::PodProtected { pod } => {
             format!("Let the pod finish, or: kubectl -n {} annotate pod {} {DO_NOT_DISRUPT}-", pod.namespace, pod.name)
         }
@@ -210,4 +211,29 @@ fn by_annotation(reason: &str, pool: &str) -> Option<String> {
 
 pub fn for_setbacks(pool: &str) -> String {
     format!("Mend the cause. To try again at once: kubectl annotate nodepool {pool} {SETBACKS}-")
+}
+
+/// What mends a condition of an EC2NodeClass.
+pub fn class_remedy(name: &str, fault: &Condition) -> Option<String> {
+    let is_denied =
+        fault.reason.contains("Auth") || ["Unauthorized", "AccessDenied"].iter().any(|it| fault.message.contains(it));
+    Some(match fault.type_.as_str() {
+        _ if fault.reason == "DependenciesNotReady" => return None,
+        _ if is_denied => {
+            "Allow that call in the controller's IAM policy, and in any SCP. config/iam has the whole policy.".into()
+        }
+        conditions::SUBNETS_READY => {
+            format!("Tag the subnets as spec.subnetSelectorTerms of {name} asks, or mend the terms.")
+        }
+        conditions::SECURITY_GROUPS_READY => {
+            format!("Tag the groups as spec.securityGroupSelectorTerms of {name} asks, or mend the terms.")
+        }
+        conditions::AMIS_READY => format!(
+            "Mend spec.amiSelectorTerms of {name}: the image must exist for this region and Kubernetes version."
+        ),
+        conditions::INSTANCE_PROFILE_READY => {
+            format!("Check that spec.role of {name} exists, and that the controller may pass it (iam:PassRole).")
+        }
+        _ => format!("kubectl describe ec2nodeclass {name}"),
+    })
 }

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use joiner_api::labels::annotations::DO_NOT_DISRUPT;
 use joiner_api::{conditions, resources, tuning};
-use joiner_planner::disruption::{self, Leaving, Outlook, Prospect, Reason};
+use joiner_planner::disruption::{self, Leaving, Prospect, Strategy};
 use joiner_planner::lifecycle::{self, Facts, Holdup, Policy, surge};
 use joiner_planner::model::{Claim, Node, due, holds};
 
@@ -22,18 +22,6 @@ pub fn unclaimed(view: &View, node: &Node) -> Explanation {
     it
 }
 
-/// The one of a node's prospects that a person is asking about.
-pub fn leading_prospect<'a>(view: &View, claim: &Claim, outlook: &'a Outlook) -> Option<&'a Prospect> {
-    let is_empty = view.cluster.node_of(claim).is_some_and(|node| disruption::is_empty(&view.cluster, node));
-    let reason = match outlook.drift {
-        Some(_) if claim.is(conditions::DRIFTED) => Reason::Drifted,
-        _ if is_empty => Reason::Empty,
-        _ => Reason::Underutilized,
-    };
-    let prospects = || outlook.prospects.iter();
-    prospects().find(|it| it.hindrances.is_empty()).or_else(|| prospects().find(|it| it.reason == reason))
-}
-
 /// The pod that a node's drain keeps until its stand-in is Ready.
 pub fn surge_wait(view: &View, claim: &Claim) -> Option<surge::Wait> {
     match lifecycle::next(&view.cluster, claim, &Facts::default(), Policy::default(), view.now).holdup {
@@ -43,13 +31,14 @@ pub fn surge_wait(view: &View, claim: &Claim) -> Option<surge::Wait> {
 }
 
 pub fn explain(view: &View, claim: &Claim, as_node: bool) -> Explanation {
-    let object = if as_node { format!("Node {}", view.node_name(claim)) } else { format!("NodeClaim {}", claim.name) };
+    let object =
+        if as_node { format!("Node {}", view.cluster.node_name(claim)) } else { format!("NodeClaim {}", claim.name) };
     let (mut it, outlook) = (Explanation::new(object), disruption::outlook(view.inputs(), claim));
     let drift = outlook.drift.as_ref().filter(|_| claim.is(conditions::DRIFTED));
     if let Some(drift) = drift {
         it.reason("Drift", drift);
     }
-    match (&outlook.leaving, leading_prospect(view, claim, &outlook)) {
+    match (&outlook.leaving, outlook.leading(&view.cluster, claim)) {
         (Some(leaving), _) => departing(view, claim, leaving, &mut it),
         (None, Some(prospect)) if claim.is_initialized() && view.cluster.node_of(claim).is_some() => {
             standing(view, claim, prospect, &mut it);
@@ -75,19 +64,15 @@ pub fn explain(view: &View, claim: &Claim, as_node: bool) -> Explanation {
 }
 
 fn standing(view: &View, claim: &Claim, prospect: &Prospect, it: &mut Explanation) {
-    let what = match prospect.reason {
-        Reason::Drifted => "has drifted",
-        Reason::Empty => "is empty",
-        Reason::Underutilized => "has a cheaper place for its pods",
-    };
+    let what = prospect.reason.method().finding;
     match (prospect.hindrances.first(), &prospect.proposal) {
         (None, _) => it.conclude("Eligible", format!("{what}, and nothing keeps it")),
-        (Some(first), None) if prospect.reason == Reason::Underutilized => {
+        (Some(first), None) if prospect.reason.strategy() == Strategy::Repack => {
             it.conclude("Staying", format!("stays: {first}"))
         }
         (Some(first), _) => it.conclude("Staying", format!("{what}, but stays: {first}")),
     }
-    let subject = if prospect.reason == Reason::Drifted { "Not replaced" } else { "Not consolidated" };
+    let subject = if prospect.reason.saves() { "Not consolidated" } else { "Not replaced" };
     prospect.hindrances.iter().for_each(|hindrance| it.reason(subject, hindrance));
     if let Some(proposal) = &prospect.proposal {
         let types = proposal

@@ -97,7 +97,7 @@ fn tied(view: &View, pod: &Pod, it: &mut Explanation) {
         let mark = conditions::get(claim.conditions(), conditions::DRIFTED);
         mark.is_some_and(|mark| mark.status == "True" && mark.message.ends_with(cause.as_str()))
     });
-    let nodes = crowded.map(|claim| view.node_name(claim)).collect_vec();
+    let nodes = crowded.map(|claim| view.cluster.node_name(claim)).collect_vec();
     if !nodes.is_empty() {
         it.reason("Drift", format!("{} will be replaced, within the budgets, to make room for {cause}", few(&nodes)));
         return it.advise([format!("If this lasts, see `joiner explain node {}`.", nodes[0])]);
@@ -147,7 +147,10 @@ fn pending(view: &View, pod: &Arc<Pod>, it: &mut Explanation) {
             None => {
                 it.conclude(
                     "Waiting",
-                    format!("has room on node {}, so no node is bought for it", view.host_name(&placement.host)),
+                    format!(
+                        "has room on node {}, so no node is bought for it",
+                        view.cluster.host_name(&placement.host)
+                    ),
                 );
                 it.advise([format!(
                     "If it stays pending, ask kube-scheduler: kubectl -n {} describe pod {}",

@@ -5,12 +5,12 @@ use joiner_api::ec2_node_class::IMAGE_MIN_AGE;
 use joiner_api::{CapacityType, EC2NodeClass, Resources, conditions, resources};
 use joiner_planner::catalog::{Avoided, Market, Offer};
 use joiner_planner::disruption::{self, Reason, budget};
-use joiner_planner::lifecycle::usage;
+use joiner_planner::lifecycle::{Availability, usage};
 use joiner_planner::model::{COMMITMENT_PREFIX, Pool, bad_commitments};
 use joiner_planner::schedule::{self, PoolRefusal, Refusal};
 use kube::ResourceExt;
 
-use super::{Explanation, advice, leading_prospect};
+use super::{Explanation, advice};
 use crate::input::{Field, Remark};
 use crate::output::units::{count, few, hourly, monthly, total};
 use crate::view::{View, workload_of};
@@ -38,11 +38,7 @@ pub fn setbacks(view: &View, pool: &str) -> Vec<String> {
 
 /// What is amiss in a pool that the API server has accepted.
 pub fn pool_faults(view: &View, pool: &Pool) -> Vec<(Field, String)> {
-    let annotations = Field::from("metadata.annotations");
-    let mut found =
-        pool.tuning.bad.iter().map(|bad| (annotations.join(&bad.annotation), bad.to_string())).collect_vec();
-    let commitments = bad_commitments(&view.cluster, pool);
-    found.extend(commitments.iter().map(|bad| (annotations.join(&bad.annotation), bad.to_string())));
+    let mut found = unreadable_annotations(view, pool);
     let misplaced = pool.object.spec.template.metadata.annotations.keys().filter(|key| is_opt_in(key));
     for key in misplaced {
         let why = format!("{key} has no effect on the template: put it on the NodePool's own metadata");
@@ -54,7 +50,7 @@ pub fn pool_faults(view: &View, pool: &Pool) -> Vec<(Field, String)> {
         let advice = advice::for_refusal(view, &pool.name, &PoolRefusal::NoTypes).unwrap_or_default();
         found.push(("spec.template.spec.requirements".into(), format!("it can buy nothing. {advice}")));
     }
-    if pool.is_static() && !view.rules.gates.static_capacity {
+    if !view.rules.planner.manages(pool) {
         found.push(("spec.replicas".into(), "it gets no nodes, because the StaticCapacity feature gate is off".into()));
     }
     for (index, budget) in pool.object.spec.disruption.budgets.iter().enumerate() {
@@ -63,6 +59,13 @@ pub fn pool_faults(view: &View, pool: &Pool) -> Vec<(Field, String)> {
         }
     }
     found
+}
+
+fn unreadable_annotations(view: &View, pool: &Pool) -> Vec<(Field, String)> {
+    let at = |annotation: &str| Field::from("metadata.annotations").join(annotation);
+    let commitments =
+        bad_commitments(&view.cluster, pool).into_iter().map(|bad| (at(&bad.annotation), bad.to_string()));
+    pool.tuning.bad.iter().map(|bad| (at(&bad.annotation), bad.to_string())).chain(commitments).collect()
 }
 
 fn is_opt_in(annotation: &str) -> bool {
@@ -80,9 +83,8 @@ pub fn class_faults(class: &EC2NodeClass) -> Vec<(Field, String)> {
 }
 
 pub(super) fn bad_annotations(view: &View, pool: &Pool) -> Vec<Remark> {
-    let commitments = bad_commitments(&view.cluster, pool).into_iter().map(|bad| bad.to_string());
-    let own = pool.tuning.bad.iter().map(ToString::to_string).chain(commitments);
-    own.map(|why| Remark::about(format!("NodePool {}", pool.name), why)).chain(of_class(view, pool)).collect()
+    let own = unreadable_annotations(view, pool).into_iter();
+    own.map(|(_, why)| Remark::about(format!("NodePool {}", pool.name), why)).chain(of_class(view, pool)).collect()
 }
 
 fn of_class(view: &View, pool: &Pool) -> Vec<Remark> {
@@ -115,7 +117,7 @@ fn on_offer<'a>(view: &'a View, pool: &Pool) -> Vec<(&'a str, f64)> {
 
 /// The spot offerings that it steers away from.
 fn avoided(view: &View, pool: &Pool) -> Option<Avoided> {
-    let availability = view.availability(&pool.name)?;
+    let availability = Availability::of(&view.cluster, &view.catalog, &pool.name, view.rules.planner.options)?;
     let mut spot = allowed(availability.market, pool);
     spot.retain(|offer| availability.market.offering(offer).capacity_type == CapacityType::Spot);
     Some(availability.reclaims?.steer(availability.market, &mut spot)).filter(|found| !found.0.is_empty())
@@ -207,13 +209,14 @@ fn class_conditions(view: &View, pool: &Pool, it: &mut Explanation) {
         .filter(|it| it.status != "True" && it.type_ != conditions::READY);
     for fault in faults {
         it.reason(format!("EC2NodeClass {name}"), format!("{}: {} ({})", fault.type_, fault.message, fault.reason));
-        it.advise(crate::doctor::class_remedy(name, fault));
+        it.advise(advice::class_remedy(name, fault));
     }
 }
 
 fn disruption(view: &View, pool: &Pool, it: &mut Explanation) {
     let claims = view.cluster.claims_in(&pool.name).filter(|claim| claim.is_initialized()).collect_vec();
-    let standings = Reason::ALL.map(|reason| (reason, budget::standing(&view.cluster, pool, reason, view.now)));
+    let reasons = Reason::ALL.iter().sorted_by_key(|reason| reason.method().budget);
+    let standings = reasons.map(|&it| (it, budget::standing(&view.cluster, pool, it, view.now))).collect_vec();
     for (text, alike) in &standings.iter().chunk_by(|(_, standing)| standing.to_string()) {
         let alike = alike.collect_vec();
         let text = format!("{}: {text}", alike.iter().map(|(reason, _)| reason).join(", "));
@@ -227,16 +230,16 @@ fn disruption(view: &View, pool: &Pool, it: &mut Explanation) {
     }
     let outlooks = disruption::outlooks(view.inputs(), claims.iter().copied());
     let fates = claims.iter().zip(&outlooks).map(|(claim, outlook)| {
-        let fate = match (&outlook.leaving, leading_prospect(view, claim, outlook)) {
+        let fate = match (&outlook.leaving, outlook.leading(&view.cluster, claim)) {
             (Some(leaving), _) => format!("leaving: {leaving}"),
             (None, Some(prospect)) => match (prospect.hindrances.first(), prospect.reason) {
-                (Some(first), Reason::Drifted) => format!("drifted, but held: {first}"),
+                (Some(first), reason) if !reason.saves() => format!("{}, but held: {first}", reason.method().label),
                 (Some(first), _) => format!("staying: {first}"),
                 (None, reason) => format!("free to leave, as {reason}"),
             },
             (None, None) => "starting".into(),
         };
-        (fate, view.node_name(claim))
+        (fate, view.cluster.node_name(claim))
     });
     for (fate, nodes) in
         fates.into_group_map().into_iter().sorted_by_key(|(fate, nodes)| (usize::MAX - nodes.len(), fate.clone()))

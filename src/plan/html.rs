@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::forecast::Forecast;
+use super::changes::Changes;
 use super::report::{Group, Report};
 use crate::output::printable;
 use crate::output::units::{count, hourly, hourly_if_known, monthly, percent};
@@ -28,7 +28,7 @@ pub fn page(report: &Report) -> String {
                 @if let Some(alarm) = report.alarm() { p.bad { (alarm) } }
                 @for finding in report.findings() { p { (finding) } }
                 (cards(report))
-                @if let Some(forecast) = &report.cluster { (cluster(forecast)) }
+                @if let Some(changes) = &report.cluster { (cluster(changes)) }
                 @if !groups.is_empty() { (purchases(&groups)) }
                 @if !report.unplaced.is_empty() { h2 { "Pods that do not fit" } }
                 @for stuck in &report.unplaced {
@@ -51,11 +51,11 @@ pub fn page(report: &Report) -> String {
 fn cards(report: &Report) -> Markup {
     let summary = &report.summary;
     let cards = match &report.cluster {
-        Some(forecast) => [
-            (monthly(forecast.before.cost.hourly_cost), "a month now"),
-            (monthly(forecast.after.cost.hourly_cost), "a month after"),
-            (forecast.drift.len().to_string(), "would drift"),
-            (forecast.stays.iter().filter(|stay| stay.blocked).count().to_string(), "held in place"),
+        Some(changes) => [
+            (monthly(changes.before.cost.hourly_cost), "a month now"),
+            (monthly(changes.after.cost.hourly_cost), "a month after"),
+            (changes.drift.len().to_string(), "would drift"),
+            (changes.stays.iter().filter(|stay| stay.blocked).count().to_string(), "held in place"),
         ],
         None => [
             (monthly(summary.cost.hourly_cost), "a month"),
@@ -70,18 +70,18 @@ fn cards(report: &Report) -> Markup {
     html! { section.cards { @for (figure, meaning) in cards { div { b { (figure) } span.faint { (meaning) } } } } }
 }
 
-fn cluster(forecast: &Forecast) -> Markup {
-    let pools = forecast.pools.iter().flat_map(|pool| {
+fn cluster(changes: &Changes) -> Markup {
+    let pools = changes.pools.iter().flat_map(|pool| {
         [("now", pool.before, "before"), ("after", pool.after, "after")].map(|(when, fleet, class)| {
             (format!("{}, {when}: {}", pool.name, count(fleet.nodes, "node")), fleet.cost.hourly_cost, class)
         })
     });
     html! {
-        (list("Edits", &forecast.edits.iter().map(|edit| format!("{}: {}", edit.object, edit.change)).collect_vec()))
+        (list("Edits", &changes.edits.iter().map(|edit| format!("{}: {}", edit.object, edit.change)).collect_vec()))
         (chart("Monthly cost by pool", &pools.collect_vec()))
-        @if !forecast.drift.is_empty() {
+        @if !changes.drift.is_empty() {
             (table("Drift", &["Node", "Pool", "Type", "Fate", "Why"], html! {
-                @for drift in &forecast.drift {
+                @for drift in &changes.drift {
                     tr {
                         td { (drift.it.node) } td { (drift.it.pool) } td { (drift.it.instance_type) }
                         td { (drift.fate()) } td.prose { (drift.message) }
@@ -89,19 +89,19 @@ fn cluster(forecast: &Forecast) -> Markup {
                 }
             }))
         }
-        @if !forecast.consolidation.is_empty() {
+        @if !changes.consolidation.is_empty() {
             (table("Consolidation on offer", &["Reason", "Removes", "Change", "When", ">Pods", ">Saves/month"], html! {
-                @for step in &forecast.consolidation {
+                @for step in &changes.consolidation {
                     tr {
-                        td { (step.reason.as_str()) } td.prose { (step.remove.join(", ")) } td.prose { (step.swap()) }
+                        td { (step.reason.method().name) } td.prose { (step.remove.join(", ")) } td.prose { (step.swap()) }
                         td { (step.when()) } td.number { (step.pods) } td.number { (monthly(step.hourly_saving)) }
                     }
                 }
             }))
         }
-        @if !forecast.stays.is_empty() {
+        @if !changes.stays.is_empty() {
             (table("What keeps nodes", &["Node", "Pool", "Type", ">Hourly", "Why"], html! {
-                @for stay in &forecast.stays {
+                @for stay in &changes.stays {
                     tr {
                         td { (stay.it.node) } td { (stay.it.pool) } td { (stay.it.instance_type) }
                         td.number { (hourly_if_known(stay.it.hourly_cost)) }

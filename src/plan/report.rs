@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use joiner_api::{Quantities, resources};
+use joiner_planner::decide::{Forecast, Purchase};
 use joiner_planner::model::Claim;
 use serde::Serialize;
 
-use super::forecast::Forecast;
-use super::future::{Future, Purchase};
+use super::changes::Changes;
 use super::warnings;
 use crate::explain::Stuck;
 use crate::input::{Input, Remark};
@@ -23,7 +23,7 @@ pub struct Report {
     /// The nodes to buy.
     pub nodes: Vec<NewNode>,
     pub unplaced: Vec<Stuck>,
-    pub cluster: Option<Forecast>,
+    pub cluster: Option<Changes>,
     pub assumptions: Vec<String>,
     pub warnings: Vec<Remark>,
 }
@@ -84,10 +84,10 @@ pub struct Usage {
 }
 
 impl Report {
-    pub fn new(view: &View, input: &Input, future: &Future, cluster: Option<Forecast>) -> Self {
-        let claims = future.bought.iter().filter_map(|(name, it)| Some((future.view.cluster.claims().get(name)?, it)));
-        let mut nodes =
-            claims.clone().map(|(claim, purchase)| NewNode::new(&future.view, claim, purchase)).collect_vec();
+    pub fn new(view: &View, input: &Input, forecast: &Forecast, cluster: Option<Changes>) -> Self {
+        let after = view.after(forecast);
+        let claims = forecast.bought.iter().filter_map(|(name, it)| Some((after.cluster.claims().get(name)?, it)));
+        let mut nodes = claims.clone().map(|(claim, purchase)| NewNode::new(&after, claim, purchase)).collect_vec();
         nodes.sort_by(|a, b| {
             let dearest_first = b.cost.hourly_cost.total_cmp(&a.cost.hourly_cost);
             a.pool
@@ -95,21 +95,21 @@ impl Report {
                 .then(dearest_first)
                 .then_with(|| (&a.instance_type, &a.zones).cmp(&(&b.instance_type, &b.zones)))
         });
-        let unplaced = Stuck::all(&future.view, &future.unplaced);
-        let lower_bound = Some(rounded(future.lower_bound)).filter(|bound| *bound > 0.0);
-        let above = |bound: f64| (1000.0 * (future.first_price / bound - 1.0).max(0.0)).round() / 10.0;
+        let unplaced = Stuck::all(&after, &forecast.unplaced);
+        let lower_bound = Some(rounded(forecast.lower_bound)).filter(|bound| *bound > 0.0);
+        let above = |bound: f64| (1000.0 * (forecast.first_price / bound - 1.0).max(0.0)).round() / 10.0;
         Self {
             summary: Summary {
                 nodes: nodes.len(),
-                pods: future.waiting,
+                pods: forecast.waiting,
                 unplaced_pods: unplaced.iter().map(|stuck| stuck.pods).sum(),
-                cost: Cost::of(&future.view, claims.map(|(claim, _)| claim.as_ref())),
+                cost: Cost::of(&after, claims.map(|(claim, _)| claim.as_ref())),
                 lower_bound,
                 above_lower_bound_percent: lower_bound.map(above),
-                hourly_covered: rounded(future.covered),
+                hourly_covered: rounded(forecast.covered),
             },
             prices: view.prices.clone(),
-            warnings: view.warnings.iter().cloned().chain(warnings::all(view, input, future)).collect(),
+            warnings: view.warnings.iter().cloned().chain(warnings::all(view, input, forecast)).collect(),
             assumptions: view.assumptions.iter().cloned().chain(warnings::gates_assumed(view)).collect(),
             nodes,
             unplaced,

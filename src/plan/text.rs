@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::forecast::{Drifted, Forecast, Move};
+use super::changes::{Changes, Drifted, Move};
 use super::report::{Group, Report};
 use crate::output::units::{change, count, few, hourly, hourly_if_known, monthly, percent, total};
 use crate::output::{Answer, Text, Tone};
@@ -14,8 +14,8 @@ impl Answer for Report {
         text.toned(Tone::Strong, self.headline());
         self.alarm().into_iter().for_each(|alarm| text.toned(Tone::Bad, alarm));
         self.findings().into_iter().for_each(|finding| text.line(finding));
-        if let Some(forecast) = &self.cluster {
-            forecast.write(text);
+        if let Some(changes) = &self.cluster {
+            changes.write(text);
         }
         match self.cluster {
             Some(_) if !self.nodes.is_empty() => text.heading("Nodes to buy"),
@@ -41,7 +41,7 @@ impl Report {
             pods => format!(" for {}", count(pods, "pod")),
         };
         match &self.cluster {
-            Some(Forecast { before, after, .. }) => {
+            Some(Changes { before, after, .. }) => {
                 let (from, to) = (before.cost.hourly_cost, after.cost.hourly_cost);
                 let (nodes, change) = (count(before.nodes, "node"), change(from, to));
                 format!(
@@ -67,7 +67,7 @@ impl Report {
     }
 
     pub fn findings(&self) -> Vec<String> {
-        let mut found = self.cluster.iter().flat_map(Forecast::findings).collect_vec();
+        let mut found = self.cluster.iter().flat_map(Changes::findings).collect_vec();
         if let Some((bound, above)) = self.summary.lower_bound.zip(self.summary.above_lower_bound_percent) {
             let subject = if self.cluster.is_some() { "The nodes for waiting pods are" } else { "The cost is" };
             found.push(format!(
@@ -78,7 +78,7 @@ impl Report {
         if self.summary.hourly_covered > 0.0 {
             found.push(format!("Commitments already pay {} an hour of it.", hourly(self.summary.hourly_covered)));
         }
-        let cost = self.cluster.as_ref().map_or(self.summary.cost, |forecast| forecast.after.cost);
+        let cost = self.cluster.as_ref().map_or(self.summary.cost, |changes| changes.after.cost);
         if cost.is_overlaid() {
             found.push(format!("At list prices, without overlays, it is {} an hour.", hourly(cost.hourly_list_cost)));
         }
@@ -125,7 +125,7 @@ impl Report {
     }
 }
 
-impl Forecast {
+impl Changes {
     fn findings(&self) -> Vec<String> {
         let mut found = Vec::new();
         if let Some(unedited) = self.without_edits {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use joiner_api::{Effect, Requirement, Taint, Toleration, labels, resources};
+use joiner_planner::decide::Forecast;
 use joiner_planner::model::{Key, Pod, PodClass, Pool, Protection};
 
-use super::future::Future;
 use crate::explain::{class_faults, pool_faults};
 use crate::input::{Field, Input, Remark};
 use crate::output::units::count;
@@ -17,7 +17,7 @@ use crate::view::{View, Workload};
 const LEAST_MEMORY: i64 = 1 << 20;
 const IMPLAUSIBLE_MILLICORES: i64 = 200_000;
 
-pub fn all(view: &View, input: &Input, future: &Future) -> Vec<Remark> {
+pub fn all(view: &View, input: &Input, forecast: &Forecast) -> Vec<Remark> {
     let say = |kind: &str, name: &str, field: Field, message: String| match input
         .manifests
         .iter()
@@ -30,7 +30,7 @@ pub fn all(view: &View, input: &Input, future: &Future) -> Vec<Remark> {
     for pool in view.cluster.pools.values() {
         found.extend(pool_faults(view, pool).into_iter().map(|(field, why)| say("NodePool", &pool.name, field, why)));
     }
-    for (pool, why) in &future.setbacks {
+    for (pool, why) in &forecast.failures {
         found.push(say("NodePool", pool, "spec".into(), format!("a node cannot be bought: {why}")));
     }
     for (name, class) in &view.cluster.node_classes {
@@ -57,9 +57,9 @@ pub fn all(view: &View, input: &Input, future: &Future) -> Vec<Remark> {
         let why = "it allows no eviction, so the nodes of its pods are never consolidated or replaced";
         found.extend(pdb.forbids_all.then(|| say("PodDisruptionBudget", &pdb.key.name, "spec".into(), why.into())));
     }
-    let pods = future.view.cluster.pods().values().into_group_map_by(|pod| pod.class.id);
+    let pods = forecast.cluster.pods().values().into_group_map_by(|pod| pod.class.id);
     for workload in &view.workloads {
-        found.extend(of_workload(future, workload, pods.get(&workload.class.id).map_or(&[], Vec::as_slice)));
+        found.extend(of_workload(forecast, workload, pods.get(&workload.class.id).map_or(&[], Vec::as_slice)));
     }
     let unpriced = view.cluster.claims().values().filter(|claim| claim.is_launched() && view.price_of(claim).is_none());
     for (kind, nodes) in
@@ -85,7 +85,7 @@ pub fn gates_assumed(view: &View) -> Option<String> {
     is_news.then(|| format!("The controller is taken to run with the feature gates {gates}, which are off by default."))
 }
 
-fn of_workload(future: &Future, Workload { manifest, class }: &Workload, pods: &[&Arc<Pod>]) -> Vec<Remark> {
+fn of_workload(forecast: &Forecast, Workload { manifest, class }: &Workload, pods: &[&Arc<Pod>]) -> Vec<Remark> {
     let template = manifest.template().unwrap_or_default();
     let (spec, mut found) = (template.join("spec"), Vec::new());
     let mut say = |field: Field, message: String| found.push(manifest.remark(&field, message));
@@ -110,7 +110,7 @@ fn of_workload(future: &Future, Workload { manifest, class }: &Workload, pods: &
         }
     }
     for (index, toleration) in class.tolerations.iter().enumerate() {
-        if let Some(why) = lone_toleration(future, class, toleration, pods) {
+        if let Some(why) = lone_toleration(forecast, class, toleration, pods) {
             say(spec.join("tolerations").join(index), why);
         }
     }
@@ -129,12 +129,17 @@ fn of_workload(future: &Future, Workload { manifest, class }: &Workload, pods: &
 }
 
 /// A toleration lets a pod into a pool. It takes a selector to keep the pod out of the others.
-fn lone_toleration(future: &Future, class: &PodClass, toleration: &Toleration, pods: &[&Arc<Pod>]) -> Option<String> {
+fn lone_toleration(
+    forecast: &Forecast,
+    class: &PodClass,
+    toleration: &Toleration,
+    pods: &[&Arc<Pod>],
+) -> Option<String> {
     let is_kubernetes_own = toleration.key.contains("kubernetes.io/") || toleration.key == "CriticalAddonsOnly";
     if toleration.key.is_empty() || is_kubernetes_own {
         return None;
     }
-    let cluster = &future.view.cluster;
+    let cluster = &forecast.cluster;
     let is_meant = |pool: &Pool| pool.object.spec.template.spec.taints.iter().any(|taint| toleration.tolerates(taint));
     let mut elsewhere: BTreeMap<&str, usize> = BTreeMap::new();
     for pool in pods.iter().filter_map(|pod| cluster.pools.get(cluster.nodes().get(pod.node.as_ref()?)?.pool()?)) {

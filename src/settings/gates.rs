@@ -2,7 +2,11 @@
 
 use std::str::FromStr;
 
-use super::parse;
+use joiner_api::tuning::GroupMax;
+use joiner_planner::schedule::Options;
+use joiner_planner::{decide, limits};
+
+use super::{MinValuesPolicy, PreferencePolicy, parse};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FeatureGates {
@@ -28,6 +32,29 @@ impl Default for FeatureGates {
             capacity_buffer: false,
             placement_hints: true,
             unknown: Vec::new(),
+        }
+    }
+}
+
+impl FeatureGates {
+    /// What the controller and the commands that forecast it tell the planner.
+    pub fn planner(
+        &self,
+        preferences: PreferencePolicy,
+        min_values: MinValuesPolicy,
+        plans_devices: bool,
+        cluster_max: &GroupMax,
+    ) -> decide::Settings {
+        decide::Settings {
+            options: Options {
+                ignore_preferences: preferences == PreferencePolicy::Ignore,
+                relax_min_values: min_values == MinValuesPolicy::BestEffort,
+                spot_to_spot: self.spot_to_spot_consolidation,
+            },
+            static_capacity: self.static_capacity,
+            placement_hints: self.placement_hints,
+            plans_devices,
+            cluster_max: limits::amounts(cluster_max),
         }
     }
 }

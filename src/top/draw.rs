@@ -9,7 +9,7 @@ use ratatui_widgets::block::Block;
 use ratatui_widgets::borders::Borders;
 use ratatui_widgets::table::{Row, Table};
 
-use super::board::{Board, NodeRow};
+use super::overview::{NodeRow, Overview};
 use super::tables::{DISRUPTIONS, NODES, PENDING, POOLS};
 use crate::output::printable;
 
@@ -25,7 +25,7 @@ const LEAST_NAME: usize = 16;
 const LEAST_PROSE: usize = 30;
 const GAP: usize = 2;
 
-pub struct Looks {
+pub struct Screen {
     coloured: bool,
     caption: Option<String>,
     focus: usize,
@@ -40,7 +40,7 @@ struct Pane {
     rows: Vec<(Option<Color>, Vec<String>)>,
 }
 
-impl Looks {
+impl Screen {
     pub fn new(coloured: bool, caption: Option<String>) -> Self {
         Self { coloured, caption, focus: 1, order: 0, offsets: [0; PANES] }
     }
@@ -61,14 +61,14 @@ impl Looks {
         colour.filter(|_| self.coloured).map_or_else(Style::new, |colour| Style::new().fg(colour))
     }
 
-    pub fn draw(&mut self, frame: &mut Frame, board: &Board, outage: Option<&str>) {
+    pub fn draw(&mut self, frame: &mut Frame, overview: &Overview, outage: Option<&str>) {
         let (strong, faint) = (Style::new().add_modifier(Modifier::BOLD), Style::new().add_modifier(Modifier::DIM));
         let state = match outage {
             Some(why) => (format!("Out of date, as the cluster cannot be read: {why}"), self.tint(Some(Color::Red))),
-            None => (board.activity(), Style::new()),
+            None => (overview.activity(), Style::new()),
         };
-        let keys = format!("q quit  Tab next table  ↑↓ scroll  s order  Prices: {}", board.prices.brief());
-        let head = [(board.headline(), strong), state];
+        let keys = format!("q quit  Tab next table  ↑↓ scroll  s order  Prices: {}", overview.prices.brief());
+        let head = [(overview.headline(), strong), state];
         let foot = self.caption.iter().map(|caption| (caption.clone(), strong)).chain([(keys, faint)]).collect_vec();
         let split = [Constraint::Length(2), Constraint::Fill(1), Constraint::Length(foot.len() as u16)];
         let [top, middle, bottom] = Layout::vertical(split).areas(frame.area());
@@ -76,7 +76,7 @@ impl Looks {
             frame.render_widget(Line::styled(printable(&text), style), area);
         }
 
-        let panes = self.panes(board);
+        let panes = self.panes(overview);
         let height = |pane: &Pane| match pane.rows.len() {
             0 => 1,
             rows => (rows + 2).min(usize::from(middle.height / 4).max(3)) as u16,
@@ -91,7 +91,7 @@ impl Looks {
         }
     }
 
-    fn panes(&self, board: &Board) -> [Pane; PANES] {
+    fn panes(&self, overview: &Overview) -> [Pane; PANES] {
         let fullness = |node: &NodeRow| {
             let share = |part: i64, whole: i64| part as f64 / whole.max(1) as f64;
             share(node.usage.cpu_requested, node.usage.cpu_allocatable)
@@ -106,10 +106,10 @@ impl Looks {
             "NotReady" => Some(Color::Red),
             _ => Some(Color::Yellow),
         };
-        let nodes = board.nodes.iter().sorted_by(|a, b| rank(a).total_cmp(&rank(b)));
-        let pools = board.pools.iter().map(|pool| ((!pool.ready).then_some(Color::Red), pool.cells().into()));
-        let pending = board.pending.iter().map(|row| (row.stuck.then_some(Color::Red), row.cells().into()));
-        let disruptions = board.disruptions.iter().map(|row| (Some(Color::Yellow), row.cells().into()));
+        let nodes = overview.nodes.iter().sorted_by(|a, b| rank(a).total_cmp(&rank(b)));
+        let pools = overview.pools.iter().map(|pool| ((!pool.ready).then_some(Color::Red), pool.cells().into()));
+        let pending = overview.pending.iter().map(|row| (row.stuck.then_some(Color::Red), row.cells().into()));
+        let disruptions = overview.disruptions.iter().map(|row| (Some(Color::Yellow), row.cells().into()));
         [
             Pane { title: "Pools".into(), headers: &POOLS, rows: pools.collect() },
             Pane {

@@ -15,30 +15,30 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
-use super::board::Board;
-use super::draw::Looks;
+use super::draw::Screen;
+use super::overview::Overview;
 use crate::cluster::Follower;
 use crate::output::Exit;
 
 const REFRESH: Duration = Duration::from_secs(1);
-/// On a large cluster, the board is made less often, so that it takes at most a fifth of a core.
+/// On a large cluster, the overview is made less often, so that it takes at most a fifth of a core.
 const REST_FOR_WORK: u32 = 4;
 const PAGE: isize = 10;
 
 pub async fn show(
     follower: &Follower,
-    mut make_board: impl FnMut() -> Board,
-    mut looks: Looks,
+    mut make_overview: impl FnMut() -> Overview,
+    mut screen: Screen,
 ) -> anyhow::Result<Exit> {
     let mut stops = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?];
     let mut resized = signal(SignalKind::window_change())?;
-    let (mut board, mut due) = (make_board(), Instant::now() + REFRESH);
-    let screen = io::stdout().into_raw_mode().and_then(IntoAlternateScreen::into_alternate_screen);
-    let mut terminal = Terminal::new(TermionBackend::new(BufWriter::new(screen.context("cannot use the terminal")?)))?;
+    let (mut overview, mut due) = (make_overview(), Instant::now() + REFRESH);
+    let tty = io::stdout().into_raw_mode().and_then(IntoAlternateScreen::into_alternate_screen);
+    let mut terminal = Terminal::new(TermionBackend::new(BufWriter::new(tty.context("cannot use the terminal")?)))?;
     terminal.clear()?;
     let (mut keys, mut following) = (keys(), pin!(follower.follow()));
     loop {
-        terminal.draw(|frame| looks.draw(frame, &board, follower.outage().as_deref()))?;
+        terminal.draw(|frame| screen.draw(frame, &overview, follower.outage().as_deref()))?;
         let [terminate, interrupt, hangup] = &mut stops;
         tokio::select! {
             () = &mut following => return Ok(Exit::Fine),
@@ -48,20 +48,20 @@ pub async fn show(
             _ = resized.recv() => {}
             () = sleep_until(due) => {
                 let began = Instant::now();
-                board = make_board();
+                overview = make_overview();
                 due = Instant::now() + REFRESH.max(began.elapsed() * REST_FOR_WORK);
             }
             Some(key) = keys.recv() => match key {
                 Key::Char('q') | Key::Esc => return Ok(Exit::Fine),
                 Key::Ctrl('c') => return Ok(Exit::Interrupted),
-                Key::Char('\t') => looks.next_pane(),
-                Key::Char('s') => looks.next_order(),
-                Key::Down | Key::Char('j') => looks.scroll(1),
-                Key::Up | Key::Char('k') => looks.scroll(-1),
-                Key::PageDown | Key::Char(' ') => looks.scroll(PAGE),
-                Key::PageUp => looks.scroll(-PAGE),
-                Key::End | Key::Char('G') => looks.scroll(isize::MAX),
-                Key::Home | Key::Char('g') => looks.scroll(isize::MIN),
+                Key::Char('\t') => screen.next_pane(),
+                Key::Char('s') => screen.next_order(),
+                Key::Down | Key::Char('j') => screen.scroll(1),
+                Key::Up | Key::Char('k') => screen.scroll(-1),
+                Key::PageDown | Key::Char(' ') => screen.scroll(PAGE),
+                Key::PageUp => screen.scroll(-PAGE),
+                Key::End | Key::Char('G') => screen.scroll(isize::MAX),
+                Key::Home | Key::Char('g') => screen.scroll(isize::MIN),
                 _ => {}
             },
         }

@@ -1,8 +1,8 @@
-//! The board as tables of text, which the screen and the plain output share. [`Text::table`] explains the headers.
+//! The overview as tables of text, which the screen and the plain output share. [`Text::table`] explains the headers.
 
 use jiff::SignedDuration;
 
-use super::board::{Board, DisruptionRow, NodeRow, PendingRow, PoolRow};
+use super::overview::{DisruptionRow, NodeRow, Overview, PendingRow, PoolRow};
 use crate::output::units::{age, count, hourly, hourly_if_known, monthly, percent};
 use crate::output::{Answer, Text, Tone};
 use crate::plan::Usage;
@@ -27,7 +27,7 @@ pub const NODES: [&str; 13] = [
 pub const PENDING: [&str; 4] = ["WORKLOAD", ">PODS", ">AGE", "WHY"];
 pub const DISRUPTIONS: [&str; 6] = ["NODE", "POOL", "REASON", ">PODS", "PROGRESS", "+REPLACEMENTS"];
 
-impl Answer for Board {
+impl Answer for Overview {
     const KIND: &'static str = "Top";
 
     fn write(&self, text: &mut Text) {
@@ -51,7 +51,7 @@ impl Answer for Board {
     }
 }
 
-impl Board {
+impl Overview {
     pub fn headline(&self) -> String {
         let (nodes, cost) = (count(self.total.nodes, "node"), self.total.cost);
         let list = if cost.is_overlaid() {

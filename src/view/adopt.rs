@@ -97,7 +97,7 @@ pub(super) fn run_timers(view: &mut View) {
     }
 }
 
-pub fn set_condition(cluster: &mut Snapshot, claim: &Claim, kind: &str, verdict: ConditionState, now: Timestamp) {
+fn set_condition(cluster: &mut Snapshot, claim: &Claim, kind: &str, verdict: ConditionState, now: Timestamp) {
     amend(cluster, claim, |object| {
         conditions::set(&mut object.status.get_or_insert_default().conditions, kind, verdict, &object.metadata, now);
     });

@@ -80,7 +80,7 @@ impl Resource {
             _ if self.is_for_buffers() => settings.gates.capacity_buffer,
             // They also tell which extended resources a Node need not list.
             Self::DeviceClasses => true,
-            _ if self.is_for_devices() => !settings.ignore_dra_requests,
+            _ if self.is_for_devices() => settings.planner.plans_devices,
             _ => true,
         }
     }

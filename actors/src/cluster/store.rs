@@ -52,10 +52,7 @@ impl Store {
     pub fn new(hub: Arc<Hub>, settings: &Settings) -> Self {
         let watched: BTreeSet<_> = Resource::ALL.into_iter().filter(|it| it.is_watched(settings)).collect();
         let mut state = State { broken: watched.clone(), ..State::default() };
-        let snapshot = Arc::make_mut(&mut state.snapshot);
-        snapshot.cluster_max = joiner_planner::limits::amounts(&settings.cluster_max);
-        snapshot.devices.enabled = !settings.ignore_dra_requests;
-        snapshot.unhinted = !settings.gates.placement_hints;
+        settings.planner.impose(Arc::make_mut(&mut state.snapshot));
         let state = Mutex::new(state);
         Self { hub, watched, distrusted: Notify::new(), state, advanced: Default::default() }
     }

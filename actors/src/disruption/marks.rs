@@ -29,7 +29,7 @@ pub(super) async fn commit(tenure: &Tenure, name: &str, command: &Command) -> Re
     let held = |claim: &Claim| carries(claim, Some(&command.id));
     let is_outdated = |claim: &Claim| held(claim) && claim.command.as_ref() != Some(command);
     edit(tenure, name, |_, claim| is_outdated(claim).then(|| record(claim, Some(command)))).await?;
-    let reason = ConditionState::new(Status::True, command.reason.as_str(), command.reason.as_str());
+    let reason = ConditionState::new(Status::True, command.reason.method().name, command.reason.method().name);
     edit(tenure, name, |_, claim| condition(tenure, claim, Some(reason.clone())).filter(|_| held(claim)))
         .await
         .map(drop)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use joiner_api::labels;
-use joiner_planner::disruption::{Blocker, Cancel, Evaluation, Queued, Reason, Why, members};
+use joiner_planner::disruption::{Blocker, Cancel, Evaluation, Queued, Reason, Strategy, Why, members};
 use joiner_planner::model::{Claim, Command, Pod, Protection};
 use joiner_planner::relocate::{Proposal, Stay};
 use metrics::{Label, counter, histogram};
@@ -17,25 +17,17 @@ use crate::{Event, Object, Replica, Target};
 const UNCONSOLIDATABLE_EVERY: Duration = Duration::from_mins(15);
 const PROTECTION_EVERY: Duration = Duration::from_hours(1);
 
-pub(super) fn label(reason: Reason) -> &'static str {
-    match reason {
-        Reason::Empty => "empty",
-        Reason::Underutilized => "underutilized",
-        Reason::Drifted => "drifted",
-    }
-}
-
-pub(super) fn evaluated(replica: &Replica, reason: Reason, round: &Evaluation, took: Duration) {
+pub(super) fn evaluated(replica: &Replica, reason: Reason, evaluation: &Evaluation, took: Duration) {
     histogram!(
         "karpenter_voluntary_disruption_decision_evaluation_duration_seconds",
-        "reason" => label(reason),
-        "consolidation_type" => consolidation_type(reason, round.eligible),
+        "reason" => reason.method().label,
+        "consolidation_type" => consolidation_type(reason, evaluation.eligible),
     )
     .record(took);
     let cluster = replica.snapshot();
-    for (name, why) in &round.stays {
+    for (name, why) in &evaluation.stays {
         let Some(claim) = cluster.claims().get(name) else { continue };
-        debug!(NodeClaim = %name, reason = label(reason), %why, "keeping node");
+        debug!(NodeClaim = %name, reason = reason.method().label, %why, "keeping node");
         let message = match why {
             // Dashboards search for these words.
             Why::NoMove(Stay::NothingCheaper { .. }) => format!("Can't replace with a cheaper node ({reason}): {why}"),
@@ -57,7 +49,7 @@ pub(super) fn evaluated(replica: &Replica, reason: Reason, round: &Evaluation, t
                     on_both(replica, claim, |about| Event::normal(about, "DisruptionBlockedByPDB", &message));
                 }
             }
-            Why::NoMove(_) if reason == Reason::Drifted => {
+            Why::NoMove(_) if !reason.saves() => {
                 on_both(replica, claim, |about| Event::normal(about, "DisruptionBlocked", &message));
             }
             Why::NoMove(_) => unconsolidatable(replica, claim, why, &message),
@@ -93,7 +85,7 @@ pub(crate) fn protection(replica: &Replica, pod: &Pod) {
 }
 
 pub(super) fn found(replica: &Replica, command: &Command, proposal: &Proposal) {
-    if command.reason != Reason::Drifted {
+    if command.reason.saves() {
         let message = format!("{}: {proposal}", command.reason);
         for claim in &proposal.candidates {
             on_both(replica, claim, |about| {
@@ -119,7 +111,7 @@ pub(super) fn committed(replica: &Replica, command: &Command, proposal: &Proposa
     info!(
         NodePool = %command.pool,
         command = %command.id,
-        reason = label(command.reason),
+        reason = command.reason.method().label,
         decision = decision(command),
         summary = %proposal,
         "disrupted-node-count" = command.candidates,
@@ -171,7 +163,7 @@ pub(super) fn deleted(replica: &Replica, command: &Command, claim: &Claim) {
     });
     counter!(
         "karpenter_nodeclaims_disrupted_total",
-        "reason" => label(command.reason),
+        "reason" => command.reason.method().label,
         "nodepool" => claim.pool.to_string(),
         "capacity_type" => claim.label(labels::CAPACITY_TYPE).unwrap_or_default().to_owned(),
     )
@@ -179,9 +171,9 @@ pub(super) fn deleted(replica: &Replica, command: &Command, claim: &Claim) {
 }
 
 pub(super) fn cancelled(replica: &Replica, command: &Command, claims: &[Arc<Claim>], cancel: &Cancel) {
-    info!(NodePool = %command.pool, command = %command.id, reason = label(command.reason), cause = %cancel, "cancelled disruption");
+    info!(NodePool = %command.pool, command = %command.id, reason = command.reason.method().label, cause = %cancel, "cancelled disruption");
     let message = format!("Keeping the node after all ({}): {cancel}", command.reason);
-    let reason = if command.reason == Reason::Drifted { "DisruptionCancelled" } else { "ConsolidationRejected" };
+    let reason = if command.reason.saves() { "ConsolidationRejected" } else { "DisruptionCancelled" };
     for claim in claims.iter().filter(|claim| !claim.is_deleting()) {
         on_both(replica, claim, |about| {
             let event = if cancel.is_failure() { Event::warning } else { Event::normal };
@@ -209,7 +201,7 @@ fn on_both(replica: &Replica, claim: &Claim, event: impl Fn(Target) -> Event) {
 fn labels_of(command: &Command) -> Vec<Label> {
     vec![
         Label::new("decision", decision(command)),
-        Label::new("reason", label(command.reason)),
+        Label::new("reason", command.reason.method().label),
         Label::new("consolidation_type", consolidation_type(command.reason, command.candidates)),
     ]
 }
@@ -219,10 +211,10 @@ fn decision(command: &Command) -> &'static str {
 }
 
 fn consolidation_type(reason: Reason, nodes: usize) -> &'static str {
-    match reason {
-        Reason::Drifted => "",
-        Reason::Empty => "empty",
-        Reason::Underutilized if nodes > 1 => "multi",
-        Reason::Underutilized => "single",
+    match reason.strategy() {
+        Strategy::Replace => "",
+        Strategy::Delete => "empty",
+        Strategy::Repack if nodes > 1 => "multi",
+        Strategy::Repack => "single",
     }
 }

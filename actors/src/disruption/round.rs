@@ -69,7 +69,7 @@ pub(crate) async fn run(replica: &Replica, reason: Reason, desks: &[Desk]) -> Ou
     }
 
     let (began, allowance) = (Instant::now(), offered.clone());
-    let job = (report::label(reason), offered.keys().cloned().collect());
+    let job = (reason.method().label, offered.keys().cloned().collect());
     let work = guarded(replica, job, move |inputs| {
         let began = Instant::now();
         (disruption::propose(inputs, reason, &allowance), began.elapsed())

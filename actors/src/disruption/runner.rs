@@ -101,7 +101,7 @@ impl Draft {
         }
         let record = json!(Command { phase: Phase::Committed, ..self.command.clone() }).to_string();
         let notes = [(annotations::COMMAND.into(), record), (annotations::REPLACES.into(), names().join(","))];
-        let reason = report::label(self.command.reason);
+        let reason = self.command.reason.method().label;
         let create = |mut claim: NodeClaim| {
             claim.metadata.annotations.get_or_insert_default().extend(notes.clone());
             writes::create(tenure, claim, reason)

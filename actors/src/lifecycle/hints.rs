@@ -44,7 +44,7 @@ pub enum Gate {
 impl Lifecycle {
     /// Whether the claim's Node must wait before it opens. The claim is examined again when it may.
     pub(super) fn holds_back(&mut self, claim: &Claim, ctx: &mut Context<Self>) -> bool {
-        let is_on = self.replica.settings().gates.placement_hints
+        let is_on = self.replica.settings().planner.placement_hints
             && self.hints.off_until.is_none_or(|end| Instant::now() >= end);
         let cluster = self.replica.snapshot();
         let Some(track) = self.track(claim) else { return false };

@@ -7,7 +7,7 @@ use std::time::Duration;
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use joiner_api::Resources;
 use joiner_api::conditions::ConditionState;
-use joiner_planner::lifecycle::{Batch, Desk, Intake, LaunchState, planned_by};
+use joiner_planner::lifecycle::{Admitter, Batch, Intake, LaunchState, planned_by};
 use joiner_planner::model::{Claim, Ticket};
 use smol_str::SmolStr;
 use tokio::time::Instant;
@@ -233,12 +233,12 @@ async fn judge(tenure: Tenure, mut queue: Queue) -> (Intake, Vec<Recovery>) {
     let classes: BTreeSet<_> = claims.map(|claim| claim.node_class()).collect();
     let shelves = classes.into_iter().filter_map(|class| Some((class.into(), replica.shelf(class)?))).collect();
     let (cluster, catalog) = (replica.snapshot(), replica.catalog());
-    let relax_min_values = replica.settings().relax_min_values;
+    let relax_min_values = replica.settings().planner.options.relax_min_values;
     let own = replica.clone();
     let work = move || {
         let Queue { fresh, in_doubt, charges } = queue;
         let (cluster, catalog, pool) = (&*cluster, &*catalog, pool.as_str());
-        let desk = Desk {
+        let desk = Admitter {
             cluster,
             catalog,
             pool,

@@ -9,7 +9,7 @@ use joiner_api::node_claim::NodeClaimStatus;
 use joiner_api::{Labels, Resources, Taint, labels};
 use joiner_planner::Snapshot;
 use joiner_planner::lifecycle::{Cause, Holdup, Means, Step};
-use joiner_planner::model::{Claim, Hold, Node, Pdb, Pod, deadline, holds};
+use joiner_planner::model::{Claim, Hold, Node, Pdb, Pod, Reason, deadline, holds};
 use metrics::{counter, histogram};
 use tracing::{error, info};
 
@@ -255,7 +255,7 @@ pub(super) fn removal(replica: &Replica, subject: &Subject, pod: &Pod, means: Me
     match (outcome, means, subject.claim()) {
         (Ok(()), Means::Evict, claim) => {
             replica.record(Event::normal(pod.target(), "Evicted", format!("Evicted pod: {reason}")));
-            if let (Some(claim), Some("Empty" | "Underutilized")) = (claim, voluntary) {
+            if let Some(claim) = claim.filter(|_| voluntary.and_then(Reason::named).is_some_and(Reason::saves)) {
                 counter!("karpenter_consolidation_pods_evicted_total", "nodepool" => claim.pool.to_string())
                     .increment(1);
             }

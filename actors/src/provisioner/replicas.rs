@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use actix::prelude::*;
 use futures::future::join_all;
-use joiner_planner::disruption::replicas::{self, Scaling};
-use joiner_planner::model::ClassId;
+use joiner_planner::decide::{Resize, resize};
+use joiner_planner::disruption::replicas::Scaling;
 use joiner_planner::schedule;
 use tracing::{error, info};
 
@@ -15,8 +15,6 @@ use crate::{ApiError, Changes, Kind, Object, Tenure};
 
 const GATHER: Duration = Duration::from_millis(200);
 const REVIEW: Duration = Duration::from_mins(1);
-/// Bounds one pass, whatever `replicas` says.
-const MOST_AT_ONCE: usize = 500;
 
 pub(super) struct Replicas {
     tenure: Tenure,
@@ -67,20 +65,17 @@ impl Passes for Replicas {
         if !tenure.replica().is_synced() {
             return rest(GATHER * 5);
         }
-        let scaling = replicas::scale(&cluster, &pool, tenure.replica().now());
+        let now = tenure.replica().now();
+        let Resize { scaling, pause, most_at_once } = resize(&cluster, &pool, now);
         if scaling == Scaling::Steady {
             if cluster.claims_in(&pool.name).all(|claim| claim.is_launched()) {
                 self.attempts = 0;
             }
             return rest(REVIEW);
         }
-        let (setbacks, now) = (cluster.setbacks(&pool.name), tenure.replica().now());
-        if let (Scaling::Create(_), Some(pause)) =
-            (&scaling, setbacks.pause(&cluster, &pool.name, ClassId::default(), now))
-        {
+        if let Some(pause) = pause {
             return rest(pause.until.map_or(REVIEW, |end| until(end, now)));
         }
-        let most = if setbacks.is_on_trial(ClassId::default(), now) { 1 } else { MOST_AT_ONCE };
         self.attempts = self.attempts.saturating_add(1);
         let pause = self.pause();
         let work = async move {
@@ -88,7 +83,7 @@ impl Passes for Replicas {
                 Scaling::Steady => {}
                 Scaling::Create(missing) => {
                     let claim = |_| schedule::template_claim(&pool, &writes::claim_name(tenure.replica(), &pool.name));
-                    let claims = (0..missing.min(most)).map(claim);
+                    let claims = (0..missing.min(most_at_once)).map(claim);
                     join_all(claims.map(|claim| writes::create(&tenure, claim, "provisioned"))).await;
                 }
                 Scaling::Delete(surplus) => {

@@ -1,5 +1,6 @@
 //! Which nodes may leave of their own accord, when, and how a removal that has begun goes on.
 //!
+//! Each [`Reason`] is described once, by its [`Method`].
 //! [`propose`] is the way in: it picks the candidates, keeps to the budgets and asks the solver where their pods go.
 //! Each proposal becomes a [`Command`](crate::model::Command), which [`verify`] admits and [`next_step`] sees through.
 
@@ -8,6 +9,7 @@ mod candidate;
 mod command;
 pub mod drift;
 mod local;
+mod method;
 mod outlook;
 mod propose;
 pub mod replicas;
@@ -16,8 +18,10 @@ mod turn;
 
 pub use candidate::{Blocker, Screen, is_empty, is_subject};
 pub use command::{COMMAND_TIMEOUT, Cancel, Step, Stray, is_marked, members, next_step, strays, verify};
-pub use joiner_api::node_pool::DisruptionReason as Reason;
 pub(crate) use local::LocalVolumes;
+pub use method::{Method, Motive, Strategy};
 pub use outlook::{DriftNote, Hindrance, Leaving, Outlook, Prospect, outlook, outlooks};
 pub use propose::{Evaluation, Why, propose, propose_for_pool};
 pub use turn::{Queued, has_turn};
+
+pub use crate::model::Reason;

@@ -7,6 +7,7 @@ pub mod backoff;
 pub mod catalog;
 pub mod check;
 pub mod contain;
+pub mod decide;
 pub mod disruption;
 pub mod lifecycle;
 pub mod limits;

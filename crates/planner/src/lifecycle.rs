@@ -19,7 +19,7 @@ pub mod surge;
 mod termination;
 
 pub use admission::{planned_by, usage};
-pub use batch::{Batch, Desk, Intake};
+pub use batch::{Admitter, Batch, Intake};
 pub use delivery::{Delivery, Waiting, can_take_over, delivery, drift_at_birth};
 pub use drain::{Means, Removal};
 pub use garbage::{Disposal, Listed, lost_claims, orphans, should_be_visible};

@@ -28,7 +28,7 @@ pub mod wire;
 
 pub use buffer::{Buffer, MOST_BUFFER_PODS, Resolved, Unresolved, Workload};
 pub use claim::{Claim, Seats};
-pub use command::{Command, Move, Phase};
+pub use command::{Command, Move, Phase, Reason};
 pub use commitment::{BadCommitment, COMMITMENT_PREFIX, Commitment, Coverage, bad_commitments, commitments};
 pub(crate) use deadline::drained_since;
 pub use deadline::{Due, deadline, due};

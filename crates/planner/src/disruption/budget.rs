@@ -52,7 +52,11 @@ impl Usage {
         if calendar::freeze(pool, now).is_some() || pool.tuning.budget_nodes_per_hour == Some(0) {
             return 0;
         }
-        pool.object.spec.disruption.allowed_in(&pool.tuning.time_zone(), reason, self.nodes, now).unwrap_or(0)
+        pool.object
+            .spec
+            .disruption
+            .allowed_in(&pool.tuning.time_zone(), reason.method().budget, self.nodes, now)
+            .unwrap_or(0)
     }
 
     /// How many more nodes may be unavailable.

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
-use joiner_api::node_pool::ConsolidationPolicy;
 use joiner_api::tuning::{BUDGET_ZONES_AT_ONCE, CONSOLIDATE_MIN_AGE, DRIFT_TERMINATE_FIRST};
 use joiner_api::{Resources, conditions, labels};
 use smol_str::SmolStr;
@@ -15,7 +14,7 @@ use super::budget::zones::{self, Zones};
 use super::local::LocalVolumes;
 use super::timers::consolidate_after;
 use super::turn::Queue;
-use super::{Reason, drift, replicas};
+use super::{Reason, Strategy, drift, replicas};
 use crate::Snapshot;
 use crate::limits::{self, Breach};
 use crate::model::{Claim, Key, Node, Pod, Pool, Protection, guarded_evictions, holds, is_held};
@@ -34,6 +33,9 @@ pub enum Blocker {
     UnknownPool,
     #[error("its instance type, zone or capacity type is not known")]
     UnknownOffering,
+    /// For a reason whose rule needs no advice of its own.
+    #[error("{0}")]
+    Inapplicable(&'static str),
     #[error("it has not drifted")]
     NotDrifted,
     #[error("its NodePool is not consolidated")]
@@ -167,12 +169,12 @@ impl<'a> Screen<'a> {
         let market = self.inputs.catalog.market(&claim.pool).ok_or(Blocker::UnknownPool)?;
         let known = claim.label(labels::INSTANCE_TYPE).and_then(|name| market.find_type(name)).is_some()
             && claim.label(labels::ZONE).and(claim.label(labels::CAPACITY_TYPE)).is_some();
-        require(known || reason != Reason::Underutilized, Blocker::UnknownOffering)
+        require(known || reason.strategy() != Strategy::Repack, Blocker::UnknownOffering)
     }
 
     fn has_settled(&self, claim: &Claim, _: &Node, reason: Reason) -> Result<(), Blocker> {
         let age = claim.true_since(conditions::INITIALIZED).map(|since| self.inputs.now.duration_since(since));
-        require(reason == Reason::Drifted || age >= Some(SETTLING), Blocker::Settling)
+        require(!reason.saves() || age >= Some(SETTLING), Blocker::Settling)
     }
 
     /// A replacement would stand idle while its command queued behind a pod that does not leave.
@@ -214,8 +216,8 @@ impl<'a> Screen<'a> {
 
     /// For the other reasons, a buffer's pods are moved like any others.
     fn holds_no_buffer(&self, claim: &Claim, _: &Node, reason: Reason) -> Result<(), Blocker> {
-        let hosts =
-            (reason == Reason::Empty).then(|| self.buffered.get_or_init(|| schedule::buffer_hosts(self.inputs)));
+        let hosts = (reason.strategy() == Strategy::Delete)
+            .then(|| self.buffered.get_or_init(|| schedule::buffer_hosts(self.inputs)));
         let buffer = hosts.and_then(|hosts| hosts.get(&claim.name));
         buffer.map_or(Ok(()), |buffer| Err(Blocker::HoldsBuffer { buffer: buffer.clone() }))
     }
@@ -254,7 +256,7 @@ pub(super) fn subject<'a>(cluster: &'a Snapshot, claim: &Claim, reason: Reason) 
 }
 
 fn is_ripe(claim: &Claim, reason: Reason) -> Result<(), Blocker> {
-    require(reason == Reason::Drifted || claim.is(conditions::CONSOLIDATABLE), Blocker::RecentlyActive)
+    require(!reason.saves() || claim.is(conditions::CONSOLIDATABLE), Blocker::RecentlyActive)
 }
 
 /// Pods that weigh nothing leave a node empty, yet they too may run for less on a smaller one.
@@ -262,12 +264,12 @@ fn has_pods_to_move(cluster: &Snapshot, node: &Node, reason: Reason) -> Result<(
     let has_pods = || cluster.pods_on(&node.name).iter().any(|pod| pod.is_reschedulable());
     // Which nodes hold buffer pods is known only to a round, which binds them first.
     let may_hold_buffer = || cluster.buffer_pods().next().is_some();
-    require(reason != Reason::Underutilized || has_pods() || may_hold_buffer(), Blocker::Empty)
+    require(reason.strategy() != Strategy::Repack || has_pods() || may_hold_buffer(), Blocker::Empty)
 }
 
 pub(super) fn is_of_age(cluster: &Snapshot, claim: &Claim, reason: Reason, now: Timestamp) -> Result<(), Blocker> {
     let least = cluster.pools.get(&claim.pool).and_then(|pool| pool.tuning.consolidate_min_age);
-    let Some(least) = least.filter(|_| reason != Reason::Drifted) else { return Ok(()) };
+    let Some(least) = least.filter(|_| reason.saves()) else { return Ok(()) };
     let until = claim.created().checked_add(least).unwrap_or(Timestamp::MAX);
     require(until <= now, Blocker::UnderAge { until })
 }
@@ -277,13 +279,8 @@ pub(super) fn standing<'a>(cluster: &'a Snapshot, claim: &Claim, reason: Reason)
     let node = cluster.node_of(claim).filter(|_| claim.is_initialized()).ok_or(Blocker::Uninitialized)?;
     require(!claim.is_deleting() && node.deletion.is_none(), Blocker::Leaving)?;
     let pool = cluster.pools.get(&claim.pool).ok_or(Blocker::UnknownPool)?;
-    let policy = pool.object.spec.disruption.consolidation_policy;
-    match reason {
-        Reason::Drifted => require(claim.is(conditions::DRIFTED), Blocker::NotDrifted),
-        _ if consolidate_after(pool).is_none() => Err(Blocker::NeverConsolidated),
-        Reason::Empty => require(is_empty(cluster, node), Blocker::NotEmpty),
-        Reason::Underutilized => require(policy != ConsolidationPolicy::WhenEmpty, Blocker::OnlyWhenEmpty),
-    }?;
+    require(!reason.saves() || consolidate_after(pool).is_some(), Blocker::NeverConsolidated)?;
+    (reason.method().applies)(cluster, pool, claim, node)?;
     Ok(node)
 }
 
@@ -301,7 +298,7 @@ pub(super) fn holds_no_data(local: &LocalVolumes, node: &Node) -> Result<(), Blo
 /// A grace period is the owner's word that pods may delay a roll, but not stop it. It covers no roll of Joiner's own idea.
 fn overrides_pods(claim: &Claim, reason: Reason) -> bool {
     let is_asked_for = || !drift::is_expiring(claim) && !drift::is_for_daemon_set(claim);
-    reason == Reason::Drifted && claim.object.spec.termination_grace_period.is_some() && is_asked_for()
+    !reason.saves() && claim.object.spec.termination_grace_period.is_some() && is_asked_for()
 }
 
 pub(super) fn protections(
@@ -373,6 +370,6 @@ fn nominated(inputs: Inputs) -> BTreeSet<SmolStr> {
     hosts
 }
 
-fn require(holds: bool, otherwise: Blocker) -> Result<(), Blocker> {
+pub(super) fn require(holds: bool, otherwise: Blocker) -> Result<(), Blocker> {
     if holds { Ok(()) } else { Err(otherwise) }
 }

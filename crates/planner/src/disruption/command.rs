@@ -13,7 +13,7 @@ use super::budget::{Usage, zones};
 use super::candidate::{self, is_sending};
 use super::local::LocalVolumes;
 use super::turn::Queue;
-use super::{Blocker, Queued, Reason, Screen, has_turn, replicas};
+use super::{Blocker, Queued, Screen, Strategy, has_turn, replicas};
 use crate::Snapshot;
 use crate::lifecycle::can_take_over;
 use crate::model::{Claim, Command, Key, Phase, guarded_evictions, initialization_timeout};
@@ -107,7 +107,7 @@ pub fn verify(
             return Err(Cancel::BudgetClosed { pool: pool.name.clone() });
         }
     }
-    if command.reason == Reason::Empty {
+    if command.reason.strategy() == Strategy::Delete {
         let screen = Screen::new(inputs);
         for (claim, node) in claims.iter().filter_map(|claim| Some((claim, cluster.node_of(claim)?))) {
             screen.is_unnominated(claim, node).map_err(|blocker| blocked(claim, blocker))?;
@@ -122,7 +122,7 @@ pub fn verify(
             return Err(blocked(claim, Blocker::AtNodeLimit));
         }
     }
-    if command.reason == Reason::Empty || fixed.is_some() {
+    if command.reason.strategy() == Strategy::Delete || fixed.is_some() {
         return Ok(BTreeMap::new());
     }
     let current = Proposal { candidates: claims, ..proposal.clone() };

@@ -14,6 +14,7 @@ use super::budget::{self, Closure};
 use super::drift::{self, DriftStatus, Judge};
 use super::timers::Activity;
 use super::{Blocker, Evaluation, Reason, Screen, Step, Why, next_step, propose};
+use crate::Snapshot;
 use crate::model::{Claim, Command, Phase};
 use crate::relocate::{Proposal, Stay};
 use crate::schedule::Inputs;
@@ -29,7 +30,7 @@ pub struct Outlook {
     pub replaced_from: Option<Timestamp>,
     /// When its own `expireAfter` deletes it, whatever the budgets.
     pub expires: Option<Timestamp>,
-    /// One for each reason, or none if it is leaving.
+    /// One for each reason, upkeep first. None if it is leaving.
     pub prospects: Vec<Prospect>,
 }
 
@@ -73,33 +74,41 @@ pub enum Hindrance {
     OthersFirst,
 }
 
+impl Outlook {
+    /// The one of its prospects that a person is asking about.
+    pub fn leading(&self, cluster: &Snapshot, claim: &Claim) -> Option<&Prospect> {
+        let imminent = self.prospects.iter().find(|it| it.hindrances.is_empty());
+        imminent.or_else(|| self.prospects.iter().find(|it| (it.reason.method().shows)(cluster, claim)))
+    }
+}
+
 pub fn outlook(inputs: Inputs, claim: &Claim) -> Outlook {
-    Seer::new(inputs).outlook(claim)
+    Explainer::new(inputs).outlook(claim)
 }
 
 /// Runs the solver once for each pool and reason, rather than for each claim.
 pub fn outlooks<'c>(inputs: Inputs, claims: impl IntoIterator<Item = &'c Arc<Claim>>) -> Vec<Outlook> {
-    let mut seer = Seer::new(inputs);
-    claims.into_iter().map(|claim| seer.outlook(claim)).collect()
+    let mut explainer = Explainer::new(inputs);
+    claims.into_iter().map(|claim| explainer.outlook(claim)).collect()
 }
 
-struct Seer<'a> {
+struct Explainer<'a> {
     inputs: Inputs<'a>,
     screen: Screen<'a>,
     judge: Judge<'a>,
     budgets: BTreeMap<(SmolStr, Reason), Option<Hindrance>>,
-    rounds: BTreeMap<(SmolStr, Reason), Evaluation>,
+    evaluations: BTreeMap<(SmolStr, Reason), Evaluation>,
 }
 
-impl<'a> Seer<'a> {
+impl<'a> Explainer<'a> {
     fn new(inputs: Inputs<'a>) -> Self {
         let (screen, judge) = (Screen::new(inputs), Judge::new(inputs.cluster, inputs.catalog, inputs.now));
-        Self { inputs, screen, judge, budgets: BTreeMap::new(), rounds: BTreeMap::new() }
+        Self { inputs, screen, judge, budgets: BTreeMap::new(), evaluations: BTreeMap::new() }
     }
 
     fn outlook(&mut self, claim: &Claim) -> Outlook {
         let leaving = self.leaving(claim);
-        let reasons = [Reason::Drifted, Reason::Empty, Reason::Underutilized].into_iter().filter(|_| leaving.is_none());
+        let reasons = Reason::ALL.iter().copied().filter(|_| leaving.is_none()).sorted_by_key(|reason| reason.saves());
         let pool = self.inputs.cluster.pools.get(&claim.pool);
         Outlook {
             claim: claim.name.clone(),
@@ -161,12 +170,13 @@ impl<'a> Seer<'a> {
 
     fn solve(&mut self, claim: &Claim, reason: Reason) -> Result<Proposal, Hindrance> {
         let (inputs, key) = (self.inputs, (claim.pool.clone(), reason));
-        let round = self.rounds.entry(key).or_insert_with(|| propose::unbudgeted(inputs, &claim.pool, reason));
+        let evaluation =
+            self.evaluations.entry(key).or_insert_with(|| propose::unbudgeted(inputs, &claim.pool, reason));
         let takes_it = |proposal: &&Proposal| proposal.candidates.iter().any(|other| other.name == claim.name);
-        if let Some(proposal) = round.proposals.iter().find(takes_it) {
+        if let Some(proposal) = evaluation.proposals.iter().find(takes_it) {
             return Ok(proposal.clone());
         }
-        Err(match round.stays.iter().find(|(name, _)| *name == claim.name) {
+        Err(match evaluation.stays.iter().find(|(name, _)| *name == claim.name) {
             Some((_, Why::Blocked(blocker))) => Hindrance::Blocked(blocker.clone()),
             Some((_, Why::NoMove(stay))) => Hindrance::NoMove(stay.clone()),
             None => Hindrance::OthersFirst,

@@ -4,11 +4,9 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use joiner_api::conditions;
 use smol_str::SmolStr;
 
-use super::{Blocker, Reason, Screen, budget, drift, is_empty, is_subject, replicas};
+use super::{Blocker, Reason, Screen, Strategy, budget, is_subject, replicas};
 use crate::model::Claim;
 use crate::relocate::{self, Allowance, Outcome, Proposal, Stay};
 use crate::schedule::Inputs;
@@ -80,17 +78,18 @@ pub fn propose(inputs: Inputs, reason: Reason, offered: &Allowance) -> Evaluatio
     let pools = offered.iter().filter_map(|(name, most)| Some((cluster.pools.get(name)?, *most)));
     let room = pools.map(|(pool, most)| (pool.name.clone(), budget::room(cluster, pool, reason, now).min(most)));
     let allowance: Allowance = room.collect();
-    let (mut round, candidates) = screened(inputs, reason, &allowance);
+    let (mut evaluation, candidates) = screened(inputs, reason, &allowance);
     // A zone whose nodes all have to stay must not hold up the others.
     for choice in budget::zones::choices(cluster, candidates) {
-        if round.proposals.is_empty() {
-            round.solve(inputs, reason, choice, &allowance);
+        if evaluation.proposals.is_empty() {
+            evaluation.solve(inputs, reason, choice, &allowance);
         }
     }
-    let leaving: BTreeSet<_> = round.proposals.iter().flat_map(|p| &p.candidates).map(|claim| &claim.name).collect();
+    let leaving: BTreeSet<_> =
+        evaluation.proposals.iter().flat_map(|p| &p.candidates).map(|claim| &claim.name).collect();
     let mut told = BTreeSet::new();
-    round.stays.retain(|(name, _)| !leaving.contains(name) && told.insert(name.clone()));
-    round
+    evaluation.stays.retain(|(name, _)| !leaving.contains(name) && told.insert(name.clone()));
+    evaluation
 }
 
 /// What would start in the pool if its budgets set no limit.
@@ -98,50 +97,43 @@ pub(super) fn unbudgeted(inputs: Inputs, pool: &SmolStr, reason: Reason) -> Eval
     let furnished = with_buffer_pods(inputs, reason);
     let inputs = Inputs { cluster: furnished.as_ref().unwrap_or(inputs.cluster), ..inputs };
     let allowance = Allowance::from([(pool.clone(), usize::MAX)]);
-    let (mut round, candidates) = screened(inputs, reason, &allowance);
-    round.solve(inputs, reason, candidates, &allowance);
-    round
+    let (mut evaluation, candidates) = screened(inputs, reason, &allowance);
+    evaluation.solve(inputs, reason, candidates, &allowance);
+    evaluation
 }
 
 fn with_buffer_pods(inputs: Inputs, reason: Reason) -> Option<crate::Snapshot> {
-    (reason != Reason::Empty).then(|| crate::schedule::with_buffer_pods(inputs)).flatten()
+    (reason.strategy() != Strategy::Delete).then(|| crate::schedule::with_buffer_pods(inputs)).flatten()
 }
 
-/// A round that has only its blocked claims so far, and the claims that may leave.
+/// An evaluation that has only its blocked claims so far, and the claims that may leave.
 fn screened(inputs: Inputs, reason: Reason, allowance: &Allowance) -> (Evaluation, Vec<Arc<Claim>>) {
-    let (screen, mut round, mut candidates) = (Screen::new(inputs), Evaluation::default(), Vec::new());
+    let (screen, mut evaluation, mut candidates) = (Screen::new(inputs), Evaluation::default(), Vec::new());
     let claims = allowance.keys().flat_map(|pool| inputs.cluster.claims_in(pool));
     for claim in claims.filter(|claim| is_subject(inputs.cluster, claim, reason)) {
         match screen.check(claim, reason) {
             Ok(()) => candidates.push(claim.clone()),
-            Err(blocker) => round.stays.push((claim.name.clone(), Why::Blocked(blocker))),
+            Err(blocker) => evaluation.stays.push((claim.name.clone(), Why::Blocked(blocker))),
         }
     }
-    round.eligible = candidates.len();
+    evaluation.eligible = candidates.len();
     candidates.retain(|claim| allowance[&claim.pool] > 0);
-    (round, candidates)
+    (evaluation, candidates)
 }
 
 impl Evaluation {
     fn solve(&mut self, inputs: Inputs, reason: Reason, mut candidates: Vec<Arc<Claim>>, allowance: &Allowance) {
         let cluster = inputs.cluster;
-        let outcome = match reason {
+        (reason.method().prioritize)(cluster, &mut candidates);
+        let outcome = match reason.strategy() {
             _ if candidates.is_empty() => return,
-            Reason::Empty => each_alone(inputs, self.needing_no_successor(inputs, candidates), allowance.clone()),
-            Reason::Underutilized => relocate::consolidate(inputs, &candidates, allowance),
-            Reason::Drifted => {
+            Strategy::Delete => each_alone(inputs, self.needing_no_successor(inputs, candidates), allowance.clone()),
+            Strategy::Repack => relocate::consolidate(inputs, &candidates, allowance),
+            Strategy::Replace => {
                 candidates.retain(|claim| {
                     let pause = cluster.setbacks(&claim.pool).drift_pause(inputs.now);
                     pause.map(|pause| self.note(vec![(claim.name.clone(), Stay::BackingOff(pause))])).is_none()
                 });
-                let can_wait = |claim: &Claim| !drift::is_advised(claim, &cluster.pools[&claim.pool]);
-                let occupied = |claim: &Claim| cluster.node_of(claim).is_some_and(|node| !is_empty(cluster, node));
-                let due = |claim: &Claim| {
-                    let end = claim.object.spec.expire_after.after(claim.created());
-                    end.filter(|_| drift::is_expiring(claim)).unwrap_or(Timestamp::MAX)
-                };
-                candidates
-                    .sort_by_cached_key(|c| (can_wait(c), due(c), occupied(c), c.true_since(conditions::DRIFTED)));
                 replace(inputs, candidates, allowance)
             }
         };

@@ -41,7 +41,7 @@ pub struct Intake {
 }
 
 /// All that admission reads.
-pub struct Desk<'a> {
+pub struct Admitter<'a> {
     pub cluster: &'a Snapshot,
     pub catalog: &'a Catalog,
     pub pool: &'a str,
@@ -54,7 +54,7 @@ pub struct Desk<'a> {
     pub relax_min_values: bool,
 }
 
-impl Desk<'_> {
+impl Admitter<'_> {
     /// Earlier claims get the pool's headroom first.
     pub fn admit(&self, claims: &[Arc<Claim>]) -> Intake {
         let mut limits_left =
@@ -141,9 +141,7 @@ impl Desk<'_> {
     }
 
     fn availability<'a>(&'a self, market: &'a Market) -> Availability<'a> {
-        let steers = self.cluster.pools.get(self.pool).is_some_and(|pool| pool.tuning.spot_avoid_reclaimed);
-        let reclaims = steers.then_some(&self.catalog.reclaims);
-        Availability { market, shortages: &self.catalog.shortages, reclaims, relax_min_values: self.relax_min_values }
+        Availability::in_market(market, self.cluster.pools.get(self.pool), self.catalog, self.relax_min_values)
     }
 }
 

@@ -11,7 +11,9 @@ use smol_str::SmolStr;
 
 use crate::catalog::{Avoided, Market, Offer, Reclaims, Shortages, retain};
 use crate::limits::{Breach, footprint};
-use crate::model::Claim;
+use crate::model::{Claim, Pool};
+use crate::schedule::Options;
+use crate::{Catalog, Snapshot};
 
 /// More would pass the size that EC2 allows a fleet request in regions with many zones.
 const MOST_TYPES: usize = 60;
@@ -69,7 +71,22 @@ pub struct Availability<'a> {
     pub relax_min_values: bool,
 }
 
-impl Availability<'_> {
+impl<'a> Availability<'a> {
+    /// For the claims of a pool. `None` if it or its instance types are not known.
+    pub fn of(cluster: &Snapshot, catalog: &'a Catalog, pool: &str, options: Options) -> Option<Self> {
+        Some(Self::in_market(catalog.market(pool)?, Some(cluster.pools.get(pool)?), catalog, options.relax_min_values))
+    }
+
+    pub(super) fn in_market(
+        market: &'a Market,
+        pool: Option<&Arc<Pool>>,
+        catalog: &'a Catalog,
+        relax_min_values: bool,
+    ) -> Self {
+        let reclaims = pool.is_some_and(|pool| pool.tuning.spot_avoid_reclaimed).then_some(&catalog.reclaims);
+        Self { market, shortages: &catalog.shortages, reclaims, relax_min_values }
+    }
+
     /// `headroom` bounds the capacity of whichever type the cloud picks. A resource that it omits has no bound.
     pub fn options(&self, claim: &Claim, headroom: &Resources) -> Result<LaunchOptions, NoOptions> {
         let market = self.market;

@@ -1,7 +1,6 @@
 //! The record of a voluntary disruption, stored as JSON on each claim that it removes so that it outlives a restart.
 
 use jiff::Timestamp;
-use joiner_api::node_pool::DisruptionReason;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
@@ -14,7 +13,7 @@ pub struct Command {
     pub id: SmolStr,
     /// The pool whose actors run it.
     pub pool: SmolStr,
-    pub reason: DisruptionReason,
+    pub reason: Reason,
     pub phase: Phase,
     pub started: Timestamp,
     /// How many claims carry this record when it is whole.
@@ -23,6 +22,19 @@ pub struct Command {
     pub replacements: Vec<SmolStr>,
     /// Where the pods of this claim's node are to go.
     pub moves: Vec<Move>,
+}
+
+/// Why nodes are disrupted. What each reason means is in its [`Method`](crate::disruption::Method).
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Reason {
+    Underutilized,
+    Empty,
+    Drifted,
+}
+
+impl Reason {
+    /// In the order in which they are decided. Empty nodes go first, so that no pod is moved onto one.
+    pub const ALL: &[Self] = &[Self::Empty, Self::Drifted, Self::Underutilized];
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

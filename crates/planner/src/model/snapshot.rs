@@ -350,6 +350,16 @@ impl Snapshot {
         self.claims_by_provider.get(provider_id).map(|name| &self.claims[name])
     }
 
+    /// The name that people know a claim by: its Node's, once it has one.
+    pub fn node_name(&self, claim: &Claim) -> SmolStr {
+        self.node_of(claim).map_or(&claim.name, |node| &node.name).clone()
+    }
+
+    /// Likewise for a host of a plan.
+    pub fn host_name(&self, host: &str) -> SmolStr {
+        self.claims().get(host).map_or_else(|| host.into(), |claim| self.node_name(claim))
+    }
+
     pub fn claim_of(&self, node: &Node) -> Option<&Arc<Claim>> {
         self.claims_with(&node.provider_id).next()
     }

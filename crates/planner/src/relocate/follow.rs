@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use joiner_api::node_pool::DisruptionReason;
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use super::simulator::{Candidate, Simulator};
 use super::{Destination, Proposal, Stay, Transfer};
-use crate::model::{Claim, Command, Key, Phase};
+use crate::model::{Claim, Command, Key, Phase, Reason};
 use crate::schedule::{Inputs, Launch, committed_prices};
 
 /// Whether the pods that are now on the command's nodes still have a place, and where.
@@ -24,8 +23,7 @@ pub fn recheck(
         command.id == command_id || (command.phase == Phase::Tentative && command.id.as_str() > command_id)
     };
     let leaving_by = as_leaving_by(|claim| claim.leaving_by().filter(|command| !gives_way(command)));
-    let is_for_price =
-        |claim: &Arc<Claim>| claim.leaving_by().is_some_and(|own| own.reason == DisruptionReason::Underutilized);
+    let is_for_price = |claim: &Arc<Claim>| claim.leaving_by().is_some_and(|own| own.reason == Reason::Underutilized);
     if !proposal.launches.is_empty()
         && proposal.candidates.iter().any(is_for_price)
         && let Some((price, replacement)) =

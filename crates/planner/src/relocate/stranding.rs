@@ -9,11 +9,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use joiner_api::NodeClaim;
 use joiner_api::labels::annotations::STRANDED;
-use joiner_api::node_pool::DisruptionReason;
 
 use crate::Snapshot;
 use crate::backoff::Backoff;
-use crate::model::{Claim, ClassId};
+use crate::model::{Claim, ClassId, Reason};
 use crate::schedule::Launch;
 
 const PAUSES: Backoff = Backoff { forgiven: 2, first: Duration::from_mins(30), longest: Duration::from_hours(16) };
@@ -26,7 +25,7 @@ impl Strandings {
         let (mut moving, mut marked) = (BTreeMap::new(), Vec::new());
         for claim in cluster.claims().values() {
             marked.extend(claim.strandings.map(|count| (claim, count)));
-            let command = claim.leaving_by().filter(|command| command.reason == DisruptionReason::Underutilized);
+            let command = claim.leaving_by().filter(|command| command.reason == Reason::Underutilized);
             for step in command.iter().filter(|_| claim.is_deleting()).flat_map(|command| &command.moves) {
                 let before: &mut u32 = moving.entry(step.kin(cluster)).or_default();
                 *before = claim.strandings.unwrap_or(0).max(*before);

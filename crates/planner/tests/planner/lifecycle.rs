@@ -21,7 +21,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use joiner_api::{EC2NodeClass, conditions};
-use joiner_planner::lifecycle::{Desk, Facts, Intake, Next, Policy, Step, next};
+use joiner_planner::lifecycle::{Admitter, Facts, Intake, Next, Policy, Step, next};
 use serde_json::{Value, json};
 
 use crate::fixtures::*;
@@ -53,9 +53,9 @@ fn requiring(claim: NodeBuilder, requirements: Value) -> NodeBuilder {
 
 const CAPACITY_TYPE: &str = joiner_api::labels::CAPACITY_TYPE;
 
-/// Hands `read` the desk of pool `default`, whose epoch is 5.
-fn at_desk<T>(cluster: &Cluster, read: impl FnOnce(Desk) -> T) -> T {
-    read(Desk {
+/// Hands `read` the admitter of pool `default`, whose epoch is 5.
+fn admitting<T>(cluster: &Cluster, read: impl FnOnce(Admitter) -> T) -> T {
+    read(Admitter {
         cluster: &cluster.snapshot,
         catalog: &cluster.catalog(),
         pool: "default",
@@ -68,7 +68,7 @@ fn at_desk<T>(cluster: &Cluster, read: impl FnOnce(Desk) -> T) -> T {
 
 fn admit(cluster: &Cluster) -> Intake {
     let claims: Vec<_> = cluster.snapshot.claims().values().filter(|claim| !claim.is_launched()).cloned().collect();
-    at_desk(cluster, |desk| desk.admit(&claims))
+    admitting(cluster, |admitter| admitter.admit(&claims))
 }
 
 /// What is next for claim `a`.

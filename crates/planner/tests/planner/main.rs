@@ -14,6 +14,7 @@ mod daemons;
 mod devices;
 mod disruption;
 mod extremes;
+mod forecast;
 mod lessons;
 mod lifecycle;
 mod overlays;

@@ -26,7 +26,7 @@ pub(super) fn closures(pool: &Pool, reason: Reason, now: Timestamp) -> Vec<(Clos
     for budget in &pool.object.spec.disruption.budgets {
         match (budget.allowed(1), budget.time_left(now, &zone)) {
             (Err(bad), _) | (_, Err(bad)) => found.push((Closure::Unreadable(bad), None)),
-            (Ok(0), Ok(Some(left))) if budget.covers(reason) => {
+            (Ok(0), Ok(Some(left))) if budget.covers(reason.method().budget) => {
                 let time_zone = pool.tuning.budget_time_zone.as_ref().and_then(TimeZone::iana_name).map(Into::into);
                 let whole_second = Timestamp::from_second(now.as_second()).unwrap_or(now);
                 let closure = Closure::Zero { schedule: budget.schedule.clone(), time_zone };

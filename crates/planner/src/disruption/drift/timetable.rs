@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use joiner_api::conditions;
+use joiner_api::node_pool::DisruptionReason;
 use smol_str::SmolStr;
 
 use crate::Snapshot;
-use crate::disruption::Reason;
 use crate::model::{Claim, Pool};
 
 /// Ample for a launch, a drain and a termination, which take about five minutes together.
@@ -96,7 +96,7 @@ impl<'a> Life<'a> {
 
 /// The fewest nodes that a budget lets drift at once, of those that let any.
 fn places(pool: &Pool, nodes: usize) -> usize {
-    let budgets = pool.object.spec.disruption.budgets.iter().filter(|budget| budget.covers(Reason::Drifted));
+    let budgets = pool.object.spec.disruption.budgets.iter().filter(|budget| budget.covers(DisruptionReason::Drifted));
     let open = budgets.filter_map(|budget| budget.allowed(nodes).ok()).filter(|allowed| *allowed > 0);
     open.fold(nodes, usize::min).max(1)
 }
@@ -111,7 +111,7 @@ fn before_closures(pool: &Pool, deadline: Timestamp, earliest: Timestamp) -> Tim
         end = before(end, DAY);
     }
     let budgets = pool.object.spec.disruption.budgets.iter();
-    let closing = budgets.filter(|budget| budget.covers(Reason::Drifted) && budget.allowed(1) == Ok(0));
+    let closing = budgets.filter(|budget| budget.covers(DisruptionReason::Drifted) && budget.allowed(1) == Ok(0));
     let windows = closing.filter_map(|budget| SignedDuration::try_from(budget.duration.as_ref()?.duration()?).ok());
     windows.fold(end, before).max(earliest)
 }

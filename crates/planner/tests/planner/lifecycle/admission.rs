@@ -49,7 +49,8 @@ fn the_node_limit_holds_within_one_batch() {
 fn a_claim_waits_for_launches_under_way_but_is_refused_by_launched_ones() {
     let cluster = ready(pool("default").limit("cpu", "8")).with(planned("a", "4")).with(planned("flying", "1"));
     let charges = BTreeMap::from([("flying".into(), Resources::from_iter([("cpu", 8000)]))]);
-    let intake = at_desk(&cluster, |desk| Desk { charges: &charges, ..desk }.admit(&[cluster.claim("a")]));
+    let intake =
+        admitting(&cluster, |admitter| Admitter { charges: &charges, ..admitter }.admit(&[cluster.claim("a")]));
     assert!(intake.batches.is_empty() && intake.refused.is_empty());
 
     let intake = admit(&cluster.with(node("flying").of_type("m.8")));
@@ -101,7 +102,8 @@ fn a_launch_is_whole_only_while_every_ordinal_has_its_claim() {
 fn a_repeated_request_suits_all_its_claims_and_stays_within_its_charge() {
     let cluster = ready(pool("default")).with(vec![planned("a", "1"), planned("b", "3")]);
     let ticket = Ticket { charge: [("cpu".into(), 4000)].into(), ..ticket(2, 0) };
-    let batch = at_desk(&cluster, |desk| desk.rebuild(&ticket, &[cluster.claim("a"), cluster.claim("b")])).unwrap();
+    let batch =
+        admitting(&cluster, |admitter| admitter.rebuild(&ticket, &[cluster.claim("a"), cluster.claim("b")])).unwrap();
     assert!(batch.options.choices.iter().all(|choice| choice.instance_type.name == "m.4"));
 }
 
@@ -124,7 +126,7 @@ fn a_claim_that_tries_again_may_use_the_room_that_its_ticket_holds_and_no_other_
     let cluster = ready(pool("default").limit("cpu", "8")).with(planned("new", "4")).with(planned("again", "4"));
     let charges = BTreeMap::from([("again".into(), Resources::from_iter([("cpu", 8000)]))]);
     let claims = ["new", "again"].map(|name| cluster.claim(name));
-    let intake = at_desk(&cluster, |desk| Desk { charges: &charges, ..desk }.admit(&claims));
+    let intake = admitting(&cluster, |admitter| Admitter { charges: &charges, ..admitter }.admit(&claims));
     assert_eq!(batches(&intake), [["again"]]);
     assert!(intake.refused.is_empty());
 }

@@ -22,7 +22,7 @@ fn ticketed(name: &str, pool: &str, cpus: i64) -> NodeBuilder {
 }
 
 fn admit_a(cluster: &Cluster) -> Intake {
-    at_desk(cluster, |desk| desk.admit(&[cluster.claim("a")]))
+    admitting(cluster, |admitter| admitter.admit(&[cluster.claim("a")]))
 }
 
 fn refusal(cluster: &Cluster) -> String {

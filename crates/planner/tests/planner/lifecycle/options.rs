@@ -81,7 +81,8 @@ fn the_cut_keeps_the_types_that_min_values_needs() {
 
     let cluster = seventy_of_one_family_then_two_dear_ones().with(Class("True")).with(pool("default")).with(diverse(4));
     assert!(matches!(&admit(&cluster).refused[..], [(_, Cause::InsufficientCapacity(why))] if why.contains(FAMILY)));
-    let relaxed = at_desk(&cluster, |desk| Desk { relax_min_values: true, ..desk }.admit(&[cluster.claim("a")]));
+    let relaxed =
+        admitting(&cluster, |admitter| Admitter { relax_min_values: true, ..admitter }.admit(&[cluster.claim("a")]));
     assert_eq!(relaxed.batches.len(), 1);
 }
 

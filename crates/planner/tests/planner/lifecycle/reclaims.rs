@@ -18,7 +18,10 @@ fn launch(types: u32, steers: bool, requirement: Value, marks: Vec<Reclaim>) -> 
     let cluster = cluster_selling(types).with(Class("True")).with(pool).with(claim);
     let mut catalog = cluster.catalog();
     catalog.reclaims = marks.into_iter().collect();
-    at_desk(&cluster, |desk| Desk { catalog: &catalog, ..desk }.admit(&[cluster.claim("a")])).batches.remove(0).options
+    admitting(&cluster, |admitter| Admitter { catalog: &catalog, ..admitter }.admit(&[cluster.claim("a")]))
+        .batches
+        .remove(0)
+        .options
 }
 
 fn sold_as(capacity_type: &str) -> Value {

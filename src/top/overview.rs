@@ -24,7 +24,7 @@ pub struct Filter<'a> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Board {
+pub struct Overview {
     /// `Joiner` or `Karpenter`. `None` if neither is known to hold the leader's Lease.
     pub controller: Option<&'static str>,
     pub total: Totals,
@@ -100,7 +100,7 @@ pub struct DisruptionRow {
     pub pods_left: usize,
 }
 
-impl Board {
+impl Overview {
     pub fn new(view: &View, filter: &Filter) -> Self {
         let is_shown = |pool: &str| filter.pool.is_none_or(|only| only == pool);
         let claims = view.cluster.claims().values().filter(|claim| is_shown(&claim.pool)).collect_vec();
@@ -185,7 +185,7 @@ impl NodeRow {
             _ => "Ready",
         };
         Self {
-            name: view.node_name(claim).into(),
+            name: view.cluster.node_name(claim).into(),
             node_claim: claim.name.to_string(),
             pool: claim.pool.to_string(),
             hourly_list_cost: price.map(|price| rounded(price.list)),
@@ -207,7 +207,7 @@ impl DisruptionRow {
         let command = claim.leaving_by();
         let marked =
             conditions::get(claim.conditions(), conditions::DISRUPTION_REASON).map(|mark| mark.reason.as_str());
-        let reason = command.map(|it| it.reason.as_str()).or(claim.annotation("joiner.sh/deleted-for")).or(marked);
+        let reason = command.map(|it| it.reason.method().name).or(claim.annotation("joiner.sh/deleted-for")).or(marked);
         let progress = match command {
             _ if claim.is(conditions::INSTANCE_TERMINATING) => "its instance is terminating".into(),
             _ if claim.is_deleting() => match surge_wait(view, claim) {
@@ -217,7 +217,7 @@ impl DisruptionRow {
             Some(_) => disruption::outlook(view.inputs(), claim).leaving?.to_string(),
             None => "it is tainted, and waits to be drained".into(),
         };
-        let node = view.node_name(claim);
+        let node = view.cluster.node_name(claim);
         Some(Self {
             pods_left: view.cluster.pods_on(&node).iter().filter(|pod| pod.is_drained(view.now)).count(),
             node: node.into(),
@@ -226,7 +226,7 @@ impl DisruptionRow {
             replacements: command
                 .iter()
                 .flat_map(|it| &it.replacements)
-                .map(|name| view.host_name(name).into())
+                .map(|name| view.cluster.host_name(name).into())
                 .collect(),
             progress,
         })

@@ -5,20 +5,20 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use joiner_api::conditions;
+use joiner_planner::decide::{Forecast, Step};
 use joiner_planner::disruption::{self, Hindrance, Reason};
 use joiner_planner::model::Claim;
 use joiner_planner::relocate::Stay;
 use serde::Serialize;
 
-use super::future::{Future, Step};
 use super::report::Cost;
-use crate::explain::{leading_prospect, remedies};
+use crate::explain::remedies;
 use crate::output::units::rounded;
 use crate::view::{Edit, View, offering_of};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Forecast {
+pub struct Changes {
     pub edits: Vec<Edit>,
     pub before: Fleet,
     pub after: Fleet,
@@ -97,9 +97,9 @@ pub struct Staying {
     pub advice: Vec<String>,
 }
 
-impl Forecast {
-    pub fn new(today: &View, edited: &View, future: &Future, edits: Vec<Edit>, unedited: Option<&Future>) -> Self {
-        let after = &future.view;
+impl Changes {
+    pub fn new(today: &View, edited: &View, forecast: &Forecast, edits: Vec<Edit>, unedited: Option<&View>) -> Self {
+        let after = &edited.after(forecast);
         let named = [today, after].into_iter().flat_map(|view| view.cluster.claims().values().map(|claim| &claim.pool));
         let pools: BTreeSet<_> = named.chain(after.cluster.pools.keys()).collect();
         let change = |name: &smol_str::SmolStr| PoolChange {
@@ -118,12 +118,12 @@ impl Forecast {
                 replaced: !after.cluster.claims().contains_key(&claim.name),
             })
         };
-        let moves = future.steps.iter().filter(|step| step.reason != Reason::Drifted);
+        let moves = forecast.steps.iter().filter(|step| step.reason.saves());
         Self {
             edits,
             before: whole(today),
             after: whole(after),
-            without_edits: unedited.map(|future| whole(&future.view)),
+            without_edits: unedited.map(whole),
             pools: pools.into_iter().map(change).collect(),
             drift: edited
                 .cluster
@@ -133,16 +133,16 @@ impl Forecast {
                 .sorted_by_key(|drift| drift.it.node.clone())
                 .collect(),
             consolidation: moves.map(|step| Move::new(edited, step)).collect(),
-            stays: stays(future),
-            rounds: future.steps.last().map_or(0, |step| step.round),
-            settled: future.is_settled,
+            stays: stays(after, forecast),
+            rounds: forecast.steps.last().map_or(0, |step| step.round),
+            settled: forecast.is_settled,
         }
     }
 }
 
-fn stays(future: &Future) -> Vec<Staying> {
-    let view = &future.view;
-    let old = view.cluster.claims().values().filter(|it| it.is_initialized() && !future.bought.contains_key(&it.name));
+fn stays(view: &View, forecast: &Forecast) -> Vec<Staying> {
+    let old =
+        view.cluster.claims().values().filter(|it| it.is_initialized() && !forecast.bought.contains_key(&it.name));
     let is_fair = |hindrance: &Hindrance| {
         matches!(
             hindrance,
@@ -152,7 +152,7 @@ fn stays(future: &Future) -> Vec<Staying> {
     let old = old.collect_vec();
     let staying =
         old.iter().zip(disruption::outlooks(view.inputs(), old.iter().copied())).filter_map(|(claim, outlook)| {
-            let hindrances = &leading_prospect(view, claim, &outlook)?.hindrances;
+            let hindrances = &outlook.leading(&view.cluster, claim)?.hindrances;
             Some(Staying {
                 it: Existing::new(view, claim),
                 blocked: !hindrances.first().is_none_or(is_fair),
@@ -175,7 +175,7 @@ impl Existing {
     fn new(view: &View, claim: &Claim) -> Self {
         let [instance_type, capacity_type, _] = offering_of(&claim.labels);
         Self {
-            node: view.node_name(claim).into(),
+            node: view.cluster.node_name(claim).into(),
             node_claim: claim.name.to_string(),
             pool: claim.pool.to_string(),
             hourly_cost: view.price_of(claim).map(|price| rounded(price.net)),

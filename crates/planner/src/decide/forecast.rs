@@ -1,0 +1,253 @@
+//! Applies decisions to a copy of the cluster, as if every launch and eviction went as planned.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use joiner_api::conditions::{self, ConditionState};
+use joiner_api::{NodeClaim, Resources, labels, taints};
+use smol_str::{SmolStr, format_smolstr};
+
+use super::{Decision, Settings, Stage, launch};
+use crate::disruption::Reason;
+use crate::disruption::replicas::Scaling;
+use crate::lifecycle::Choice;
+use crate::model::{Claim, Node, Pod, Pool};
+use crate::relocate::Proposal;
+use crate::schedule::{self, Launch, Placement, Plan, Unplaced};
+use crate::{Catalog, Snapshot};
+
+/// By then a node that has just joined has settled.
+const MOMENT: SignedDuration = SignedDuration::from_secs(15);
+/// A budget of one node takes a round for each node of a roll.
+const MOST_ROUNDS: usize = 1000;
+const MOST_STATIC_NODES: usize = 5000;
+
+pub struct Forecast<'a> {
+    pub cluster: Snapshot,
+    pub now: Timestamp,
+    /// The nodes that were bought and are still there, by name.
+    pub bought: BTreeMap<SmolStr, Purchase>,
+    pub steps: Vec<Step>,
+    /// The pods that waited at the start.
+    pub waiting: usize,
+    pub unplaced: Vec<Unplaced>,
+    /// The price of the first plan's launches, and what no fleet could beat for their pods.
+    pub first_price: f64,
+    pub lower_bound: f64,
+    /// The part of that price that commitments already pay.
+    pub covered: f64,
+    /// Why a pool's node could not be bought.
+    pub failures: BTreeMap<SmolStr, String>,
+    /// False if there was still more to do when it was stopped.
+    pub is_settled: bool,
+    settings: &'a Settings,
+    catalog: &'a Catalog,
+    round: usize,
+    purchases: usize,
+}
+
+pub struct Purchase {
+    /// Cheapest first.
+    pub choices: Vec<Choice>,
+    /// What the claim asks for.
+    pub requests: Resources,
+    /// Pods that only hold room, as those of a CapacityBuffer do.
+    pub stand_ins: Vec<Arc<Pod>>,
+}
+
+/// One disruption.
+pub struct Step {
+    pub round: usize,
+    pub reason: Reason,
+    /// Each with its Node's name.
+    pub removed: Vec<(SmolStr, Arc<Claim>)>,
+    pub added: Vec<Arc<Claim>>,
+    pub pods: usize,
+    pub price_before: f64,
+    pub price_after: f64,
+}
+
+impl<'a> Forecast<'a> {
+    /// Once the pods that wait have their nodes.
+    pub fn provisioned(settings: &'a Settings, cluster: &Snapshot, catalog: &'a Catalog, now: Timestamp) -> Self {
+        let mut forecast = Self {
+            cluster: cluster.clone(),
+            now: now.checked_add(MOMENT).unwrap_or(now),
+            bought: BTreeMap::new(),
+            steps: Vec::new(),
+            waiting: 0,
+            unplaced: Vec::new(),
+            first_price: 0.0,
+            lower_bound: 0.0,
+            covered: 0.0,
+            failures: BTreeMap::new(),
+            is_settled: true,
+            settings,
+            catalog,
+            round: 0,
+            purchases: 0,
+        };
+        for stage in settings.stages().filter(|stage| !disrupts(stage)) {
+            let decision = forecast.decide(stage);
+            if let Decision::Provision(plan) = &decision {
+                forecast.note_first(plan, cluster);
+            }
+            forecast.apply(decision);
+        }
+        forecast
+    }
+
+    /// Once every `consolidateAfter` has run out, and no more disruption is allowed or worth it. `is_out_of_time` is
+    /// asked after each round.
+    pub fn settled(
+        settings: &'a Settings,
+        cluster: &Snapshot,
+        catalog: &'a Catalog,
+        now: Timestamp,
+        mut is_out_of_time: impl FnMut() -> bool,
+    ) -> Self {
+        let mut forecast = Self::provisioned(settings, &undecided(cluster, now), catalog, now);
+        cluster.claims().values().filter(|claim| claim.is_deleting()).for_each(|claim| forecast.remove(claim));
+        for round in 1..=MOST_ROUNDS {
+            let before = forecast.steps.len();
+            forecast.round = round;
+            settings.stages().filter(disrupts).for_each(|stage| forecast.take(stage));
+            forecast.is_settled = forecast.steps.len() == before;
+            if forecast.is_settled || is_out_of_time() {
+                break;
+            }
+            // What left may have made room under a limit, or have left pods without a place.
+            for stage in settings.stages().filter(|stage| !disrupts(stage)) {
+                if stage != Stage::Provision || forecast.cluster.unbound_pods().any(|pod| pod.is_pending()) {
+                    forecast.take(stage);
+                }
+            }
+        }
+        forecast
+    }
+
+    /// A replay changes the cluster and the time between one stage and the next.
+    pub fn take(&mut self, stage: Stage) {
+        self.apply(self.decide(stage));
+    }
+
+    fn decide(&self, stage: Stage) -> Decision {
+        stage.decide(self.settings, &self.cluster, self.catalog, self.now)
+    }
+
+    fn apply(&mut self, decision: Decision) {
+        match decision {
+            // No launch fails here, so a pool has no cause to grow slowly.
+            Decision::Scale(pools) => pools.into_iter().for_each(|(pool, resize)| self.scale(&pool, resize.scaling)),
+            Decision::Provision(plan) => {
+                // Every plan places these anew.
+                self.bought.values_mut().for_each(|purchase| purchase.stand_ins.clear());
+                self.place(&plan.launches, &plan.placements);
+                self.unplaced = plan.unplaced;
+            }
+            Decision::Disrupt(reason, found) => found.proposals.iter().for_each(|it| self.carry_out(reason, it)),
+        }
+    }
+
+    fn note_first(&mut self, plan: &Plan, original: &Snapshot) {
+        let planned = plan.order.iter().chain(plan.unplaced.iter().flat_map(|it| &it.pods).map(|pod| &pod.key));
+        let stand_ins = planned.filter(|key| !original.pods().contains_key(*key)).count();
+        self.waiting = schedule::waiting_pods(&self.cluster, self.now).len() + stand_ins;
+        self.first_price = plan.launches.iter().map(|launch| launch.price).sum();
+        (self.lower_bound, self.covered) = (plan.lower_bound, plan.covered);
+    }
+
+    fn scale(&mut self, pool: &Pool, scaling: Scaling) {
+        match scaling {
+            Scaling::Steady => {}
+            Scaling::Delete(claims) => claims.iter().for_each(|claim| self.remove(claim)),
+            Scaling::Create(missing) if missing > MOST_STATIC_NODES => {
+                let why = format!("a plan buys at most {MOST_STATIC_NODES} of its nodes");
+                self.failures.insert(pool.name.clone(), why);
+            }
+            Scaling::Create(missing) => {
+                (0..missing).for_each(|_| drop(self.buy(|name| schedule::template_claim(pool, name), &[])));
+            }
+        }
+    }
+
+    fn carry_out(&mut self, reason: Reason, proposal: &Proposal) {
+        let removed = proposal.candidates.iter().map(|claim| (self.cluster.node_name(claim), claim.clone())).collect();
+        let added = self.place(&proposal.launches, &proposal.placements);
+        proposal.candidates.iter().for_each(|claim| self.remove(claim));
+        let (round, &Proposal { price_before, price_after, .. }) = (self.round, proposal);
+        self.steps.push(Step { round, reason, removed, added, pods: proposal.order.len(), price_before, price_after });
+    }
+
+    fn place(&mut self, launches: &[Launch], placements: &[Placement]) -> Vec<Arc<Claim>> {
+        for Placement { pod, host } in placements {
+            let node = self.cluster.host_name(host);
+            // A pod whose claim has no Node yet goes on waiting for it.
+            if self.cluster.nodes().contains_key(&node) && !self.bind(pod, &node) {
+                self.bought.get_mut(&node).into_iter().for_each(|purchase| purchase.stand_ins.push(pod.clone()));
+            }
+        }
+        launches.iter().filter_map(|launch| self.buy(|name| launch.to_claim(name), &launch.pods)).collect()
+    }
+
+    /// False for a pod that only holds room.
+    fn bind(&mut self, pod: &Pod, node: &SmolStr) -> bool {
+        let is_real = self.cluster.pods().contains_key(&pod.key);
+        if is_real {
+            self.cluster.put_pod(Pod { node: Some(node.clone()), unschedulable: false, deletion: None, ..pod.clone() });
+        }
+        is_real
+    }
+
+    fn remove(&mut self, claim: &Claim) {
+        let (node, cluster) = (self.cluster.node_name(claim), &mut self.cluster);
+        for pod in cluster.pods_on(&node).to_vec() {
+            match pod.is_reschedulable() {
+                true => cluster.put_pod(Pod { node: None, unschedulable: true, ..Pod::clone(&pod) }),
+                false => cluster.remove_pod(&pod.key),
+            };
+        }
+        cluster.remove_node(&node);
+        cluster.remove_claim(&claim.name);
+        self.bought.remove(&claim.name);
+    }
+
+    fn buy(&mut self, claim_named: impl FnOnce(&str) -> NodeClaim, pods: &[Arc<Pod>]) -> Option<Arc<Claim>> {
+        self.purchases += 1;
+        // No real object has a space in its name.
+        let name = format_smolstr!("new {}", self.purchases);
+        let object = claim_named(&name);
+        let pool = object.metadata.labels.as_ref().and_then(|all| all.get(labels::NODE_POOL)).map(SmolStr::from);
+        let since = self.now.checked_sub(MOMENT).unwrap_or(self.now);
+        match launch::join(&mut self.cluster, self.catalog, self.settings.options, object, since) {
+            Ok(mut purchase) => {
+                purchase.stand_ins = pods.iter().filter(|pod| !self.bind(pod, &name)).cloned().collect();
+                self.bought.insert(name.clone(), purchase);
+            }
+            Err(why) => drop(self.failures.insert(pool.unwrap_or_default(), why.to_string())),
+        }
+        self.cluster.claims().get(&name).cloned()
+    }
+}
+
+fn disrupts(stage: &Stage) -> bool {
+    matches!(stage, Stage::Disrupt(_))
+}
+
+/// Commands under way are decided again, and every timer has run out.
+fn undecided(cluster: &Snapshot, now: Timestamp) -> Snapshot {
+    let mut undecided = cluster.clone();
+    for claim in cluster.claims().values().filter(|claim| !claim.is_deleting()) {
+        let mut free = Claim::clone(claim);
+        free.command = None;
+        let list = &mut free.object.status.get_or_insert_default().conditions;
+        conditions::set(list, conditions::CONSOLIDATABLE, ConditionState::yes(), &free.object.metadata, now);
+        undecided.put_claim(free);
+        if let Some(node) = cluster.node_of(claim).filter(|node| node.is_tainted_disrupted()) {
+            let kept = node.taints.iter().filter(|taint| taint.key != taints::DISRUPTED).cloned().collect();
+            undecided.put_node(Node { taints: kept, ..Node::clone(node) });
+        }
+    }
+    undecided
+}
