@@ -7,8 +7,10 @@ use std::time::Duration;
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use joiner_api::conditions::{self, ConditionState};
 use joiner_cloud::instance_id;
+use joiner_planner::delivery::{Waiting, delivery};
 use joiner_planner::disruption::COMMAND_TIMEOUT;
-use joiner_planner::lifecycle::{self as decide, Amendment, Cause, LaunchState, Step, Waiting};
+use joiner_planner::disruption::drift::drift_at_birth;
+use joiner_planner::lifecycle::{self as decide, Amendment, Cause, LaunchState, Step};
 use joiner_planner::model::{Claim, ClassId, Fault, Miss, Pod, Setbacks};
 use joiner_planner::{Snapshot, schedule};
 use smol_str::SmolStr;
@@ -40,7 +42,7 @@ pub struct Deliveries {
 impl Lifecycle {
     pub(super) fn watch_outcome(&mut self, cluster: &Snapshot, claim: &Arc<Claim>, ctx: &mut Context<Self>) {
         let now = self.replica.now();
-        if let Some(miss) = decide::drift_at_birth(cluster, claim, now) {
+        if let Some(miss) = drift_at_birth(cluster, claim, now) {
             self.miss(&miss);
         }
         if claim.is_deleting() && self.deliveries.young.remove(&claim.name) {
@@ -206,7 +208,7 @@ impl Lifecycle {
         let waiting = Waiting::new(&cluster, now);
         for name in std::mem::take(&mut self.deliveries.open) {
             let Some(claim) = cluster.claims().get(&name).filter(|claim| claim.awaits_verdict(now)) else { continue };
-            let delivery = decide::delivery(&cluster, claim, &waiting, now);
+            let delivery = delivery(&cluster, claim, &waiting, now);
             self.pool.is_stale |=
                 self.replica.amend_setbacks(&claim.pool, |all| all.succeed(claim, &delivery.met, ..=Fault::Unfit, now));
             if let Some(missed) = self.deliveries.missed.get(&name) {

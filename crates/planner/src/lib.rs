@@ -8,6 +8,7 @@ pub mod catalog;
 pub mod check;
 pub mod contain;
 pub mod decide;
+pub mod delivery;
 pub mod disruption;
 pub mod lifecycle;
 pub mod limits;

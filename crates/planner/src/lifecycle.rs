@@ -5,7 +5,6 @@
 mod admission;
 mod batch;
 mod cordon;
-mod delivery;
 mod drain;
 mod garbage;
 mod hints;
@@ -20,7 +19,6 @@ mod termination;
 
 pub use admission::{planned_by, usage};
 pub use batch::{Admitter, Batch, Intake};
-pub use delivery::{Delivery, Waiting, can_take_over, delivery, drift_at_birth};
 pub use drain::{Means, Removal};
 pub use garbage::{Disposal, Listed, lost_claims, orphans, should_be_visible};
 pub use hints::{

@@ -15,7 +15,7 @@ use super::local::LocalVolumes;
 use super::turn::Queue;
 use super::{Blocker, Queued, Screen, Strategy, has_turn, replicas};
 use crate::Snapshot;
-use crate::lifecycle::can_take_over;
+use crate::delivery::can_take_over;
 use crate::model::{Claim, Command, Key, Phase, guarded_evictions, initialization_timeout};
 use crate::relocate::{self, Proposal, Transfer};
 use crate::schedule::Inputs;

@@ -19,11 +19,13 @@ use smol_str::SmolStr;
 pub use self::daemons::{Refused, daemons_since_is_due, room_for};
 pub use self::expiry::expires_gently;
 pub use self::timetable::Timetable;
-use crate::model::{Claim, Key, Pool};
+use crate::model::{Claim, Fault, Key, Miss, Pool};
 use crate::{Catalog, Snapshot};
 
 /// A younger claim may be of a type that this replica's catalog has yet to hear of.
 const CATALOG_LAG: SignedDuration = SignedDuration::from_hours(1);
+/// Drift that shows sooner after a node has initialized may well have been there from its launch.
+const INFANCY: SignedDuration = SignedDuration::from_mins(5);
 
 pub(crate) const TEMPLATE: &str = "NodePoolDrifted";
 const REQUIREMENTS: &str = "RequirementsDrifted";
@@ -186,6 +188,16 @@ impl<'a> Judge<'a> {
         let refused = self.refused.get_or_init(|| Refused::find(self.cluster));
         Some(refused.cured(self.cluster, self.catalog, claim, pool).map(|set| Drift::DaemonSet { set: set.clone() }))
     }
+}
+
+/// Set for a replacement that has just been found to need replacing itself.
+pub fn drift_at_birth(cluster: &Snapshot, claim: &Claim, now: Timestamp) -> Option<Miss> {
+    let drifted = conditions::get(claim.conditions(), conditions::DRIFTED).filter(|found| found.status == "True")?;
+    let (since, initialized) = (drifted.last_transition_time.0, claim.true_since(conditions::INITIALIZED)?);
+    let is_infant = since.duration_since(initialized) < INFANCY && now.duration_since(since.max(initialized)) < INFANCY;
+    let message = || format!("replacement {} drifted as soon as it was there ({})", claim.name, drifted.reason);
+    let is_futile = is_infant && !claim.replaces.is_empty() && !is_expiring(claim);
+    is_futile.then(|| Miss::of(cluster, claim, Fault::BornDrifted, message()))
 }
 
 pub(super) fn is_advised(claim: &Claim, pool: &Pool) -> bool {

@@ -12,6 +12,7 @@ use joiner_api::{Resources, conditions, resources};
 use smol_str::SmolStr;
 
 use crate::Snapshot;
+use crate::delivery::reaches_volumes;
 use crate::model::{Claim, ClassId, Pod, PodClass, Spread, Ticket};
 
 /// The claims of one plan are created within this time of each other.
@@ -198,11 +199,4 @@ fn is_closed(cluster: &Snapshot, claim: &Claim) -> bool {
 
 fn is_cordoned(cluster: &Snapshot, claim: &Claim) -> bool {
     !claim.is_initialized() && cluster.node_of(claim).is_some_and(|node| node.awaits_daemons)
-}
-
-/// Pods of one class may have volumes in different zones.
-pub(super) fn reaches_volumes(cluster: &Snapshot, pod: &Pod, claim: &Claim) -> bool {
-    let reaches =
-        |terms: Vec<joiner_api::Requirements>| terms.is_empty() || terms.iter().any(|term| term.matches(&claim.labels));
-    pod.volume_claims.is_empty() || cluster.storage.needs(pod).is_ok_and(|needs| reaches(needs.terms))
 }

@@ -8,13 +8,13 @@ use joiner_api::conditions::{self, ConditionState};
 use joiner_api::{CapacityType, InstanceType, Labels, Offering, Resources, Taint, labels, resources};
 use smol_str::SmolStr;
 
+use super::cordon;
 use super::options::is_dedicated;
 use super::step::{Amendment, Cause, Facts, LaunchState, Policy, Registration, Step, status_with};
-use super::{cordon, delivery};
-use crate::Snapshot;
 use crate::disruption::Reason;
 use crate::disruption::budget::Usage;
 use crate::model::{Claim, Node, unregistered_resources};
+use crate::{Snapshot, delivery};
 
 /// A condition outside `Ready`, which widely read guides look for.
 const LAUNCHING: &str = "Launching";

@@ -3,7 +3,9 @@ use std::time::Duration;
 use joiner_api::labels::annotations::{AWAITS_DAEMONS, POD_KINS, REPLACES, UNFIT};
 use joiner_api::labels::{ZONE, annotations};
 use joiner_api::resources::NVIDIA_GPU;
-use joiner_planner::lifecycle::{Cause, Delivery, Waiting, can_take_over, delivery, drift_at_birth};
+use joiner_planner::delivery::{Delivery, Waiting, can_take_over, delivery};
+use joiner_planner::disruption::drift::drift_at_birth;
+use joiner_planner::lifecycle::Cause;
 use joiner_planner::model::DeviceClass;
 
 use super::*;

@@ -14,8 +14,6 @@ use crate::schedule::{Daemon, waiting_pods};
 
 /// kube-scheduler backs off for up to ten seconds, and takes twenty to bind a thousand pods.
 const BINDING_TIME: SignedDuration = SignedDuration::from_mins(1);
-/// Drift that shows sooner after a node has initialized may well have been there from its launch.
-const INFANCY: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Delivery {
@@ -79,8 +77,7 @@ impl<'a> Seating<'a> {
         let is_rival = |pod: &&Arc<Pod>| pod.created < node.created || seats.contains_key(&pod.class.kin);
         let (rivals, intruders) = others.into_iter().partition(is_rival);
         // A pod that came after the Node was not what the Node was bought for.
-        let reaches =
-            |pod: &&Arc<Pod>| pod.created <= node.created && super::hints::reaches_volumes(cluster, pod, claim);
+        let reaches = |pod: &&Arc<Pod>| pod.created <= node.created && reaches_volumes(cluster, pod, claim);
         let wanted = |(kin, &left): (&ClassId, &u32)| {
             waiting.0.get(kin).into_iter().flatten().filter(reaches).take(left as usize)
         };
@@ -199,16 +196,13 @@ pub fn can_take_over(cluster: &Snapshot, claim: &Claim, now: Timestamp) -> Resul
 }
 
 /// Whether a pod still waits for one of the claim's seats.
-pub(super) fn leaves_pods_waiting(cluster: &Snapshot, claim: &Claim, node: &Node, now: Timestamp) -> bool {
+pub(crate) fn leaves_pods_waiting(cluster: &Snapshot, claim: &Claim, node: &Node, now: Timestamp) -> bool {
     !claim.seats.is_empty() && !Seating::new(cluster, claim, node, &Waiting::new(cluster, now)).left_out.is_empty()
 }
 
-/// Set for a replacement that has just been found to need replacing itself.
-pub fn drift_at_birth(cluster: &Snapshot, claim: &Claim, now: Timestamp) -> Option<Miss> {
-    let drifted = conditions::get(claim.conditions(), conditions::DRIFTED).filter(|found| found.status == "True")?;
-    let (since, initialized) = (drifted.last_transition_time.0, claim.true_since(conditions::INITIALIZED)?);
-    let is_infant = since.duration_since(initialized) < INFANCY && now.duration_since(since.max(initialized)) < INFANCY;
-    let message = || format!("replacement {} drifted as soon as it was there ({})", claim.name, drifted.reason);
-    let is_futile = is_infant && !claim.replaces.is_empty() && !crate::disruption::drift::is_expiring(claim);
-    is_futile.then(|| Miss::of(cluster, claim, Fault::BornDrifted, message()))
+/// Pods of one class may have volumes in different zones.
+pub(crate) fn reaches_volumes(cluster: &Snapshot, pod: &Pod, claim: &Claim) -> bool {
+    let reaches =
+        |terms: Vec<joiner_api::Requirements>| terms.is_empty() || terms.iter().any(|term| term.matches(&claim.labels));
+    pod.volume_claims.is_empty() || cluster.storage.needs(pod).is_ok_and(|needs| reaches(needs.terms))
 }
