@@ -6,11 +6,11 @@ use std::sync::Arc;
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use joiner_api::resources::format_amount;
-use joiner_api::{Effect, Resources, conditions};
+use joiner_api::{Resources, conditions};
 
 use crate::Snapshot;
-use crate::model::{Claim, ClassId, Fault, Key, Miss, Node, Pod};
-use crate::schedule::{Daemon, waiting_pods};
+use crate::model::{Claim, ClassId, Fault, Miss, Node, Pod};
+use crate::schedule::{Daemon, attachments, node_refusal, reaches_volumes, waiting_pods};
 
 /// kube-scheduler backs off for up to ten seconds, and takes twenty to bind a thousand pods.
 const BINDING_TIME: SignedDuration = SignedDuration::from_mins(1);
@@ -77,7 +77,7 @@ impl<'a> Seating<'a> {
         let is_rival = |pod: &&Arc<Pod>| pod.created < node.created || seats.contains_key(&pod.class.kin);
         let (rivals, intruders) = others.into_iter().partition(is_rival);
         // A pod that came after the Node was not what the Node was bought for.
-        let reaches = |pod: &&Arc<Pod>| pod.created <= node.created && reaches_volumes(cluster, pod, claim);
+        let reaches = |pod: &&Arc<Pod>| pod.created <= node.created && reaches_volumes(cluster, pod, &claim.labels);
         let wanted = |(kin, &left): (&ClassId, &u32)| {
             waiting.0.get(kin).into_iter().flatten().filter(reaches).take(left as usize)
         };
@@ -94,15 +94,8 @@ impl<'a> Seating<'a> {
     }
 
     fn refusal(&self) -> Option<String> {
-        self.left_out.iter().map(|pod| &pod.class).unique_by(|class| class.kin).find_map(|class| {
-            let mut hard = self.node.taints.iter().filter(|taint| taint.effect != Effect::PreferNoSchedule);
-            if let Some(taint) = hard.find(|taint| !taint.is_tolerated_by(&class.tolerations)) {
-                return Some(format!("it has the taint {taint}"));
-            }
-            let label = |key: &str| self.node.labels.get(key).map(|value| value.as_str());
-            let unmet: Vec<_> = class.node_terms.iter().map(|term| term.first_unmet(label)).collect::<Option<_>>()?;
-            unmet.first().map(|(key, wanted)| format!("they need the label {key} {wanted}"))
-        })
+        let mut classes = self.left_out.iter().map(|pod| &pod.class).unique_by(|class| class.kin);
+        classes.find_map(|class| node_refusal(class, self.node))
     }
 
     fn is_late(&self, now: Timestamp) -> bool {
@@ -132,14 +125,10 @@ impl<'a> Seating<'a> {
     }
 
     fn lack_of_attachments(&self, pods: &[&Arc<Pod>]) -> Option<String> {
-        let storage = &self.cluster.storage;
-        let limits = storage.attach_limits.get(&self.node.name)?;
-        let of_pod = |pod: &&Arc<Pod>| {
-            pod.volume_claims.iter().map(|name| Key::new(pod.key.namespace.clone(), name.clone())).collect_vec()
-        };
-        let needed = pods.iter().flat_map(of_pod).unique().filter_map(|claim| storage.attached_by(&claim)).counts();
+        let limits = self.cluster.storage.attach_limits.get(&self.node.name)?;
+        let attached = attachments(self.cluster, pods.iter().copied());
         limits.iter().find_map(|(driver, limit)| {
-            let needed = needed.get(driver).filter(|&&needed| needed as i64 > limit)?;
+            let needed = Some(attached.get(driver)).filter(|&needed| needed > limit.max(0))?;
             Some(format!("it attaches {limit} volumes of {driver}, and its pods need {needed}"))
         })
     }
@@ -198,11 +187,4 @@ pub fn can_take_over(cluster: &Snapshot, claim: &Claim, now: Timestamp) -> Resul
 /// Whether a pod still waits for one of the claim's seats.
 pub(crate) fn leaves_pods_waiting(cluster: &Snapshot, claim: &Claim, node: &Node, now: Timestamp) -> bool {
     !claim.seats.is_empty() && !Seating::new(cluster, claim, node, &Waiting::new(cluster, now)).left_out.is_empty()
-}
-
-/// Pods of one class may have volumes in different zones.
-pub(crate) fn reaches_volumes(cluster: &Snapshot, pod: &Pod, claim: &Claim) -> bool {
-    let reaches =
-        |terms: Vec<joiner_api::Requirements>| terms.is_empty() || terms.iter().any(|term| term.matches(&claim.labels));
-    pod.volume_claims.is_empty() || cluster.storage.needs(pod).is_ok_and(|needs| reaches(needs.terms))
 }

@@ -3,11 +3,11 @@
 //! The candidates that these functions are given have already passed every protection. The proposals of one answer are
 //! disjoint, stay within the allowance together, and are valid both together and alone, so all can start at once.
 
-mod bargain;
+mod budgets;
 mod follow;
-mod ledger;
 mod proposal;
 mod roll;
+mod saving;
 mod search;
 mod simulator;
 mod stay;

@@ -1,44 +1,25 @@
 //! Finds room for waiting pods: on the nodes that exist, or else on the cheapest new ones.
 //!
-//! A [`world::World`] compiles what cannot change during a plan, and a [`state::State`] holds what does, so one world
-//! serves many simulations. [`solve`] goes through the pods in an order in which kube-scheduler could bind them, and
-//! gives each an existing node or a pool and its topology domains. [`pack`] then turns each pool's pods into nodes.
+//! [`plan`] runs four stages, all of which obey the scheduler's [`rules`]:
+//!
+//! 1. [`problem`] compiles the pods, nodes and pools.
+//! 2. [`solve`] takes the pods in an order in which they could be bound, and gives each a node that exists, or else a
+//!    pool and its topology domains.
+//! 3. [`pack`] turns each pool's pods into new nodes.
+//! 4. [`output`] writes those as launches, and finds a [`refusal`] for each pod that is left.
+//!
+//! [`routing`] says beforehand whose plan a pod belongs to, and [`buffers`] where CapacityBuffers have their room.
+//! Moves of running pods use the same stages, and then a [`rehearsal`].
 
-mod amounts;
-mod bin;
 mod buffers;
-mod caps;
-mod census;
-mod concern;
-mod cover;
-mod demand;
-mod devices;
-mod domains;
-mod escort;
-mod extras;
-mod groups;
-mod job;
-mod launch;
-mod lessons;
-mod listing;
+mod output;
 mod pack;
-mod pin;
-mod quote;
-mod reach;
+mod problem;
 mod refusal;
 mod rehearsal;
 mod routing;
-mod seating;
-mod slot;
+mod rules;
 mod solve;
-mod state;
-mod supply;
-mod tally;
-mod template;
-mod topology;
-mod trial;
-mod waiting;
-mod world;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -47,25 +28,21 @@ use jiff::Timestamp;
 use smol_str::SmolStr;
 
 pub use self::buffers::{buffer_hosts, buffer_placements, buffer_statuses, with_buffer_pods};
-pub use self::cover::{committed_prices, paid_by};
-pub use self::launch::Launch;
+use self::buffers::{defer_buffer_pods, place_buffer_pods};
+pub(crate) use self::output::LaunchTerms;
+use self::output::hold_back;
+pub use self::output::{Launch, template_claim};
+pub(crate) use self::pack::NewNode;
+pub(crate) use self::problem::{LeavingBy, Problem, SPOT_TYPES, displaced_pods};
+use self::problem::{commanded_pods, concerned_classes};
+pub use self::problem::{committed_prices, paid_by, waiting_pods};
 pub use self::refusal::{PoolRefusal, Refusal};
+pub(crate) use self::rehearsal::{Stranded, rehearse};
 pub use self::routing::{has_other_pool, route};
-pub use self::supply::Daemon;
-pub use self::template::template_claim;
-pub use self::waiting::waiting_pods;
-pub(crate) use self::{
-    bin::Bin,
-    groups::has_host_group,
-    launch::Terms,
-    quote::SPOT_TYPES,
-    rehearsal::{Stranded, rehearse},
-    slot::LeavingBy,
-    solve::{Layout, Solver, Spot},
-    state::State,
-    waiting::displaced_pods,
-    world::World,
-};
+pub use self::rules::Daemon;
+pub(crate) use self::rules::{NodeFilter, attachments, node_refusal, reaches_volumes};
+pub(crate) use self::solve::{Assignment, Layout, Solver, State, has_host_group};
+use self::solve::{groups, seat};
 use crate::model::{Claim, Key, Pod, PodClass};
 use crate::{Catalog, Snapshot};
 
@@ -129,77 +106,77 @@ pub struct Unplaced {
 /// Plans the waiting pods and buffer pods whose class is `wanted`. Room that was promised to any other pod stays taken.
 pub fn plan(inputs: Inputs, wanted: &dyn Fn(&PodClass) -> bool) -> Plan {
     let cluster = inputs.cluster;
-    let (pending, commanded) =
-        (waiting_pods(cluster, inputs.now), waiting::commanded_pods(cluster, &Claim::leaving_by));
-    let concerned = concern::classes(pending.iter().chain(cluster.buffer_pods()).chain(&commanded), wanted);
+    let (pending, commanded) = (waiting_pods(cluster, inputs.now), commanded_pods(cluster, &Claim::leaving_by));
+    let concerned = concerned_classes(pending.iter().chain(cluster.buffer_pods()).chain(&commanded), wanted);
     let is_concerned = |pod: &Arc<Pod>| concerned.contains(&pod.class.id);
     let mut pods: Vec<_> = pending.into_iter().filter(is_concerned).collect();
     let real = pods.len();
     pods.extend(cluster.buffer_pods().filter(|pod| is_concerned(pod)).cloned());
     let waiting = pods.len();
     pods.extend(commanded.into_iter().filter(is_concerned));
-    let world = World::new(inputs, pods, &Claim::leaving_by);
-    let mut state = State::new(&world);
-    let (mut seated, mut standing) = seating::seat(&world, &mut state, 0..world.entries.len());
-    let mut wanted_jobs: Vec<_> = world.jobs.iter().map(|job| wanted(&job.class)).collect();
+    let problem = Problem::new(inputs, pods, &Claim::leaving_by);
+    let mut state = State::new(&problem);
+    let (mut seated, mut standing) = seat(&problem, &mut state, 0..problem.entries.len());
+    let mut wanted_classes: Vec<_> = problem.classes.iter().map(|class| wanted(&class.model)).collect();
     // The classes of a group may have different owners. That of its newest pod is the one that has just been woken.
     let unseated: Vec<_> = standing.iter().copied().filter(|&entry| entry < real).collect();
-    for group in groups::groups(&world, &unseated) {
-        let newest = group.iter().map(|&entry| &world.entries[entry].pod).max_by_key(|&pod| (pod.created, &pod.key));
+    for group in groups(&problem, &unseated) {
+        let newest = group.iter().map(|&entry| &problem.entries[entry].pod).max_by_key(|&pod| (pod.created, &pod.key));
         let is_ours = newest.is_some_and(|pod| wanted(&pod.class));
-        group.iter().for_each(|&entry| wanted_jobs[world.entries[entry].job] = is_ours);
+        group.iter().for_each(|&entry| wanted_classes[problem.entries[entry].class] = is_ours);
     }
-    let is_wanted = |entry: usize| entry < waiting && wanted_jobs[world.entries[entry].job];
+    let is_wanted = |entry: usize| entry < waiting && wanted_classes[problem.entries[entry].class];
     let mut deferred = Vec::new();
     if waiting > real {
-        buffers::lodge(&world, &mut state, &mut seated, &mut standing);
-        deferred = buffers::defer(&world, &mut standing);
+        place_buffer_pods(&problem, &mut state, &mut seated, &mut standing);
+        deferred = defer_buffer_pods(&problem, &mut standing);
     }
     let usage = state.usage.clone();
-    let mut solver = Solver::new(&world, state);
+    let mut solver = Solver::new(&problem, state);
     solver.unhinted = cluster.unhinted;
     let mut left = solver.solve(standing.into_iter().filter(|&entry| is_wanted(entry)).collect());
     left.extend(deferred.into_iter().filter(|&entry| is_wanted(entry)));
 
-    let covered = world.cover.paid(&solver.state.usage) - world.cover.paid(&usage);
+    let covered = problem.discounts.paid(&solver.state.usage) - problem.discounts.paid(&usage);
     let mut plan = Plan { lower_bound: solver.lower_bound(), covered, ..Plan::default() };
     let seated = seated.into_iter().filter(|&(entry, _)| is_wanted(entry));
-    for (entry, spot) in seated.map(|(entry, slot)| (entry, Spot::Slot(slot))).chain(solver.placed.iter().copied()) {
-        let pod = &world.entries[entry].pod;
+    let seated = seated.map(|(entry, node)| (entry, Assignment::Existing(node)));
+    for (entry, assignment) in seated.chain(solver.placed.iter().copied()) {
+        let pod = &problem.entries[entry].pod;
         plan.order.push(pod.key.clone());
-        if let Spot::Slot(slot) = spot {
-            plan.placements.push(Placement { pod: pod.clone(), host: world.slots[slot].name.clone() });
+        if let Assignment::Existing(node) = assignment {
+            plan.placements.push(Placement { pod: pod.clone(), host: problem.nodes[node].name.clone() });
         }
     }
-    let mut by_job: BTreeMap<usize, Vec<Arc<Pod>>> = BTreeMap::new();
-    for entry in left.into_iter().map(|entry| &world.entries[entry]).filter(|entry| !entry.pod.class.shuns_pools()) {
-        by_job.entry(entry.job).or_default().push(entry.pod.clone());
+    let mut by_class: BTreeMap<usize, Vec<Arc<Pod>>> = BTreeMap::new();
+    for entry in left.into_iter().map(|entry| &problem.entries[entry]).filter(|entry| !entry.pod.class.shuns_pools()) {
+        by_class.entry(entry.class).or_default().push(entry.pod.clone());
     }
-    let most = (REASONS.0 / by_job.len().max(1)).max(REASONS.1);
-    let explain = |(job, pods)| Unplaced { pods, refusal: solver.explain(job, most) };
-    plan.unplaced = by_job.into_iter().map(explain).collect();
-    plan.launches = solver.launches(|_| Terms::default()).into_iter().flatten().collect();
-    trial::hold_back(inputs, &mut plan);
+    let most = (REASONS.0 / by_class.len().max(1)).max(REASONS.1);
+    let explain = |(class, pods)| Unplaced { pods, refusal: solver.explain(class, most) };
+    plan.unplaced = by_class.into_iter().map(explain).collect();
+    plan.launches = solver.launches(|_| LaunchTerms::default()).into_iter().flatten().collect();
+    hold_back(inputs, &mut plan);
     plan
 }
 
 /// The cluster as it will be once the pods that already wait have taken the room that is theirs.
 ///
-/// `movable` pods are compiled too, so that simulations can move them. They are the last entries of the world.
+/// `movable` pods are compiled too, so that simulations can move them. They are the last entries of the problem.
 pub(crate) fn settle<'a>(
     inputs: Inputs<'a>,
     movable: impl IntoIterator<Item = Arc<Pod>>,
-    leaving_by: &slot::LeavingBy,
-) -> (World<'a>, State, usize) {
+    leaving_by: &LeavingBy,
+) -> (Problem<'a>, State, usize) {
     let mut pods = waiting_pods(inputs.cluster, inputs.now);
-    pods.extend(waiting::commanded_pods(inputs.cluster, leaving_by));
+    pods.extend(commanded_pods(inputs.cluster, leaving_by));
     let first_movable = pods.len();
     pods.extend(movable);
-    let world = World::new(inputs, pods, leaving_by);
-    let mut state = State::new(&world);
-    let (_, standing) = seating::seat(&world, &mut state, 0..first_movable);
-    let mut solver = Solver::new(&world, state);
+    let problem = Problem::new(inputs, pods, leaving_by);
+    let mut state = State::new(&problem);
+    let (_, standing) = seat(&problem, &mut state, 0..first_movable);
+    let mut solver = Solver::new(&problem, state);
     solver.use_spare_room(standing);
     let state = solver.state;
-    (world, state, first_movable)
+    (problem, state, first_movable)
 }

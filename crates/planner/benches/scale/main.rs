@@ -11,7 +11,7 @@ mod shapes;
 use std::process::{Command, Stdio};
 
 use criterion::measurement::{Measurement, WallTime};
-use fixtures::{Cluster, assert_accepted, pod};
+use fixtures::{Cluster, assert_accepted, check_proposals, pod};
 use joiner_api::labels::NODE_POOL;
 use joiner_planner::{check, relocate, schedule};
 
@@ -101,7 +101,7 @@ fn running(shape: &str, pods: usize, seed: u64) {
     let (milliseconds, outcomes) =
         timed(|| cluster.snapshot.pools.keys().map(|p| of_pool(&cluster, p)).collect::<Vec<_>>());
     println!("consolidating {shape},{pods},{nodes},{milliseconds:.1},{},", peak_mib());
-    assert_accepted(&check::proposals(cluster.inputs(&catalog), &outcomes[0].proposals));
+    assert_accepted(&check_proposals(cluster.inputs(&catalog), &outcomes[0].proposals));
     drop(outcomes);
 
     let late = pod("late").cpu("2").memory("4Gi").select(NODE_POOL, "pool-0");

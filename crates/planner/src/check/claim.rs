@@ -8,8 +8,8 @@ use joiner_api::labels::{self, annotations};
 use joiner_api::{Resources, resources};
 use smol_str::SmolStr;
 
+use super::simulation::Simulation;
 use super::site::Site;
-use super::world::World;
 use super::{Rule, Violation};
 use crate::limits::{self, Cap};
 use crate::model::{Claim, Phase, Pool};
@@ -86,12 +86,13 @@ fn min_values(inputs: Inputs, pool: &Pool, claim: &Claim, site: &Site) -> Option
 }
 
 /// No pool that gains a claim can pass a limit, whichever types are bought.
-pub(super) fn limits(world: &World, launched: &[Site]) -> Vec<Violation> {
+pub(super) fn limits(simulation: &Simulation, launched: &[Site]) -> Vec<Violation> {
     let pools: BTreeSet<_> = launched.iter().flat_map(|site| &site.claim).map(|claim| &claim.pool).collect();
-    let limited = pools.into_iter().filter_map(|name| world.inputs.cluster.pools.get(name));
+    let limited = pools.into_iter().filter_map(|name| simulation.inputs.cluster.pools.get(name));
     let passed = |pool: &Arc<Pool>| {
         let (name, limit, most) = pool.limits.iter().find_map(|(name, limit)| {
-            let most = world.sites.iter().map(|site| charge(world, site, pool, name)).fold(0, i64::saturating_add);
+            let most =
+                simulation.sites.iter().map(|site| charge(simulation, site, pool, name)).fold(0, i64::saturating_add);
             (most > limit).then_some((name, limit, most))
         })?;
         Some(Rule::Limits.broken(format!("pool {} could reach {most} of {name}, over its limit of {limit}", pool.name)))
@@ -101,8 +102,8 @@ pub(super) fn limits(world: &World, launched: &[Site]) -> Vec<Violation> {
 
 /// Nor can a group, or the cluster. Only launches that add to a resource are to blame for it. Dollars are counted at the
 /// cheapest offering, as admission narrows each claim to what is left.
-pub(super) fn shared_limits(world: &World, launched: &[Site]) -> Vec<Violation> {
-    let Inputs { cluster, catalog, .. } = world.inputs;
+pub(super) fn shared_limits(simulation: &Simulation, launched: &[Site]) -> Vec<Violation> {
+    let Inputs { cluster, catalog, .. } = simulation.inputs;
     let pools = launched.iter().flat_map(|site| &site.claim).map(|claim| &claim.pool).unique();
     let caps = pools.flat_map(|pool| limits::caps_of(cluster, pool)).unique_by(|cap| cap.scope.clone());
     let passed = |cap: Cap| {
@@ -111,26 +112,26 @@ pub(super) fn shared_limits(world: &World, launched: &[Site]) -> Vec<Violation> 
                 let claim = site.claim.as_ref().filter(|claim| cap.covers(cluster, &claim.pool))?;
                 let pool = cluster.pools.get(&claim.pool)?;
                 if resource != limits::DOLLARS {
-                    return Some(charge(world, site, pool, resource));
+                    return Some(charge(simulation, site, pool, resource));
                 }
                 let cheapest = site.purchases().iter().map(|purchase| purchase.price).reduce(f64::min);
                 let price = cheapest.or_else(|| catalog.price_of(claim))?;
-                Some(charge(world, site, pool, resources::NODES) * (price * 1e6).round() as i64)
+                Some(charge(simulation, site, pool, resources::NODES) * (price * 1e6).round() as i64)
             };
             sites.iter().filter_map(of_site).sum()
         };
         let is_passed =
-            |&(name, limit): &(&SmolStr, i64)| total(launched, name) > 0 && total(&world.sites, name) > limit;
+            |&(name, limit): &(&SmolStr, i64)| total(launched, name) > 0 && total(&simulation.sites, name) > limit;
         let (name, _) = cap.max.iter().find(is_passed)?;
         Some(Rule::Limits.broken(cap.breach(name).to_string()))
     };
     caps.filter_map(passed).collect()
 }
 
-fn charge(world: &World, site: &Site, pool: &Pool, resource: &str) -> i64 {
+fn charge(simulation: &Simulation, site: &Site, pool: &Pool, resource: &str) -> i64 {
     let Some(claim) = site.claim.as_ref().filter(|claim| claim.pool == pool.name) else { return 0 };
     let committed = site.leaving && claim.command.as_ref().is_some_and(|command| command.phase == Phase::Committed);
-    if committed || site.is_deleting() || world.removed.contains(&claim.name) {
+    if committed || site.is_deleting() || simulation.removed.contains(&claim.name) {
         return 0;
     }
     if resource == resources::NODES {

@@ -2,8 +2,8 @@
 
 use joiner_api::labels;
 
+use super::simulation::Simulation;
 use super::site::Site;
-use super::world::World;
 use super::{Rule, Violation};
 use crate::model::{Coverage, commitments};
 use crate::relocate::Proposal;
@@ -13,8 +13,8 @@ use crate::schedule::{Inputs, Plan};
 const TOLERANCE: f64 = 0.002;
 
 /// Dollars an hour beyond the commitments, or `None` if there are none. A new node is its cheapest offering.
-pub(super) fn bill(world: &World) -> Option<f64> {
-    bill_of(world.inputs, &world.sites)
+pub(super) fn bill(simulation: &Simulation) -> Option<f64> {
+    bill_of(simulation.inputs, &simulation.sites)
 }
 
 fn bill_of(inputs: Inputs, sites: &[Site]) -> Option<f64> {
@@ -55,10 +55,10 @@ fn applies(coverage: &Coverage, site: &Site) -> bool {
         }
 }
 
-/// The plan, whose launches are the world's last sites, says truly how much of its price is already paid.
-pub(super) fn judge_plan(world: &World, plan: &Plan) -> Option<Violation> {
-    let earlier = &world.sites[..world.sites.len().checked_sub(plan.launches.len())?];
-    let added = bill(world)? - bill_of(world.inputs, earlier)?;
+/// The plan, whose launches are the simulation's last sites, says truly how much of its price is already paid.
+pub(super) fn judge_plan(simulation: &Simulation, plan: &Plan) -> Option<Violation> {
+    let earlier = &simulation.sites[..simulation.sites.len().checked_sub(plan.launches.len())?];
+    let added = bill(simulation)? - bill_of(simulation.inputs, earlier)?;
     let listed: f64 = plan.launches.iter().map(|launch| launch.price).sum();
     let stated = listed - plan.covered;
     ((added - stated).abs() > TOLERANCE * listed + 1e-9)

@@ -7,18 +7,18 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
+use super::simulation::Simulation;
 use super::site::Site;
-use super::world::World;
 use super::{Rule, Violation};
 use crate::model::device::{Access, Device, SliceSpec};
 use crate::model::{DeviceClaim, Key, Pod};
 
-pub(super) fn judge(world: &World, arrivals: &[(&Arc<Pod>, usize)]) -> Vec<Violation> {
-    let devices = &world.inputs.cluster.devices;
+pub(super) fn judge(simulation: &Simulation, arrivals: &[(&Arc<Pod>, usize)]) -> Vec<Violation> {
+    let devices = &simulation.inputs.cluster.devices;
     let (mut claims, mut faults) = (BTreeMap::<Key, Vec<&Site>>::new(), Vec::new());
     for &(pod, site) in arrivals.iter().filter(|_| devices.enabled) {
         for name in &pod.device_claims {
-            claims.entry(Key::new(&*pod.key.namespace, &**name)).or_default().push(&world.sites[site]);
+            claims.entry(Key::new(&*pod.key.namespace, &**name)).or_default().push(&simulation.sites[site]);
         }
     }
     if claims.is_empty() {

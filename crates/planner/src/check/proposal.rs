@@ -7,19 +7,17 @@ use itertools::Itertools;
 use smol_str::SmolStr;
 
 use super::claim::same_price;
-use super::world::{self, World};
+use super::simulation::{self, Simulation};
 use super::{Rule, Violation, commitment};
 use crate::model::{ClassId, Pod};
 use crate::relocate::{Destination, Proposal};
-use crate::schedule::{self, Inputs};
+use crate::schedule::Inputs;
 
 /// All that is wrong with the proposals of one answer. Pods that still wait for a place count in no domain.
 ///
-/// Buffer pods are taken to be where the planner lodges them, which [`super::plan`] judges, and must move like any others.
+/// Buffer pods count only if the cluster has them bound to their nodes. They must then move like any others.
 pub fn proposals(inputs: Inputs, proposals: &[Proposal]) -> Vec<Violation> {
-    let furnished = schedule::with_buffer_pods(inputs);
-    let inputs = Inputs { cluster: furnished.as_ref().unwrap_or(inputs.cluster), ..inputs };
-    let before = World::new(inputs);
+    let before = Simulation::new(inputs);
     let candidates: Vec<_> = proposals.iter().flat_map(|proposal| &proposal.candidates).map(|c| &c.name).collect();
     let repeated = |name| Rule::Accounting.broken(format!("{name} is removed twice"));
     let mut violations: Vec<_> = candidates.iter().duplicates().map(repeated).collect();
@@ -45,11 +43,11 @@ pub fn proposals(inputs: Inputs, proposals: &[Proposal]) -> Vec<Violation> {
     violations
 }
 
-fn carry_out(world: &mut World, proposal: &Proposal) -> Vec<Violation> {
+fn carry_out(simulation: &mut Simulation, proposal: &Proposal) -> Vec<Violation> {
     for candidate in &proposal.candidates {
-        world.remove(&candidate.name);
+        simulation.remove(&candidate.name);
     }
-    world.carry_out(&proposal.launches, &proposal.placements, &proposal.order)
+    simulation.carry_out(&proposal.launches, &proposal.placements, &proposal.order)
 }
 
 /// The pods of the candidates, each with the name of its claim.
@@ -60,17 +58,17 @@ fn displaced<'a>(inputs: Inputs<'a>, proposal: &'a Proposal) -> impl Iterator<It
     })
 }
 
-fn accounts(world: &World, proposal: &Proposal) -> Vec<Violation> {
-    let pods = displaced(world.inputs, proposal).map(|(_, pod)| pod.clone());
-    let (owed, mut optional): (Vec<_>, Vec<_>) = pods.partition(|pod| world::must_move(world.inputs, pod));
-    optional.extend(world.waiting.iter().cloned());
-    world::account(world::placed(&proposal.launches, &proposal.placements), &owed, &optional)
+fn accounts(simulation: &Simulation, proposal: &Proposal) -> Vec<Violation> {
+    let pods = displaced(simulation.inputs, proposal).map(|(_, pod)| pod.clone());
+    let (owed, mut optional): (Vec<_>, Vec<_>) = pods.partition(|pod| simulation::must_move(simulation.inputs, pod));
+    optional.extend(simulation.waiting.iter().cloned());
+    simulation::account(simulation::placed(&proposal.launches, &proposal.placements), &owed, &optional)
 }
 
-fn hosts(world: &World, proposal: &Proposal, candidates: &[&SmolStr]) -> Vec<Violation> {
+fn hosts(simulation: &Simulation, proposal: &Proposal, candidates: &[&SmolStr]) -> Vec<Violation> {
     let moved = proposal.placements.iter().filter(|placement| placement.pod.node.is_some());
     let unfit = |host: &SmolStr| {
-        let claim = world.site(host)?.claim.as_ref()?;
+        let claim = simulation.site(host)?.claim.as_ref()?;
         let faults = [
             (candidates.contains(&host), "is itself removed"),
             (!claim.is_initialized(), "is not initialized"),

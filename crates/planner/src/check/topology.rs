@@ -10,7 +10,7 @@ use joiner_api::{Labels, Requirements, Toleration};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::site::{Machine, Site};
-use super::{Rule, Violation, fit};
+use super::{Rule, Violation, rules};
 use crate::Snapshot;
 use crate::model::{Pod, PodClass, PodTerm, Selector, Spread};
 
@@ -141,7 +141,7 @@ impl<'a> Replay<'a> {
         let (site, who) = (&self.sites[site], Who::MatchingAll(&class.affinity));
         site.machines().all(|machine| {
             machine.label(&term.key).is_some()
-                && fit::daemons(self.cluster, site, machine).any(|(_, daemon)| who.includes(self.cluster, daemon))
+                && rules::daemons(self.cluster, site, machine).any(|(_, daemon)| who.includes(self.cluster, daemon))
         })
     }
 

@@ -12,8 +12,8 @@ use joiner_api::{Resources, conditions, resources};
 use smol_str::SmolStr;
 
 use crate::Snapshot;
-use crate::delivery::reaches_volumes;
 use crate::model::{Claim, ClassId, Pod, PodClass, Spread, Ticket};
+use crate::schedule::reaches_volumes;
 
 /// The claims of one plan are created within this time of each other.
 const BATCH_SPAN: SignedDuration = SignedDuration::from_secs(10);
@@ -82,7 +82,9 @@ pub fn hints(cluster: &Snapshot, claims: &[Arc<Claim>]) -> Vec<Hint> {
                 |pods: &&mut Vec<&Arc<Pod>>| pods.first().is_some_and(|pod| !spoils_itself(cluster, &pod.class, claim));
             let Some(pods) = pending.get_mut(&class).filter(is_hinted) else { continue };
             for _ in 0..seats {
-                let Some(index) = pods.iter().rposition(|pod| reaches_volumes(cluster, pod, claim)) else { break };
+                let Some(index) = pods.iter().rposition(|pod| reaches_volumes(cluster, pod, &claim.labels)) else {
+                    break;
+                };
                 let left = less(room, size(&pods[index].class.requests));
                 if left.iter().any(|&amount| amount < 0) {
                     break;

@@ -2,7 +2,7 @@
 
 use joiner_api::quantity::BadQuantity;
 use joiner_api::tuning::Tuning;
-use joiner_api::{Labels, NodePool, Requirements, Resources, conditions, hash, labels};
+use joiner_api::{Labels, NodePool, Requirements, Resources, Taint, conditions, hash, labels};
 use smol_str::SmolStr;
 
 use super::Setbacks;
@@ -55,6 +55,10 @@ impl Pool {
 
     pub fn node_class(&self) -> &str {
         &self.object.spec.template.spec.node_class_ref.name
+    }
+
+    pub fn taints(&self) -> &[Taint] {
+        &self.object.spec.template.spec.taints
     }
 
     pub fn is_static(&self) -> bool {

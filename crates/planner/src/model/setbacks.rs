@@ -3,182 +3,31 @@
 //! Every failure ends here, foreseen or not, so whatever its cause, launches and moves for the same pods die down. The
 //! claims that failed are soon gone, so the record is kept on the NodePool. An edit of the pool or its class voids it.
 
+mod miss;
+mod streak;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::ops::RangeBounds;
-use std::time::Duration;
 
 use itertools::Itertools;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use joiner_api::resources::Quantities;
 use joiner_api::{Labels, Resources, labels};
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
+use self::miss::kins_of;
+pub use self::miss::{Fault, Miss};
+use self::streak::MACHINES;
+pub use self::streak::{Pause, Streak};
 use super::{Claim, ClassId};
 use crate::Snapshot;
-use crate::backoff::Backoff;
 
-/// A refused request costs nothing, so it is soon tried again.
-const REQUESTS: Backoff = Backoff { forgiven: 2, first: Duration::from_secs(4), longest: Duration::from_secs(30) };
-/// The first miss usually teaches its own cure. The longest pause is what a cure that is no edit may have to wait.
-const MACHINES: Backoff = Backoff { forgiven: 1, first: Duration::from_secs(10), longest: Duration::from_mins(20) };
-/// Outlasts the slowest round, which is a node that times out on initialization.
-const MACHINES_REMEMBERED: Duration = Duration::from_hours(1);
-/// Outlasts a claim's launch timeout, and the launches that follow a successful trial.
-const OTHERS_REMEMBERED: Duration = Duration::from_mins(6);
 /// Keeps the annotation under half of the 256 KiB that the API server allows for all of an object's.
 const MOST_KINS: usize = 1000;
 const LONGEST_MESSAGE: usize = 400;
 /// A fault that is not the whole pool's most often comes with one of these.
 const SUSPECTS: [&str; 3] = [labels::ZONE, labels::ARCH, labels::INSTANCE_TYPE];
-
-/// In the order in which a claim gets past them.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Fault {
-    /// By the API server.
-    ClaimRefused,
-    LaunchFailed,
-    /// The instance ended, or timed out, before its Node had initialized.
-    NeverStarted,
-    /// The Node did not take the pods that it was bought for.
-    Unfit,
-    /// The instance ended by itself just after that.
-    DiedYoung,
-    /// A replacement had drifted as soon as it was there.
-    BornDrifted,
-}
-
-impl Fault {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::ClaimRefused => "claim_refused",
-            Self::LaunchFailed => "launch_failed",
-            Self::NeverStarted => "never_started",
-            Self::Unfit => "unfit",
-            Self::DiedYoung => "died_young",
-            Self::BornDrifted => "born_drifted",
-        }
-    }
-
-    pub fn wastes_a_machine(self) -> bool {
-        !matches!(self, Self::ClaimRefused | Self::LaunchFailed)
-    }
-
-    fn backoff(self) -> Backoff {
-        if self.wastes_a_machine() { MACHINES } else { REQUESTS }
-    }
-}
-
-/// One outcome that differs from the plan.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Miss {
-    pub fault: Fault,
-    pub message: String,
-    /// Whom the claim was for. One that was for no pod counts under the default id.
-    pub kins: BTreeSet<ClassId>,
-    /// When the claim was created, and when its fault showed. Both are by the API server's clock.
-    pub created: Timestamp,
-    pub shown: Timestamp,
-    /// Of its machine.
-    pub labels: Labels,
-    /// What pods that no plan knew of took of its Node.
-    pub taken: Resources,
-}
-
-impl Miss {
-    pub fn of(cluster: &Snapshot, claim: &Claim, fault: Fault, message: impl Into<String>) -> Self {
-        let newest = || cluster.claims_in(&claim.pool).map(|other| other.created()).max().unwrap_or_default();
-        let just_after = |time: Timestamp| time.saturating_add(SignedDuration::from_secs(1)).unwrap_or(time);
-        let joined = cluster.node_of(claim).map(|node| node.created).filter(|_| fault == Fault::Unfit);
-        let shown = joined.or(claim.deletion()).unwrap_or_else(|| just_after(newest()));
-        Self {
-            fault,
-            message: message.into(),
-            kins: kins_of(cluster, claim),
-            created: claim.created(),
-            shown: shown.max(just_after(claim.created())),
-            labels: claim.labels.clone(),
-            taken: Resources::default(),
-        }
-    }
-}
-
-fn kins_of(cluster: &Snapshot, claim: &Claim) -> BTreeSet<ClassId> {
-    let seats = cluster.seats(claim);
-    if seats.is_empty() { [ClassId::default()].into() } else { seats.keys().copied().collect() }
-}
-
-/// Rounds that have failed in a row. The claims of one plan are one round, however many they are.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Streak {
-    pub fault: Fault,
-    /// Zero after a success, while what was learnt still steers launches.
-    pub rounds: u32,
-    /// When the last one was counted.
-    pub at: Timestamp,
-    /// Claims that were created from then on belong to the next round.
-    pub next: Timestamp,
-}
-
-impl Streak {
-    /// Whether it is past what is forgiven.
-    pub fn brakes(&self) -> bool {
-        self.rounds > self.fault.backoff().forgiven
-    }
-
-    pub fn until(&self) -> Timestamp {
-        self.at.saturating_add(self.fault.backoff().pause(self.rounds)).unwrap_or(self.at)
-    }
-
-    fn is_live(&self, now: Timestamp) -> bool {
-        let is_costly = self.rounds > 0 && self.fault.wastes_a_machine();
-        let lasts = if is_costly { MACHINES_REMEMBERED } else { OTHERS_REMEMBERED };
-        self.until().checked_add(lasts).is_ok_and(|end| now < end)
-    }
-
-    /// `None` if the miss belongs to a round that has been counted.
-    fn after(before: Option<&Self>, miss: &Miss, now: Timestamp) -> Option<Self> {
-        let first = Self { fault: miss.fault, rounds: 1, at: now, next: miss.shown };
-        let Some(before) = before else { return Some(first) };
-        let is_retry = now >= before.until() && now.duration_since(before.at).as_secs() >= 1;
-        let (fault, is_new) = match (before.fault.wastes_a_machine(), miss.fault.wastes_a_machine()) {
-            (false, false) => (miss.fault, is_retry),
-            (false, true) => return Some(first),
-            (true, false) if before.rounds == 0 => return Some(first),
-            // A refused request must not wipe out the count of wasted machines.
-            (true, false) => (before.fault, is_retry && miss.created >= before.next),
-            (true, true) => (miss.fault, miss.created >= before.next),
-        };
-        is_new.then(|| Self { fault, rounds: before.rounds.saturating_add(1), ..first })
-    }
-
-    fn is_ended_by(&self, claim: &Claim, proven: &impl RangeBounds<Fault>) -> bool {
-        let is_later = !self.fault.wastes_a_machine() || claim.created() >= self.next;
-        self.rounds > 0 && proven.contains(&self.fault) && is_later
-    }
-}
-
-/// Why a pool buys nothing for some pods now.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Pause {
-    pub rounds: u32,
-    pub message: String,
-    /// `None` while one node is on trial.
-    pub until: Option<Timestamp>,
-}
-
-impl fmt::Display for Pause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} tries in a row have failed, so it waits ", self.rounds)?;
-        match self.until {
-            Some(until) => write!(f, "until {until:.0}")?,
-            None => f.write_str("for the one node that is on trial")?,
-        }
-        write!(f, ". Last: {}", self.message)
-    }
-}
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

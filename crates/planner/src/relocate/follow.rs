@@ -49,11 +49,11 @@ pub(super) fn follow(
     proposal: &Proposal,
     detour: bool,
 ) -> Result<BTreeMap<usize, Destination>, Stay> {
-    let (world, mut state) = (&simulator.world, simulator.base.clone());
-    if set.iter().any(|candidate| state.promised.contains(candidate.slot)) {
+    let (problem, mut state) = (&simulator.problem, simulator.base.clone());
+    if set.iter().any(|candidate| state.promised.contains(candidate.node)) {
         return Err(Stay::Awaited);
     }
-    set.iter().for_each(|candidate| state.remove(world, candidate.slot));
+    set.iter().for_each(|candidate| state.remove(problem, candidate.node));
     let settled: Vec<_> = proposal.launches.iter().map(Launch::settled_labels).collect();
     let mut planned: FxHashMap<&Key, Destination> = FxHashMap::default();
     planned.extend(proposal.placements.iter().map(|placed| (&placed.pod.key, Destination::Host(placed.host.clone()))));
@@ -64,21 +64,21 @@ pub(super) fn follow(
     }
     let turns: FxHashMap<&Key, usize> = proposal.order.iter().zip(0..).collect();
     let mut entries: Vec<_> = set.iter().flat_map(|candidate| candidate.entries.clone()).collect();
-    entries.sort_by_key(|&entry| turns.get(&world.entries[entry].pod.key).unwrap_or(&usize::MAX));
+    entries.sort_by_key(|&entry| turns.get(&problem.entries[entry].pod.key).unwrap_or(&usize::MAX));
 
     let place = |entry: usize| {
-        let pod = &world.entries[entry].pod;
+        let pod = &problem.entries[entry].pod;
         let as_planned = planned.get(&pod.key).filter(|destination| match destination {
-            Destination::Host(name) => world.slot_named(name).is_some_and(|slot| state.try_put(world, entry, slot)),
+            Destination::Host(name) => problem.node_named(name).is_some_and(|node| state.try_put(problem, entry, node)),
             // The launch was sized for the pod as it was.
             Destination::Launch(index) => {
                 planned_class.get(&pod.key) == Some(&pod.class.kin)
-                    && state.try_put_on_new(world, entry, &settled[*index])
+                    && state.try_put_on_new(problem, entry, &settled[*index])
             }
         });
         let elsewhere = || {
-            let slot = (0..world.slots.len()).filter(|_| detour).find(|&slot| state.try_put(world, entry, slot))?;
-            Some(Destination::Host(world.slots[slot].name.clone()))
+            let node = (0..problem.nodes.len()).filter(|_| detour).find(|&node| state.try_put(problem, entry, node))?;
+            Some(Destination::Host(problem.nodes[node].name.clone()))
         };
         let destination = as_planned.cloned().or_else(elsewhere);
         Ok((entry, destination.ok_or_else(|| Stay::RoomTaken { pod: pod.key.clone() })?))

@@ -10,7 +10,7 @@ use smol_str::SmolStr;
 use super::simulator::{Candidate, Simulator, Style};
 use super::{Allowance, Outcome, Proposal, Stay};
 use crate::model::Claim;
-use crate::schedule::{Inputs, Layout, State, Terms, has_host_group};
+use crate::schedule::{Inputs, LaunchTerms, Layout, State, has_host_group};
 
 /// A replacement has this long to register. A command that is older is stuck, and holds up no other.
 const LONGEST_TURN: SignedDuration = SignedDuration::from_mins(15);
@@ -35,7 +35,7 @@ pub fn replace(inputs: Inputs, candidates: &[Arc<Claim>], allowance: &Allowance)
         let pool = &candidate.claim.pool;
         let Some(allowed) = allowance.get_mut(pool).filter(|allowed| **allowed > 0) else { continue };
         // The pods of two drains land on each other's replacements, which no rehearsal of one foresees.
-        let is_delicate = has_host_group(&simulator.world, &candidate.entries.clone().collect_vec());
+        let is_delicate = has_host_group(&simulator.problem, &candidate.entries.clone().collect_vec());
         let attempt = match rolling.get(pool) {
             Some(&other) if (other || is_delicate) && !candidate.entries.is_empty() => Err(Stay::AwaitsItsTurn),
             _ => rehearsed(&simulator, &state, candidate, is_delicate, !outcome.proposals.is_empty()),
@@ -57,13 +57,13 @@ pub fn replace(inputs: Inputs, candidates: &[Arc<Claim>], allowance: &Allowance)
 
 /// The pools from which commands are moving pods, each with whether some of those must share a host.
 fn rolling_pools(simulator: &Simulator) -> BTreeMap<SmolStr, bool> {
-    let (world, Inputs { cluster, now, .. }) = (&simulator.world, simulator.world.inputs);
+    let (problem, Inputs { cluster, now, .. }) = (&simulator.problem, simulator.problem.inputs);
     let pool_of = |entry: usize| {
-        let claim = cluster.claim_of(cluster.nodes().get(world.entries[entry].pod.node.as_ref()?)?)?;
+        let claim = cluster.claim_of(cluster.nodes().get(problem.entries[entry].pod.node.as_ref()?)?)?;
         (now.duration_since(claim.leaving_by()?.started) < LONGEST_TURN).then(|| (claim.pool.clone(), entry))
     };
     let moving = (0..simulator.first_movable).filter_map(pool_of).into_group_map();
-    moving.into_iter().map(|(pool, entries)| (pool, has_host_group(world, &entries))).collect()
+    moving.into_iter().map(|(pool, entries)| (pool, has_host_group(problem, &entries))).collect()
 }
 
 /// The first plan that strands no pod. A roll must end, so failing that it is the first that strands only pods for
@@ -78,9 +78,9 @@ fn rehearsed(
     let set = [candidate];
     let attempt = |style: Style| -> Result<_, Stay> {
         let mut solver = simulator.solve(state, &set, style)?;
-        let proposal = simulator.propose(&set, &mut solver, |_| Terms::default())?;
+        let proposal = simulator.propose(&set, &mut solver, |_| LaunchTerms::default())?;
         simulator.holds_alone(&set, &proposal, after_others)?;
-        let stranded = simulator.rehearse(state, &set, &solver.bins, &proposal.launches);
+        let stranded = simulator.rehearse(state, &set, &solver.new_nodes, &proposal.launches);
         Ok(((proposal, solver.state), stranded))
     };
     let loose = Style { is_loose: true, ..Style::default() };

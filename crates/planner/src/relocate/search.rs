@@ -1,4 +1,4 @@
-//! Chooses which sets of nodes to try removing, and which of the bargains found to take.
+//! Chooses which sets of nodes to try removing, and which of the savings found to take.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,8 +6,8 @@ use std::sync::Arc;
 use itertools::Itertools;
 use joiner_api::{conditions, resources};
 
-use super::bargain::Appraiser;
-use super::ledger::Ledger;
+use super::budgets::BudgetsLeft;
+use super::saving::Appraiser;
 use super::simulator::{Candidate, Simulator};
 use super::{Allowance, Outcome, Stay, stranding};
 use crate::Snapshot;
@@ -20,7 +20,7 @@ const SET_SIZES: [usize; 12] = [2, 3, 4, 5, 6, 8, 12, 16, 24, 40, 64, 100];
 /// Every pair is tried among this many of the emptiest nodes, and of those that waste the most dollars.
 const PAIRED: usize = 8;
 
-/// Single nodes are tried until there are this many bargains for each node that the budgets allow.
+/// Single nodes are tried until there are this many savings for each node that the budgets allow.
 const CHOICE: usize = 8;
 
 /// Removes nodes, or replaces any number with any number, wherever that lowers the cost.
@@ -30,7 +30,7 @@ pub fn consolidate(inputs: Inputs, candidates: &[Arc<Claim>], allowance: &Allowa
     let members = |set: &[usize]| -> Vec<&Candidate> { set.iter().map(|&index| &all[index]).collect() };
     let evictions: Vec<_> =
         all.iter().map(|candidate| guarded_evictions(inputs.cluster, &candidate.claim, inputs.now)).collect();
-    let mut ledger = Ledger::new(inputs, all, &evictions, allowance);
+    let mut budgets = BudgetsLeft::new(inputs, all, &evictions, allowance);
     let (mut outcome, pauses) = (Outcome::default(), stranding::pauses(inputs.cluster, inputs.now));
 
     let by = |key: &dyn Fn(&Candidate) -> f64, among: &[usize]| -> Vec<usize> {
@@ -40,17 +40,17 @@ pub fn consolidate(inputs: Inputs, candidates: &[Arc<Claim>], allowance: &Allowa
     let enough = allowance.values().fold(0, |sum: usize, &nodes| sum.saturating_add(nodes)).saturating_mul(CHOICE);
     let (mut found, mut movable) = (Vec::new(), Vec::new());
     for index in by(&dearest_per_pod, &(0..all.len()).collect_vec()) {
-        let mut pods = simulator.world.entries[all[index].entries.clone()].iter().map(|entry| &entry.pod);
+        let mut pods = simulator.problem.entries[all[index].entries.clone()].iter().map(|entry| &entry.pod);
         if let Some((pod, &until)) = pods.find_map(|pod| Some((pod.key.clone(), pauses.get(&pod.class.kin)?))) {
             outcome.stays.push((all[index].claim.name.clone(), Stay::Stranded { pod, until }));
             continue;
         }
-        if let Some(pdb) = ledger.contested_pdb(index).filter(|_| !ledger.allows(&[index])) {
+        if let Some(pdb) = budgets.contested_pdb(index).filter(|_| !budgets.allows(&[index])) {
             outcome.stays.push((all[index].claim.name.clone(), Stay::PdbInUse { pdb: pdb.clone() }));
             continue;
         }
         match appraiser.appraise(&simulator.base, &[&all[index]]) {
-            Ok(bargain) => found.push((bargain.score, vec![index])),
+            Ok(saving) => found.push((saving.score, vec![index])),
             Err(stay) => {
                 let is_stuck = matches!(stay, Stay::Awaited | Stay::NoPlace { .. } | Stay::UnknownPrice);
                 outcome.stays.push((all[index].claim.name.clone(), stay));
@@ -72,29 +72,29 @@ pub fn consolidate(inputs: Inputs, candidates: &[Arc<Claim>], allowance: &Allowa
     let pairs = [&emptiest, &wasteful].map(|order| order.iter().take(PAIRED).tuple_combinations());
     let pairs = pairs.into_iter().flatten().map(|(&a, &b)| vec![a, b]);
     let runs = [&movable, &emptiest, &cheapest]
-        .map(|order| ledger.longest_run(order.iter().copied()).take(SET_SIZES[SET_SIZES.len() - 1]).collect_vec());
+        .map(|order| budgets.longest_run(order.iter().copied()).take(SET_SIZES[SET_SIZES.len() - 1]).collect_vec());
     let prefixes = runs.iter().flat_map(|run| SET_SIZES.map(|size| run[..size.min(run.len())].to_vec()));
     let sets: BTreeSet<Vec<usize>> = pairs.chain(prefixes).map(|set| set.into_iter().sorted().collect()).collect();
-    for set in sets.into_iter().filter(|set| set.len() > 1 && ledger.allows(set)) {
-        found.extend(appraiser.appraise(&simulator.base, &members(&set)).ok().map(|bargain| (bargain.score, set)));
+    for set in sets.into_iter().filter(|set| set.len() > 1 && budgets.allows(set)) {
+        found.extend(appraiser.appraise(&simulator.base, &members(&set)).ok().map(|saving| (saving.score, set)));
     }
 
-    // Each bargain taken changes the others, so one is taken only if its fresh score is still the best.
+    // Each saving taken changes the others, so one is taken only if its fresh score is still the best.
     let (mut state, mut taken) = (simulator.base.clone(), BTreeSet::new());
     found.reverse();
     found.sort_by(|a, b| a.0.total_cmp(&b.0));
     while let Some((_, set)) = found.pop() {
-        if set.iter().any(|index| taken.contains(index)) || !ledger.allows(&set) {
+        if set.iter().any(|index| taken.contains(index)) || !budgets.allows(&set) {
             continue;
         }
-        let Ok(bargain) = appraiser.appraise(&state, &members(&set)) else { continue };
-        if found.last().is_some_and(|(next, _)| *next > bargain.score) {
-            found.insert(found.partition_point(|(score, _)| *score <= bargain.score), (bargain.score, set));
-        } else if simulator.holds_alone(&members(&set), &bargain.proposal, !taken.is_empty()).is_ok() {
-            simulator.advance(&mut state, bargain.after);
-            ledger.spend(&set);
+        let Ok(saving) = appraiser.appraise(&state, &members(&set)) else { continue };
+        if found.last().is_some_and(|(next, _)| *next > saving.score) {
+            found.insert(found.partition_point(|(score, _)| *score <= saving.score), (saving.score, set));
+        } else if simulator.holds_alone(&members(&set), &saving.proposal, !taken.is_empty()).is_ok() {
+            simulator.advance(&mut state, saving.after);
+            budgets.spend(&set);
             taken.extend(set);
-            outcome.proposals.push(bargain.proposal);
+            outcome.proposals.push(saving.proposal);
         }
     }
     let leaving: BTreeSet<_> = taken.into_iter().map(|index| &all[index].claim.name).collect();

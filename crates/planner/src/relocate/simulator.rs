@@ -9,14 +9,16 @@ use joiner_api::CapacityType;
 use super::{Allowance, Destination, Proposal, Stay, Transfer, follow};
 use crate::Snapshot;
 use crate::model::Claim;
-use crate::schedule::{self, Bin, Inputs, Launch, Layout, Placement, Solver, Spot, State, Stranded, Terms, World};
+use crate::schedule::{
+    self, Assignment, Inputs, Launch, LaunchTerms, Layout, NewNode, Placement, Problem, Solver, State, Stranded,
+};
 
 /// A search explains many failures, and keeps few.
 const POOLS_EXPLAINED: usize = 8;
 
 pub(super) struct Simulator<'a> {
-    pub world: World<'a>,
-    /// With every waiting pod in its place, and only the slots open that may take displaced pods.
+    pub problem: Problem<'a>,
+    /// With every waiting pod in its place, and only the nodes open that may take displaced pods.
     pub base: State,
     pub candidates: Vec<Candidate>,
     /// The entries before it wait, or are on nodes that are leaving already.
@@ -25,8 +27,8 @@ pub(super) struct Simulator<'a> {
 
 pub(super) struct Candidate {
     pub claim: Arc<Claim>,
-    pub slot: usize,
-    /// Its pods, among the world's.
+    pub node: usize,
+    /// Its pods, among the problem's.
     pub entries: Range<usize>,
     pub price: Option<f64>,
     pub eviction_cost: f64,
@@ -69,41 +71,41 @@ impl<'a> Simulator<'a> {
             movable.extend(node.flat_map(|node| schedule::displaced_pods(cluster, &node.name, inputs.now)).cloned());
             ranges.push((claim, first..movable.len()));
         }
-        let (world, mut base, offset) = schedule::settle(inputs, movable, leaving_by);
+        let (problem, mut base, offset) = schedule::settle(inputs, movable, leaving_by);
 
         let running: BTreeSet<_> = cluster.claims().values().filter_map(|c| Some(&c.leaving_by()?.id)).collect();
         let is_busy = |claim: &Claim| claim.command.as_ref().is_some_and(|command| running.contains(&command.id));
-        for (index, slot) in world.slots.iter().enumerate() {
-            if slot.claim.is_some_and(|claim| !slot.initialized || is_busy(claim) || !welcomes(claim)) {
+        for (index, node) in problem.nodes.iter().enumerate() {
+            if node.claim.is_some_and(|claim| !node.initialized || is_busy(claim) || !welcomes(claim)) {
                 base.open.remove(index);
             }
         }
         let candidate = |(claim, pods): (&Arc<Claim>, Range<usize>)| {
             Some(Candidate {
                 claim: claim.clone(),
-                slot: world.slot_named(&claim.name).filter(|&slot| !world.slots[slot].leaving)?,
+                node: problem.node_named(&claim.name).filter(|&node| !problem.nodes[node].leaving)?,
                 entries: pods.start + offset..pods.end + offset,
                 price: inputs.catalog.price_of(claim),
                 eviction_cost: eviction_cost(cluster, claim),
             })
         };
         let candidates = ranges.into_iter().filter_map(candidate).collect();
-        Self { world, base, candidates, first_movable: offset }
+        Self { problem, base, candidates, first_movable: offset }
     }
 
     /// Places every pod of the set, on a copy of `state`.
     pub fn solve(&self, state: &State, set: &[&Candidate], style: Style) -> Result<Solver<'_>, Stay> {
-        if set.iter().any(|candidate| state.promised.contains(candidate.slot)) {
+        if set.iter().any(|candidate| state.promised.contains(candidate.node)) {
             return Err(Stay::Awaited);
         }
-        let mut solver = Solver::new(&self.world, state.clone());
+        let mut solver = Solver::new(&self.problem, state.clone());
         (solver.only, solver.unhinted, solver.buys_for_all) = (style.only, style.is_loose, style.is_loose);
         (solver.layout, solver.spare) = (style.layout, style.spare);
-        set.iter().for_each(|candidate| solver.state.remove(&self.world, candidate.slot));
+        set.iter().for_each(|candidate| solver.state.remove(&self.problem, candidate.node));
         match solver.solve(set.iter().flat_map(|candidate| candidate.entries.clone()).collect()).first() {
             Some(&entry) => {
-                let entry = &self.world.entries[entry];
-                Err(Stay::NoPlace { pod: entry.pod.key.clone(), refusal: solver.explain(entry.job, POOLS_EXPLAINED) })
+                let entry = &self.problem.entries[entry];
+                Err(Stay::NoPlace { pod: entry.pod.key.clone(), refusal: solver.explain(entry.class, POOLS_EXPLAINED) })
             }
             None => Ok(solver),
         }
@@ -113,7 +115,7 @@ impl<'a> Simulator<'a> {
         &self,
         set: &[&Candidate],
         solver: &mut Solver,
-        terms: impl Fn(&Bin) -> Terms,
+        terms: impl Fn(&NewNode) -> LaunchTerms,
     ) -> Result<Proposal, Stay> {
         let launches: Vec<_> =
             solver.launches(terms).into_iter().collect::<Option<_>>().ok_or(Stay::TooFewCheaperTypes)?;
@@ -125,14 +127,14 @@ impl<'a> Simulator<'a> {
             ..Proposal::default()
         };
         let mut destinations = BTreeMap::new();
-        for (index, bin) in solver.bins.iter().enumerate() {
-            destinations.extend(bin.entries.iter().map(|&entry| (entry, Destination::Launch(index))));
+        for (index, node) in solver.new_nodes.iter().enumerate() {
+            destinations.extend(node.entries.iter().map(|&entry| (entry, Destination::Launch(index))));
         }
-        for &(entry, spot) in &solver.placed {
-            let pod = &self.world.entries[entry].pod;
+        for &(entry, assignment) in &solver.placed {
+            let pod = &self.problem.entries[entry].pod;
             proposal.order.push(pod.key.clone());
-            if let Spot::Slot(slot) = spot {
-                let host = self.world.slots[slot].name.clone();
+            if let Assignment::Existing(node) = assignment {
+                let host = self.problem.nodes[node].name.clone();
                 destinations.insert(entry, Destination::Host(host.clone()));
                 proposal.placements.push(Placement { pod: pod.clone(), host });
             }
@@ -148,22 +150,28 @@ impl<'a> Simulator<'a> {
     ) -> BTreeMap<smol_str::SmolStr, Vec<Transfer>> {
         let of = |candidate: &Candidate| {
             let moved = destinations.range(candidate.entries.clone());
-            Transfer::tally(moved.map(|(&entry, to)| (self.world.entries[entry].pod.class.id, to.clone())))
+            Transfer::tally(moved.map(|(&entry, to)| (self.problem.entries[entry].pod.class.id, to.clone())))
         };
         set.iter().map(|candidate| (candidate.claim.name.clone(), of(candidate))).collect()
     }
 
     /// A pod that would find no room with kube-scheduler choosing, and not the plan.
-    pub fn rehearse(&self, state: &State, set: &[&Candidate], bins: &[Bin], launches: &[Launch]) -> Option<Stranded> {
+    pub fn rehearse(
+        &self,
+        state: &State,
+        set: &[&Candidate],
+        new_nodes: &[NewNode],
+        launches: &[Launch],
+    ) -> Option<Stranded> {
         let mut state = state.clone();
-        set.iter().for_each(|candidate| state.remove(&self.world, candidate.slot));
+        set.iter().for_each(|candidate| state.remove(&self.problem, candidate.node));
         let entries = set.iter().flat_map(|candidate| candidate.entries.clone()).collect();
-        let new: Vec<_> = bins.iter().zip(launches.iter().map(Launch::settled_labels)).collect();
-        schedule::rehearse(&self.world, &state, entries, &new)
+        let new: Vec<_> = new_nodes.iter().zip(launches.iter().map(Launch::settled_labels)).collect();
+        schedule::rehearse(&self.problem, &state, entries, &new)
     }
 
     pub fn too_tight(&self, stranded: &Stranded) -> Stay {
-        let pod = self.world.entries[stranded.entry].pod.key.clone();
+        let pod = self.problem.entries[stranded.entry].pod.key.clone();
         Stay::TooTight { pod, is_parted: stranded.for_good }
     }
 
@@ -173,7 +181,7 @@ impl<'a> Simulator<'a> {
     }
 
     pub fn advance(&self, state: &mut State, mut after: State) {
-        after.keep_within(&self.world, state);
+        after.keep_within(&self.problem, state);
         *state = after;
     }
 }

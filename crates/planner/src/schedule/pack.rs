@@ -4,13 +4,13 @@
 //! time: the hardest pod left is the seed, the promising offers are each filled around it, and the one that holds the
 //! most worth per dollar wins. Last, the least efficient nodes are packed again.
 
+mod bundle;
 mod evenly;
 mod fill;
-mod flock;
+mod frontier;
 mod greedy;
 mod improve;
-mod menu;
-mod promise;
+mod new_node;
 mod worth;
 
 use std::cell::{Cell, RefCell};
@@ -19,41 +19,37 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::SmolStr;
 
-use self::flock::Flock;
-pub(super) use self::menu::Menu;
-use super::amounts::{self, Amounts};
-use super::bin::{Bin, shared_offers};
-use super::quote::{Quote, Stock, Variety};
-use super::reach::Reach;
-use super::supply::Supply;
-use super::tally::{Counter, Tally};
-use super::world::World;
+use self::bundle::Bundle;
+pub(crate) use self::frontier::Frontier;
+pub(crate) use self::new_node::NewNode;
+use super::problem::{CompiledPool, Flexibility, OfferSet, Problem, Purchase, Remaining, shared_offers};
+use super::rules::{Amounts, Counter, HostCounts, amounts};
 
 #[derive(Clone)]
-pub(super) struct Item<'w> {
+pub(crate) struct Item<'w> {
     pub entry: usize,
-    pub reach: Rc<Reach>,
+    pub offer_set: Rc<OfferSet>,
     pub need: &'w [i64],
-    pub host: &'w Tally,
+    pub host: &'w HostCounts,
     /// The required spread, by any key but the hostname, that counts the pod itself, and that key.
     pub spread: Option<(Counter, &'w SmolStr)>,
 }
 
 impl<'w> Item<'w> {
-    pub fn new(world: &'w World, entry: usize, reach: Rc<Reach>, host: &'w Tally) -> Self {
-        let job = world.job_of(entry);
-        let spread = job.own_spread().map(|counter| (counter, world.census.key(counter)));
-        Self { entry, reach, need: &job.need, host, spread }
+    pub fn new(problem: &'w Problem, entry: usize, offer_set: Rc<OfferSet>, host: &'w HostCounts) -> Self {
+        let class = problem.class_of(entry);
+        let spread = class.own_spread().map(|counter| (counter, problem.topology.key(counter)));
+        Self { entry, offer_set, need: &class.need, host, spread }
     }
 }
 
 /// Pods that pack alike, even if they are of several classes.
 struct Group<'w> {
-    reach: Rc<Reach>,
-    /// Where the reach is among the menu's.
+    offer_set: Rc<OfferSet>,
+    /// Where the offer set is among the frontier's.
     column: usize,
     need: &'w [i64],
-    host: &'w Tally,
+    host: &'w HostCounts,
 }
 
 /// How many pods of which groups.
@@ -64,8 +60,8 @@ type Counts = Vec<(usize, u32)>;
 struct Load {
     members: Counts,
     used: Amounts,
-    variety: Variety,
-    quote: Quote,
+    flexibility: Flexibility,
+    purchase: Purchase,
 }
 
 #[derive(Clone)]
@@ -73,57 +69,58 @@ struct Packing {
     loads: Vec<Load>,
     left: Counts,
     /// With the loads bought.
-    stock: Stock,
+    remaining: Remaining,
 }
 
 struct Packer<'w> {
-    supply: &'w Supply<'w>,
+    pool: &'w CompiledPool<'w>,
     groups: Vec<Group<'w>>,
-    menu: Rc<Menu>,
+    frontier: Rc<Frontier>,
     effort: u64,
     spent: Cell<u64>,
     contenders: RefCell<fill::Contenders>,
 }
 
-/// Answers with the nodes, which it takes from `stock`, and the entries that the stock leaves no node for.
-pub(super) fn pack<'w>(
-    supply: &'w Supply<'w>,
+/// Answers with the nodes, which it takes from `remaining`, and the entries that this leaves no node for.
+pub(crate) fn pack<'w>(
+    pool: &'w CompiledPool<'w>,
     items: impl Iterator<Item = Item<'w>>,
-    stock: &mut Stock,
+    remaining: &mut Remaining,
     unhinted: bool,
-) -> (Vec<Bin>, FxHashSet<usize>) {
+) -> (Vec<NewNode>, FxHashSet<usize>) {
     let items: Vec<_> = items.collect();
-    let loose = Packed::new(supply, &items, &[], stock);
-    let flocked = |nodes| {
-        let flocks = flock::gather(supply, &items, stock, nodes);
-        let packed = (!flocks.is_empty()).then(|| Packed::new(supply, &items, &flocks, stock));
-        packed.filter(|packed| packed.may_replace(&loose, flock::PREMIUM))
+    let loose = Packed::new(pool, &items, &[], remaining);
+    let bundled = |nodes| {
+        let bundles = bundle::gather(pool, &items, remaining, nodes);
+        let packed = (!bundles.is_empty()).then(|| Packed::new(pool, &items, &bundles, remaining));
+        packed.filter(|packed| packed.may_replace(&loose, bundle::PREMIUM))
     };
-    let even = || evenly::pack(supply, &items, stock, &loose);
-    let sturdier = || unhinted.then(even).flatten().or_else(|| (1..=flock::MOST_NODES).find_map(flocked));
+    let even = || evenly::pack(pool, &items, remaining, &loose);
+    let sturdier = || unhinted.then(even).flatten().or_else(|| (1..=bundle::MOST_NODES).find_map(bundled));
     let packed = loose.left.is_empty().then(sturdier).flatten().unwrap_or(loose);
-    *stock = packed.stock;
-    (packed.bins, packed.left)
+    *remaining = packed.remaining;
+    (packed.new_nodes, packed.left)
 }
 
 struct Packed {
-    bins: Vec<Bin>,
+    new_nodes: Vec<NewNode>,
     left: FxHashSet<usize>,
-    stock: Stock,
+    remaining: Remaining,
     price: f64,
 }
 
 impl Packed {
-    /// Each flock is packed as if it were one pod.
-    fn new<'w>(supply: &'w Supply<'w>, items: &[Item<'w>], flocks: &'w [Flock], stock: &Stock) -> Self {
-        let group = |item: &Item<'w>, need| Group { reach: item.reach.clone(), column: 0, need, host: item.host };
-        let mut groups: Vec<_> = flocks.iter().map(|flock| group(&items[flock.items[0]], &flock.need)).collect();
+    /// Each bundle is packed as if it were one pod.
+    fn new<'w>(pool: &'w CompiledPool<'w>, items: &[Item<'w>], bundles: &'w [Bundle], remaining: &Remaining) -> Self {
+        let group =
+            |item: &Item<'w>, need| Group { offer_set: item.offer_set.clone(), column: 0, need, host: item.host };
+        let mut groups: Vec<_> = bundles.iter().map(|bundle| group(&items[bundle.items[0]], &bundle.need)).collect();
         // By group, and reversed so that the oldest pods are dealt first.
-        let mut members: Vec<_> = flocks.iter().map(|flock| flock.items.clone()).collect();
-        let flocked: FxHashSet<_> = members.iter().flatten().copied().collect();
+        let mut members: Vec<_> = bundles.iter().map(|bundle| bundle.items.clone()).collect();
+        let bundled: FxHashSet<_> = members.iter().flatten().copied().collect();
         let mut known = FxHashMap::default();
-        for (index, item) in items.iter().enumerate().filter(|(index, _)| !flocked.contains(index)) {
-            let own = *known.entry((item.reach.id, item.need, item.host)).or_insert_with(|| {
+        for (index, item) in items.iter().enumerate().filter(|(index, _)| !bundled.contains(index)) {
+            let own = *known.entry((item.offer_set.id, item.need, item.host)).or_insert_with(|| {
                 groups.push(group(item, item.need));
                 members.push(Vec::new());
                 groups.len() - 1
@@ -131,39 +128,41 @@ impl Packed {
             members[own].push(index);
         }
         members.iter_mut().for_each(|members| members.reverse());
-        let count = |group: usize| if group < flocks.len() { 1 } else { members[group].len() as u32 };
+        let count = |group: usize| if group < bundles.len() { 1 } else { members[group].len() as u32 };
         let counts: Counts = (0..groups.len()).map(|group| (group, count(group))).collect();
 
-        let menu = Menu::of(supply, groups.iter().map(|group| &group.reach));
-        groups.iter_mut().for_each(|group| group.column = menu.column(&group.reach));
+        let frontier = Frontier::of(pool, groups.iter().map(|group| &group.offer_set));
+        groups.iter_mut().for_each(|group| group.column = frontier.column(&group.offer_set));
         let effort = effort_for(items.len());
-        let packer = Packer { supply, groups, menu, effort, spent: Cell::new(0), contenders: RefCell::default() };
-        let packing = packer.polish(packer.best_of_styles(&counts, stock));
+        let packer = Packer { pool, groups, frontier, effort, spent: Cell::new(0), contenders: RefCell::default() };
+        let packing = packer.polish(packer.best_of_styles(&counts, remaining));
         let price = packing.price();
-        let bin = |load: Load| {
-            let mut bin = Bin::new(supply, load.quote, load.variety);
+        let node = |load: Load| {
+            let mut node = NewNode::new(pool, load.purchase, load.flexibility);
             for (group, count) in load.members {
-                let kept = if group < flocks.len() { 0 } else { members[group].len() - count as usize };
+                let kept = if group < bundles.len() { 0 } else { members[group].len() - count as usize };
                 for item in members[group].drain(kept..).map(|index| &items[index]) {
-                    bin.add(item.entry, &item.reach, item.need, item.host);
+                    node.add(item.entry, &item.offer_set, item.need, item.host);
                 }
             }
-            // With the spare room of its flocks.
-            bin.load = load.used;
-            bin
+            // With the spare room of its bundles.
+            node.load = load.used;
+            node
         };
-        let bins = packing.loads.into_iter().map(bin).collect();
+        let new_nodes = packing.loads.into_iter().map(node).collect();
         let left = members.into_iter().flatten().map(|index| items[index].entry).collect();
-        Self { bins, left, stock: packing.stock, price }
+        Self { new_nodes, left, remaining: packing.remaining, price }
     }
 
     /// It must hold every pod, and leave the cloud as much choice.
     fn may_replace(&self, other: &Self, premium: f64) -> bool {
-        self.left.is_empty() && self.price <= other.price * premium && self.least_variety() >= other.least_variety()
+        self.left.is_empty()
+            && self.price <= other.price * premium
+            && self.least_flexibility() >= other.least_flexibility()
     }
 
-    fn least_variety(&self) -> Option<(u32, u32)> {
-        self.bins.iter().map(|bin| (bin.variety.min_values.iter().sum(), bin.variety.spot_types)).min()
+    fn least_flexibility(&self) -> Option<(u32, u32)> {
+        self.new_nodes.iter().map(|node| (node.flexibility.min_values.iter().sum(), node.flexibility.spot_types)).min()
     }
 }
 
@@ -172,10 +171,14 @@ fn effort_for(pods: usize) -> u64 {
     1_500_000 + 100 * pods as u64
 }
 
-/// What the demand would cost if nodes and pods could be split at will, on any offer within these reaches.
-pub(super) fn lower_bound<'r>(supply: &Supply, reaches: impl Iterator<Item = &'r Rc<Reach>>, demand: &[i64]) -> f64 {
-    let menu = Menu::of(supply, reaches);
-    worth::shares(demand, &menu.choices.iter().collect::<Vec<_>>(), supply.shapes()).iter().sum()
+/// What the demand would cost if nodes and pods could be split at will, on any offer within these offer sets.
+pub(crate) fn lower_bound<'r>(
+    pool: &CompiledPool,
+    offer_sets: impl Iterator<Item = &'r Rc<OfferSet>>,
+    demand: &[i64],
+) -> f64 {
+    let frontier = Frontier::of(pool, offer_sets);
+    worth::shares(demand, &frontier.choices.iter().collect::<Vec<_>>(), pool.sizes()).iter().sum()
 }
 
 impl Packer<'_> {
@@ -184,27 +187,27 @@ impl Packer<'_> {
     }
 
     /// The cheapest single node for these pods, if they can share one.
-    fn load(&self, members: Counts, variety: Variety, stock: &Stock) -> Option<Load> {
-        let (mut used, mut host) = (Amounts::from_elem(0, self.supply.axes.count()), Tally::default());
-        let mut reaches: Vec<&Reach> = Vec::new();
+    fn load(&self, members: Counts, flexibility: Flexibility, remaining: &Remaining) -> Option<Load> {
+        let (mut used, mut host) = (Amounts::from_elem(0, self.pool.axes.count()), HostCounts::default());
+        let mut offer_sets: Vec<&OfferSet> = Vec::new();
         for &(index, count) in &members {
             let group = &self.groups[index];
             (host.room_for(group.host) >= count).then_some(())?;
             host.add(group.host, count);
             amounts::add(&mut used, group.need, count.into());
-            if reaches.iter().all(|known| known.id != group.reach.id) {
-                reaches.push(&group.reach);
+            if offer_sets.iter().all(|known| known.id != group.offer_set.id) {
+                offer_sets.push(&group.offer_set);
             }
         }
         self.spend(500);
-        let quote = self.supply.quote(&shared_offers(reaches)?, &used, &variety, stock)?;
-        Some(Load { members, used, variety, quote })
+        let purchase = self.pool.cheapest(&shared_offers(offer_sets)?, &used, &flexibility, remaining)?;
+        Some(Load { members, used, flexibility, purchase })
     }
 }
 
 impl Packing {
     fn price(&self) -> f64 {
-        self.loads.iter().map(|load| load.quote.price).sum()
+        self.loads.iter().map(|load| load.purchase.price).sum()
     }
 
     fn pods_left(&self) -> u32 {

@@ -14,15 +14,10 @@ use itertools::Itertools;
 use joiner_api::{Labels, labels, resources};
 use rustc_hash::FxHashMap;
 
-use super::amounts::{self, Amounts, fits};
-use super::bin::Bin;
-use super::groups::groups;
-use super::job::{Job, Level};
-use super::reach::Reach;
-use super::solve::Solver;
-use super::state::State;
-use super::tally::Tally;
-use super::world::World;
+use super::pack::NewNode;
+use super::problem::{CompiledClass, Level, OfferSet, Problem};
+use super::rules::{Amounts, HostCounts, amounts, fits};
+use super::solve::{Solver, State, groups};
 use crate::model::ClassId;
 
 /// Of the scheduler's default profile.
@@ -54,41 +49,47 @@ struct Host<'r> {
 }
 
 enum Place<'r> {
-    Slot(usize),
-    New { bin: &'r Bin, labels: &'r Labels, room: Amounts, tally: Tally },
+    Existing(usize),
+    New { node: &'r NewNode, labels: &'r Labels, room: Amounts, counts: HostCounts },
 }
 
 /// `state` has lost the nodes that the entries leave, and `new` are the nodes bought for them, each with the labels
 /// that it is sure to have.
 pub(crate) fn rehearse(
-    world: &World,
+    problem: &Problem,
     state: &State,
     mut entries: Vec<usize>,
-    new: &[(&Bin, Labels)],
+    new: &[(&NewNode, Labels)],
 ) -> Option<Stranded> {
-    entries.sort_by_key(|&entry| Reverse((&world.job_of(entry).need[..2], world.entries[entry].job)));
-    let is_mixed = |group: &Vec<usize>| !group.iter().map(|&entry| world.entries[entry].job).all_equal();
+    entries.sort_by_key(|&entry| Reverse((&problem.class_of(entry).need[..2], problem.entries[entry].class)));
+    let is_mixed = |group: &Vec<usize>| !group.iter().map(|&entry| problem.entries[entry].class).all_equal();
     let is_tied =
-        |&entry: &usize| world.job_of(entry).bare_levels().first().is_some_and(|l| !l.rules.beside.is_empty());
-    let may_part = entries.iter().any(is_tied) || groups(world, &entries).iter().any(is_mixed);
-    let slots = slots_in_play(world, state, &entries, may_part)?;
-    if may_part && let Some(entry) = parted(world, state, &slots, &entries, new) {
+        |&entry: &usize| problem.class_of(entry).bare_levels().first().is_some_and(|l| !l.rules.beside.is_empty());
+    let may_part = entries.iter().any(is_tied) || groups(problem, &entries).iter().any(is_mixed);
+    let nodes = nodes_in_play(problem, state, &entries, may_part)?;
+    if may_part && let Some(entry) = parted(problem, state, &nodes, &entries, new) {
         return Some(Stranded { entry, for_good: true });
     }
-    play(world, &mut state.clone(), &slots, entries, new).first().map(|&entry| Stranded { entry, for_good: false })
+    play(problem, &mut state.clone(), &nodes, entries, new).first().map(|&entry| Stranded { entry, for_good: false })
 }
 
 /// A pod with required affinity that some order leaves without a place, even on a further node.
-fn parted(world: &World, state: &State, slots: &[usize], entries: &[usize], new: &[(&Bin, Labels)]) -> Option<usize> {
+fn parted(
+    problem: &Problem,
+    state: &State,
+    nodes: &[usize],
+    entries: &[usize],
+    new: &[(&NewNode, Labels)],
+) -> Option<usize> {
     // A pod can be followed into any zone, so a node whose zone is open is taken to be where it is cheapest.
     let mut new = new.to_vec();
-    for (bin, own) in &mut new {
-        let market = world.supplies[bin.supply].market;
+    for (node, own) in &mut new {
+        let market = problem.pools[node.pool].market;
         own.entry(labels::ZONE.into())
-            .or_insert_with(|| market.offering(&market.offers()[bin.quote.rank]).zone.clone());
+            .or_insert_with(|| market.offering(&market.offers()[node.purchase.rank]).zone.clone());
     }
     // A follower waits for its company, and meanwhile the others take room.
-    let is_follower = |entry: &usize| world.job_of(*entry).sought.is_some();
+    let is_follower = |entry: &usize| problem.class_of(*entry).sought.is_some();
     let (followers, others): (Vec<_>, Vec<_>) = entries.iter().copied().partition(is_follower);
     let reordered = |(start, backwards): (usize, bool)| {
         let turned = |mut part: Vec<usize>| {
@@ -104,94 +105,96 @@ fn parted(world: &World, state: &State, slots: &[usize], entries: &[usize], new:
     let orders = itertools::iproduct!(0..STARTS, [false, true]).map(reordered);
     std::iter::once(entries.to_vec()).chain(orders).unique().find_map(|order| {
         let mut state = state.clone();
-        let stranded = play(world, &mut state, slots, order, &new);
-        Solver::new(world, state).solve(stranded).into_iter().filter(is_follower).min()
+        let stranded = play(problem, &mut state, nodes, order, &new);
+        Solver::new(problem, state).solve(stranded).into_iter().filter(is_follower).min()
     })
 }
 
 /// The nodes that may take one of the pods, unless there are so many that none can be stranded.
-fn slots_in_play(world: &World, state: &State, entries: &[usize], may_part: bool) -> Option<Vec<usize>> {
-    let needs = |axis: usize| entries.iter().map(move |&entry| world.job_of(entry).need[axis]);
+fn nodes_in_play(problem: &Problem, state: &State, entries: &[usize], may_part: bool) -> Option<Vec<usize>> {
+    let needs = |axis: usize| entries.iter().map(move |&entry| problem.class_of(entry).need[axis]);
     let least = [0, 1].map(|axis| needs(axis).min().unwrap_or(0));
     let most = [0, 1].map(|axis| needs(axis).max().unwrap_or(0));
-    let demands = entries.iter().flat_map(|&entry| world.job_of(entry).bare_levels()).map(|level| &level.demand);
-    let demands = demands.unique_by(|demand| Rc::as_ptr(demand));
-    let suited = demands.map(|demand| demand.slots(world).iter().copied()).kmerge().dedup();
-    let holds = |slot: usize, need: &[i64]| state.open.contains(slot) && fits(need, &state.room(world, slot).free);
-    let slots: Vec<_> = suited.filter(|&slot| holds(slot, &least)).collect();
-    let is_plenty = slots.iter().filter(|&&slot| holds(slot, &most)).nth(entries.len().max(PLENTY)).is_some();
-    (may_part || !is_plenty).then_some(slots)
+    let feasible_sets =
+        entries.iter().flat_map(|&entry| problem.class_of(entry).bare_levels()).map(|level| &level.feasible);
+    let feasible_sets = feasible_sets.unique_by(|feasible| Rc::as_ptr(feasible));
+    let suited = feasible_sets.map(|feasible| feasible.nodes(problem).iter().copied()).kmerge().dedup();
+    let holds = |node: usize, need: &[i64]| state.open.contains(node) && fits(need, &state.room(problem, node).free);
+    let nodes: Vec<_> = suited.filter(|&node| holds(node, &least)).collect();
+    let is_plenty = nodes.iter().filter(|&&node| holds(node, &most)).nth(entries.len().max(PLENTY)).is_some();
+    (may_part || !is_plenty).then_some(nodes)
 }
 
 /// Answers with the entries that find no room.
 fn play(
-    world: &World,
+    problem: &Problem,
     state: &mut State,
-    slots: &[usize],
+    nodes: &[usize],
     mut entries: Vec<usize>,
-    new: &[(&Bin, Labels)],
+    new: &[(&NewNode, Labels)],
 ) -> Vec<usize> {
-    let existing = slots.iter().map(|&slot| Host::of_slot(world, state, slot));
-    let mut hosts: Vec<_> = existing.chain(new.iter().map(|(bin, labels)| Host::of_bin(world, bin, labels))).collect();
+    let existing = nodes.iter().map(|&node| Host::existing(problem, state, node));
+    let mut hosts: Vec<_> = existing.chain(new.iter().map(|(node, labels)| Host::new(problem, node, labels))).collect();
     // The scheduler tries a pod again when another has been bound, which may have evened out its spread.
     loop {
         let waiting = entries.len();
-        entries.retain(|&entry| !bind(world, state, &mut hosts, entry));
+        entries.retain(|&entry| !bind(problem, state, &mut hosts, entry));
         if entries.len() == waiting || entries.is_empty() {
             return entries;
         }
     }
 }
 
-fn bind(world: &World, state: &mut State, hosts: &mut [Host], entry: usize) -> bool {
-    let job = world.job_of(entry);
-    let need = [0, 1].map(|axis| job.need[axis] as f64);
+fn bind(problem: &Problem, state: &mut State, hosts: &mut [Host], entry: usize) -> bool {
+    let class = problem.class_of(entry);
+    let need = [0, 1].map(|axis| class.need[axis] as f64);
     let mut ranked = Vec::with_capacity(hosts.len());
     let roomy = hosts.iter().enumerate().filter(|(_, host)| need[0] <= host.free[0] && need[1] <= host.free[1]);
-    ranked.extend(roomy.map(|(index, host)| (index, host.kin(world, job) as f64, host.appeal(need))));
+    ranked.extend(roomy.map(|(index, host)| (index, host.kin(problem, class) as f64, host.appeal(need))));
     // Only a pod with no spread of its own gets the scheduler's default one.
-    if job.class.spreads.is_empty() {
+    if class.model.spreads.is_empty() {
         let weight = (ranked.len() as f64 + 2.0).ln();
         let (most, all) = ranked.iter().fold((0.0f64, 0.0), |(most, all), &(_, kin, _)| (most.max(kin), all + kin));
         let scale = most * weight + DEFAULT_SKEWS + all / 2.0;
         ranked.iter_mut().for_each(|(_, kin, score)| *score -= SPREAD_WEIGHT * *kin * weight / scale);
     }
     ranked.sort_by(|a, b| b.2.total_cmp(&a.2));
-    let Some(&(index, kin, _)) = ranked.iter().find(|&&(index, ..)| hosts[index].take(world, state, entry)) else {
+    let Some(&(index, kin, _)) = ranked.iter().find(|&&(index, ..)| hosts[index].take(problem, state, entry)) else {
         return false;
     };
-    hosts[index].kin.insert(job.class.id, kin as usize + 1);
+    hosts[index].kin.insert(class.model.id, kin as usize + 1);
     hosts[index].free = [0, 1].map(|axis| hosts[index].free[axis] - need[axis]);
     true
 }
 
 impl<'r> Host<'r> {
-    fn of_slot(world: &World, state: &State, slot: usize) -> Self {
-        let free = [0, 1].map(|axis| state.room(world, slot).free[axis] as f64);
-        let node = world.slots[slot].node;
+    fn existing(problem: &Problem, state: &State, node: usize) -> Self {
+        let free = [0, 1].map(|axis| state.room(problem, node).free[axis] as f64);
+        let model = problem.nodes[node].model;
         let size =
-            [resources::CPU, resources::MEMORY].map(|name| node.map_or(0, |node| node.allocatable.get(name)) as f64);
-        Self { size, free, place: Place::Slot(slot), kin: FxHashMap::default() }
+            [resources::CPU, resources::MEMORY].map(|name| model.map_or(0, |node| node.allocatable.get(name)) as f64);
+        Self { size, free, place: Place::Existing(node), kin: FxHashMap::default() }
     }
 
-    fn of_bin(world: &World, bin: &'r Bin, labels: &'r Labels) -> Self {
-        let supply = &world.supplies[bin.supply];
-        let offer = &supply.market.offers()[bin.quote.rank];
-        let (room, kind) = (supply.shapes().room(offer.kind), supply.market.instance_type(offer));
+    fn new(problem: &Problem, node: &'r NewNode, labels: &'r Labels) -> Self {
+        let pool = &problem.pools[node.pool];
+        let offer = &pool.market.offers()[node.purchase.rank];
+        let (room, kind) = (pool.sizes().room(offer.kind), pool.market.instance_type(offer));
         let size = [resources::CPU, resources::MEMORY].map(|name| kind.allocatable.get(name) as f64);
-        let place = Place::New { bin, labels, room: room.into(), tally: Tally::default() };
+        let place = Place::New { node, labels, room: room.into(), counts: HostCounts::default() };
         Self { size, free: [0, 1].map(|axis| room[axis] as f64), place, kin: FxHashMap::default() }
     }
 
-    fn kin(&self, world: &World, job: &Job) -> usize {
+    fn kin(&self, problem: &Problem, class: &CompiledClass) -> usize {
         let before = || match self.place {
-            Place::Slot(slot) => {
-                let classes = &world.slots[slot].tenants.active;
-                classes[classes.partition_point(|&id| id < job.class.id)..].partition_point(|&id| id == job.class.id)
+            Place::Existing(node) => {
+                let classes = &problem.nodes[node].tenants.active;
+                classes[classes.partition_point(|&id| id < class.model.id)..]
+                    .partition_point(|&id| id == class.model.id)
             }
             Place::New { .. } => 0,
         };
-        self.kin.get(&job.class.id).copied().unwrap_or_else(before)
+        self.kin.get(&class.model.id).copied().unwrap_or_else(before)
     }
 
     /// Highest for a node that the pod leaves empty and evenly used.
@@ -201,25 +204,27 @@ impl<'r> Host<'r> {
         (cpu + memory) / 2.0 - (cpu - memory).abs() / 2.0
     }
 
-    fn take(&mut self, world: &World, state: &mut State, entry: usize) -> bool {
-        let job = world.job_of(entry);
-        let (bin, labels, room, tally) = match &mut self.place {
-            Place::Slot(slot) => return state.try_put(world, entry, *slot),
-            Place::New { bin, labels, room, tally } => (bin, labels, room, tally),
+    fn take(&mut self, problem: &Problem, state: &mut State, entry: usize) -> bool {
+        let class = problem.class_of(entry);
+        let (node, labels, room, counts) = match &mut self.place {
+            Place::Existing(node) => return state.try_put(problem, entry, *node),
+            Place::New { node, labels, room, counts } => (node, labels, room, counts),
         };
-        let supply = &world.supplies[bin.supply];
-        let reaches = |reach: Rc<Reach>| reach.offers.contains(bin.quote.rank) && reach.choices.matches(labels);
-        let suits = |level: &&Level| level.demand.reach(supply).is_ok_and(reaches);
-        let is_expected = || bin.entries.iter().any(|&own| world.entries[own].job == world.entries[entry].job);
-        let level = job.bare_levels().iter().find(suits).or_else(|| job.levels.last().filter(|_| is_expected()));
+        let pool = &problem.pools[node.pool];
+        let is_offered = |offer_set: Rc<OfferSet>| {
+            offer_set.offers.contains(node.purchase.rank) && offer_set.choices.matches(labels)
+        };
+        let suits = |level: &&Level| level.feasible.offer_set(pool).is_ok_and(is_offered);
+        let is_expected = || node.entries.iter().any(|&own| problem.entries[own].class == problem.entries[entry].class);
+        let level = class.bare_levels().iter().find(suits).or_else(|| class.levels.last().filter(|_| is_expected()));
         let Some(level) = level else { return false };
-        let taken = fits(&job.need, room)
-            && tally.room_for(&level.rules.host) > 0
-            && state.has_company(tally, &level.rules)
-            && state.try_put_on_new(world, entry, labels);
+        let taken = fits(&class.need, room)
+            && counts.room_for(&level.rules.host) > 0
+            && state.has_company(counts, &level.rules)
+            && state.try_put_on_new(problem, entry, labels);
         if taken {
-            amounts::add(room, &job.need, -1);
-            tally.add(&level.rules.host, 1);
+            amounts::add(room, &class.need, -1);
+            counts.add(&level.rules.host, 1);
         }
         taken
     }

@@ -4,11 +4,12 @@
 //! unpacked, the round is undone and repeated with fewer.
 
 mod committed;
-mod explain;
-mod finish;
+mod pin;
 mod retry;
 mod scan;
+mod seating;
 mod singly;
+mod state;
 mod together;
 
 use std::cmp::Reverse;
@@ -20,26 +21,23 @@ use itertools::Itertools;
 use joiner_api::{CapacityType, labels};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::pin::{Pinner, Pins, certainties, count_pinned};
 use self::scan::Scan;
-use super::bin::Bin;
-use super::groups::groups;
-use super::job::{Job, Level};
-use super::pack::{self, Item};
-use super::pin::{self, Pinner, Pins};
-use super::reach::Reach;
+pub(crate) use self::seating::seat;
+pub(crate) use self::state::State;
+pub(crate) use self::together::{groups, has_host_group};
+use super::pack::{self, Item, NewNode};
+use super::problem::{CompiledClass, CompiledPool, Level, OfferSet, Problem};
 use super::refusal::PoolRefusal;
-use super::state::State;
-use super::supply::Supply;
-use super::world::World;
 use crate::model::PodClass;
 
 /// Bounds chains of affinity and repeated brushes with limits. What is left waits for the next plan.
 const ROUNDS: usize = 12;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Spot {
-    Slot(usize),
-    /// In one of the solver's bins.
+pub(crate) enum Assignment {
+    Existing(usize),
+    /// In one of the solver's new nodes.
     New,
 }
 
@@ -56,11 +54,11 @@ pub(crate) enum Layout {
 
 #[derive(Clone)]
 pub(crate) struct Solver<'w> {
-    world: &'w World<'w>,
+    pub(crate) problem: &'w Problem<'w>,
     pub state: State,
     /// In an order in which they could be bound.
-    pub placed: Vec<(usize, Spot)>,
-    pub bins: Vec<Bin>,
+    pub placed: Vec<(usize, Assignment)>,
+    pub new_nodes: Vec<NewNode>,
     /// Buys nothing else, when set.
     pub only: Option<CapacityType>,
     /// Packs for pods that the scheduler places as it likes.
@@ -70,29 +68,29 @@ pub(crate) struct Solver<'w> {
     pub layout: Layout,
     /// Each new node is larger by this many times its pods, where the pool has such a node.
     pub spare: i64,
-    /// The jobs whose preferences are given up from the start.
+    /// The classes whose preferences are given up from the start.
     plain: FxHashSet<usize>,
 }
 
 /// A pod that is bound for a new node.
-struct Ticket<'w> {
+struct QueuedPod<'w> {
     entry: usize,
     level: &'w Level,
-    first_supply: usize,
-    reach: Rc<Reach>,
+    first_pool: usize,
+    offer_set: Rc<OfferSet>,
     pins: Pins,
 }
 
 #[derive(Default)]
-struct Round<'w> {
-    tickets: BTreeMap<usize, Vec<Ticket<'w>>>,
+struct RoundState<'w> {
+    queues: BTreeMap<usize, Vec<QueuedPod<'w>>>,
     left: Vec<usize>,
     /// By pool.
     pinned: BTreeMap<usize, usize>,
     prices: FxHashMap<(usize, u32, &'w [i64]), Option<f64>>,
 }
 
-enum Verdict {
+enum Attempt {
     Placed,
     /// The pool's quota of pinned pods is spent.
     Later,
@@ -100,12 +98,12 @@ enum Verdict {
 }
 
 impl<'w> Solver<'w> {
-    pub fn new(world: &'w World<'w>, state: State) -> Self {
+    pub fn new(problem: &'w Problem<'w>, state: State) -> Self {
         Self {
-            world,
+            problem,
             state,
             placed: Vec::new(),
-            bins: Vec::new(),
+            new_nodes: Vec::new(),
             only: None,
             unhinted: false,
             buys_for_all: false,
@@ -121,22 +119,22 @@ impl<'w> Solver<'w> {
             Layout::Packed => self.rounds_with_retries(waiting),
             Layout::Whole => self.place_on_one_node(waiting),
             Layout::Apart => {
-                let rest = self.place_groups(&groups(self.world, &waiting), waiting);
+                let rest = self.place_groups(&groups(self.problem, &waiting), waiting);
                 self.rounds(rest)
             }
         };
         if self.spare > 0 {
-            self.enlarge_bins();
+            self.enlarge_new_nodes();
         }
-        if !self.world.cover.is_empty() {
+        if !self.problem.discounts.is_empty() {
             self.state.usage = self.usage();
         }
         left
     }
 
     fn levels(&self, entry: usize) -> &'w [Level] {
-        let job = self.world.job_of(entry);
-        if self.plain.contains(&self.world.entries[entry].job) { job.bare_levels() } else { &job.levels }
+        let class = self.problem.class_of(entry);
+        if self.plain.contains(&self.problem.entries[entry].class) { class.bare_levels() } else { &class.levels }
     }
 
     fn rounds(&mut self, mut waiting: Vec<usize>) -> Vec<usize> {
@@ -147,7 +145,7 @@ impl<'w> Solver<'w> {
             let (early, due): (Vec<_>, Vec<_>) = waiting.into_iter().partition(is_early);
             waiting = self.round(self.sorted(due));
             waiting.extend(early);
-            waiting = self.join_bins(self.sorted(waiting));
+            waiting = self.join_new_nodes(self.sorted(waiting));
             if waiting.is_empty() || (round > 0 && self.placed.len() == before) {
                 break;
             }
@@ -157,12 +155,12 @@ impl<'w> Solver<'w> {
 
     /// Places what fits without buying anything.
     pub fn use_spare_room(&mut self, waiting: Vec<usize>) {
-        let world = self.world;
-        for (job, entries) in &self.sorted(waiting).into_iter().chunk_by(|&entry| world.entries[entry].job) {
-            let levels = world.jobs[job].bare_levels();
+        let problem = self.problem;
+        for (class, entries) in &self.sorted(waiting).into_iter().chunk_by(|&entry| problem.entries[entry].class) {
+            let levels = problem.classes[class].bare_levels();
             let mut scans = vec![Scan::default(); levels.len()];
             for entry in entries {
-                if !levels.iter().zip(&mut scans).any(|(level, scan)| self.try_slots(entry, level, scan)) {
+                if !levels.iter().zip(&mut scans).any(|(level, scan)| self.try_existing_nodes(entry, level, scan)) {
                     break;
                 }
             }
@@ -172,81 +170,93 @@ impl<'w> Solver<'w> {
     /// Large pods first, as small ones fill the gaps. The rest of the key only makes the order repeatable.
     fn sorted(&self, mut entries: Vec<usize>) -> Vec<usize> {
         entries.sort_by_cached_key(|&index| {
-            let (entry, job) = (&self.world.entries[index], self.world.job_of(index));
-            (job.follows(), Reverse((job.need[0], job.need[1])), entry.job, entry.pod.created, index)
+            let (entry, class) = (&self.problem.entries[index], self.problem.class_of(index));
+            (class.follows(), Reverse((class.need[0], class.need[1])), entry.class, entry.pod.created, index)
         });
         entries
     }
 
     fn round(&mut self, entries: Vec<usize>) -> Vec<usize> {
         let mut quotas: BTreeMap<usize, usize> = BTreeMap::new();
-        let (state, placed, bins) = (self.state.clone(), self.placed.len(), self.bins.len());
+        let (state, placed, new_nodes) = (self.state.clone(), self.placed.len(), self.new_nodes.len());
         loop {
             let mut round = self.assign(&entries, &quotas);
-            let unpacked = self.pack(std::mem::take(&mut round.tickets));
-            let lost = unpacked.iter().filter(|ticket| !ticket.pins.is_empty()).counts_by(|ticket| ticket.first_supply);
+            let unpacked = self.pack(std::mem::take(&mut round.queues));
+            let lost = unpacked.iter().filter(|queued| !queued.pins.is_empty()).counts_by(|queued| queued.first_pool);
             if lost.is_empty() {
-                let unpacked: FxHashSet<_> = unpacked.iter().map(|ticket| ticket.entry).collect();
+                let unpacked: FxHashSet<_> = unpacked.iter().map(|queued| queued.entry).collect();
                 self.placed.retain(|(entry, _)| !unpacked.contains(entry));
                 round.left.extend(unpacked);
                 return round.left;
             }
-            for (supply, lost) in lost {
-                let pinned = round.pinned[&supply];
-                quotas.insert(supply, (pinned - lost).max(pinned / 2).min(pinned * 9 / 10));
+            for (pool, lost) in lost {
+                let pinned = round.pinned[&pool];
+                quotas.insert(pool, (pinned - lost).max(pinned / 2).min(pinned * 9 / 10));
             }
             self.state = state.clone();
             self.placed.truncate(placed);
-            self.bins.truncate(bins);
+            self.new_nodes.truncate(new_nodes);
         }
     }
 
-    fn assign(&mut self, entries: &[usize], quotas: &BTreeMap<usize, usize>) -> Round<'w> {
-        let (world, mut round) = (self.world, Round::default());
-        for entries in entries.chunk_by(|&a, &b| world.entries[a].job == world.entries[b].job) {
+    fn assign(&mut self, entries: &[usize], quotas: &BTreeMap<usize, usize>) -> RoundState<'w> {
+        let (problem, mut round) = (self.problem, RoundState::default());
+        for entries in entries.chunk_by(|&a, &b| problem.entries[a].class == problem.entries[b].class) {
             let levels = self.levels(entries[0]);
             let mut scans = vec![Scan::default(); levels.len()];
             let mut place = |entry: usize| {
-                let verdicts = levels.iter().zip(&mut scans).map(|(level, scan)| {
-                    if !self.buys_for_all && self.try_slots(entry, level, scan) {
-                        return Verdict::Placed;
+                let attempts = levels.iter().zip(&mut scans).map(|(level, scan)| {
+                    if !self.buys_for_all && self.try_existing_nodes(entry, level, scan) {
+                        return Attempt::Placed;
                     }
                     self.try_pools(entry, level, quotas, &mut round)
                 });
-                matches!({ verdicts }.find(|verdict| !matches!(verdict, Verdict::Refused)), Some(Verdict::Placed))
+                matches!({ attempts }.find(|attempt| !matches!(attempt, Attempt::Refused)), Some(Attempt::Placed))
             };
-            // Nothing changes between a pod and the next of its job, so they all fail alike.
+            // Nothing changes between a pod and the next of its class, so they all fail alike.
             let placed = entries.iter().take_while(|&&entry| place(entry)).count();
             round.left.extend(&entries[placed..]);
         }
         round
     }
 
-    fn try_slots(&mut self, entry: usize, level: &Level, scan: &mut Scan<'w>) -> bool {
-        let Some(slot) = scan.first(self.world, &self.state, self.world.job_of(entry), level) else { return false };
-        self.state.put(self.world, entry, &level.rules, slot);
-        self.placed.push((entry, Spot::Slot(slot)));
+    fn try_existing_nodes(&mut self, entry: usize, level: &Level, scan: &mut Scan<'w>) -> bool {
+        let Some(node) = scan.first(self.problem, &self.state, self.problem.class_of(entry), level) else {
+            return false;
+        };
+        self.state.put(self.problem, entry, &level.rules, node);
+        self.placed.push((entry, Assignment::Existing(node)));
         true
     }
 
-    fn reach(&self, supply: &Supply, job: &Job, level: &Level) -> Result<Rc<Reach>, PoolRefusal> {
-        let reach = level.demand.reach(supply)?;
-        if let Some(pause) = supply.pause(job.class.kin).filter(|_| !supply.spares(job.class.kin, &reach)) {
+    pub(crate) fn offer_set(
+        &self,
+        pool: &CompiledPool,
+        class: &CompiledClass,
+        level: &Level,
+    ) -> Result<Rc<OfferSet>, PoolRefusal> {
+        let offer_set = level.feasible.offer_set(pool)?;
+        if let Some(pause) = pool.pause(class.model.kin).filter(|_| !pool.spares(class.model.kin, &offer_set)) {
             return Err(PoolRefusal::BackingOff(pause));
         }
         // Daemons are bound first, so every node bought for a pod that shuns one would refuse it.
         let bars = |daemon: &Arc<PodClass>| {
-            self.world.census.traits(daemon.id).is_some_and(|own| own.host.room_for(&level.rules.host) == 0)
+            self.problem.topology.membership(daemon.id).is_some_and(|own| own.host.room_for(&level.rules.host) == 0)
         };
-        if supply.shapes().crews.iter().all(|(crew, _)| crew.iter().any(bars)) {
+        if pool.sizes().daemon_groups.iter().all(|(daemon_group, _)| daemon_group.iter().any(bars)) {
             return Err(PoolRefusal::ShunsDaemon);
         }
-        let Some(only) = self.only else { return Ok(reach) };
-        reach.pinned(supply, &labels::CAPACITY_TYPE.into(), Some(only.as_str())).ok_or(PoolRefusal::SoldOut)
+        let Some(only) = self.only else { return Ok(offer_set) };
+        offer_set.pinned(pool, &labels::CAPACITY_TYPE.into(), Some(only.as_str())).ok_or(PoolRefusal::SoldOut)
     }
 
-    fn pinner(&self, supply: &'w Supply<'w>, job: &'w Job, level: &'w Level) -> Pinner<'_, 'w> {
-        Pinner { world: self.world, state: &self.state, supply, job, level }
+    pub(crate) fn pinner(
+        &self,
+        pool: &'w CompiledPool<'w>,
+        class: &'w CompiledClass,
+        level: &'w Level,
+    ) -> Pinner<'_, 'w> {
+        Pinner { problem: self.problem, state: &self.state, pool, class, level }
     }
 
     fn try_pools(
@@ -254,78 +264,80 @@ impl<'w> Solver<'w> {
         entry: usize,
         level: &'w Level,
         quotas: &BTreeMap<usize, usize>,
-        round: &mut Round<'w>,
-    ) -> Verdict {
-        let (world, job) = (self.world, self.world.job_of(entry));
-        if job.extras.is_some() && !self.state.equip_new(world, job, level, false) {
-            return Verdict::Refused;
+        round: &mut RoundState<'w>,
+    ) -> Attempt {
+        let (problem, class) = (self.problem, self.problem.class_of(entry));
+        if class.extras.is_some() && !self.state.equip_new(problem, class, level, false) {
+            return Attempt::Refused;
         }
-        let supplies = level.demand.supplies(world).iter().filter(|_| level.rules.beside.is_empty());
-        for supply in supplies.map(|&index| &world.supplies[index]) {
-            let Ok(reach) = self.reach(supply, job, level) else { continue };
-            let stock = self.state.stock(supply);
-            let mut price = |reach: &Reach| {
-                let quote = || supply.quote_alone(&reach.offers, &job.need, &stock).map(|(quote, _)| quote.price);
-                *round.prices.entry((supply.index, reach.id, &job.need[..])).or_insert_with(quote)
+        for pool in problem.pools_for(level).filter(|_| level.rules.beside.is_empty()) {
+            let Ok(offer_set) = self.offer_set(pool, class, level) else { continue };
+            let remaining = self.state.remaining(pool);
+            let mut price = |offer_set: &OfferSet| {
+                let purchase = || {
+                    pool.cheapest_alone(&offer_set.offers, &class.need, &remaining).map(|(purchase, _)| purchase.price)
+                };
+                *round.prices.entry((pool.index, offer_set.id, &class.need[..])).or_insert_with(purchase)
             };
-            let Some((reach, pins)) = self.pinner(supply, job, level).pin(&reach, &mut price) else { continue };
+            let Some((offer_set, pins)) = self.pinner(pool, class, level).pin(&offer_set, &mut price) else { continue };
             if !pins.is_empty() {
-                let pinned = round.pinned.entry(supply.index).or_default();
-                if quotas.get(&supply.index).is_some_and(|quota| *pinned >= *quota) {
-                    return Verdict::Later;
+                let pinned = round.pinned.entry(pool.index).or_default();
+                if quotas.get(&pool.index).is_some_and(|quota| *pinned >= *quota) {
+                    return Attempt::Later;
                 }
                 *pinned += 1;
             }
-            pin::count(world, &mut self.state, supply, job, &reach, &pins);
-            if job.extras.is_some() {
-                self.state.equip_new(world, job, level, true);
+            count_pinned(problem, &mut self.state, pool, class, &offer_set, &pins);
+            if class.extras.is_some() {
+                self.state.equip_new(problem, class, level, true);
             }
-            self.placed.push((entry, Spot::New));
-            let ticket = Ticket { entry, level, first_supply: supply.index, reach, pins };
-            round.tickets.entry(supply.index).or_default().push(ticket);
-            return Verdict::Placed;
+            self.placed.push((entry, Assignment::New));
+            let queued = QueuedPod { entry, level, first_pool: pool.index, offer_set, pins };
+            round.queues.entry(pool.index).or_default().push(queued);
+            return Attempt::Placed;
         }
-        Verdict::Refused
+        Attempt::Refused
     }
 
     /// What one pool cannot take goes, with its pins, to the next where it would be counted the same.
-    fn pack(&mut self, mut tickets: BTreeMap<usize, Vec<Ticket<'w>>>) -> Vec<Ticket<'w>> {
-        let (world, mut unpacked) = (self.world, Vec::new());
-        if !world.cover.is_empty() {
-            self.fill_commitments(&mut tickets);
+    fn pack(&mut self, mut queues: BTreeMap<usize, Vec<QueuedPod<'w>>>) -> Vec<QueuedPod<'w>> {
+        let (problem, mut unpacked) = (self.problem, Vec::new());
+        if !problem.discounts.is_empty() {
+            self.fill_commitments(&mut queues);
         }
-        while let Some((index, queue)) = tickets.pop_first() {
-            let supply = &world.supplies[index];
-            let item =
-                |ticket: &Ticket<'w>| Item::new(world, ticket.entry, ticket.reach.clone(), &ticket.level.rules.host);
-            let mut stock = self.state.stock(supply);
-            let (bins, left) = pack::pack(supply, queue.iter().map(item), &mut stock, self.unhinted);
-            self.state.set_stock(supply, stock);
-            for bin in &bins {
-                self.state.count_on_hosts(&bin.host, 1);
+        while let Some((index, queue)) = queues.pop_first() {
+            let pool = &problem.pools[index];
+            let item = |queued: &QueuedPod<'w>| {
+                Item::new(problem, queued.entry, queued.offer_set.clone(), &queued.level.rules.host)
+            };
+            let mut remaining = self.state.remaining(pool);
+            let (new_nodes, left) = pack::pack(pool, queue.iter().map(item), &mut remaining, self.unhinted);
+            self.state.set_remaining(pool, remaining);
+            for node in &new_nodes {
+                self.state.count_on_hosts(&node.host, 1);
             }
-            self.bins.extend(bins);
-            for ticket in queue.into_iter().filter(|ticket| left.contains(&ticket.entry)) {
-                let mut later = world.supplies[index + 1..].iter();
-                match later.find_map(|next| Some((next.index, self.reach_in(next, index, &ticket)?))) {
-                    Some((next, reach)) => tickets.entry(next).or_default().push(Ticket { reach, ..ticket }),
-                    None => unpacked.push(ticket),
+            self.new_nodes.extend(new_nodes);
+            for queued in queue.into_iter().filter(|queued| left.contains(&queued.entry)) {
+                let mut later = problem.pools[index + 1..].iter();
+                match later.find_map(|next| Some((next.index, self.offer_set_in(next, index, &queued)?))) {
+                    Some((next, offer_set)) => queues.entry(next).or_default().push(QueuedPod { offer_set, ..queued }),
+                    None => unpacked.push(queued),
                 }
             }
         }
         unpacked
     }
 
-    /// The ticket's reach in another pool than `home`, if it would be counted the same there.
-    fn reach_in(&self, other: &Supply, home: usize, ticket: &Ticket) -> Option<Rc<Reach>> {
-        let world = self.world;
-        let repin = |reach: Rc<Reach>, (key, value): &(_, Option<_>)| {
-            reach.pinned(other, key, value.as_ref().map(smol_str::SmolStr::as_str))
+    /// The pod's offer set in another pool than `home`, if it would be counted the same there.
+    fn offer_set_in(&self, other: &CompiledPool, home: usize, queued: &QueuedPod) -> Option<Rc<OfferSet>> {
+        let problem = self.problem;
+        let repin = |offer_set: Rc<OfferSet>, (key, value): &(_, Option<_>)| {
+            offer_set.pinned(other, key, value.as_ref().map(smol_str::SmolStr::as_str))
         };
-        let job = world.job_of(ticket.entry);
-        let reach = ticket.pins.iter().try_fold(self.reach(other, job, ticket.level).ok()?, repin)?;
-        let at_home = pin::certainties(world, &world.supplies[home], job, &ticket.reach);
-        (pin::certainties(world, other, job, &reach) == at_home).then_some(reach)
+        let class = problem.class_of(queued.entry);
+        let offer_set = queued.pins.iter().try_fold(self.offer_set(other, class, queued.level).ok()?, repin)?;
+        let at_home = certainties(problem, &problem.pools[home], class, &queued.offer_set);
+        (certainties(problem, other, class, &offer_set) == at_home).then_some(offer_set)
     }
 }
 

@@ -3,7 +3,7 @@
 use joiner_api::labels::{HOSTNAME, ZONE};
 use joiner_planner::disruption::{self, Reason};
 use joiner_planner::model::{Key, MOST_BUFFER_PODS, Phase};
-use joiner_planner::{check, schedule};
+use joiner_planner::schedule;
 use serde_json::{Value, json};
 
 use crate::fixtures::*;
@@ -145,7 +145,7 @@ fn consolidation_keeps_the_room_of_a_buffer_and_no_more() {
         let catalog = cluster.catalog();
         let proposals =
             disruption::propose_for_pool(cluster.inputs(&catalog), "default", Reason::Underutilized).proposals;
-        assert_accepted(&check::proposals(cluster.inputs(&catalog), &proposals));
+        assert_accepted(&check_proposals(cluster.inputs(&catalog), &proposals));
         proposals.first().map(|proposal| cluster.orders(&proposal.launches)[0].cheapest().to_string())
     };
     let large =

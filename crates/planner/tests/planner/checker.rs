@@ -213,7 +213,7 @@ fn two_to_none() -> (Cluster, Vec<Proposal>) {
 }
 
 fn broken_by(cluster: &Cluster, proposals: &[Proposal]) -> Vec<Rule> {
-    rules(&check::proposals(cluster.inputs(&cluster.catalog()), proposals))
+    rules(&check_proposals(cluster.inputs(&cluster.catalog()), proposals))
 }
 
 #[test]

@@ -2,7 +2,6 @@
 
 use joiner_api::labels::{self, CAPACITY_TYPE, HOSTNAME, INSTANCE_TYPE, ZONE};
 use joiner_api::validation::validate_pool;
-use joiner_planner::check;
 use joiner_planner::disruption::{self, Reason, drift};
 use joiner_planner::schedule;
 use serde_json::{Value, json};
@@ -215,7 +214,7 @@ fn any_valid_objects_get_an_answer_that_the_checker_accepts() {
             let round = disruption::propose(cluster.inputs(&catalog), reason, &cluster.allowing(usize::MAX));
             // A node whose pods weigh nothing leaves as empty, with no record of where they go.
             let moves = if reason == Reason::Empty { &[][..] } else { &round.proposals };
-            assert_accepted(&check::proposals(cluster.inputs(&catalog), moves));
+            assert_accepted(&check_proposals(cluster.inputs(&catalog), moves));
         }
     });
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use joiner_planner::check;
 use joiner_planner::disruption::{self, Reason};
 use joiner_planner::model::{Claim, Pod};
 use joiner_planner::relocate::Proposal;
@@ -74,7 +73,7 @@ fn every_evicted_pod_has_a_place() {
     for_seeds(300, |dice| {
         let cluster = guarded_cluster(dice);
         for reason in REASONS {
-            assert_accepted(&check::proposals(cluster.inputs(&cluster.catalog()), &round(&cluster, reason)));
+            assert_accepted(&check_proposals(cluster.inputs(&cluster.catalog()), &round(&cluster, reason)));
         }
     });
 }

@@ -9,10 +9,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use joiner_api::labels::annotations;
-use joiner_api::{Effect, InstanceType, Offering, Resources, Taint, hash};
+use joiner_api::{InstanceType, Offering, Resources, Taint, hash};
 use smol_str::SmolStr;
 
 use crate::model::{Claim, ClassId, DaemonSet, Key, Node, Pod, PodClass, Pool};
+use crate::schedule::NodeFilter;
 use crate::{Catalog, Snapshot};
 
 /// By node: the DaemonSet pods for it that kube-scheduler has refused.
@@ -119,9 +120,9 @@ fn made_room_for(claim: &Claim) -> BTreeSet<ClassId> {
 
 /// The taint of a command that has begun does not count, or the command would lose its reason.
 fn belongs(set: &DaemonSet, class: &PodClass, node: &Node) -> bool {
-    let is_hard = |taint: &&Taint| taint.effect != Effect::PreferNoSchedule && !taint.is_same(&Taint::disrupted());
-    node.taints.iter().filter(is_hard).all(|taint| taint.is_tolerated_by(&class.tolerations))
-        && set.template.node_terms.iter().any(|term| term.matches(&node.labels))
+    let taints = || node.taints.iter().filter(|taint| !taint.is_same(&Taint::disrupted()));
+    let filters = NodeFilter::for_terms(class, &set.template.node_terms);
+    filters.iter().any(|filter| filter.check_node(taints(), |key| node.labels.get(key)).is_ok())
 }
 
 /// Whether the pool sells a type that runs `wanted` and has room for all of this node's daemons. A static pool does not
@@ -137,11 +138,12 @@ fn could_hold(cluster: &Snapshot, catalog: &Catalog, pool: &Pool, node: &Node, w
     if pool.is_static() {
         return needed.fits_in(&node.allocatable);
     }
+    let filters = NodeFilter::for_terms(&wanted.template, &wanted.template.node_terms);
     let serves = |kind: &InstanceType, offering: &Offering| {
         // What neither the type nor the offering decides is as on this node.
         let label = |key: &str| kind.label(offering, key).or_else(|| node.labels.get(key).map(|value| value.as_str()));
         pool.requirements.first_unmet(label).is_none()
-            && wanted.template.node_terms.iter().any(|term| term.first_unmet(label).is_none())
+            && filters.iter().any(|filter| filter.check([], |key, wanted| wanted.allows(label(key))).is_ok())
     };
     let types = catalog.market(&pool.name).map_or(&[][..], |market| market.types());
     let mut roomy = types.iter().filter(|kind| needed.fits_in(&kind.allocatable));

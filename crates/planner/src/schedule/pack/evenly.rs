@@ -1,8 +1,8 @@
 //! Packs for when no hint tells kube-scheduler the plan.
 //!
 //! The scheduler deals each service's pods over all zones and nodes, whatever their shape. Small and odd nodes fill
-//! early with the wrong pods, and a full zone strands the services that must spread. So each domain gets an even share of
-//! the pods, on nodes of one size: those all get the same mix, and fill together.
+//! early with the wrong pods, and a full zone strands the services that must spread. So each domain gets an even share
+//! of the pods, on nodes of one size: those all get the same mix, and fill together.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,13 +10,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use smol_str::SmolStr;
 
-use super::menu::Choice;
-use super::{Item, Menu, Packed, flock};
-use crate::schedule::amounts::{self, Amounts, fits};
-use crate::schedule::bin::Bin;
-use crate::schedule::caps::millionths;
-use crate::schedule::quote::Stock;
-use crate::schedule::supply::Supply;
+use super::frontier::{Choice, Frontier};
+use super::new_node::NewNode;
+use super::{Item, Packed, bundle};
+use crate::schedule::problem::{CompiledPool, Remaining, millionths};
+use crate::schedule::rules::{Amounts, amounts, fits};
 
 /// The most that this may multiply the price by. Stranded pods cost more, and wait for a second launch.
 const PREMIUM: f64 = 1.11;
@@ -29,77 +27,86 @@ const FEWEST_SIZES: usize = 4;
 const TRIES: usize = 8;
 
 /// `None` if `tight` is as sturdy, or far cheaper.
-pub(super) fn pack<'w>(supply: &'w Supply<'w>, items: &[Item<'w>], stock: &Stock, tight: &Packed) -> Option<Packed> {
-    let dealt = over_domains(supply, items);
+pub(super) fn pack<'w>(
+    pool: &'w CompiledPool<'w>,
+    items: &[Item<'w>],
+    remaining: &Remaining,
+    tight: &Packed,
+) -> Option<Packed> {
+    let dealt = over_domains(pool, items);
     let is_affordable = |packed: &Packed| packed.may_replace(tight, PREMIUM);
-    let uniform = on_equal_nodes(supply, dealt.as_deref().unwrap_or(items), stock).filter(is_affordable);
-    uniform.or_else(|| Some(Packed::new(supply, &dealt?, &[], stock)).filter(is_affordable))
+    let uniform = on_equal_nodes(pool, dealt.as_deref().unwrap_or(items), remaining).filter(is_affordable);
+    uniform.or_else(|| Some(Packed::new(pool, &dealt?, &[], remaining)).filter(is_affordable))
 }
 
 /// The same pods, each held to one domain. `None` if too few of them have a required spread.
-fn over_domains<'w>(supply: &Supply, items: &[Item<'w>]) -> Option<Vec<Item<'w>>> {
+fn over_domains<'w>(pool: &CompiledPool, items: &[Item<'w>]) -> Option<Vec<Item<'w>>> {
     let keys = items.iter().filter_map(|item| Some(item.spread?.1)).counts();
     let (key, spread) = keys.into_iter().max_by_key(|&(key, pods)| (pods, key))?;
     let spreading = items.iter().filter(|item| item.spread.is_some_and(|(_, own)| own == key));
-    let domains: BTreeSet<&SmolStr> = spreading.filter_map(|item| item.reach.requirements.get(key)?.single()).collect();
-    if domains.len() < 2 || !flock::are_many(spread, items.len()) {
+    let domains: BTreeSet<&SmolStr> =
+        spreading.filter_map(|item| item.offer_set.requirements.get(key)?.single()).collect();
+    if domains.len() < 2 || !bundle::are_many(spread, items.len()) {
         return None;
     }
     let mut dealt = items.to_vec();
     // Dealt like cards, so that the domains get room of one shape.
     for (turn, item) in dealt.iter_mut().sorted_by_key(|item| Reverse(item.need)).enumerate() {
-        let branches = item.reach.split(supply, key);
+        let branches = item.offer_set.split(pool, key);
         let within = branches.iter().filter(|(value, _)| value.as_ref().is_some_and(|value| domains.contains(value)));
         if let choice @ 2.. = within.clone().count() {
-            item.reach = { within }.nth(turn % choice)?.1.clone();
+            item.offer_set = { within }.nth(turn % choice)?.1.clone();
         }
     }
     Some(dealt)
 }
 
-/// The pods of a reach that are too few or too alike are packed as usual. `None` if all are.
-fn on_equal_nodes<'w>(supply: &'w Supply<'w>, items: &[Item<'w>], stock: &Stock) -> Option<Packed> {
-    let mut by_reach: BTreeMap<u32, Vec<&Item>> = BTreeMap::new();
+/// The pods of an offer set that are too few or too alike are packed as usual. `None` if all are.
+fn on_equal_nodes<'w>(pool: &'w CompiledPool<'w>, items: &[Item<'w>], remaining: &Remaining) -> Option<Packed> {
+    let mut by_offer_set: BTreeMap<u32, Vec<&Item>> = BTreeMap::new();
     for item in items.iter().sorted_by_key(|item| Reverse(item.need)) {
-        by_reach.entry(item.reach.id).or_default().push(item);
+        by_offer_set.entry(item.offer_set.id).or_default().push(item);
     }
-    let (mut stock, mut bins, mut rest) = (stock.clone(), Vec::new(), Vec::new());
-    for pods in by_reach.into_values() {
+    let (mut remaining, mut new_nodes, mut rest) = (remaining.clone(), Vec::new(), Vec::new());
+    for pods in by_offer_set.into_values() {
         if pods.len() >= FEWEST_PODS && pods.iter().map(|pod| pod.need).dedup().count() >= FEWEST_SIZES {
-            bins.extend(equal_nodes(supply, &pods, &mut stock)?);
+            new_nodes.extend(equal_nodes(pool, &pods, &mut remaining)?);
         } else {
             rest.extend(pods.into_iter().cloned());
         }
     }
-    let price = bins.iter().map(|bin| bin.quote.price).sum1::<f64>()?;
-    let mut packed = Packed { bins, left: Default::default(), stock, price };
+    let price = new_nodes.iter().map(|node| node.purchase.price).sum1::<f64>()?;
+    let mut packed = Packed { new_nodes, left: Default::default(), remaining, price };
     if !rest.is_empty() {
-        let rest = Packed::new(supply, &rest, &[], &packed.stock);
-        packed.bins.extend(rest.bins);
-        packed = Packed { bins: packed.bins, price: price + rest.price, ..rest };
+        let rest = Packed::new(pool, &rest, &[], &packed.remaining);
+        packed.new_nodes.extend(rest.new_nodes);
+        packed = Packed { new_nodes: packed.new_nodes, price: price + rest.price, ..rest };
     }
     Some(packed)
 }
 
-/// `pods` share a reach, and the largest come first.
-fn equal_nodes(supply: &Supply, pods: &[&Item], stock: &mut Stock) -> Option<Vec<Bin>> {
-    let (reach, mix) = (&pods[0].reach, Mix::of(pods));
-    let (variety, menu) = (supply.variety(&reach.offers, &mix.largest, stock), Menu::of(supply, [reach].into_iter()));
-    let room = |choice: &Choice| supply.shapes().room(choice.offer.kind);
+/// `pods` share an offer set, and the largest come first.
+fn equal_nodes(pool: &CompiledPool, pods: &[&Item], remaining: &mut Remaining) -> Option<Vec<NewNode>> {
+    let (offer_set, mix) = (&pods[0].offer_set, Mix::of(pods));
+    let (flexibility, frontier) =
+        (pool.flexibility(&offer_set.offers, &mix.largest, remaining), Frontier::of(pool, [offer_set].into_iter()));
+    let room = |choice: &Choice| pool.sizes().room(choice.offer.kind);
     let is_usable = |choice: &&Choice| !choice.exotic && !choice.reserved && fits(&mix.largest, room(choice));
-    let fleets = menu.choices.iter().filter(is_usable).map(|choice| (choice, mix.nodes_of(room(choice))));
+    let fleets = frontier.choices.iter().filter(is_usable).map(|choice| (choice, mix.nodes_of(room(choice))));
     let cheapest = fleets.sorted_by_key(|&(choice, nodes)| (millionths(choice.price * nodes as f64), nodes));
-    let quoted = |(choice, nodes)| Some((choice, nodes, supply.quote(&reach.offers, room(choice), &variety, stock)?));
-    let (bins, left) = cheapest.filter_map(quoted).take(TRIES).find_map(|(choice, nodes, quote)| {
-        let mut left = stock.clone();
+    let priced = |(choice, nodes)| {
+        Some((choice, nodes, pool.cheapest(&offer_set.offers, room(choice), &flexibility, remaining)?))
+    };
+    let (new_nodes, left) = cheapest.filter_map(priced).take(TRIES).find_map(|(choice, nodes, purchase)| {
+        let mut left = remaining.clone();
         for _ in 0..nodes {
-            left.covers(&quote, supply).then(|| left.take(&quote))?;
+            left.covers(&purchase, pool).then(|| left.take(&purchase))?;
         }
-        let mut bins = vec![Bin::new(supply, quote, variety.clone()); nodes];
-        deal(pods, &mut bins, room(choice)).then_some((bins, left))
+        let mut new_nodes = vec![NewNode::new(pool, purchase, flexibility.clone()); nodes];
+        deal(pods, &mut new_nodes, room(choice)).then_some((new_nodes, left))
     })?;
-    *stock = left;
-    Some(bins)
+    *remaining = left;
+    Some(new_nodes)
 }
 
 /// What some pods need together.
@@ -135,20 +142,20 @@ impl Mix {
 }
 
 /// Gives each pod to the next node that has room. Answers whether every pod has a node, and every node a pod.
-fn deal(pods: &[&Item], bins: &mut [Bin], room: &[i64]) -> bool {
+fn deal(pods: &[&Item], new_nodes: &mut [NewNode], room: &[i64]) -> bool {
     let mut next = 0;
     for pod in pods {
         let holds = |&index: &usize| {
-            let loads = bins[index].load.iter().zip(pod.need).zip(room);
-            bins[index].host.room_for(pod.host) > 0 && { loads }.all(|((load, need), room)| load + need <= *room)
+            let loads = new_nodes[index].load.iter().zip(pod.need).zip(room);
+            new_nodes[index].host.room_for(pod.host) > 0 && { loads }.all(|((load, need), room)| load + need <= *room)
         };
-        let Some(index) = (next..bins.len()).chain(0..next).find(holds) else { return false };
-        bins[index].add(pod.entry, &pod.reach, pod.need, pod.host);
+        let Some(index) = (next..new_nodes.len()).chain(0..next).find(holds) else { return false };
+        new_nodes[index].add(pod.entry, &pod.offer_set, pod.need, pod.host);
         next = index + 1;
     }
     // No claim may list a smaller type than the others get.
     let mut highest = Amounts::from_elem(0, room.len());
-    bins.iter().for_each(|bin| amounts::raise(&mut highest, &bin.load));
-    bins.iter_mut().for_each(|bin| bin.load.clone_from(&highest));
-    bins.iter().all(|bin| !bin.entries.is_empty())
+    new_nodes.iter().for_each(|node| amounts::raise(&mut highest, &node.load));
+    new_nodes.iter_mut().for_each(|node| node.load.clone_from(&highest));
+    new_nodes.iter().all(|node| !node.entries.is_empty())
 }

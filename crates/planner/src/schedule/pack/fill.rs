@@ -3,9 +3,9 @@
 use smallvec::SmallVec;
 
 use super::Packer;
-use super::menu::Choice;
-use crate::schedule::amounts::{self, Amounts, fits};
-use crate::schedule::reach;
+use super::frontier::Choice;
+use crate::schedule::problem::agree;
+use crate::schedule::rules::{Amounts, amounts, fits};
 
 /// The unpacked pods of one group.
 pub(super) struct Pile {
@@ -76,10 +76,11 @@ impl Contenders {
 impl Packer<'_> {
     /// The first of `shortlist` is the seed, and must fit. `demand` is all that is left to pack.
     pub(super) fn fill(&self, choice: &Choice, piles: &[Pile], shortlist: &[usize], demand: &[i64]) -> Filled {
-        let room = self.supply.shapes().room(choice.offer.kind);
+        let room = self.pool.sizes().room(choice.offer.kind);
         let scales = scales(room, demand);
         let seed = &self.groups[piles[shortlist[0]].group];
-        let (mut free, mut host, mut choices) = (Amounts::from(room), seed.host.clone(), seed.reach.choices.clone());
+        let (mut free, mut host, mut choices) =
+            (Amounts::from(room), seed.host.clone(), seed.offer_set.choices.clone());
         let free = &mut free[..];
         amounts::add(free, seed.need, -1);
         let mut filled = Filled { members: Vec::with_capacity(16), worth: piles[shortlist[0]].worth };
@@ -91,7 +92,7 @@ impl Packer<'_> {
             let (pile, group) = (&piles[index], &self.groups[piles[index].group]);
             let left = pile.left - u32::from(index == shortlist[0]);
             if left > 0
-                && self.menu.serves(choice, group.column)
+                && self.frontier.serves(choice, group.column)
                 && fits(group.need, free)
                 && host.room_for(group.host) > 0
             {
@@ -106,7 +107,7 @@ impl Packer<'_> {
             let group = &self.groups[piles[index].group];
             // A quarter at a time is quick, and leaves room to correct the shape.
             let count = left.min(host.room_for(group.host)).min(amounts::copies(group.need, free).div_ceil(4));
-            if count == 0 || !reach::agree(&mut choices, &group.reach.choices) {
+            if count == 0 || !agree(&mut choices, &group.offer_set.choices) {
                 contenders.remove(position, free.len());
                 continue;
             }

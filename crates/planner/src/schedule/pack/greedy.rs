@@ -1,12 +1,11 @@
 //! Buys nodes one at a time, each the most worth per dollar that holds the hardest pod left.
 
 use super::fill::Pile;
-use super::menu::Choice;
-use super::promise::Promise;
+use super::frontier::{Choice, Frontier};
 use super::worth::Worth;
 use super::{Load, Packer, Packing};
-use crate::schedule::amounts::{self, Amounts, fits};
-use crate::schedule::quote::{Stock, Variety};
+use crate::schedule::problem::{Flexibility, Remaining};
+use crate::schedule::rules::{Amounts, amounts, fits};
 
 /// How many offers are filled for one node, while effort lasts and after.
 const TRIES: (usize, usize) = (40, 3);
@@ -35,18 +34,24 @@ struct Greedy<'p> {
     live: Vec<usize>,
     demand: Amounts,
     promise: Promise,
-    /// By reach: the choices that last ranked best.
+    /// By offer set: the choices that last ranked best.
     favourites: Vec<Vec<usize>>,
     packing: Packing,
 }
 
 impl Packer<'_> {
-    pub(super) fn greedy(&self, counts: &[(usize, u32)], worth: &Worth, style: Style, stock: &Stock) -> Packing {
+    pub(super) fn greedy(
+        &self,
+        counts: &[(usize, u32)],
+        worth: &Worth,
+        style: Style,
+        remaining: &Remaining,
+    ) -> Packing {
         let pile = |(&(group, left), (worth, extra)): (&(usize, u32), (f64, f64))| {
             let bias = (worth as f32).max(1e-20).powf(style.size_bias) * if extra > 0.0 { 2.0 } else { 1.0 };
             Pile { group, left, worth, extra, bias }
         };
-        let mut piles: Vec<_> = counts.iter().zip(worth.of_groups(self, counts, stock)).map(pile).collect();
+        let mut piles: Vec<_> = counts.iter().zip(worth.of_groups(self, counts, remaining)).map(pile).collect();
         piles.sort_by(|a, b| (b.extra > 0.0).cmp(&(a.extra > 0.0)).then(b.worth.total_cmp(&a.worth)));
         let mut greedy = Greedy {
             packer: self,
@@ -55,9 +60,9 @@ impl Packer<'_> {
             worth,
             live: (0..piles.len()).collect(),
             piles,
-            promise: Promise::new(&self.menu),
-            favourites: vec![Vec::new(); self.menu.columns()],
-            packing: Packing { loads: Vec::new(), left: Vec::new(), stock: stock.clone() },
+            promise: Promise::new(&self.frontier),
+            favourites: vec![Vec::new(); self.frontier.columns()],
+            packing: Packing { loads: Vec::new(), left: Vec::new(), remaining: remaining.clone() },
         };
         greedy.run();
         greedy.packing
@@ -89,14 +94,14 @@ impl Greedy<'_> {
     fn buy(&mut self, load: &Load, members: &[(usize, u32)]) -> u64 {
         let mut packed = 0;
         while members.iter().all(|&(pile, count)| self.piles[pile].left >= count)
-            && self.packing.stock.covers(&load.quote, self.packer.supply)
+            && self.packing.remaining.covers(&load.purchase, self.packer.pool)
         {
             for &(pile, count) in members {
                 self.piles[pile].left -= count;
                 packed += u64::from(count);
             }
             amounts::add(&mut self.demand, &load.used, -1);
-            self.packing.stock.take(&load.quote);
+            self.packing.remaining.take(&load.purchase);
             self.packing.loads.push(load.clone());
         }
         for &(pile, _) in members.iter().filter(|&&(pile, _)| self.piles[pile].left == 0) {
@@ -108,36 +113,37 @@ impl Greedy<'_> {
     /// The node, and its members by pile.
     fn best_load(&mut self, seed: usize, turn: usize, hurried: bool) -> Option<(Load, Vec<(usize, u32)>)> {
         let (packer, group) = (self.packer, &self.packer.groups[self.piles[seed].group]);
-        let (alone, variety) = packer.supply.quote_alone(&group.reach.offers, group.need, &self.packing.stock)?;
-        let exotic = packer.supply.shapes().exotic.contains(packer.supply.market.offers()[alone.rank].kind as usize);
+        let (alone, flexibility) =
+            packer.pool.cheapest_alone(&group.offer_set.offers, group.need, &self.packing.remaining)?;
+        let exotic = packer.pool.sizes().exotic.contains(packer.pool.market.offers()[alone.rank].kind as usize);
         let (tries, width) = if hurried { (TRIES.1, SHORTLIST.1) } else { (TRIES.0, SHORTLIST.0) };
         let stride = self.live.len().div_ceil(width);
         let sample = self.live[1..].iter().copied().skip(turn % stride).step_by(stride);
         let shortlist: Vec<usize> = std::iter::once(seed).chain(sample).collect();
         let ranked = self.rank(seed, exotic, hurried, turn);
 
-        // Pods of other reaches can cost the node its variety. Then the seed's own kind is tried alone.
+        // Pods of other offer sets can cost the node its flexibility. Then the seed's own kind is tried alone.
         let is_own = |&pile: &usize| packer.groups[self.piles[pile].group].column == group.column;
         let own: Vec<usize> = shortlist.iter().copied().filter(is_own).collect();
-        let best = (self.search(&ranked, &shortlist, tries, &variety))
-            .or_else(|| self.search(&ranked, &own, tries, &variety))
-            .and_then(|members| Some((self.load_of(&members, &variety)?, members)));
+        let best = (self.search(&ranked, &shortlist, tries, &flexibility))
+            .or_else(|| self.search(&ranked, &own, tries, &flexibility))
+            .and_then(|members| Some((self.load_of(&members, &flexibility)?, members)));
         best.or_else(|| {
             let members = vec![(self.piles[seed].group, 1)];
-            Some((Load { members, used: group.need.into(), variety, quote: alone }, vec![(seed, 1)]))
+            Some((Load { members, used: group.need.into(), flexibility, purchase: alone }, vec![(seed, 1)]))
         })
     }
 
-    fn load_of(&self, members: &[(usize, u32)], variety: &Variety) -> Option<Load> {
+    fn load_of(&self, members: &[(usize, u32)], flexibility: &Flexibility) -> Option<Load> {
         let members = members.iter().map(|&(pile, count)| (self.piles[pile].group, count)).collect();
-        self.packer.load(members, variety.clone(), &self.packing.stock)
+        self.packer.load(members, flexibility.clone(), &self.packing.remaining)
     }
 
     fn cost(&self, choice: &Choice) -> f64 {
         if !self.style.sparing {
             return choice.price;
         }
-        let charge = self.packer.supply.shapes().charge(choice.offer.kind).iter().zip(&self.packing.stock.headroom);
+        let charge = self.packer.pool.sizes().charge(choice.offer.kind).iter().zip(&self.packing.remaining.headroom);
         charge.map(|(&charge, &left)| charge as f64 / left.max(1) as f64).fold(1e-9, f64::max)
     }
 
@@ -146,24 +152,24 @@ impl Greedy<'_> {
     fn rank(&mut self, seed: usize, exotic: bool, hurried: bool, turn: usize) -> Vec<(usize, f64)> {
         let (packer, pile) = (self.packer, &self.piles[seed]);
         let (most, reuse) = if hurried { (FAVOURITES, !turn.is_multiple_of(RANK_EVERY)) } else { (4 * TRIES.0, false) };
-        let (menu, group, shapes) = (&packer.menu, &packer.groups[pile.group], packer.supply.shapes());
-        let limited = !packer.supply.limits.is_empty();
+        let (frontier, group, sizes) = (&packer.frontier, &packer.groups[pile.group], packer.pool.sizes());
+        let limited = !packer.pool.limits.is_empty();
         let bound = |index: usize| {
-            let choice = &menu.choices[index];
-            let room = shapes.room(choice.offer.kind);
-            let holds = menu.serves(choice, group.column)
+            let choice = &frontier.choices[index];
+            let room = sizes.room(choice.offer.kind);
+            let holds = frontier.serves(choice, group.column)
                 && fits(group.need, room)
                 && (exotic || !choice.exotic || choice.reserved)
-                && (!(limited || choice.reserved) || self.packing.stock.has(packer.supply, &choice.offer));
+                && (!(limited || choice.reserved) || self.packing.remaining.has(packer.pool, &choice.offer));
             holds.then(|| (index, (self.worth.at_best(choice, room, &self.demand) + pile.extra) / self.cost(choice)))
         };
-        let Some(cheapest) = (0..menu.choices.len()).find_map(bound) else { return Vec::new() };
+        let Some(cheapest) = (0..frontier.choices.len()).find_map(bound) else { return Vec::new() };
         let favourites = &self.favourites[group.column];
         let mut ranked: Vec<_> = favourites.iter().filter(|_| reuse).filter_map(|&index| bound(index)).collect();
         let fresh = ranked.len() < TRIES.1;
         if fresh {
-            packer.spend(3 * menu.choices.len());
-            ranked = (cheapest.0..menu.choices.len()).filter_map(bound).collect();
+            packer.spend(3 * frontier.choices.len());
+            ranked = (cheapest.0..frontier.choices.len()).filter_map(bound).collect();
         }
         let hope = |&(index, bound): &(usize, f64)| bound * self.promise.of(index, hurried);
         let order = |a: &(usize, f64), b: &(usize, f64)| hope(b).total_cmp(&hope(a)).then(a.0.cmp(&b.0));
@@ -185,22 +191,22 @@ impl Greedy<'_> {
         ranked: &[(usize, f64)],
         shortlist: &[usize],
         mut tries: usize,
-        variety: &Variety,
+        flexibility: &Flexibility,
     ) -> Option<Vec<(usize, u32)>> {
         /// Efficiencies this close are equal, and the larger node wins.
         const TIE: f64 = 1e-4;
-        let needs_variety = !variety.min_values.is_empty() || variety.spot_types > 1;
+        let needs_flexibility = !flexibility.min_values.is_empty() || flexibility.spot_types > 1;
         let (mut best, mut best_efficiency, mut best_worth) = (None, 0.0, 0.0);
         for &(index, bound) in ranked.iter().take(4 * tries) {
             if tries == 0 || bound < best_efficiency * (1.0 - TIE) {
                 continue;
             }
-            let choice = &self.packer.menu.choices[index];
+            let choice = &self.packer.frontier.choices[index];
             let filled = self.packer.fill(choice, &self.piles, shortlist, &self.demand);
             let efficiency = filled.worth / self.cost(choice);
             let margin = if filled.worth > best_worth { -TIE } else { TIE };
             let better = best.is_none() || efficiency > best_efficiency * (1.0 + margin);
-            if better && needs_variety && self.load_of(&filled.members, variety).is_none() {
+            if better && needs_flexibility && self.load_of(&filled.members, flexibility).is_none() {
                 self.promise.learn(index, self.promise.of(index, false) / 2.0);
                 continue;
             }
@@ -211,5 +217,40 @@ impl Greedy<'_> {
             }
         }
         best
+    }
+}
+
+/// How near each offer's last fill came to its bound, which tells the search what to try first.
+struct Promise {
+    /// By choice.
+    own: Vec<Option<f64>>,
+    size_of: Vec<usize>,
+    /// By size, where each is twice the price of the one before.
+    of_size: Vec<f64>,
+}
+
+impl Promise {
+    pub fn new(frontier: &Frontier) -> Self {
+        let dearest = frontier.choices.last().map_or(1.0, |choice| choice.price);
+        let size_of: Vec<_> = frontier.choices.iter().map(|choice| (dearest / choice.price).log2() as usize).collect();
+        let sizes = size_of.iter().max().map_or(0, |smallest| smallest + 1);
+        Self { own: vec![None; size_of.len()], size_of, of_size: vec![1.0; sizes] }
+    }
+
+    /// A `hurried` search cannot try every offer, so it judges an untried one by the others of its size.
+    pub fn of(&self, choice: usize, hurried: bool) -> f64 {
+        let of_size = self.of_size[self.size_of[choice]];
+        match self.own[choice] {
+            Some(own) if hurried => own.midpoint(of_size),
+            Some(own) => own,
+            None if hurried => of_size,
+            None => 1.0,
+        }
+    }
+
+    pub fn learn(&mut self, choice: usize, promise: f64) {
+        self.own[choice] = Some(promise);
+        let of_size = &mut self.of_size[self.size_of[choice]];
+        *of_size = of_size.midpoint(promise);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::greedy::Style;
 use super::worth::{Worth, dot};
 use super::{Counts, Load, Packer, Packing};
-use crate::schedule::quote::Stock;
+use crate::schedule::problem::Remaining;
 
 const SIZE_BIASES: [f32; 3] = [0.03, 0.12, 0.0];
 
@@ -17,27 +17,27 @@ impl<'p> Packer<'p> {
         self.spent.get() < self.effort
     }
 
-    pub(super) fn best_of_styles(&'p self, counts: &[(usize, u32)], stock: &Stock) -> Packing {
+    pub(super) fn best_of_styles(&'p self, counts: &[(usize, u32)], remaining: &Remaining) -> Packing {
         let worth = Worth::new(self, counts);
-        let greedy = |size_bias, sparing| self.greedy(counts, &worth, Style { size_bias, sparing }, stock);
+        let greedy = |size_bias, sparing| self.greedy(counts, &worth, Style { size_bias, sparing }, remaining);
         let better = |best: Packing, other: Packing| if other.beats(&best) { other } else { best };
         let first = greedy(SIZE_BIASES[0], false);
         let varied = counts.len() > 1 && self.spent.get() < self.effort / 2;
         let others = SIZE_BIASES[1..].iter().filter(|_| varied).map(|&size_bias| greedy(size_bias, false));
-        let best = others.chain(self.all_in_one(counts, stock)).fold(first, better);
-        if best.left.is_empty() || self.supply.limits.is_empty() {
+        let best = others.chain(self.all_in_one(counts, remaining)).fold(first, better);
+        if best.left.is_empty() || self.pool.limits.is_empty() {
             return best;
         }
         better(best, greedy(SIZE_BIASES[0], true))
     }
 
-    fn all_in_one(&self, counts: &[(usize, u32)], stock: &Stock) -> Option<Packing> {
+    fn all_in_one(&self, counts: &[(usize, u32)], remaining: &Remaining) -> Option<Packing> {
         let hardest = counts.iter().map(|&(group, _)| &self.groups[group]).max_by_key(|group| group.need)?;
-        let variety = self.supply.variety(&hardest.reach.offers, hardest.need, stock);
-        let load = self.load(counts.to_vec(), variety, stock)?;
-        let mut stock = stock.clone();
-        stock.take(&load.quote);
-        Some(Packing { loads: vec![load], left: Vec::new(), stock })
+        let flexibility = self.pool.flexibility(&hardest.offer_set.offers, hardest.need, remaining);
+        let load = self.load(counts.to_vec(), flexibility, remaining)?;
+        let mut remaining = remaining.clone();
+        remaining.take(&load.purchase);
+        Some(Packing { loads: vec![load], left: Vec::new(), remaining })
     }
 
     /// The last nodes of a greedy packing take what nothing else wanted, and are the ones to gain from another try.
@@ -46,20 +46,20 @@ impl<'p> Packer<'p> {
             return packing;
         }
         let rates = Worth::new(self, &members(&packing.loads)).rates;
-        let efficiency = |load: &Load| dot(&rates, &load.used) / load.quote.price.max(1e-9);
+        let efficiency = |load: &Load| dot(&rates, &load.used) / load.purchase.price.max(1e-9);
         for size in TAILS.into_iter().chain(TAILS) {
             if size >= packing.loads.len() || (size > 4 && !self.has_effort_left()) {
                 continue;
             }
             packing.loads.sort_by(|a, b| efficiency(b).total_cmp(&efficiency(a)));
             let loads = packing.loads.split_off(packing.loads.len() - size);
-            let mut refunded = packing.stock.clone();
-            loads.iter().for_each(|load| refunded.refund(&load.quote));
+            let mut refunded = packing.remaining.clone();
+            loads.iter().for_each(|load| refunded.refund(&load.purchase));
             let again = self.best_of_styles(&members(&loads), &refunded);
-            let before = Packing { loads, left: Vec::new(), stock: packing.stock };
+            let before = Packing { loads, left: Vec::new(), remaining: packing.remaining };
             let tail = if again.beats(&before) { again } else { before };
             packing.loads.extend(tail.loads);
-            packing.stock = tail.stock;
+            packing.remaining = tail.remaining;
         }
         packing
     }

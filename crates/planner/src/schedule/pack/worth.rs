@@ -8,10 +8,9 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Packer;
-use super::menu::Choice;
-use crate::schedule::amounts::{self, Amounts};
-use crate::schedule::quote::Stock;
-use crate::schedule::supply::Shapes;
+use super::frontier::Choice;
+use crate::schedule::problem::{Remaining, TypeSizes};
+use crate::schedule::rules::{Amounts, amounts};
 
 pub(super) type Rates = SmallVec<[f64; 6]>;
 
@@ -21,9 +20,9 @@ const LEAST_SHARE: f64 = 0.005;
 pub(super) struct Worth {
     pub demand: Amounts,
     pub rates: Rates,
-    /// By reach: how much dearer its best offer is than the best of all.
+    /// By offer set: how much dearer its best offer is than the best of all.
     premiums: Vec<f64>,
-    /// By audience: the highest premium of its reaches.
+    /// By audience: the highest premium of its offer sets.
     best_premiums: Vec<f64>,
     /// About how many nodes an ideal fleet has.
     ideal_nodes: f64,
@@ -35,32 +34,33 @@ pub(super) fn dot(rates: &[f64], amounts: &[i64]) -> f64 {
 
 impl Worth {
     pub fn new(packer: &Packer, counts: &[(usize, u32)]) -> Self {
-        let (menu, shapes) = (&packer.menu, packer.supply.shapes());
-        let mut demand = Amounts::from_elem(0, packer.supply.axes.count());
+        let (frontier, sizes) = (&packer.frontier, packer.pool.sizes());
+        let mut demand = Amounts::from_elem(0, packer.pool.axes.count());
         counts.iter().for_each(|&(group, count)| amounts::add(&mut demand, packer.groups[group].need, count.into()));
-        let paid: Vec<_> = menu.choices.iter().filter(|choice| !choice.reserved).collect();
+        let paid: Vec<_> = frontier.choices.iter().filter(|choice| !choice.reserved).collect();
         let rough: Amounts = demand.iter().map(|&amount| rounded(amount)).collect();
-        let mut known = menu.rates.borrow_mut();
-        let rates = known.entry(rough).or_insert_with_key(|rough| steady_rates(rough, &paid, shapes)).clone();
-        packer.spend(menu.choices.len() * 30 + 10_000);
+        let mut known = frontier.rates.borrow_mut();
+        let rates = known.entry(rough).or_insert_with_key(|rough| steady_rates(rough, &paid, sizes)).clone();
+        packer.spend(frontier.choices.len() * 30 + 10_000);
 
         let mut worth = Self { demand, rates, premiums: Vec::new(), best_premiums: Vec::new(), ideal_nodes: 1.0 };
-        let (mut best, mut best_of_all) = (vec![0.0f64; menu.audiences.len()], 0.0);
+        let (mut best, mut best_of_all) = (vec![0.0f64; frontier.audiences.len()], 0.0);
         for choice in paid {
-            let held = worth.held(shapes.room(choice.offer.kind), &worth.demand);
+            let held = worth.held(sizes.room(choice.offer.kind), &worth.demand);
             best[choice.audience] = best[choice.audience].max(held / choice.price);
             if held / choice.price > best_of_all {
                 (best_of_all, worth.ideal_nodes) = (held / choice.price, dot(&worth.rates, &worth.demand) / held);
             }
         }
-        let mut of_reach = vec![0.0f64; menu.columns()];
-        for (audience, best) in menu.audiences.iter().zip(best) {
-            audience.ones().for_each(|column| of_reach[column] = of_reach[column].max(best));
+        let mut of_offer_set = vec![0.0f64; frontier.columns()];
+        for (audience, best) in frontier.audiences.iter().zip(best) {
+            audience.ones().for_each(|column| of_offer_set[column] = of_offer_set[column].max(best));
         }
-        worth.premiums = of_reach.into_iter().map(|best| if best > 0.0 { best_of_all / best } else { 1.0 }).collect();
+        worth.premiums =
+            of_offer_set.into_iter().map(|best| if best > 0.0 { best_of_all / best } else { 1.0 }).collect();
         let highest =
             |audience: &fixedbitset::FixedBitSet| audience.ones().map(|c| worth.premiums[c]).fold(1.0, f64::max);
-        worth.best_premiums = menu.audiences.iter().map(highest).collect();
+        worth.best_premiums = frontier.audiences.iter().map(highest).collect();
         worth
     }
 
@@ -81,7 +81,7 @@ impl Worth {
     ///
     /// When such pods outnumber the nodes of an ideal fleet, each causes a node. Valuing it at the price of that node
     /// makes the packer fill small nodes around them, and not leave them to stand alone at the end.
-    pub fn of_groups(&self, packer: &Packer, counts: &[(usize, u32)], stock: &Stock) -> Vec<(f64, f64)> {
+    pub fn of_groups(&self, packer: &Packer, counts: &[(usize, u32)], remaining: &Remaining) -> Vec<(f64, f64)> {
         let mut hosts_needed: FxHashMap<u32, f64> = FxHashMap::default();
         for &(group, count) in counts {
             if let Some((counter, cap)) = packer.groups[group].host.tightest() {
@@ -97,8 +97,8 @@ impl Worth {
             let Some((_, cap)) = group.host.tightest().filter(causes_nodes) else { return (plain, 0.0) };
             let price = *alone.entry((group.column, group.need)).or_insert_with(|| {
                 packer
-                    .supply
-                    .holding(&group.reach.offers, group.need, stock)
+                    .pool
+                    .holding(&group.offer_set.offers, group.need, remaining)
                     .next()
                     .map_or(0.0, |(_, offer)| offer.price)
             });
@@ -117,12 +117,12 @@ fn rounded(amount: i64) -> i64 {
 
 /// When CPU and memory are about equally scarce, the program gives all the worth to one of them, and the other is then
 /// wasted until it runs short. The mean of the answers for a little more of each is steadier, and still a bound.
-fn steady_rates(demand: &[i64], choices: &[&Choice], shapes: &Shapes) -> Rates {
+fn steady_rates(demand: &[i64], choices: &[&Choice], sizes: &TypeSizes) -> Rates {
     let mut rates = Rates::from_elem(0.0, demand.len());
     for scarcer in [0, 1] {
         let mut demand = Amounts::from(demand);
         demand[scarcer] = demand[scarcer].saturating_add(demand[scarcer] / 5);
-        let shares = shares(&demand, choices, shapes);
+        let shares = shares(&demand, choices, sizes);
         let least = LEAST_SHARE * shares.iter().sum::<f64>().max(1e-12);
         for ((rate, share), &demand) in rates.iter_mut().zip(shares).zip(&demand).filter(|(_, demand)| **demand > 0) {
             *rate += share.max(least) / demand as f64 / 2.0;
@@ -134,10 +134,10 @@ fn steady_rates(demand: &[i64], choices: &[&Choice], shapes: &Shapes) -> Rates {
 /// The dollars that the whole demand for each resource is worth. No fleet of these choices costs less than their sum.
 ///
 /// Few offers bind, so each is added to the program only once it would be worth more than its price.
-pub(super) fn shares(demand: &[i64], choices: &[&Choice], shapes: &Shapes) -> Rates {
+pub(super) fn shares(demand: &[i64], choices: &[&Choice], sizes: &TypeSizes) -> Rates {
     let axes: Vec<usize> = (0..demand.len()).filter(|&axis| demand[axis] > 0).collect();
     let row = |choice: &Choice| -> Rates {
-        let room = shapes.room(choice.offer.kind);
+        let room = sizes.room(choice.offer.kind);
         axes.iter().map(|&axis| (room[axis] as f64 / demand[axis] as f64).min(1.0) / choice.price).collect()
     };
     let rows: Vec<Rates> = choices.iter().map(|choice| row(choice)).collect();

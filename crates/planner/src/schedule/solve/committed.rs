@@ -12,14 +12,11 @@ use joiner_api::{CapacityType, Requirement, Requirements, labels};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::{SmolStr, format_smolstr};
 
-use super::{Solver, Ticket};
+use super::{QueuedPod, Solver};
 use crate::model::Coverage;
-use crate::schedule::amounts::{self, Amounts};
-use crate::schedule::bin::{Bin, shared_offers};
-use crate::schedule::cover::{Covered, Usage, covers};
-use crate::schedule::pack::{self, Item};
-use crate::schedule::reach::Reach;
-use crate::schedule::supply::Supply;
+use crate::schedule::pack::{self, Item, NewNode};
+use crate::schedule::problem::{CompiledPool, Covered, OfferSet, Usage, covers, shared_offers};
+use crate::schedule::rules::{Amounts, amounts};
 
 /// The dearest node of each pass, as a multiple of what is left of a Savings Plan. The last may overflow it.
 const CEILINGS: [f64; 4] = [1.0, 1.0, 1.0, 4.0];
@@ -27,10 +24,10 @@ const CEILINGS: [f64; 4] = [1.0, 1.0, 1.0, 4.0];
 /// The packer is given about this many times the pods that the commitment can hold, so that it has a choice.
 const CHOICE: f64 = 2.0;
 
-type Tickets<'w> = BTreeMap<usize, Vec<Ticket<'w>>>;
+type Queues<'w> = BTreeMap<usize, Vec<QueuedPod<'w>>>;
 
 /// The offers of one pool that a commitment could pay for.
-struct Shelf {
+struct CoveredOffers {
     /// Names this set of offers among the pool's.
     name: SmolStr,
     offers: FixedBitSet,
@@ -40,20 +37,20 @@ struct Shelf {
 }
 
 impl<'w> Solver<'w> {
-    /// Takes the pods that it buys nodes for out of `tickets`.
-    pub(super) fn fill_commitments(&mut self, tickets: &mut Tickets<'w>) {
-        let (world, mut usage) = (self.world, self.usage());
-        for (index, commitment) in world.cover.commitments.iter().enumerate() {
+    /// Takes the pods that it buys nodes for out of `queues`.
+    pub(super) fn fill_commitments(&mut self, queues: &mut Queues<'w>) {
+        let (problem, mut usage) = (self.problem, self.usage());
+        for (index, commitment) in problem.discounts.commitments.iter().enumerate() {
             let is_plan = matches!(commitment.coverage, Coverage::SavingsPlan { .. });
-            for supply in &world.supplies {
+            for pool in &problem.pools {
                 let mut fruitless = None;
                 for &ceiling in &CEILINGS[..if is_plan { CEILINGS.len() } else { 1 }] {
-                    let left = world.cover.left(&usage, index);
-                    if tickets.is_empty() || left < 1e-6 || fruitless == Some(ceiling) {
+                    let left = problem.discounts.left(&usage, index);
+                    if queues.is_empty() || left < 1e-6 || fruitless == Some(ceiling) {
                         continue;
                     }
-                    let shelf = Shelf::new(supply, index, &commitment.coverage, left * ceiling);
-                    if !shelf.is_some_and(|shelf| self.fill(index, supply, &shelf, tickets, &mut usage)) {
+                    let covered = CoveredOffers::new(pool, index, &commitment.coverage, left * ceiling);
+                    if !covered.is_some_and(|covered| self.fill(index, pool, &covered, queues, &mut usage)) {
                         fruitless = Some(ceiling);
                     }
                 }
@@ -65,74 +62,82 @@ impl<'w> Solver<'w> {
     fn fill(
         &mut self,
         commitment: usize,
-        supply: &'w Supply<'w>,
-        shelf: &Shelf,
-        tickets: &mut Tickets<'w>,
+        pool: &'w CompiledPool<'w>,
+        covered: &CoveredOffers,
+        queues: &mut Queues<'w>,
         usage: &mut Usage,
     ) -> bool {
-        let (world, cover) = (self.world, &self.world.cover);
-        let mut stock = self.state.stock(supply);
+        let (problem, discounts) = (self.problem, &self.problem.discounts);
+        let mut remaining = self.state.remaining(pool);
         let (mut items, mut origins, mut total) = (Vec::new(), FxHashMap::default(), Amounts::from_elem(0, 2));
         // A pod that has no cheaper way to run gains most.
-        let is_flexible = |(home, ticket): &(usize, &Ticket)| {
-            ticket.reach.offers.minimum().map(|rank| world.supplies[*home].capacity_type(rank))
+        let is_flexible = |(home, queued): &(usize, &QueuedPod)| {
+            queued.offer_set.offers.minimum().map(|rank| problem.pools[*home].capacity_type(rank))
                 != Some(CapacityType::OnDemand)
         };
-        let all = tickets.iter().flat_map(|(&home, queue)| queue.iter().map(move |ticket| (home, ticket)));
-        for (home, ticket) in all.clone().filter(|own| !is_flexible(own)).chain(all.filter(is_flexible)) {
-            let need = &world.job_of(ticket.entry).need;
-            let reach =
-                if home == supply.index { Some(ticket.reach.clone()) } else { self.reach_in(supply, home, ticket) };
-            let reach = reach.and_then(|reach| reach.within(supply, &shelf.name, &shelf.offers, &shelf.requirements));
-            let Some(reach) = reach.filter(|own| supply.holding(&own.offers, need, &stock).next().is_some()) else {
+        let all = queues.iter().flat_map(|(&home, queue)| queue.iter().map(move |queued| (home, queued)));
+        for (home, queued) in all.clone().filter(|own| !is_flexible(own)).chain(all.filter(is_flexible)) {
+            let need = &problem.class_of(queued.entry).need;
+            let offer_set =
+                if home == pool.index { Some(queued.offer_set.clone()) } else { self.offer_set_in(pool, home, queued) };
+            let offer_set = offer_set
+                .and_then(|offer_set| offer_set.within(pool, &covered.name, &covered.offers, &covered.requirements));
+            let Some(offer_set) = offer_set.filter(|own| pool.holding(&own.offers, need, &remaining).next().is_some())
+            else {
                 continue;
             };
-            items.push(Item::new(world, ticket.entry, reach, &ticket.level.rules.host));
-            origins.insert(ticket.entry, (home, ticket.reach.clone()));
+            items.push(Item::new(problem, queued.entry, offer_set, &queued.level.rules.host));
+            origins.insert(queued.entry, (home, queued.offer_set.clone()));
             amounts::add(&mut total, need, 1);
-            if total.iter().zip(shelf.holds).any(|(&total, holds)| total as f64 > CHOICE * holds) {
+            if total.iter().zip(covered.holds).any(|(&total, holds)| total as f64 > CHOICE * holds) {
                 break;
             }
         }
         if items.is_empty() {
             return false;
         }
-        let (bins, _) = pack::pack(supply, items.into_iter(), &mut stock, false);
+        let (new_nodes, _) = pack::pack(pool, items.into_iter(), &mut remaining, false);
 
-        let priced = bins.into_iter().map(|bin| (self.price_otherwise(&bin, &origins, usage), bin)).collect_vec();
-        let gain = |(otherwise, bin): &(f64, Bin)| otherwise.min(1e6) / bin.quote.price.max(1e-9);
+        let priced =
+            new_nodes.into_iter().map(|node| (self.price_otherwise(&node, &origins, usage), node)).collect_vec();
+        let gain = |(otherwise, node): &(f64, NewNode)| otherwise.min(1e6) / node.purchase.price.max(1e-9);
         let mut served = FxHashSet::default();
-        for (_, mut bin) in priced.into_iter().sorted_by(|a, b| gain(b).total_cmp(&gain(a))) {
-            let node = cover.use_of_bin(supply, &bin);
-            let is_cheaper =
-                cover.marginal(usage, bin.quote.price, node) < self.price_otherwise(&bin, &origins, usage) + 1e-9;
-            if cover.left(usage, commitment) < 1e-6 || !is_cheaper {
-                stock.refund(&bin.quote);
+        for (_, mut node) in priced.into_iter().sorted_by(|a, b| gain(b).total_cmp(&gain(a))) {
+            let discounted = discounts.use_of_new_node(pool, &node);
+            let is_cheaper = discounts.marginal(usage, node.purchase.price, discounted)
+                < self.price_otherwise(&node, &origins, usage) + 1e-9;
+            if discounts.left(usage, commitment) < 1e-6 || !is_cheaper {
+                remaining.refund(&node.purchase);
                 continue;
             }
-            usage.add(node, 1);
-            served.extend(bin.entries.iter().copied());
-            bin.commitment = Some(commitment);
-            self.state.count_on_hosts(&bin.host, 1);
-            self.bins.push(bin);
+            usage.add(discounted, 1);
+            served.extend(node.entries.iter().copied());
+            node.commitment = Some(commitment);
+            self.state.count_on_hosts(&node.host, 1);
+            self.new_nodes.push(node);
         }
-        self.state.set_stock(supply, stock);
-        tickets.values_mut().for_each(|queue| queue.retain(|ticket| !served.contains(&ticket.entry)));
-        tickets.retain(|_, queue| !queue.is_empty());
+        self.state.set_remaining(pool, remaining);
+        queues.values_mut().for_each(|queue| queue.retain(|queued| !served.contains(&queued.entry)));
+        queues.retain(|_, queue| !queue.is_empty());
         !served.is_empty()
     }
 
-    /// What the bin's pods would add to the bill on one node of each pool that they were bound for.
-    fn price_otherwise(&mut self, bin: &Bin, origins: &FxHashMap<usize, (usize, Rc<Reach>)>, usage: &Usage) -> f64 {
-        let world = self.world;
-        let by_home = bin.entries.iter().copied().sorted_by_key(|entry| origins[entry].0).collect_vec();
+    /// What the new node's pods would add to the bill on one node of each pool that they were bound for.
+    fn price_otherwise(
+        &mut self,
+        node: &NewNode,
+        origins: &FxHashMap<usize, (usize, Rc<OfferSet>)>,
+        usage: &Usage,
+    ) -> f64 {
+        let problem = self.problem;
+        let by_home = node.entries.iter().copied().sorted_by_key(|entry| origins[entry].0).collect_vec();
         let price = |entries: &[usize]| {
-            let (supply, mut load) = (&world.supplies[origins[&entries[0]].0], Amounts::from_elem(0, bin.load.len()));
-            entries.iter().for_each(|&entry| amounts::add(&mut load, &world.job_of(entry).need, 1));
+            let (pool, mut load) = (&problem.pools[origins[&entries[0]].0], Amounts::from_elem(0, node.load.len()));
+            entries.iter().for_each(|&entry| amounts::add(&mut load, &problem.class_of(entry).need, 1));
             let offers = shared_offers(entries.iter().map(|entry| &*origins[entry].1).dedup_by(|a, b| a.id == b.id))?;
-            let (quote, _) = supply.quote_alone(&offers, &load, &self.state.stock(supply))?;
-            let node = world.cover.use_of_rank(supply, quote.rank, &supply.pool.requirements);
-            Some(world.cover.marginal(usage, quote.price, node))
+            let (purchase, _) = pool.cheapest_alone(&offers, &load, &self.state.remaining(pool))?;
+            let discounted = problem.discounts.use_of_rank(pool, purchase.rank, &pool.model.requirements);
+            Some(problem.discounts.marginal(usage, purchase.price, discounted))
         };
         let prices = by_home.chunk_by(|a, b| origins[a].0 == origins[b].0).map(price);
         prices.sum::<Option<f64>>().unwrap_or(f64::INFINITY)
@@ -141,38 +146,40 @@ impl<'w> Solver<'w> {
     /// With the nodes that this solver buys.
     pub(super) fn usage(&self) -> Usage {
         let mut usage = self.state.usage.clone();
-        self.count_bins(&mut usage, 1);
+        self.count_new_nodes(&mut usage, 1);
         usage
     }
 
-    fn count_bins(&self, usage: &mut Usage, times: i64) {
-        let world = self.world;
-        self.bins.iter().for_each(|bin| usage.add(world.cover.use_of_bin(&world.supplies[bin.supply], bin), times));
+    fn count_new_nodes(&self, usage: &mut Usage, times: i64) {
+        let problem = self.problem;
+        self.new_nodes
+            .iter()
+            .for_each(|node| usage.add(problem.discounts.use_of_new_node(&problem.pools[node.pool], node), times));
     }
 
     /// For a solver that has solved, and that started from `earlier` less some nodes.
     pub fn covered_since(&self, earlier: &Usage) -> Covered {
-        let cover = &self.world.cover;
-        if cover.is_empty() {
+        let discounts = &self.problem.discounts;
+        if discounts.is_empty() {
             return Covered::default();
         }
         let mut bare = self.state.usage.clone();
-        self.count_bins(&mut bare, -1);
-        let least = cover.relief(&bare);
-        Covered { removed: cover.relief(earlier) - least, bought: cover.relief(&self.state.usage) - least }
+        self.count_new_nodes(&mut bare, -1);
+        let least = discounts.relief(&bare);
+        Covered { removed: discounts.relief(earlier) - least, bought: discounts.relief(&self.state.usage) - least }
     }
 }
 
-impl Shelf {
+impl CoveredOffers {
     /// `None` if the pool offers nothing that fits in what is left.
-    fn new(supply: &Supply, index: usize, coverage: &Coverage, left: f64) -> Option<Self> {
-        let (market, mut requirements) = (supply.market, Requirements::default());
+    fn new(pool: &CompiledPool, index: usize, coverage: &Coverage, left: f64) -> Option<Self> {
+        let (market, mut requirements) = (pool.market, Requirements::default());
         requirements.add(labels::CAPACITY_TYPE, Requirement::exactly(Some(CapacityType::OnDemand.as_str())));
         if let Coverage::ReservedInstances { zone: Some(zone), .. } = coverage {
             requirements.add(labels::ZONE, Requirement::exactly(Some(zone)));
         }
         let (mut offers, mut holds) = (FixedBitSet::with_capacity(market.offers().len()), [0.0f64; 2]);
-        for (rank, offer) in supply.on_offer().ones().map(|rank| (rank, &market.offers()[rank])) {
+        for (rank, offer) in pool.on_offer().ones().map(|rank| (rank, &market.offers()[rank])) {
             let nodes =
                 if matches!(coverage, Coverage::SavingsPlan { .. }) { left / offer.price.max(1e-9) } else { left };
             if nodes < 1.0 - 1e-6 {
@@ -183,7 +190,7 @@ impl Shelf {
                 && covers(coverage, market.instance_type(offer), Some(&offering.zone))
             {
                 offers.insert(rank);
-                let room = supply.shapes().room(offer.kind);
+                let room = pool.sizes().room(offer.kind);
                 holds = [0, 1].map(|axis| holds[axis].max(nodes * room[axis] as f64));
             }
         }

@@ -7,13 +7,13 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use super::Solver;
-use crate::schedule::groups::groups;
-use crate::schedule::job::Level;
+use super::together::groups;
+use crate::schedule::problem::Level;
 
 impl Solver<'_> {
     pub(super) fn rounds_with_retries(&mut self, all: Vec<usize>) -> Vec<usize> {
-        let world = self.world;
-        if all.iter().map(|&entry| world.job_of(entry)).all(|job| job.bare == 0 && job.sought.is_none()) {
+        let problem = self.problem;
+        if all.iter().map(|&entry| problem.class_of(entry)).all(|class| class.bare == 0 && class.sought.is_none()) {
             return self.rounds(all);
         }
         let mut start = self.clone();
@@ -21,8 +21,8 @@ impl Solver<'_> {
         if left.is_empty() {
             return left;
         }
-        let lonely: FxHashSet<_> = left.iter().filter(|&&entry| world.job_of(entry).sought.is_some()).collect();
-        let mut broken = groups(world, &all);
+        let lonely: FxHashSet<_> = left.iter().filter(|&&entry| problem.class_of(entry).sought.is_some()).collect();
+        let mut broken = groups(problem, &all);
         broken.retain(|group| group.iter().any(|entry| lonely.contains(&entry)));
         let rivals = start.rivals(&all, &left);
         for (regroups, relaxes) in [(true, false), (false, true), (true, true)] {
@@ -42,30 +42,31 @@ impl Solver<'_> {
         left
     }
 
-    /// The jobs with preferences that may use a node or a pool in which a pod that is `left` has room so far.
+    /// The classes with preferences that may use a node or a pool in which a pod that is `left` has room so far.
     fn rivals(&mut self, all: &[usize], left: &[usize]) -> FxHashSet<usize> {
-        let world = self.world;
-        let jobs = |entries: &[usize]| entries.iter().map(|&entry| world.entries[entry].job).unique().collect_vec();
-        let choosy = jobs(all).into_iter().filter(|&job| world.jobs[job].bare > 0).collect_vec();
-        let (mut slots, mut supplies) = (FxHashSet::default(), FxHashSet::default());
-        for job in jobs(left).into_iter().take_while(|_| !choosy.is_empty()).map(|job| &world.jobs[job]) {
-            for level in job.bare_levels() {
-                let has_room = |&slot: &usize| {
-                    self.state.open.contains(slot) && self.state.has_room(world, slot, job, &level.rules)
+        let problem = self.problem;
+        let classes =
+            |entries: &[usize]| entries.iter().map(|&entry| problem.entries[entry].class).unique().collect_vec();
+        let choosy = classes(all).into_iter().filter(|&class| problem.classes[class].bare > 0).collect_vec();
+        let (mut nodes, mut pools) = (FxHashSet::default(), FxHashSet::default());
+        for class in classes(left).into_iter().take_while(|_| !choosy.is_empty()).map(|class| &problem.classes[class]) {
+            for level in class.bare_levels() {
+                let has_room = |&node: &usize| {
+                    self.state.open.contains(node) && self.state.has_room(problem, node, class, &level.rules)
                 };
-                slots.extend(level.demand.slots(world).iter().copied().find(has_room));
-                for supply in level.demand.supplies(world).iter().map(|&index| &world.supplies[index]) {
-                    let Ok(reach) = self.reach(supply, job, level) else { continue };
-                    if supply.holding(&reach.offers, &job.need, &self.state.stock(supply)).next().is_some() {
-                        supplies.insert(supply.index);
+                nodes.extend(level.feasible.nodes(problem).iter().copied().find(has_room));
+                for pool in problem.pools_for(level) {
+                    let Ok(offer_set) = self.offer_set(pool, class, level) else { continue };
+                    if pool.holding(&offer_set.offers, &class.need, &self.state.remaining(pool)).next().is_some() {
+                        pools.insert(pool.index);
                     }
                 }
             }
         }
         let contests = |level: &Level| {
-            level.demand.supplies(world).iter().any(|supply| supplies.contains(supply))
-                || slots.iter().any(|&slot| level.demand.suits(world, slot))
+            level.feasible.pools(problem).iter().any(|pool| pools.contains(pool))
+                || nodes.iter().any(|&node| level.feasible.suits(problem, node))
         };
-        choosy.into_iter().filter(|&job| world.jobs[job].bare_levels().iter().any(contests)).collect()
+        choosy.into_iter().filter(|&class| problem.classes[class].bare_levels().iter().any(contests)).collect()
     }
 }

@@ -1,0 +1,78 @@
+//! Keeps together the pods that kube-scheduler will place as it likes.
+//!
+//! The scheduler counts the pods that are nominated for a node as if they ran there, so pods with a required spread
+//! spoil each other's hints. They then take whatever room is not held, and it picks which domains get a service's odd
+//! pods. One domain without room strands the rest of the service. So the spread pods of a domain share one node, where
+//! any order fits, and it has room for an odd pod of each service.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use super::Item;
+use crate::schedule::problem::{CompiledPool, Remaining};
+use crate::schedule::rules::{Amounts, Counter, HostCounts, amounts};
+
+/// The most that bundles may multiply the price by. Stranded pods cost more, and wait for a second launch.
+pub(super) const PREMIUM: f64 = 1.03;
+
+/// A domain's pods are dealt to more nodes than one only when the cheapest types are too small for them all.
+pub(super) const MOST_NODES: usize = 3;
+
+/// Fewer pods end up on few nodes anyway, and the spare room would cost too much.
+const FEWEST: usize = 24;
+
+/// Fewer spread pods than one in this many seldom strand any.
+const RARE: usize = 20;
+
+#[derive(Clone)]
+pub(super) struct Bundle {
+    /// Of one offer set.
+    pub items: Vec<usize>,
+    pub need: Amounts,
+}
+
+/// Whether the spread pods are worth the trouble, among all of a plan's.
+pub(super) fn are_many(spread: usize, all: usize) -> bool {
+    spread >= FEWEST.max(all / RARE)
+}
+
+/// So many bundles for each domain, or none at all.
+pub(super) fn gather(pool: &CompiledPool, items: &[Item], remaining: &Remaining, nodes: usize) -> Vec<Bundle> {
+    let mut by_offer_set: BTreeMap<u32, BTreeMap<Counter, Vec<usize>>> = BTreeMap::new();
+    let may_share = |item: &Item| *item.host == HostCounts::default();
+    for (index, item) in items.iter().enumerate().filter(|(_, item)| may_share(item)) {
+        let Some((spread, _)) = item.spread else { continue };
+        by_offer_set.entry(item.offer_set.id).or_default().entry(spread).or_default().push(index);
+    }
+    let services = || by_offer_set.values().flatten();
+    let spread: usize = services().map(|(_, pods)| pods.len()).sum();
+    if by_offer_set.len() < 2 || !are_many(spread, items.len()) {
+        return Vec::new();
+    }
+    let most = services().map(|(&spread, pods)| (spread, pods.len())).into_grouping_map().max();
+    let mut bundles = Vec::new();
+    for services in by_offer_set.values() {
+        let odd = services.iter().filter(|(spread, pods)| pods.len() < most[spread]).map(|(_, pods)| (pods[0], false));
+        let pods = services.values().flatten().map(|&index| (index, true)).chain(odd);
+        let first = &items[services.values().flatten().next().copied().unwrap_or_default()];
+        // Dealt like cards, so that the nodes have room of one shape.
+        let mut dealt = vec![Bundle { items: Vec::new(), need: Amounts::from_elem(0, first.need.len()) }; nodes];
+        for (turn, (index, is_real)) in pods.sorted_by_key(|&(index, _)| items[index].need).enumerate() {
+            let bundle = &mut dealt[turn % nodes];
+            bundle.items.extend(is_real.then_some(index));
+            amounts::add(&mut bundle.need, items[index].need, 1);
+        }
+        // A bundle must not cost its node the choice of types that a single pod would have.
+        let flexibility = pool.flexibility(&first.offer_set.offers, first.need, remaining);
+        let is_held = |bundle: &Bundle| {
+            let purchase = pool.cheapest_alone(&first.offer_set.offers, &bundle.need, remaining);
+            bundle.items.len() > 1 && purchase.is_some_and(|(_, own)| own == flexibility)
+        };
+        if !dealt.iter().all(is_held) {
+            return Vec::new();
+        }
+        bundles.append(&mut dealt);
+    }
+    bundles
+}
