@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use clap::Args;
 use futures::future::join_all;
-use joiner_actors::{Resource, survey};
+use joiner_cluster::{Resource, survey};
 use joiner_planner::Snapshot;
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
@@ -192,7 +192,7 @@ impl Connection {
     }
 
     async fn list_raw(&self, resource: Resource) -> Result<(Vec<Box<RawValue>>, String), ReadError> {
-        self.list(&survey::collection(resource), &ListParams::default()).await
+        self.list(&resource.path(""), &ListParams::default()).await
     }
 
     pub async fn read(&self) -> Result<Reading, Failure> {

@@ -137,7 +137,7 @@ fn controller_of(module: &str) -> Option<&'static str> {
     let mut path = module.strip_prefix("joiner_actors::")?.split("::");
     Some(match (path.next()?, path.next()) {
         ("provisioner", _) => "provisioner",
-        ("budget" | "consolidation" | "disruption", _) => "disruption",
+        ("budget" | "consolidation" | "disruption" | "searches" | "writes", _) => "disruption",
         ("drift", _) => "nodeclaim.disruption",
         ("lifecycle", _) => "nodeclaim.lifecycle",
         ("interruption", _) => "interruption",

@@ -4,25 +4,26 @@
 mod aws;
 mod exporter;
 
-use std::cell::RefCell;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
 use clap::ValueEnum;
 use jiff::Timestamp;
-use joiner_actors::{Gates, Parts, Replica, Threads};
+use joiner_actors::{Gates, Monitor, Parts, Threads};
 use joiner_cloud::simulated::{self, SimulatedCloud};
 use joiner_cloud::{Cloud, TypeSettings};
-use kube::{Client, Config};
+use joiner_cluster::follow_config_map;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, Client, Config};
 use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{error, info};
 
 use self::exporter::Exporter;
-use crate::serve::Health;
+use crate::logs;
+use crate::serve::{self, Health};
 use crate::settings::{CloudKind, LogLevel, Settings};
-use crate::{logs, serve};
 
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -34,7 +35,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     };
     let background = start_background()?;
     let exporter = Exporter::install(&background)?;
-    let started = Arc::new(OnceLock::<Replica>::new());
+    let started = Arc::new(OnceLock::<Monitor>::new());
     let (probed, scraped) = (started.clone(), started.clone());
     serve::start(&settings, move || health(probed.get()), move |out| exporter.write(scraped.get(), out))?;
 
@@ -43,20 +44,22 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         () = stop() => return Ok(()),
     };
     info!(version = env!("CARGO_PKG_VERSION"), replica = parts.settings.replica_name, "starting");
+    actix::spawn(follow_log_level(
+        Api::namespaced(parts.client.clone(), &parts.settings.namespace),
+        settings.log_level,
+    ));
     let running = joiner_actors::start(parts);
-    let replica = started.get_or_init(|| running.replica().clone());
-    background.spawn(replica.heartbeat("clients"));
-    actix::spawn(follow_log_level(replica.clone(), settings.log_level));
+    background.spawn(started.get_or_init(|| running.monitor.clone()).vitals.heartbeat("clients"));
     stop().await;
     info!("handing over before stopping");
     running.shut_down().await;
     Ok(())
 }
 
-fn health(replica: Option<&Replica>) -> Health {
-    match replica.and_then(Replica::hung) {
+fn health(monitor: Option<&Monitor>) -> Health {
+    match monitor.and_then(|monitor| monitor.vitals.hung()) {
         Some(thread) => Health::Hung(thread),
-        None if replica.is_some_and(Replica::is_ready) => Health::Ready,
+        None if monitor.is_some_and(Monitor::is_ready) => Health::Ready,
         None => Health::Unready,
     }
 }
@@ -144,12 +147,12 @@ fn for_actors(settings: &Settings, namespace: String) -> anyhow::Result<joiner_a
     })
 }
 
-async fn follow_log_level(replica: Replica, configured: LogLevel) {
+async fn follow_log_level(maps: Api<ConfigMap>, configured: LogLevel) {
     const CONFIG_MAP: &str = "karpenter-global-settings";
-    let current = RefCell::new(None::<String>);
+    let mut current = None::<String>;
     let apply = |value: Option<&str>| {
         let value = value.filter(|text| !text.is_empty());
-        if current.replace(value.map(Into::into)).as_deref() == value {
+        if std::mem::replace(&mut current, value.map(Into::into)).as_deref() == value {
             return;
         }
         let level = value.map_or(Ok(configured), |text| LogLevel::from_str(text.trim(), true));
@@ -159,5 +162,5 @@ async fn follow_log_level(replica: Replica, configured: LogLevel) {
             Err(_) => error!(value, config_map = CONFIG_MAP, "ignoring logLevel: it must be debug, info or error"),
         }
     };
-    replica.follow_config_map(CONFIG_MAP, "logLevel", apply).await;
+    follow_config_map(maps, CONFIG_MAP, "logLevel", apply).await;
 }

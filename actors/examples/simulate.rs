@@ -1,6 +1,7 @@
 //! Runs many seeds of the fault simulation, optimised: `cargo run --release -p joiner-actors --example simulate 0..10000`.
 
 #[path = "../tests/actors"]
+#[allow(dead_code, reason = "the scripted tests use more of it")]
 mod tests {
     pub mod sim;
 }

@@ -8,13 +8,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::prelude::*;
+use joiner_cluster::{Changes, Event, Kind, Object, Tenure};
 use joiner_planner::disruption::budget::{self, Backoff, Closure, Turns, Usage};
-use joiner_planner::disruption::{Cancel, Reason, is_subject};
+use joiner_planner::disruption::{Reason, is_subject};
 use joiner_planner::model::Pool;
+use joiner_telemetry::Series;
 use smol_str::SmolStr;
 
-use crate::disruption::passes::{Alarm, Passes, rest, until};
-use crate::{Changes, Event, Kind, Object, Series, Tenure};
+use crate::messages::{Ask, Causes, Ended, Offer, Permit, Post, Returned, Served, Take};
+use crate::passes::{Alarm, Passes, rest, until};
 
 /// Often enough to keep a place in the queue.
 const ASK_AGAIN: Duration = Duration::from_millis(500);
@@ -26,6 +28,7 @@ const REMIND: Duration = Duration::from_mins(30);
 
 pub(crate) struct Budget {
     tenure: Tenure,
+    gauges: Recipient<Post>,
     permitted: BTreeSet<SmolStr>,
     turns: Turns,
     backoffs: BTreeMap<Reason, Backoff>,
@@ -35,73 +38,14 @@ pub(crate) struct Budget {
     alarm: Alarm,
 }
 
-/// How many nodes may a reason plan to remove? It promises nothing: [`Take`] does.
-#[derive(Message)]
-#[rtype(result = "Offer")]
-pub(crate) struct Ask(pub Reason);
-
-#[derive(MessageResponse)]
-pub(crate) enum Offer {
-    Room(usize),
-    Wait(Duration),
-}
-
-#[derive(Message)]
-#[rtype(result = "Option<Permit>")]
-pub(crate) struct Take {
-    pub reason: Reason,
-    pub claims: BTreeSet<SmolStr>,
-}
-
-/// The reason has taken what it wanted of an offer. `staying` counts the nodes that it had to leave, by cause.
-#[derive(Message)]
-#[rtype(result = "()")]
-pub(crate) struct Served {
-    pub reason: Reason,
-    pub staying: Causes,
-}
-
-pub(crate) type Causes = BTreeMap<&'static str, usize>;
-
-#[derive(Message)]
-#[rtype(result = "()")]
-struct Ended(Reason, Result<(), Cancel>);
-
-#[derive(Message)]
-#[rtype(result = "()")]
-struct Returned(BTreeSet<SmolStr>);
-
-/// Leave to remove some claims. It goes back when it is dropped.
-pub(crate) struct Permit {
-    budget: Addr<Budget>,
-    claims: BTreeSet<SmolStr>,
-}
-
-impl Permit {
-    /// For a command that an earlier owner of the pool was permitted to start.
-    pub fn for_none(budget: &Addr<Budget>) -> Self {
-        Self { budget: budget.clone(), claims: BTreeSet::new() }
-    }
-
-    pub fn report(&self, reason: Reason, outcome: Result<(), Cancel>) {
-        self.budget.do_send(Ended(reason, outcome));
-    }
-}
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        self.budget.do_send(Returned(std::mem::take(&mut self.claims)));
-    }
-}
-
 impl Budget {
-    pub fn new(tenure: &Tenure) -> Self {
+    pub fn new(tenure: &Tenure, gauges: Recipient<Post>) -> Self {
         let (permitted, turns, backoffs, staying, last_count, alarm) = Default::default();
-        Self { tenure: tenure.clone(), permitted, turns, backoffs, staying, last_count, alarm }
+        Self { tenure: tenure.clone(), gauges, permitted, turns, backoffs, staying, last_count, alarm }
     }
 
     fn standing(&mut self) -> Option<(Arc<Pool>, Usage)> {
-        let cluster = self.tenure.replica().snapshot();
+        let cluster = self.tenure.kube().snapshot();
         let pool = cluster.pools.get(self.tenure.pool())?;
         Some((pool.clone(), *self.last_count.get_or_insert_with(|| Usage::of(&cluster, &pool.name, &self.permitted))))
     }
@@ -121,18 +65,18 @@ impl Budget {
                 format!("{message} due to blocking budget: {closure}"),
             ),
         };
-        self.tenure.replica().record(event.keyed(reason.method().name).every(Duration::from_mins(1)));
+        self.tenure.kube().record(event.keyed(reason.method().name).every(Duration::from_mins(1)));
     }
 
     fn report_bad_values(&self, pool: &Pool) {
         for message in pool.tuning.bad.iter().map(ToString::to_string) {
             let event = Event::warning(pool.target(), "InvalidAnnotation", &message);
-            self.tenure.replica().record(event.keyed(message).every(REMIND / 2));
+            self.tenure.kube().record(event.keyed(message).every(REMIND / 2));
         }
     }
 
     fn post_gauges(&mut self) {
-        let (standing, now) = (self.standing(), self.tenure.replica().now());
+        let (standing, now) = (self.standing(), self.tenure.kube().now());
         let post = |gauge, value: &dyn Fn(&Pool, Usage, Reason) -> usize| {
             let series = standing.iter().flat_map(|(pool, usage)| {
                 Reason::ALL.iter().map(move |&reason| {
@@ -140,12 +84,12 @@ impl Budget {
                     Series::new(&[("nodepool", &pool.name), ("reason", reason.method().name)], value as f64)
                 })
             });
-            self.tenure.post(gauge, series);
+            self.gauges.do_send(Post::new(&self.tenure, gauge, series));
         };
         post("karpenter_nodepools_allowed_disruptions", &|pool, usage, reason| usage.limit(pool, reason, now));
         post("karpenter_nodepools_nodes_consuming_budgets", &|_, usage, _| usage.unavailable);
 
-        let cluster = self.tenure.replica().snapshot();
+        let cluster = self.tenure.kube().snapshot();
         let count = |&reason: &Reason| {
             let subjects =
                 cluster.claims_in(self.tenure.pool()).filter(|claim| is_subject(&cluster, claim, reason)).count();
@@ -159,8 +103,8 @@ impl Budget {
         let series = |(cause, nodes): (&&str, &usize)| {
             Series::new(&[("nodepool", self.tenure.pool()), ("reason", cause)], *nodes as f64)
         };
-        self.tenure.post("joiner_nodes_staying", staying.map(series));
-        self.tenure.post("karpenter_voluntary_disruption_eligible_nodes", eligible);
+        self.gauges.do_send(Post::new(&self.tenure, "joiner_nodes_staying", staying.map(series)));
+        self.gauges.do_send(Post::new(&self.tenure, "karpenter_voluntary_disruption_eligible_nodes", eligible));
     }
 }
 
@@ -170,7 +114,7 @@ impl Actor for Budget {
     fn started(&mut self, ctx: &mut Context<Self>) {
         self.wake(Duration::ZERO, ctx);
         let own = [Kind::Pools, Kind::Claims, Kind::Nodes, Kind::Pods].map(|kind| kind.of(self.tenure.pool()));
-        ctx.add_stream(self.tenure.replica().subscribe(own));
+        ctx.add_stream(self.tenure.kube().subscribe(own));
     }
 }
 
@@ -194,7 +138,7 @@ impl Passes for Budget {
         let Some((pool, _)) = self.standing() else { return rest(REMIND) };
         self.report_bad_values(&pool);
         // Schedules and dates turn on the minute.
-        let to_next_minute = Duration::from_secs(60 - self.tenure.replica().now().as_second().unsigned_abs() % 60);
+        let to_next_minute = Duration::from_secs(60 - self.tenure.kube().now().as_second().unsigned_abs() % 60);
         rest(if budget::follows_the_clock(&pool) { to_next_minute } else { REMIND })
     }
 }
@@ -204,16 +148,16 @@ impl Handler<Ask> for Budget {
 
     fn handle(&mut self, Ask(reason): Ask, _: &mut Context<Self>) -> Offer {
         let Some((pool, usage)) = self.standing() else { return Offer::Wait(ASK_AGAIN_WHEN_CLOSED) };
-        let (replica, now) = (self.tenure.replica(), self.tenure.replica().now());
+        let (kube, now) = (self.tenure.kube(), self.tenure.kube().now());
         if let Some((closure, ends)) = budget::closed(&pool, reason, now).first() {
             self.explain_closed(&pool, reason, closure);
             let wait = ends.map_or(ASK_AGAIN_WHEN_CLOSED, |ends| until(ends, now));
             return Offer::Wait(wait.clamp(ASK_AGAIN, ASK_AGAIN_WHEN_CLOSED));
         }
         if let Some(pause) = self.backoffs.get(&reason).and_then(|backoff| backoff.remaining(now)) {
-            return Offer::Wait(replica.jitter(pause.unsigned_abs()));
+            return Offer::Wait(kube.dice().jitter(pause.unsigned_abs()));
         }
-        let this_hour = budget::left_this_hour(&replica.snapshot(), &pool, &self.permitted, now);
+        let this_hour = budget::left_this_hour(&kube.snapshot(), &pool, &self.permitted, now);
         match self.turns.ask(reason, |reason| usage.room(&pool, reason, now).min(this_hour), now) {
             0 => Offer::Wait(ASK_AGAIN),
             room => Offer::Room(room),
@@ -225,13 +169,13 @@ impl Handler<Take> for Budget {
     type Result = Option<Permit>;
 
     fn handle(&mut self, Take { reason, claims }: Take, ctx: &mut Context<Self>) -> Option<Permit> {
-        let (cluster, now) = (self.tenure.replica().snapshot(), self.tenure.replica().now());
+        let (cluster, now) = (self.tenure.kube().snapshot(), self.tenure.kube().now());
         if !budget::admits(&cluster, cluster.pools.get(self.tenure.pool())?, reason, &self.permitted, &claims, now) {
             return None;
         }
         self.changed(ctx);
         self.permitted.extend(claims.iter().cloned());
-        Some(Permit { budget: ctx.address(), claims })
+        Some(Permit::new(&ctx.address(), claims))
     }
 }
 
@@ -254,7 +198,7 @@ impl Handler<Ended> for Budget {
         let backoff = self.backoffs.entry(reason).or_default();
         match outcome {
             Ok(()) => backoff.succeeded(),
-            Err(cancel) => backoff.cancelled(&cancel, self.tenure.replica().now()),
+            Err(cancel) => backoff.cancelled(&cancel, self.tenure.kube().now()),
         }
     }
 }

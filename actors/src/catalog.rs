@@ -1,29 +1,36 @@
-//! The Catalog actor: what each pool can buy, kept current as prices, classes, pools and overlays change.
+//! The Cataloguer: what each pool can buy, kept current as prices, classes, pools and overlays change.
 
 mod prices;
-mod reclaims;
-mod refusals;
-mod stock;
+mod publisher;
 mod surveys;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{Actor, ActorFutureExt, AsyncContext, Context, StreamHandler, WrapFuture};
+use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, SpawnHandle, StreamHandler, WrapFuture};
 use futures::StreamExt;
 use joiner_api::EC2NodeClass;
 use joiner_api::ec2_node_class::EC2NodeClassSpec;
-use joiner_cloud::Survey;
+use joiner_cloud::{Cloud, Survey};
+use joiner_cluster::{Changes, Kind, Kube, Object};
 use joiner_planner::Snapshot;
+use joiner_planner::backoff::Backoff;
 use joiner_planner::catalog::{Sightings, Sizes, TypeTable};
 use serde_json::json;
 use smol_str::SmolStr;
+use tokio::sync::watch;
+use tokio::time::Instant;
 use tracing::error;
 
-pub(crate) use self::stock::{Fact, Stock};
+use self::prices::Prices;
+use self::publisher::Publisher;
 use self::surveys::Surveys;
-use crate::{Changes, Kind, Object, Replica, Tenure, containment};
+use crate::facts::Facts;
+use crate::messages::{Heard, Learnt};
+use crate::planning::{Planner, alone};
+use crate::stock::Published;
+use crate::{Ownership, Settings};
 
 const REFRESH_EVERY: Duration = Duration::from_hours(12);
 const FIRST_RETRY: Duration = Duration::from_secs(30);
@@ -33,26 +40,19 @@ const FIRST_LOAD: Duration = Duration::from_secs(2);
 /// Nodes that join together then cost one new catalog, and not one for each type. One that falls short does not wait.
 const LEARN_EVERY: Duration = Duration::from_secs(5);
 
-pub(crate) fn start(replica: &Replica, life: &Tenure) {
-    let (wanted, built, shelves) = (Inputs::default(), Inputs::default(), Some(Shelves::new()));
-    life.start(Cataloguer {
-        replica: replica.clone(),
-        retry: FIRST_RETRY,
-        sightings: Sightings::default(),
-        surveys: Surveys::default(),
-        follows_claims: false,
-        is_owed: false,
-        wanted,
-        built,
-        shelves,
-    });
-    life.spawn(prices::keep(replica.clone()));
-    life.spawn(stock::expire_facts(replica.clone()));
-}
-
-struct Cataloguer {
-    replica: Replica,
-    retry: Duration,
+pub(crate) struct Cataloguer {
+    kube: Kube,
+    cloud: Arc<dyn Cloud>,
+    planner: Planner,
+    /// Only the holder of the duties tells of zonal shifts.
+    ownership: Ownership,
+    prices: Prices,
+    applies_overlays: bool,
+    publisher: Publisher,
+    /// Runs out with the next fact.
+    expiry: Option<SpawnHandle>,
+    /// Refreshes in a row that failed.
+    failures: u32,
     sightings: Sightings,
     surveys: Surveys,
     /// Only reservations make the catalog depend on claims.
@@ -63,11 +63,11 @@ struct Cataloguer {
     /// Of the current catalog, or of the one being built.
     built: Inputs,
     /// `None` while a build has them.
-    shelves: Option<Shelves>,
+    tables: Option<Tables>,
 }
 
 /// By the shape of the classes that they serve, their survey, and the sizes that their Nodes have shown.
-type Shelves = BTreeMap<(String, Survey, Sizes), Arc<TypeTable>>;
+type Tables = BTreeMap<(String, Survey, Sizes), Arc<TypeTable>>;
 
 /// All that a catalog depends on. A status that merely changes, as a busy pool's does all the time, is not among it.
 #[derive(Clone, Default, PartialEq)]
@@ -91,19 +91,20 @@ impl Actor for Cataloguer {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         ctx.add_stream(
-            self.replica.subscribe([Kind::Pools, Kind::NodeClasses, Kind::Overlays, Kind::Sync].map(Kind::any)),
+            self.kube.subscribe([Kind::Pools, Kind::NodeClasses, Kind::Overlays, Kind::Sync].map(Kind::any)),
         );
-        ctx.add_stream(self.replica.subscribe([Kind::Nodes.any()]).map(|changes| Joined(changes.claims)));
+        ctx.spawn(self.prices.clone().keep().into_actor(self));
+        ctx.add_stream(self.kube.subscribe([Kind::Nodes.any()]).map(|changes| Joined(changes.claims)));
         ctx.run_interval(LEARN_EVERY, |this, ctx| {
-            let cluster = this.replica.snapshot();
+            let cluster = this.kube.snapshot();
             this.learn(&cluster);
             this.survey(&cluster, ctx);
-            this.surveys.announce_shifts(&this.replica, &cluster);
+            this.surveys.announce_shifts(&this.kube, &cluster, this.ownership.holds_duties());
             this.build(ctx);
         });
         ctx.run_later(FIRST_LOAD, |this, ctx| {
             if this.wanted.loads == 0 {
-                (this.wanted.loads, this.wanted.late_prices) = (1, prices::late(&this.replica));
+                (this.wanted.loads, this.wanted.late_prices) = (1, this.prices.late());
             }
             this.build(ctx);
         });
@@ -113,7 +114,7 @@ impl Actor for Cataloguer {
 
 impl StreamHandler<Changes> for Cataloguer {
     fn handle(&mut self, changes: Changes, ctx: &mut Context<Self>) {
-        let cluster = self.replica.snapshot();
+        let cluster = self.kube.snapshot();
         let pools = cluster.pools.values().map(|pool| (pool.target().uid, pool.object.metadata.generation));
         let overlays = cluster.overlays.values().map(|overlay| (overlay.target().uid, overlay.metadata.generation));
         self.wanted.generations = pools.chain(overlays).collect();
@@ -134,7 +135,7 @@ struct Joined(BTreeSet<SmolStr>);
 
 impl StreamHandler<Joined> for Cataloguer {
     fn handle(&mut self, Joined(names): Joined, ctx: &mut Context<Self>) {
-        let (cluster, catalog, now) = (self.replica.snapshot(), self.replica.catalog(), self.replica.now());
+        let (cluster, catalog, now) = (self.kube.snapshot(), self.publisher.catalog(), self.kube.now());
         let mut claims = names.iter().filter_map(|name| cluster.claims().get(name));
         if claims.any(|claim| claim.awaits_verdict(now) && catalog.overrates(&cluster, claim)) {
             self.learn(&cluster);
@@ -143,25 +144,77 @@ impl StreamHandler<Joined> for Cataloguer {
     }
 }
 
+impl Handler<Learnt> for Cataloguer {
+    type Result = ();
+
+    fn handle(&mut self, Learnt(facts): Learnt, ctx: &mut Context<Self>) {
+        self.change_facts(|all| facts.into_iter().for_each(|(fact, lasts)| all.learn(fact, lasts)), ctx);
+    }
+}
+
+impl Handler<Heard> for Cataloguer {
+    type Result = ();
+
+    fn handle(&mut self, Heard { origin, facts }: Heard, ctx: &mut Context<Self>) {
+        self.change_facts(|all| all.hear(&origin, facts.as_deref()), ctx);
+    }
+}
+
 impl Cataloguer {
+    pub fn new(
+        kube: Kube,
+        cloud: Arc<dyn Cloud>,
+        planner: Planner,
+        ownership: Ownership,
+        settings: &Settings,
+        stock: watch::Sender<Published>,
+    ) -> Self {
+        Self {
+            prices: Prices::new(&kube, &cloud, settings),
+            applies_overlays: settings.gates.node_overlay,
+            publisher: Publisher::new(&kube, stock),
+            kube,
+            cloud,
+            planner,
+            ownership,
+            expiry: None,
+            failures: 0,
+            sightings: Sightings::default(),
+            surveys: Surveys::default(),
+            follows_claims: false,
+            is_owed: false,
+            wanted: Inputs::default(),
+            built: Inputs::default(),
+            tables: Some(Tables::new()),
+        }
+    }
+
+    fn change_facts(&mut self, change: impl FnOnce(&mut Facts), ctx: &mut Context<Self>) {
+        let next = self.publisher.change_facts(change);
+        let timer = next.map(|at| ctx.run_later(at - Instant::now(), |this, ctx| this.change_facts(|_| {}, ctx)));
+        if let Some(earlier) = std::mem::replace(&mut self.expiry, timer) {
+            ctx.cancel_future(earlier);
+        }
+    }
+
     fn refresh(&mut self, ctx: &mut Context<Self>) {
-        ctx.spawn(prices::refresh(self.replica.clone()).into_actor(self).map(|outcome, this, ctx| {
+        ctx.spawn(self.prices.clone().refresh().into_actor(self).map(|outcome, this, ctx| {
             let wait = match outcome {
                 Ok(()) => {
-                    this.retry = FIRST_RETRY;
+                    this.failures = 0;
                     REFRESH_EVERY
                 }
                 Err(error) => {
                     error!(%error, "failed loading instance types and prices");
-                    let longer = (this.retry * 2).min(LAST_RETRY);
-                    std::mem::replace(&mut this.retry, longer)
+                    this.failures += 1;
+                    Backoff::new(FIRST_RETRY, LAST_RETRY).doubled(this.failures - 1)
                 }
             };
             // A failure may be partial, such as types without prices.
             this.wanted.loads += 1;
-            this.wanted.late_prices = prices::late(&this.replica);
+            this.wanted.late_prices = this.prices.late();
             this.build(ctx);
-            ctx.run_later(this.replica.jitter(wait), Self::refresh);
+            ctx.run_later(this.kube.dice().jitter(wait), Self::refresh);
         }));
     }
 
@@ -175,61 +228,76 @@ impl Cataloguer {
         self.wanted.surveys = self.surveys.current(cluster);
         if !self.follows_claims && self.surveys.count_reservations() {
             self.follows_claims = true;
-            ctx.add_stream(self.replica.subscribe([Kind::Claims.any()]));
+            ctx.add_stream(self.kube.subscribe([Kind::Claims.any()]));
         }
         for class in self.surveys.take_due(cluster) {
-            ctx.spawn(surveys::ask(self.replica.clone(), class).into_actor(self).map(|answer, this, ctx| {
-                if this.surveys.hear(answer) {
-                    this.survey(&this.replica.snapshot(), ctx);
-                    this.build(ctx);
-                }
-            }));
+            ctx.spawn(surveys::ask(self.kube.clone(), self.cloud.clone(), class).into_actor(self).map(
+                |answer, this, ctx| {
+                    if this.surveys.hear(answer) {
+                        this.survey(&this.kube.snapshot(), ctx);
+                        this.build(ctx);
+                    }
+                },
+            ));
         }
     }
 
     fn build(&mut self, ctx: &mut Context<Self>) {
-        let is_due = self.wanted.loads > 0 && (self.is_owed || self.wanted != self.built) && self.replica.is_synced();
+        let is_due = self.wanted.loads > 0 && (self.is_owed || self.wanted != self.built) && self.kube.is_synced();
         // Built without its survey, a class would buy past its reservations, or in a zone that is shifted away from.
         if is_due && self.surveys.are_awaited() {
             self.is_owed = true;
-            return self.replica.0.stock.begin_build();
+            return self.publisher.begin_build();
         }
-        let Some(mut shelves) = self.shelves.take_if(|_| is_due) else { return };
+        let Some(mut tables) = self.tables.take_if(|_| is_due) else { return };
         if self.wanted.loads != self.built.loads {
-            shelves.clear();
+            tables.clear();
         }
         (self.built, self.is_owed) = (self.wanted.clone(), false);
-        self.replica.0.stock.begin_build();
-        let (replica, inputs) = (self.replica.clone(), self.built.clone());
-        let building = async move { replica.clone().compute(move || restock(&replica, &inputs, shelves)).await };
-        ctx.spawn(building.into_actor(self).map(|shelves, this, ctx| {
-            this.shelves = Some(shelves);
+        self.publisher.begin_build();
+        let (kube, cloud, planner) = (self.kube.clone(), self.cloud.clone(), self.planner.clone());
+        let (inputs, applies_overlays) = (self.built.clone(), self.applies_overlays);
+        let build = move || {
+            let cluster = kube.snapshot();
+            let (by_shape, by_class) = type_tables(&kube, &*cloud, &cluster, &inputs, tables);
+            let mut catalog = planner.catalog(&cluster, &by_class, applies_overlays);
+            catalog.late_prices = inputs.late_prices;
+            (catalog, by_class, by_shape)
+        };
+        let planner = self.planner.clone();
+        let building = async move { planner.compute(build).await };
+        ctx.spawn(building.into_actor(self).map(|(catalog, by_class, tables), this, ctx| {
+            this.publisher.install(catalog, by_class);
+            this.tables = Some(tables);
             this.build(ctx);
         }));
     }
 }
 
-/// Installs a new catalog, and answers with the shelves that it uses.
-fn restock(replica: &Replica, inputs: &Inputs, mut old: Shelves) -> Shelves {
-    let (cluster, mut by_shape, mut by_class) = (replica.snapshot(), Shelves::new(), BTreeMap::new());
+/// The instance types of the classes, by shape and by class. Those of `old` that still serve are not made again.
+fn type_tables(
+    kube: &Kube,
+    cloud: &dyn Cloud,
+    cluster: &Snapshot,
+    inputs: &Inputs,
+    mut old: Tables,
+) -> (Tables, BTreeMap<SmolStr, Arc<TypeTable>>) {
+    let (mut by_shape, mut by_class) = (Tables::new(), BTreeMap::new());
     for (name, class) in &cluster.node_classes {
-        let mut shelve = |key, fill: &dyn Fn() -> TypeTable| {
+        let mut keep = |key, fill: &dyn Fn() -> TypeTable| {
             by_shape.entry(key).or_insert_with_key(|key| old.remove(key).unwrap_or_else(|| fill().into())).clone()
         };
         let survey = inputs.surveys.get(name).cloned().unwrap_or_default();
         let sizes = inputs.sizes.get(name).cloned().unwrap_or_default();
-        let types = || survey.apply(class, replica.cloud().instance_types(class));
-        let estimate = || TypeTable::new(containment::alone(replica, "catalog", Some(&**class), types));
-        let estimates = shelve((shape(class), survey.clone(), Sizes::default()), &estimate);
-        by_class.insert(name.clone(), shelve((shape(class), survey, sizes.clone()), &|| sizes.correct(&estimates)));
+        let types = || survey.apply(class, cloud.instance_types(class));
+        let estimate = || TypeTable::new(alone(kube, "catalog", Some(&**class), types));
+        let estimates = keep((shape(class), survey.clone(), Sizes::default()), &estimate);
+        by_class.insert(name.clone(), keep((shape(class), survey, sizes.clone()), &|| sizes.correct(&estimates)));
     }
-    let mut catalog = containment::catalog(replica, &cluster, &by_class);
-    catalog.late_prices.clone_from(&inputs.late_prices);
-    replica.0.stock.install(catalog, by_class);
-    by_shape
+    (by_shape, by_class)
 }
 
-/// All of a class but what is known not to affect its instance types. Classes of one shape share a shelf.
+/// All of a class but what is known not to affect its instance types. Classes of one shape share a table.
 fn shape(class: &EC2NodeClass) -> String {
     let spec = EC2NodeClassSpec {
         subnet_selector_terms: Vec::new(),

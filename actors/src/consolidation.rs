@@ -1,47 +1,31 @@
 //! Removes a pool's empty nodes, and moves pods onto fewer or cheaper ones.
 //!
-//! Each pool looks among its own nodes when they change. Moves that take nodes from several pools, or that a change
-//! elsewhere made possible, are looked for once for all of the replica's pools.
+//! Each pool looks among its own nodes when they change. Searches looks for moves that span pools.
 
 mod timers;
 
 use std::time::Duration;
 
 use actix::prelude::*;
-use futures::{FutureExt, StreamExt};
-use joiner_planner::disruption::{Reason, Strategy};
-use tokio::time::{Instant, sleep};
+use joiner_cluster::{Changes, Kind};
+use joiner_planner::backoff::Backoff;
+use joiner_planner::disruption::Reason;
+use tokio::time::Instant;
 
-use self::timers::Timers;
-use crate::disruption::passes::{Alarm, Passes, Window, doubling};
-use crate::disruption::round::{self, Outcome};
-use crate::disruption::{Desk, idle_after};
-use crate::{Changes, Kind, Replica, Tenure};
+pub(crate) use self::timers::Timers;
+use crate::disruption::Searcher;
+use crate::disruption::round::Outcome;
+use crate::messages::Rest;
+use crate::passes::{Alarm, Passes, Window};
 
 /// A scale-down is seen whole, so that no pod is moved twice.
 const QUIET: Duration = Duration::from_secs(1);
 const LONGEST_WINDOW: Duration = Duration::from_secs(8);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const AT_REST: Duration = Duration::from_mins(5);
-const ACROSS_POOLS_EVERY: Duration = Duration::from_secs(5);
 
-pub(crate) fn start(tenure: &Tenure, desk: Desk, reasons: &[Reason]) {
-    tenure.start(Timers::new(tenure));
-    tenure.start(Consolidation {
-        tenure: tenure.clone(),
-        desk,
-        window: Window::new(tenure.replica().jitter(QUIET), LONGEST_WINDOW),
-        searches: reasons.iter().copied().map(Search::new).collect(),
-        alarm: Alarm::default(),
-    });
-    for &reason in reasons.iter().filter(|reason| reason.strategy() == Strategy::Repack) {
-        tenure.spawn(across_pools(tenure.clone(), reason));
-    }
-}
-
-struct Consolidation {
-    tenure: Tenure,
-    desk: Desk,
+pub(crate) struct Consolidation {
+    searcher: Searcher,
     window: Window,
     /// In the order in which they run.
     searches: Vec<Search>,
@@ -78,12 +62,10 @@ impl Search {
     }
 
     /// Answers with the longest that the next round may wait.
-    fn ended(&mut self, outcome: Outcome, replica: &Replica) -> Duration {
-        let desks = &replica.0.desks;
+    fn ended(&mut self, outcome: Outcome, rest: Rest) -> Duration {
         let is_fruitless = matches!(outcome, Outcome::Fruitless { .. });
         let pause = match outcome {
-            Outcome::Fruitless { cost, .. } => doubling(QUIET, self.fruitless, LONGEST_PAUSE)
-                .max(desks.pause_for(self.reason, idle_after(replica, cost))),
+            Outcome::Fruitless { .. } => Backoff::new(QUIET, LONGEST_PAUSE).doubled(self.fruitless).max(rest.at_least),
             _ => Duration::ZERO,
         };
         self.not_before = Instant::now() + pause;
@@ -93,13 +75,18 @@ impl Search {
             Outcome::Wait(time) => time,
             Outcome::Proposed => QUIET,
             Outcome::Fruitless { passing: true, .. } => pause,
-            Outcome::Fruitless { ends, cost, .. } => desks.rest_for(cost).min(ends.unwrap_or(Duration::MAX)).max(pause),
+            Outcome::Fruitless { ends, .. } => rest.at_most.min(ends.unwrap_or(Duration::MAX)).max(pause),
             Outcome::NoSubjects => AT_REST,
         }
     }
 }
 
 impl Consolidation {
+    pub fn new(searcher: Searcher, reasons: &[Reason]) -> Self {
+        let window = Window::new(searcher.kube.dice().jitter(QUIET), LONGEST_WINDOW);
+        Self { searcher, window, searches: reasons.iter().copied().map(Search::new).collect(), alarm: Alarm::default() }
+    }
+
     fn wait_for(&self, search: &Search) -> Duration {
         let window = self.window.remaining().filter(|_| !search.is_queueing());
         (search.due - Instant::now()).max(window.unwrap_or_default())
@@ -109,14 +96,11 @@ impl Consolidation {
         self.searches.iter().map(|search| self.wait_for(search)).min().unwrap_or(AT_REST)
     }
 
-    fn ended(&mut self, index: usize, outcome: Outcome) {
-        let (search, replica) = (&mut self.searches[index], self.tenure.replica());
-        search.due = Instant::now() + replica.jitter(search.ended(outcome, replica));
+    fn ended(&mut self, index: usize, (outcome, rest): (Outcome, Rest)) {
+        let search = &mut self.searches[index];
+        search.due = Instant::now() + self.searcher.kube.dice().jitter(search.ended(outcome, rest));
         if std::mem::take(&mut search.changed_meanwhile) {
             search.changed();
-        }
-        if search.reason.strategy() == Strategy::Repack {
-            replica.0.desks.set_resting(&self.desk, matches!(outcome, Outcome::Fruitless { .. }));
         }
     }
 }
@@ -125,8 +109,7 @@ impl Actor for Consolidation {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        let own = [Kind::Pools, Kind::Claims, Kind::Nodes, Kind::Pods].map(|kind| kind.of(self.tenure.pool()));
-        ctx.add_stream(self.tenure.replica().subscribe(own.into_iter().chain([Kind::Catalog.any(), Kind::Pdbs.any()])));
+        ctx.add_stream(self.searcher.subscribe());
     }
 }
 
@@ -137,7 +120,7 @@ impl StreamHandler<Changes> for Consolidation {
         if concerns_pool {
             self.window.extend();
         }
-        let cluster = self.tenure.replica().snapshot();
+        let cluster = self.searcher.kube.snapshot();
         for search in &mut self.searches {
             if terms_changed {
                 search.fruitless = 0;
@@ -166,11 +149,11 @@ impl Passes for Consolidation {
         if self.window.remaining().is_none() {
             self.window.close();
         }
-        let (replica, desks) = (self.tenure.replica().clone(), [self.desk.clone()]);
+        let searcher = self.searcher.clone();
         let rounds = async move {
             let mut ended = Vec::new();
             for (index, reason) in reasons {
-                ended.push((index, round::run(&replica, reason, &desks).await));
+                ended.push((index, searcher.clone().search(reason).await));
             }
             ended
         };
@@ -180,25 +163,5 @@ impl Passes for Consolidation {
             }
             this.wait()
         }))
-    }
-}
-
-/// Only the first of the replica's pools does this, for all those that found nothing on their own.
-async fn across_pools(tenure: Tenure, reason: Reason) {
-    const RELEVANT: [Kind; 7] =
-        [Kind::Pools, Kind::Claims, Kind::Nodes, Kind::Pods, Kind::Shortages, Kind::Pdbs, Kind::Constraints];
-    let (replica, desks) = (tenure.replica(), &tenure.replica().0.desks);
-    let mut subscription = None;
-    loop {
-        sleep(replica.jitter(ACROSS_POOLS_EVERY)).await;
-        if !desks.is_first(tenure.pool()) {
-            subscription = None;
-            continue;
-        }
-        let changes = subscription.get_or_insert_with(|| replica.subscribe(RELEVANT.map(Kind::any)));
-        let is_due = changes.next().now_or_never().is_some() | desks.any_newly_resting();
-        if is_due && let Outcome::Fruitless { cost, .. } = round::run(replica, reason, &desks.resting()).await {
-            sleep(idle_after(replica, cost)).await;
-        }
     }
 }

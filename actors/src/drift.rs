@@ -1,20 +1,22 @@
 //! Replaces a pool's drifted nodes, as fast as its budgets allow. Each reason of upkeep has such an actor.
 
 mod detector;
-mod instances;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix::prelude::*;
+use joiner_cluster::Changes;
+use joiner_planner::backoff::Backoff;
 use joiner_planner::disruption::Reason;
 use tokio::time::Instant;
 
-use self::detector::Detector;
-pub(crate) use self::instances::Instances;
-use crate::disruption::passes::{Alarm, Passes, doubling, rest};
-use crate::disruption::round::{self, Outcome};
-use crate::disruption::{Desk, IDLE_FACTOR};
-use crate::{Changes, Kind, Tenure};
+pub(crate) use self::detector::Detector;
+use crate::Settings;
+use crate::disruption::Searcher;
+use crate::disruption::round::Outcome;
+use crate::messages::Rest;
+use crate::passes::{Alarm, Passes, rest};
 
 /// Lets the claims that one edit drifts be marked together, so that the empty ones go first.
 const GATHER: Duration = Duration::from_millis(300);
@@ -25,25 +27,10 @@ const WHILE_STUCK: Duration = Duration::from_secs(30);
 const STUCK_FACTOR: u32 = 200;
 const AT_REST: Duration = Duration::from_mins(5);
 
-pub(crate) fn start(tenure: &Tenure, desk: &Desk, reasons: &[Reason]) {
-    tenure.start(Detector::new(tenure));
-    for &reason in reasons {
-        tenure.start(Drift {
-            tenure: tenure.clone(),
-            desk: desk.clone(),
-            reason,
-            fruitless: 0,
-            last: None,
-            not_before: Instant::now(),
-            alarm: Alarm::default(),
-        });
-    }
-}
-
-struct Drift {
-    tenure: Tenure,
-    desk: Desk,
+pub(crate) struct Drift {
+    searcher: Searcher,
     reason: Reason,
+    settings: Arc<Settings>,
     /// Rounds in a row in which every drifted node had to stay.
     fruitless: u32,
     /// `None` while a round is under way.
@@ -53,16 +40,21 @@ struct Drift {
 }
 
 impl Drift {
-    fn pause(&self) -> Duration {
-        doubling(GATHER, self.fruitless, LONGEST_PAUSE).max(self.not_before - Instant::now())
+    pub fn new(searcher: Searcher, reason: Reason, settings: Arc<Settings>) -> Self {
+        let (not_before, alarm) = (Instant::now(), Alarm::default());
+        Self { searcher, reason, settings, fruitless: 0, last: None, not_before, alarm }
     }
 
-    fn after(&mut self, outcome: Outcome) -> Duration {
+    fn pause(&self) -> Duration {
+        Backoff::new(GATHER, LONGEST_PAUSE).doubled(self.fruitless).max(self.not_before - Instant::now())
+    }
+
+    fn after(&mut self, outcome: Outcome, rest: Rest) -> Duration {
         let is_fruitless = matches!(outcome, Outcome::Fruitless { .. });
         self.fruitless = if is_fruitless { self.fruitless.saturating_add(1) } else { 0 };
         self.last = Some(outcome);
-        if let Outcome::Fruitless { cost, .. } = outcome {
-            self.not_before = Instant::now() + self.tenure.replica().0.desks.pause_for(self.reason, cost * IDLE_FACTOR);
+        if is_fruitless {
+            self.not_before = Instant::now() + rest.at_least;
         }
         match outcome {
             Outcome::NoSubjects => AT_REST,
@@ -79,14 +71,13 @@ impl Actor for Drift {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        let own = [Kind::Pools, Kind::Claims, Kind::Nodes, Kind::Pods].map(|kind| kind.of(self.tenure.pool()));
-        ctx.add_stream(self.tenure.replica().subscribe(own.into_iter().chain([Kind::Catalog.any(), Kind::Pdbs.any()])));
+        ctx.add_stream(self.searcher.subscribe());
     }
 }
 
 impl StreamHandler<Changes> for Drift {
     fn handle(&mut self, changes: Changes, ctx: &mut Context<Self>) {
-        let cluster = self.tenure.replica().snapshot();
+        let cluster = self.searcher.kube.snapshot();
         if self.last.is_none_or(|last| last.is_outdated_by(&changes, &cluster, self.reason)) {
             self.wake(self.pause(), ctx);
         }
@@ -99,13 +90,12 @@ impl Passes for Drift {
     }
 
     fn pass(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Duration> {
-        let (tenure, desk, reason) = (self.tenure.clone(), self.desk.clone(), self.reason);
-        let (cluster, settings) = (tenure.replica().snapshot(), &tenure.replica().settings().planner);
-        if cluster.pools.get(tenure.pool()).is_some_and(|pool| !settings.manages(pool)) {
+        let cluster = self.searcher.kube.snapshot();
+        if cluster.pools.get(self.searcher.name()).is_some_and(|pool| !self.settings.planner.manages(pool)) {
             return rest(AT_REST);
         }
         self.last = None;
-        let round = async move { round::run(tenure.replica(), reason, &[desk]).await };
-        Box::pin(round.into_actor(self).map(|outcome, this, _| this.after(outcome)))
+        let round = self.searcher.clone().search(self.reason);
+        Box::pin(round.into_actor(self).map(|(outcome, rest), this, _| this.after(outcome, rest)))
     }
 }

@@ -10,23 +10,28 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{Actor, AsyncContext, Context, WrapFuture};
+use actix::{Actor, AsyncContext, Context, Recipient, WrapFuture};
 use futures::future::join_all;
 use jiff::Timestamp;
 use joiner_api::labels::annotations::REBALANCE_ADVISED;
 use joiner_api::{CapacityType, conditions};
 use joiner_cloud::notice::{Halt, issued_at};
-use joiner_cloud::{Notice, QueueMessage, instance_id};
+use joiner_cloud::{Cloud, Notice, QueueMessage, instance_id};
+use joiner_cluster::{ApiError, Event, Object, Tenure};
 use joiner_planner::Snapshot;
+use joiner_planner::backoff::Backoff;
 use joiner_planner::model::{Claim, ENDS_AT, INTERRUPTED, Node, ends_at, unresolved_launches, warned_at};
+use joiner_telemetry::reconciled;
 use metrics::{counter, histogram};
 use serde_json::json;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, error, info};
 
-use crate::lifecycle::{backoff, closing, on_both, retire};
-use crate::{ApiError, Event, Object, Replica, Tenure};
+use crate::facts::news;
+use crate::messages::Learnt;
+use crate::spawn::Spawn;
+use crate::writes::{closing, retire};
 
 /// The queue hands out ten messages at a time, and a reclaimed spot pool sends hundreds.
 const READERS: usize = 4;
@@ -35,12 +40,11 @@ const BATCHES_AT_ONCE: usize = 100;
 /// How long a message about an unknown instance is kept while that instance may be one whose launch is unrecorded.
 const LAUNCH_LAG_SECONDS: i64 = 60;
 
-pub(crate) fn start(_replica: &Replica, tenure: &Tenure) {
-    tenure.start(Interruption { tenure: tenure.clone() });
-}
-
-struct Interruption {
-    tenure: Tenure,
+#[derive(Clone)]
+pub(crate) struct Interruption {
+    pub tenure: Tenure,
+    pub cloud: Arc<dyn Cloud>,
+    pub catalog: Recipient<Learnt>,
 }
 
 impl Actor for Interruption {
@@ -49,130 +53,148 @@ impl Actor for Interruption {
     fn started(&mut self, ctx: &mut Context<Self>) {
         let room = Arc::new(Semaphore::new(BATCHES_AT_ONCE));
         for _ in 0..READERS {
-            ctx.spawn(read(self.tenure.clone(), room.clone()).into_actor(self));
+            ctx.spawn(self.clone().read(room.clone()).into_actor(self));
         }
     }
 }
 
-async fn read(tenure: Tenure, room: Arc<Semaphore>) {
-    let (replica, mut failures) = (tenure.replica(), 0);
-    while let Ok(place) = room.clone().acquire_owned().await {
-        // A message that is received and not acted on is hidden from the other replicas meanwhile.
-        if !tenure.is_valid() || !replica.is_synced() {
-            sleep(Duration::from_millis(250)).await;
-            continue;
-        }
-        match replica.cloud().receive_notices().await {
-            Ok(None) => return,
-            Ok(Some(messages)) if messages.is_empty() => sleep(Duration::from_millis(50)).await,
-            Ok(Some(messages)) => {
-                failures = 0;
-                let actor = tenure.clone();
-                tenure.spawn(async move {
-                    settle(&actor, &messages).await;
-                    drop(place);
-                });
+impl Interruption {
+    async fn read(self, room: Arc<Semaphore>) {
+        let (tenure, mut failures) = (&self.tenure, 0);
+        while let Ok(place) = room.clone().acquire_owned().await {
+            // A message that is received and not acted on is hidden from the other replicas meanwhile.
+            if !tenure.is_valid() || !tenure.kube().is_synced() {
+                sleep(Duration::from_millis(250)).await;
+                continue;
             }
-            Err(error) => {
-                error!(%error, "could not read the interruption queue");
-                sleep(backoff(Duration::from_secs(1), failures, Duration::from_secs(15))).await;
-                failures += 1;
+            match self.cloud.receive_notices().await {
+                Ok(None) => return,
+                Ok(Some(messages)) if messages.is_empty() => sleep(Duration::from_millis(50)).await,
+                Ok(Some(messages)) => {
+                    failures = 0;
+                    let this = self.clone();
+                    tenure.spawn(async move {
+                        this.settle(&messages).await;
+                        drop(place);
+                    });
+                }
+                Err(error) => {
+                    error!(%error, "could not read the interruption queue");
+                    sleep(Backoff::new(Duration::from_secs(1), Duration::from_secs(15)).doubled(failures)).await;
+                    failures += 1;
+                }
             }
         }
     }
-}
 
-async fn settle(tenure: &Tenure, messages: &[QueueMessage]) {
-    let (cluster, began) = (tenure.replica().snapshot(), Instant::now());
-    let claims = claims_by_instance(&cluster);
-    let handled = join_all(messages.iter().map(|message| handle(tenure, &cluster, &claims, message))).await;
-    crate::metrics::reconciled("interruption", began, !handled.contains(&false));
-    let done = messages.iter().zip(handled).filter(|(_, is_handled)| *is_handled);
-    let receipts: Vec<_> = done.map(|(message, _)| message.receipt.clone()).collect();
-    if receipts.is_empty() {
-        return;
+    async fn settle(&self, messages: &[QueueMessage]) {
+        let (cluster, began) = (self.tenure.kube().snapshot(), Instant::now());
+        let claims = claims_by_instance(&cluster);
+        let handled = join_all(messages.iter().map(|message| self.handle(&cluster, &claims, message))).await;
+        reconciled("interruption", began, !handled.contains(&false));
+        let done = messages.iter().zip(handled).filter(|(_, is_handled)| *is_handled);
+        let receipts: Vec<_> = done.map(|(message, _)| message.receipt.clone()).collect();
+        if receipts.is_empty() {
+            return;
+        }
+        match self.cloud.acknowledge(&receipts).await {
+            Ok(()) => counter!("karpenter_interruption_deleted_messages_total").increment(receipts.len() as u64),
+            Err(error) => error!(%error, "could not delete interruption messages"),
+        }
     }
-    match tenure.replica().cloud().acknowledge(&receipts).await {
-        Ok(()) => counter!("karpenter_interruption_deleted_messages_total").increment(receipts.len() as u64),
-        Err(error) => error!(%error, "could not delete interruption messages"),
+
+    /// Answers whether the message is done with. If not, the queue delivers it again.
+    async fn handle(&self, cluster: &Snapshot, claims: &BTreeMap<&str, &Arc<Claim>>, message: &QueueMessage) -> bool {
+        let (kube, notice) = (self.tenure.kube(), Notice::parse(&message.body));
+        if let Notice::Malformed { cause } = &notice {
+            error!(error = %cause, "dropping a malformed interruption message");
+        }
+        let named: Vec<_> = notice.instance_ids().iter().filter_map(|id| claims.get(id.as_str())).collect();
+        let (mut is_handled, sent_at) = (true, issued_at(&message.body, message.sent_at.unwrap_or_else(|| kube.now())));
+        let outcomes = join_all(named.iter().map(|claim| self.heed(claim, &notice, sent_at))).await;
+        for (claim, outcome) in named.iter().zip(outcomes) {
+            if let Err(error) = outcome {
+                error!(%error, claim = %claim.name, "could not act on an interruption message");
+                is_handled = false;
+            }
+        }
+        let age = message.sent_at.map(|sent| kube.now().duration_since(sent));
+        if named.len() < notice.instance_ids().len() {
+            is_handled &= warn_strays(&self.tenure, cluster, &notice, sent_at).await;
+            let is_recent = age.is_some_and(|age| age.as_secs() < LAUNCH_LAG_SECONDS);
+            is_handled &= kube.is_synced() && (!is_recent || unresolved_launches(cluster).is_empty());
+        }
+        if is_handled {
+            counter!("karpenter_interruption_received_messages_total", "message_type" => kind(&notice)).increment(1);
+            if let Some(age) = age {
+                histogram!("karpenter_interruption_message_queue_duration_seconds").record(age.as_secs_f64().max(0.0));
+            }
+        }
+        is_handled
+    }
+
+    async fn heed(&self, claim: &Claim, notice: &Notice, sent_at: Timestamp) -> Result<(), ApiError> {
+        let (tenure, kube) = (&self.tenure, self.tenure.kube());
+        let (reason, message) = match notice {
+            Notice::SpotWarning { .. } => {
+                self.avoid(claim, CapacityType::Spot).await;
+                ("SpotInterrupted", "EC2 will reclaim the spot instance in two minutes")
+            }
+            Notice::ReservationInterruption { .. } => {
+                self.avoid(claim, CapacityType::Reserved).await;
+                ("CapacityReservationInstanceInterrupted", "The owner of the capacity reservation is taking it back")
+            }
+            Notice::ScheduledChange { .. } => ("InstanceUnhealthy", "AWS has scheduled maintenance for the instance"),
+            Notice::StateChange { state: Halt::Stopped, .. } => ("InstanceStopping", "The instance is stopping"),
+            Notice::StateChange { state: Halt::Terminated, .. } => {
+                ("InstanceTerminating", "The instance is terminating")
+            }
+            Notice::Rebalance { .. } => {
+                let message = "The spot instance is at a raised risk of being reclaimed";
+                kube.record_on_both(claim, |about| Event::normal(about, "SpotRebalanceRecommendation", message));
+                return self.note_advice(claim).await;
+            }
+            Notice::Foreign | Notice::Malformed { .. } => return Ok(()),
+        };
+        let end = notice.ends_at(sent_at);
+        // A drain taints the Node in any case, but only the labels tell it and its surges how little time there is.
+        let is_timed = end.is_some() || surges(&kube.snapshot(), claim);
+        let is_due = claim.is(conditions::REGISTERED)
+            && !claim.is(conditions::INSTANCE_TERMINATING)
+            && (is_timed || claim.deletion().is_none());
+        let closed = if is_due { close(tenure, &claim.provider_id, sent_at, end).await } else { Ok(()) };
+        let current = kube.snapshot().claims().get(&claim.name).filter(|it| it.uid() == claim.uid()).cloned();
+        if let Some(claim) = current {
+            interrupt(tenure, &claim, kind(notice), reason, message).await?;
+        }
+        closed.or_else(|error| {
+            debug!(%error, claim = %claim.name, "could not taint an interrupted node");
+            if is_timed { Err(error) } else { Ok(()) }
+        })
+    }
+
+    /// Drift replaces a claim that has this mark, within the pool's budget.
+    async fn note_advice(&self, claim: &Claim) -> Result<(), ApiError> {
+        let (tenure, kube) = (&self.tenure, self.tenure.kube());
+        let is_wanted = kube.snapshot().pools.get(&claim.pool).is_some_and(|pool| pool.tuning.spot_replace_on_advice);
+        if !is_wanted || claim.is_deleting() || claim.annotation(REBALANCE_ADVISED).is_some() {
+            return Ok(());
+        }
+        self.avoid(claim, CapacityType::Spot).await;
+        let mark = json!({ "metadata": { "annotations": { REBALANCE_ADVISED: format!("{:.0}", kube.now()) } } });
+        match tenure.patch(claim.target().any_version(), mark).await {
+            Ok(_) | Err(ApiError::NotFound) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn avoid(&self, claim: &Claim, capacity_type: CapacityType) {
+        Learnt(news::reclaimed(&self.tenure.kube().snapshot(), claim, capacity_type)).tell(&self.catalog).await;
     }
 }
 
 pub(crate) fn claims_by_instance(cluster: &Snapshot) -> BTreeMap<&str, &Arc<Claim>> {
     cluster.claims().values().filter_map(|claim| Some((instance_id(&claim.provider_id)?, claim))).collect()
-}
-
-/// Answers whether the message is done with. If not, the queue delivers it again.
-async fn handle(
-    tenure: &Tenure,
-    cluster: &Snapshot,
-    claims: &BTreeMap<&str, &Arc<Claim>>,
-    message: &QueueMessage,
-) -> bool {
-    let (replica, notice) = (tenure.replica(), Notice::parse(&message.body));
-    if let Notice::Malformed { cause } = &notice {
-        error!(error = %cause, "dropping a malformed interruption message");
-    }
-    let named: Vec<_> = notice.instance_ids().iter().filter_map(|id| claims.get(id.as_str())).collect();
-    let (mut is_handled, sent_at) = (true, issued_at(&message.body, message.sent_at.unwrap_or_else(|| replica.now())));
-    let outcomes = join_all(named.iter().map(|claim| heed(tenure, claim, &notice, sent_at))).await;
-    for (claim, outcome) in named.iter().zip(outcomes) {
-        if let Err(error) = outcome {
-            error!(%error, claim = %claim.name, "could not act on an interruption message");
-            is_handled = false;
-        }
-    }
-    let age = message.sent_at.map(|sent| replica.now().duration_since(sent));
-    if named.len() < notice.instance_ids().len() {
-        is_handled &= warn_strays(tenure, cluster, &notice, sent_at).await;
-        let is_recent = age.is_some_and(|age| age.as_secs() < LAUNCH_LAG_SECONDS);
-        is_handled &= replica.is_synced() && (!is_recent || unresolved_launches(cluster).is_empty());
-    }
-    if is_handled {
-        counter!("karpenter_interruption_received_messages_total", "message_type" => kind(&notice)).increment(1);
-        if let Some(age) = age {
-            histogram!("karpenter_interruption_message_queue_duration_seconds").record(age.as_secs_f64().max(0.0));
-        }
-    }
-    is_handled
-}
-
-async fn heed(tenure: &Tenure, claim: &Claim, notice: &Notice, sent_at: Timestamp) -> Result<(), ApiError> {
-    let replica = tenure.replica();
-    let (reason, message) = match notice {
-        Notice::SpotWarning { .. } => {
-            replica.report_reclaimed(claim, CapacityType::Spot);
-            ("SpotInterrupted", "EC2 will reclaim the spot instance in two minutes")
-        }
-        Notice::ReservationInterruption { .. } => {
-            replica.report_reclaimed(claim, CapacityType::Reserved);
-            ("CapacityReservationInstanceInterrupted", "The owner of the capacity reservation is taking it back")
-        }
-        Notice::ScheduledChange { .. } => ("InstanceUnhealthy", "AWS has scheduled maintenance for the instance"),
-        Notice::StateChange { state: Halt::Stopped, .. } => ("InstanceStopping", "The instance is stopping"),
-        Notice::StateChange { state: Halt::Terminated, .. } => ("InstanceTerminating", "The instance is terminating"),
-        Notice::Rebalance { .. } => {
-            let message = "The spot instance is at a raised risk of being reclaimed";
-            on_both(replica, claim, |about| Event::normal(about, "SpotRebalanceRecommendation", message));
-            return note_advice(tenure, claim).await;
-        }
-        Notice::Foreign | Notice::Malformed { .. } => return Ok(()),
-    };
-    let end = notice.ends_at(sent_at);
-    // A drain taints the Node in any case, but only the labels tell it and its surges how little time there is.
-    let is_timed = end.is_some() || surges(&replica.snapshot(), claim);
-    let is_due = claim.is(conditions::REGISTERED)
-        && !claim.is(conditions::INSTANCE_TERMINATING)
-        && (is_timed || claim.deletion().is_none());
-    let closed = if is_due { close(tenure, &claim.provider_id, sent_at, end).await } else { Ok(()) };
-    let current = replica.snapshot().claims().get(&claim.name).filter(|it| it.uid() == claim.uid()).cloned();
-    if let Some(claim) = current {
-        interrupt(tenure, &claim, kind(notice), reason, message).await?;
-    }
-    closed.or_else(|error| {
-        debug!(%error, claim = %claim.name, "could not taint an interrupted node");
-        if is_timed { Err(error) } else { Ok(()) }
-    })
 }
 
 /// A Node that has lost its claim is drained in any case, and lacks only the deadline. Answers whether each has it.
@@ -186,11 +208,11 @@ async fn warn_strays(tenure: &Tenure, cluster: &Snapshot, notice: &Notice, sent_
 
 /// Taints the instance's Node, and labels it so that the pool's owner would finish the job in time.
 async fn close(tenure: &Tenure, provider_id: &str, sent_at: Timestamp, end: Option<Timestamp>) -> Result<(), ApiError> {
-    let (replica, mut may_retry) = (tenure.replica(), true);
+    let (kube, mut may_retry) = (tenure.kube(), true);
     let is_sooner =
         |node: &Node| end.is_some_and(|end| ends_at(node).is_none_or(|known| end.as_second() < known.as_second()));
     loop {
-        let node = replica.snapshot().nodes_with(provider_id).next().cloned();
+        let node = kube.snapshot().nodes_with(provider_id).next().cloned();
         let Some(node) = node.filter(|node| warned_at(node).is_none() || is_sooner(node)) else { return Ok(()) };
         let mut patch = closing(&node);
         patch["metadata"]["labels"][INTERRUPTED] = sent_at.as_second().to_string().into();
@@ -201,27 +223,12 @@ async fn close(tenure: &Tenure, provider_id: &str, sent_at: Timestamp, end: Opti
             Ok(_) => info!(node = %node.name, "tainted node"),
             Err(ApiError::NotFound) => {}
             Err(ApiError::Conflict(_)) if std::mem::take(&mut may_retry) => {
-                replica.refresh_node(&node.name).await?;
+                kube.refresh_node(&node.name).await?;
                 continue;
             }
             Err(error) => return Err(error),
         }
         return Ok(());
-    }
-}
-
-/// Drift replaces a claim that has this mark, within the pool's budget.
-async fn note_advice(tenure: &Tenure, claim: &Claim) -> Result<(), ApiError> {
-    let replica = tenure.replica();
-    let is_wanted = replica.snapshot().pools.get(&claim.pool).is_some_and(|pool| pool.tuning.spot_replace_on_advice);
-    if !is_wanted || claim.is_deleting() || claim.annotation(REBALANCE_ADVISED).is_some() {
-        return Ok(());
-    }
-    replica.report_reclaimed(claim, CapacityType::Spot);
-    let mark = json!({ "metadata": { "annotations": { REBALANCE_ADVISED: format!("{:.0}", replica.now()) } } });
-    match tenure.patch(claim.target().any_version(), mark).await {
-        Ok(_) | Err(ApiError::NotFound) => Ok(()),
-        Err(error) => Err(error),
     }
 }
 
@@ -246,8 +253,8 @@ pub(crate) async fn interrupt(
         Err(error) => return Err(error),
     }
     info!(claim = %claim.name, pool = %claim.pool, kind, "initiating delete from interruption message");
-    on_both(tenure.replica(), claim, |about| Event::warning(about, reason, message));
-    on_both(tenure.replica(), claim, |about| {
+    tenure.kube().record_on_both(claim, |about| Event::warning(about, reason, message));
+    tenure.kube().record_on_both(claim, |about| {
         Event::warning(about, "TerminatingOnInterruption", "Draining the node because of an interruption")
     });
     Ok(())

@@ -1,43 +1,45 @@
-//! Joiner's actors. Decisions are made in `joiner_planner`; this crate watches, waits and writes.
+//! Joiner's actors. Decisions are made in `joiner_planner`; the actors wait for their cue and carry them out.
 //!
-//! Every actor is handed the [`Replica`] that it runs in, and those that act for a pool also hold a [`Tenure`]. Time
-//! and chance come only from the replica and from tokio's clock, so a simulation can replay several replicas exactly.
+//! Each owns its state, and is handed only the addresses and handles that it needs, by [`start`] or by the Supervisor.
+//! What one tells another is in [`messages`].
 
-pub mod api;
-mod board;
-mod budget;
+// The actors of a replica.
 mod catalog;
-pub mod changes;
-mod cluster;
+mod inventory;
+mod metrics;
+mod router;
+mod searches;
+mod shards;
+mod supervisor;
+
+// The actors of a tenure.
+mod budget;
 mod consolidation;
-mod containment;
 mod disruption;
 mod drift;
 mod duties;
-pub mod events;
 mod interruption;
 mod lifecycle;
-mod metrics;
-mod ownership;
-mod planning;
 mod provisioner;
-mod replica;
-mod router;
+
+// What they are made with.
+pub mod facts;
+pub mod messages;
+mod monitor;
+mod ownership;
+mod passes;
+mod planning;
 mod setbacks;
 mod settings;
-mod shards;
+mod spawn;
 mod start;
-mod tenure;
-mod vitals;
+mod stock;
+mod threads;
+mod writes;
 
-pub use api::{ApiError, Object, Resource, Target};
-pub use board::Series;
-pub use changes::{Changes, Kind, Subscription};
-pub use cluster::survey;
-pub use events::Event;
-pub use joiner_shard::Epoch;
+pub use monitor::Monitor;
 pub use ownership::Ownership;
-pub use replica::{Clock, Replica};
 pub use settings::{Gates, Settings};
-pub use start::{Parts, Running, Threads, start};
-pub use tenure::Tenure;
+pub use start::{Parts, Running, start};
+pub use stock::Stock;
+pub use threads::Threads;

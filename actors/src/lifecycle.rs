@@ -20,52 +20,52 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{Actor, ActorFutureExt, AsyncContext, Context, StreamHandler, WrapFuture};
+use actix::{Actor, ActorFutureExt, AsyncContext, Context, Recipient, StreamHandler, WrapFuture};
 use joiner_api::conditions;
+use joiner_cluster::{Changes, Kind, Kube, Tenure};
 use joiner_planner::Snapshot;
 use joiner_planner::lifecycle::{self as decide, Cause, Fate, Next, Policy, Step};
 use joiner_planner::model::{Claim, Node, initialization_timeout};
+use joiner_telemetry::reconciled;
 use smol_str::SmolStr;
 use tokio::time::Instant;
 use tracing::error;
 
 use self::evict::Evictions;
+pub(crate) use self::fleet::Launcher;
 use self::hints::Hints;
 pub(crate) use self::hints::OFF_WHEN_FORBIDDEN;
 use self::launch::Launches;
 use self::naming::Naming;
 use self::outcomes::Deliveries;
 use self::perform::perform;
-pub(crate) use self::perform::{Failure, closing, retire, set_deadline, with_finalizer};
 use self::pool::PoolState;
-pub(crate) use self::report::{on_both, transitions};
 use self::surge::Surges;
 use self::track::Track;
-use crate::{Changes, Kind, Replica, Tenure};
+use crate::messages::ReadEpoch;
+use crate::planning::Planner;
+use crate::writes::Failure;
+use crate::{Settings, setbacks};
 
 const TICK: Duration = Duration::from_secs(1);
 /// A settled claim has no timer finer than its expiry and its repair.
 const TICKS_BETWEEN_SWEEPS: u64 = 5;
 
-pub(crate) fn start(_replica: &Replica, tenure: &Tenure) {
-    tenure.start(Lifecycle::new(tenure, Scope::Claims));
-}
-
-/// For the duties holder, because a Node with no claim may have no pool, and so no other owner.
-pub(crate) fn start_for_strays(tenure: &Tenure) {
-    tenure.start(Lifecycle::new(tenure, Scope::Strays));
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Scope {
+pub(crate) enum Scope {
     /// Those of the tenure's pool.
     Claims,
+    /// For the duties holder, because a Node with no claim may have no pool, and so no other owner.
     Strays,
 }
 
-struct Lifecycle {
-    replica: Replica,
+pub(crate) struct Lifecycle {
+    kube: Kube,
     tenure: Tenure,
+    launcher: Launcher,
+    planner: Planner,
+    shards: Recipient<ReadEpoch>,
+    settings: Arc<Settings>,
     scope: Scope,
     tracks: BTreeMap<Name, Track>,
     /// Starting or leaving, and so looked at on every tick.
@@ -126,8 +126,7 @@ impl Actor for Lifecycle {
             return;
         }
         let kinds = [Kind::Pools, Kind::NodeClasses, Kind::Claims, Kind::Nodes, Kind::Pods, Kind::Attachments];
-        ctx.add_stream(self.replica.subscribe(kinds.map(|kind| kind.of(self.tenure.pool()))));
-        report::start_counters(self.tenure.pool());
+        ctx.add_stream(self.kube.subscribe(kinds.map(|kind| kind.of(self.tenure.pool()))));
     }
 }
 
@@ -147,10 +146,20 @@ impl StreamHandler<Changes> for Lifecycle {
 }
 
 impl Lifecycle {
-    fn new(tenure: &Tenure, scope: Scope) -> Self {
+    pub fn new(
+        scope: Scope,
+        launcher: Launcher,
+        planner: Planner,
+        shards: Recipient<ReadEpoch>,
+        settings: Arc<Settings>,
+    ) -> Self {
         Self {
-            replica: tenure.replica().clone(),
-            tenure: tenure.clone(),
+            kube: launcher.tenure.kube().clone(),
+            tenure: launcher.tenure.clone(),
+            launcher,
+            planner,
+            shards,
+            settings,
             scope,
             tracks: BTreeMap::new(),
             unsettled: BTreeSet::new(),
@@ -182,13 +191,13 @@ impl Lifecycle {
     }
 
     fn sweep(&mut self, ctx: &mut Context<Self>) {
-        let (cluster, pool) = (self.replica.snapshot(), self.tenure.pool().clone());
+        let (cluster, pool) = (self.kube.snapshot(), self.tenure.pool().clone());
         self.policy = Policy {
-            repair: self.replica.settings().gates.node_repair.then(|| decide::may_repair(&cluster, &pool)),
+            repair: self.settings.gates.node_repair.then(|| decide::may_repair(&cluster, &pool)),
             initialization_timeout: initialization_timeout(cluster.pools.get(&pool).map(AsRef::as_ref)).0,
             is_shrinking: cluster.claims_in(&pool).any(|claim| claim.is_deleting()),
         };
-        self.pool.is_stale |= self.replica.amend_setbacks(&pool, |all| all.forget(self.replica.now()));
+        self.pool.is_stale |= setbacks::amend(&self.kube, &pool, |all| all.forget(self.kube.now()));
         self.evictions.forget_departed(&cluster);
         self.surges.forget_departed(&cluster);
         let mut names: BTreeSet<_> = match self.scope {
@@ -217,7 +226,7 @@ impl Lifecycle {
 
     /// Starts whatever is due for one claim. Calling it again changes nothing.
     fn examine(&mut self, name: Name, ctx: &mut Context<Self>) {
-        let (cluster, now) = (self.replica.snapshot(), self.replica.now());
+        let (cluster, now) = (self.kube.snapshot(), self.kube.now());
         let Some(subject) = self.find(&cluster, &name) else {
             self.tracks.remove(&name);
             self.unsettled.remove(&name);
@@ -245,7 +254,7 @@ impl Lifecycle {
             self.unsettled.insert(name.clone());
         }
         if let Some(holdup) = holdup {
-            report::holdup(&self.replica, &cluster, &subject, &holdup);
+            report::holdup(&self.kube, &cluster, &subject, &holdup);
         }
         removals.extend(self.surge(&name, surges, ctx));
         self.remove_pods(&subject, removals, ctx);
@@ -266,7 +275,7 @@ impl Lifecycle {
             Step::SetStatus(_) => subject.claim().is_some_and(|claim| claim.is_initialized() && !claim.is_deleting()),
             _ => false,
         };
-        if needs_full_view && !self.replica.is_synced() {
+        if needs_full_view && !self.kube.is_synced() {
             return;
         }
         let Some(track) = self.tracks.get_mut(&name).filter(|track| track.may_take(&step)) else { return };
@@ -278,11 +287,11 @@ impl Lifecycle {
         if let (Step::Retire(cause), Some(claim)) = (&step, subject.claim()) {
             self.foresee(claim, cause);
         }
-        let work = perform(self.tenure.clone(), subject.clone(), step.clone());
+        let work = perform(self.tenure.clone(), self.launcher.cloud.clone(), subject.clone(), step.clone());
         let (began, is_starting) = (Instant::now(), subject.claim().is_some_and(|claim| !claim.is_deleting()));
         ctx.spawn(work.into_actor(self).map(move |outcome, this, ctx| {
             let controller = if is_starting { "nodeclaim.lifecycle" } else { "node.termination" };
-            crate::metrics::reconciled(controller, began, outcome.as_ref().err().is_none_or(Failure::is_routine));
+            reconciled(controller, began, outcome.as_ref().err().is_none_or(Failure::is_routine));
             this.taken(name, &subject, step, outcome, ctx);
         }));
     }
@@ -297,7 +306,7 @@ impl Lifecycle {
     ) {
         match &outcome {
             Ok(_) => {
-                report::step(&self.replica, subject, &step);
+                report::step(&self.kube, subject, &step);
                 if let Some(claim) = subject.claim() {
                     self.weigh_step(claim, &step);
                 }
@@ -318,9 +327,4 @@ impl Lifecycle {
         }
         self.examine(name, ctx);
     }
-}
-
-/// `first`, doubled for each earlier try, up to `most`.
-pub(crate) fn backoff(first: Duration, tries: u32, most: Duration) -> Duration {
-    first.saturating_mul(1 << tries.min(20)).min(most)
 }

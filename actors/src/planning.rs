@@ -1,81 +1,100 @@
-//! The threads that run the planner. Each lane has its own, because a computation cannot be made to give way.
+//! The handle through which actors ask the planner: off the arbiter, on the latest view, and safe from its panics.
 
-use std::io;
-use std::time::Duration;
+mod containment;
 
-use tokio::runtime::{Builder, Handle};
-use tokio::sync::oneshot;
+use std::sync::Arc;
 
-#[derive(Clone, Copy)]
-pub(crate) enum Lane {
-    /// Pending pods and launches, and what they need.
-    Urgent,
-    /// Searches for nodes to remove or replace.
-    Search,
+use dashmap::DashMap;
+use joiner_cluster::Kube;
+use joiner_planner::contain::Quarantine;
+use joiner_planner::model::{ClassId, Pod, PodClass};
+use joiner_planner::schedule::{self, Inputs};
+use joiner_telemetry::Vitals;
+use smol_str::SmolStr;
+use tokio::time::Instant;
+
+use self::containment::Job;
+pub(crate) use self::containment::{Guarded, admit, alone};
+use crate::threads::{Lane, Threads};
+use crate::{Settings, Stock};
+
+/// Every rollout brings new classes, so the routes are forgotten when there are this many.
+const MOST_CLASSES: usize = 50_000;
+
+/// A cheap handle.
+#[derive(Clone)]
+pub(crate) struct Planner(Arc<Inner>);
+
+struct Inner {
+    kube: Kube,
+    stock: Stock,
+    settings: Arc<Settings>,
+    threads: Threads,
+    vitals: Vitals,
+    /// Each job has its own, as a pod that one cannot move may be one that another can plan.
+    quarantines: DashMap<Job, Quarantine>,
+    /// Each with the revisions of the pools and of the catalog that it holds for.
+    routes: DashMap<ClassId, ([u64; 2], Option<SmolStr>)>,
 }
 
-impl Lane {
-    /// When a computation counts as stuck. In the largest clusters either kind takes seconds.
-    pub fn limit(self) -> Duration {
-        match self {
-            Self::Urgent => Duration::from_mins(2),
-            Self::Search => Duration::from_mins(10),
+impl Planner {
+    pub fn new(kube: Kube, stock: Stock, settings: Arc<Settings>, threads: Threads, vitals: Vitals) -> Self {
+        let (quarantines, routes) = Default::default();
+        Self(Arc::new(Inner { kube, stock, settings, threads, vitals, quarantines, routes }))
+    }
+
+    /// Runs a long computation off the arbiter. It waits behind no search for savings.
+    pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        self.run(Lane::Urgent, work).await
+    }
+
+    /// Makes a decision on the cluster as it is when its turn comes.
+    pub async fn decide<T: Send + 'static>(&self, work: impl FnOnce(Inputs) -> T + Send + 'static) -> T {
+        self.run(Lane::Urgent, self.with_inputs(work)).await
+    }
+
+    /// As [`Self::decide`], for a decision that no pending pod waits for.
+    pub async fn search<T: Send + 'static>(&self, work: impl FnOnce(Inputs) -> T + Send + 'static) -> T {
+        self.run(Lane::Search, self.with_inputs(work)).await
+    }
+
+    /// The pool whose owner plans this class.
+    pub fn route(&self, class: &PodClass) -> Option<SmolStr> {
+        let Inner { kube, stock, routes, .. } = &*self.0;
+        let revisions = [kube.routing_revision(), stock.revision()];
+        if let Some(known) = routes.get(&class.id).filter(|known| known.0 == revisions) {
+            return known.1.clone();
+        }
+        // A class that cannot be routed goes to the holder of the duties, whose plan finds the culprit or a pool.
+        let pool = alone(kube, "routing", None::<&Pod>, || schedule::route(&kube.snapshot(), &stock.catalog(), class));
+        if routes.len() > MOST_CLASSES {
+            routes.clear();
+        }
+        routes.insert(class.id, (revisions, pool.clone()));
+        pool
+    }
+
+    fn with_inputs<T, W: FnOnce(Inputs) -> T>(&self, work: W) -> impl FnOnce() -> T + use<T, W> {
+        let inner = self.0.clone();
+        move || {
+            let Inner { kube, stock, settings, .. } = &*inner;
+            work(settings.planner.inputs(&kube.snapshot(), &stock.catalog(), kube.now()))
         }
     }
-}
 
-#[derive(Clone)]
-pub struct Planners {
-    urgent: Handle,
-    search: Handle,
-}
-
-impl Planners {
-    /// Searches get one thread fewer, to leave a CPU for what is urgent.
-    pub(crate) fn new(threads: usize) -> io::Result<Self> {
-        Ok(Self { urgent: pool("planner", threads)?, search: pool("searcher", threads.saturating_sub(1))? })
-    }
-
-    /// Queues the work at once, and skips it if nobody waits for it when its turn comes.
-    pub(crate) fn run<T: Send + 'static>(
-        &self,
-        lane: Lane,
-        work: impl FnOnce() -> T + Send + 'static,
-    ) -> oneshot::Receiver<T> {
-        let (sender, receiver) = oneshot::channel();
-        let threads = match lane {
-            Lane::Urgent => &self.urgent,
-            Lane::Search => &self.search,
-        };
-        threads.spawn_blocking(move || {
-            if !sender.is_closed() {
-                let _ = sender.send(work());
+    async fn run<T: Send + 'static>(&self, lane: Lane, work: impl FnOnce() -> T + Send + 'static) -> T {
+        match &self.0.threads {
+            Threads::Single => work(),
+            Threads::Late(delay) => {
+                let answer = work();
+                tokio::time::sleep(delay(self.0.kube.dice().roll())).await;
+                answer
             }
-        });
-        receiver
-    }
-}
-
-fn pool(name: &str, threads: usize) -> io::Result<Handle> {
-    // Tokio's blocking threads sleep when idle, where those of a work-stealing pool would first spin.
-    let mut builder = Builder::new_current_thread();
-    builder.max_blocking_threads(threads.max(1)).thread_name(name).thread_keep_alive(Duration::from_hours(24));
-    // A runtime cannot be dropped inside another, and this one serves until the process ends.
-    Ok(Box::leak(Box::new(builder.build()?)).handle().clone())
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::mpsc;
-
-    use super::*;
-
-    #[test]
-    fn with_one_thread_a_plan_overtakes_every_search() {
-        let (planners, (planned, plan)) = (Planners::new(1).unwrap(), mpsc::channel());
-        let running = planners.run(Lane::Search, move || plan.recv_timeout(Duration::from_secs(60)));
-        let _queued = planners.run(Lane::Search, || ());
-        let _urgent = planners.run(Lane::Urgent, move || planned.send(()));
-        assert_eq!(running.blocking_recv(), Ok(Ok(())));
+            Threads::Parallel { planning, .. } => {
+                let (queued, vitals) = (Instant::now(), self.0.vitals.clone());
+                let outcome = planning.run(lane, move || vitals.time(queued, lane.limit(), work));
+                outcome.await.expect("a panic on the planning pool ends the process")
+            }
+        }
     }
 }

@@ -5,8 +5,8 @@
 
 mod buffers;
 mod commitments;
-mod replicas;
 mod report;
+mod scaler;
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
@@ -14,16 +14,22 @@ use std::time::Duration;
 
 use actix::prelude::*;
 use futures::future::join_all;
-use joiner_planner::decide::Stage;
+use joiner_cluster::{Changes, Kind, Tenure};
+use joiner_planner::backoff::Backoff;
 use joiner_planner::relocate::Strandings;
 use joiner_planner::schedule::Launch;
+use joiner_telemetry::reconciled;
 use smol_str::SmolStr;
 use tokio::time::Instant;
 
-use crate::containment::{self, Guarded};
-use crate::disruption::passes::{Alarm, Passes, Window, doubling, rest, until};
-use crate::disruption::{decide, writes};
-use crate::{Changes, Kind, Replica, Tenure};
+pub(crate) use self::buffers::report_buffers;
+pub(crate) use self::commitments::report_bad_commitments;
+pub(crate) use self::report::Reporter;
+pub(crate) use self::scaler::Scaler;
+use crate::messages::{Enrol, Waiting};
+use crate::passes::{Alarm, Passes, Window, rest, until};
+use crate::planning::{Guarded, Planner};
+use crate::{Settings, writes};
 
 /// Lets the nodes that one event takes away be planned for together.
 const AT_ONCE: Duration = Duration::from_millis(100);
@@ -33,34 +39,11 @@ const REFILL: Duration = Duration::from_secs(2);
 const WHILE_WAITING: Duration = Duration::from_secs(10);
 const AT_REST: Duration = Duration::from_mins(5);
 
-pub(crate) fn start(replica: &Replica, tenure: &Tenure) {
-    let settings = replica.settings();
-    tenure.start(Provisioner {
-        tenure: tenure.clone(),
-        batch: Window::new(settings.batch_idle, settings.batch_max),
-        binding: Window::new(SOON, settings.batch_max),
-        urgent: false,
-        waiting: BTreeSet::new(),
-        last: Planned::default(),
-        setbacks: 0,
-        surroundings: None,
-        arrivals: None,
-        alarm: Alarm::default(),
-    });
-    // Only the holder of the duties plans for no pool.
-    if tenure.pool().is_empty() {
-        tenure.spawn(commitments::report_faults(tenure.clone()));
-        if settings.gates.capacity_buffer {
-            tenure.spawn(buffers::report_status(tenure.clone()));
-        }
-    }
-    if settings.planner.stages().any(|stage| stage == Stage::Scale) {
-        tenure.start(replicas::Replicas::new(tenure));
-    }
-}
-
-struct Provisioner {
+pub(crate) struct Provisioner {
     tenure: Tenure,
+    planner: Planner,
+    router: Recipient<Enrol>,
+    reporter: Reporter,
     batch: Window,
     /// Open while the scheduler binds the pods that have waited. Those that it strands are then planned together.
     binding: Window,
@@ -68,7 +51,7 @@ struct Provisioner {
     urgent: bool,
     /// The uids of the pods.
     waiting: BTreeSet<SmolStr>,
-    last: Planned,
+    last: LastPlan,
     /// Plans in a row that lost a claim before it launched.
     setbacks: u32,
     /// Changes in the rest of the cluster, which are heard only while pods wait.
@@ -79,7 +62,7 @@ struct Provisioner {
 }
 
 #[derive(Default)]
-struct Planned {
+struct LastPlan {
     /// The claims that the plan counts on.
     hosts: BTreeSet<SmolStr>,
     /// Those of them that had not launched.
@@ -89,18 +72,46 @@ struct Planned {
 }
 
 impl Provisioner {
+    pub fn new(
+        tenure: &Tenure,
+        planner: Planner,
+        router: Recipient<Enrol>,
+        reporter: Reporter,
+        settings: &Settings,
+    ) -> Self {
+        Self {
+            tenure: tenure.clone(),
+            planner,
+            router,
+            reporter,
+            batch: Window::new(settings.batch_idle, settings.batch_max),
+            binding: Window::new(SOON, settings.batch_max),
+            urgent: false,
+            waiting: BTreeSet::new(),
+            last: LastPlan::default(),
+            setbacks: 0,
+            surroundings: None,
+            arrivals: None,
+            alarm: Alarm::default(),
+        }
+    }
+
     /// Grows while claims keep being refused, whether by the API server, a limit or the cloud.
     fn pause(&self) -> Duration {
-        doubling(AT_ONCE, self.setbacks, WHILE_WAITING)
+        Backoff::new(AT_ONCE, WHILE_WAITING).doubled(self.setbacks)
     }
 
     fn has_lost<'a>(&self, claims: impl IntoIterator<Item = &'a SmolStr>) -> bool {
-        let cluster = self.tenure.replica().snapshot();
+        let cluster = self.tenure.kube().snapshot();
         claims.into_iter().any(|name| cluster.claims().get(name).is_none_or(|claim| claim.is_deleting()))
     }
+}
 
-    fn take_in_pods(&mut self, ctx: &mut Context<Self>) {
-        let pods = self.tenure.replica().0.routes.to_plan(self.tenure.pool());
+impl Handler<Waiting> for Provisioner {
+    type Result = ();
+
+    fn handle(&mut self, Waiting(pods): Waiting, ctx: &mut Context<Self>) {
+        self.reporter.queued(&pods);
         let known = std::mem::replace(&mut self.waiting, pods.iter().map(|pod| pod.uid.clone()).collect());
         let mut newcomers = pods.iter().filter(|pod| !known.contains(&pod.uid));
         let wait = if newcomers.clone().any(|pod| pod.node.is_some()) {
@@ -116,14 +127,14 @@ impl Provisioner {
 
         if !pods.is_empty() && self.surroundings.is_none() {
             let topics = [Kind::Claims, Kind::Catalog, Kind::Shortages, Kind::Pools].map(Kind::any);
-            self.surroundings = Some(ctx.add_stream(self.tenure.replica().subscribe(topics)));
+            self.surroundings = Some(ctx.add_stream(self.tenure.kube().subscribe(topics)));
         } else if let Some(stream) = self.surroundings.take_if(|_| pods.is_empty()) {
             ctx.cancel_future(stream);
         }
         let keeps_room = pods.last().is_some_and(|pod| pod.is_virtual());
         if keeps_room && self.arrivals.is_none() {
             let topics = [Kind::Pods, Kind::Nodes, Kind::Buffers].map(Kind::any);
-            self.arrivals = Some(ctx.add_stream(self.tenure.replica().subscribe(topics)));
+            self.arrivals = Some(ctx.add_stream(self.tenure.kube().subscribe(topics)));
         } else if let Some(stream) = self.arrivals.take_if(|_| !keeps_room) {
             ctx.cancel_future(stream);
         }
@@ -134,15 +145,12 @@ impl Actor for Provisioner {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        ctx.add_stream(self.tenure.replica().subscribe([Kind::Waiting.of(self.tenure.pool())]));
+        self.router.do_send(Enrol { pool: self.tenure.pool().clone(), provisioner: ctx.address().recipient() });
     }
 }
 
 impl StreamHandler<Changes> for Provisioner {
     fn handle(&mut self, changes: Changes, ctx: &mut Context<Self>) {
-        if changes.has(Kind::Waiting) {
-            return self.take_in_pods(ctx);
-        }
         let hosts: Vec<_> = self.last.hosts.intersection(&changes.claims).collect();
         let own_pool = changes.keys(Kind::Pools).any(|pool| pool == self.tenure.pool());
         if self.has_lost(hosts.iter().copied()) {
@@ -173,10 +181,10 @@ impl Passes for Provisioner {
         self.binding.close();
         if self.waiting.is_empty() {
             (self.last, self.setbacks) = Default::default();
-            report::nothing_waits(&self.tenure);
+            self.reporter.unplaced(&[]);
             return rest(AT_REST);
         }
-        if !self.tenure.replica().is_synced() {
+        if !self.tenure.kube().is_synced() {
             return rest(SOON);
         }
         if self.has_lost(&self.last.unlaunched) {
@@ -184,7 +192,8 @@ impl Passes for Provisioner {
         } else if self.last.unlaunched.is_empty() {
             self.setbacks = 0;
         }
-        Box::pin(provision(self.tenure.clone()).into_actor(self).map(|planned, this, _| {
+        let provisioning = provision(self.tenure.clone(), self.planner.clone(), self.reporter.clone());
+        Box::pin(provisioning.into_actor(self).map(|planned, this, _| {
             this.last = planned;
             if this.has_lost(&this.last.hosts) {
                 this.pause()
@@ -195,24 +204,24 @@ impl Passes for Provisioner {
     }
 }
 
-async fn provision(tenure: Tenure) -> Planned {
-    let (replica, began) = (tenure.replica(), Instant::now());
-    let Guarded { answer: plan, is_whole } = decide(replica, containment::plan(replica, tenure.pool())).await;
-    report::planned(&tenure, &plan, began.elapsed());
+async fn provision(tenure: Tenure, planner: Planner, reporter: Reporter) -> LastPlan {
+    let (kube, began) = (tenure.kube(), Instant::now());
+    let Guarded { answer: plan, is_whole } = planner.decide(planner.plan(tenure.pool())).await;
+    reporter.planned(&plan, began.elapsed());
 
-    let cluster = replica.snapshot();
+    let cluster = kube.snapshot();
     let hosts = plan.placements.iter().filter_map(|placement| cluster.claims().get(&placement.host));
-    let mut planned = Planned {
+    let mut planned = LastPlan {
         hosts: hosts.clone().map(|claim| claim.name.clone()).collect(),
         unlaunched: hosts.filter(|claim| !claim.is_launched()).map(|claim| claim.name.clone()).collect(),
-        resumes_in: plan.resumes().map(|time| until(time, replica.now())),
+        resumes_in: plan.resumes().map(|time| until(time, kube.now())),
     };
     let strandings = LazyCell::new(|| Strandings::new(&cluster));
     let succeeded = std::cell::Cell::new(is_whole);
     let launch = async |launch: &Launch| {
-        let name = writes::claim_name(replica, &launch.pool.name);
+        let name = writes::claim_name(kube, &launch.pool.name);
         if writes::create(&tenure, strandings.claim_for(launch, &name), "provisioned").await {
-            report::launching(replica, launch, &name);
+            report::launching(kube, launch, &name);
         } else {
             succeeded.set(false);
         }
@@ -222,6 +231,6 @@ async fn provision(tenure: Tenure) -> Planned {
         planned.hosts.insert(name.clone());
         planned.unlaunched.insert(name);
     }
-    crate::metrics::reconciled("provisioner", began, succeeded.get());
+    reconciled("provisioner", began, succeeded.get());
     planned
 }

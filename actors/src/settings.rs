@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use joiner_cluster::Resource;
 use joiner_planner::decide;
 
 #[derive(Debug, Clone)]
@@ -31,6 +32,19 @@ pub struct Gates {
     pub node_repair: bool,
     pub node_overlay: bool,
     pub capacity_buffer: bool,
+}
+
+impl Settings {
+    pub(crate) fn watches(&self, resource: Resource) -> bool {
+        match resource {
+            Resource::Overlays => self.gates.node_overlay,
+            _ if resource.is_for_buffers() => self.gates.capacity_buffer,
+            // They also tell which extended resources a Node need not list.
+            Resource::DeviceClasses => true,
+            _ if resource.is_for_devices() => self.planner.plans_devices,
+            _ => true,
+        }
+    }
 }
 
 impl Default for Settings {

@@ -3,58 +3,44 @@
 mod requests;
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{Actor, ActorFutureExt, AsyncContext, Context, StreamHandler, WrapFuture};
+use actix::{
+    Actor, ActorFutureExt, AsyncContext, Context, Handler, Recipient, ResponseFuture, StreamHandler, WrapFuture,
+};
 use futures::channel::{mpsc, oneshot};
-use joiner_shard::lease::{self, Leases};
-use joiner_shard::{Action, Election, Health, Observation, Reply, Request, Standing, Subject, Verb, assignment};
+use joiner_cloud::Cloud;
+use joiner_cluster::{ApiError, Changes, Kind, Kube, Tenure};
+use joiner_shard::{Action, Election, Epoch, Health, Observation, Reply, Request, Standing, Subject, Verb, assignment};
+use joiner_telemetry::Vitals;
 use smol_str::SmolStr;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::{debug, error, info};
 
-use self::requests::LeaseFeed;
-use crate::ownership::{Ask, Source};
-use crate::start::{Place, Role};
-use crate::{ApiError, Changes, Epoch, Kind, Replica, Tenure, cluster};
+pub(crate) use self::requests::Requests;
+use crate::Ownership;
+use crate::messages::{Heard, Leave, ReadEpoch, Won};
+use crate::monitor::is_ready;
 
 const WEIGH_EVERY: Duration = Duration::from_secs(10);
 const COMPLAIN_EVERY: Duration = Duration::from_secs(30);
 /// Lets the replies of a batch of requests share one tick.
 const GATHER: Duration = Duration::from_millis(5);
 
-pub(crate) fn start(replica: &Replica, life: &Tenure, workplace: Place, source: Source) {
-    let settings = replica.settings();
-    let leases = Leases { namespace: settings.namespace.clone(), duties: settings.duties_lease.clone() };
-    let (events, watched) = mpsc::unbounded();
-    if settings.leader_election {
-        let feed = LeaseFeed { leases: leases.clone(), standing: source.standing.subscribe(), events };
-        life.spawn(cluster::follow(replica.clone(), lease::collection(Some(&leases.namespace)), feed));
-    }
-    let name = settings.leader_election.then(|| settings.replica_name.as_str().into());
-    life.start(Shards {
-        replica: replica.clone(),
-        workplace,
-        leases,
-        election: Election::new(name, replica.random(), Instant::now().into()),
-        standing: source.standing,
-        inputs: Some((source.asks, watched)),
-        tenures: BTreeMap::new(),
-        leaver: None,
-        tick_queued: false,
-        complained: None,
-    });
-}
-
-struct Shards {
-    replica: Replica,
-    workplace: Place,
-    leases: Leases,
-    election: Election,
+pub(crate) struct Shards {
+    kube: Kube,
+    requests: Rc<Requests>,
+    cloud: Arc<dyn Cloud>,
+    vitals: Vitals,
+    /// The fence of each tenure.
+    ownership: Ownership,
     standing: watch::Sender<Standing>,
-    /// Until the actor has started.
-    inputs: Option<(mpsc::UnboundedReceiver<Ask>, mpsc::UnboundedReceiver<Observation>)>,
+    supervisor: Recipient<Won>,
+    catalog: Recipient<Heard>,
+    election: Election,
     tenures: BTreeMap<Subject, Tenure>,
     leaver: Option<oneshot::Sender<()>>,
     tick_queued: bool,
@@ -65,12 +51,13 @@ impl Actor for Shards {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        if let Some((asks, watched)) = self.inputs.take() {
-            ctx.add_stream(asks);
+        if self.requests.candidate.is_some() {
+            let (events, watched) = mpsc::unbounded();
             ctx.add_stream(watched);
+            ctx.spawn(self.requests.clone().watch(self.standing.subscribe(), events).into_actor(self));
         }
         let kinds = [Kind::Pools, Kind::Claims, Kind::Sync, Kind::Catalog, Kind::Shortages];
-        ctx.add_stream(self.replica.subscribe(kinds.map(Kind::any)));
+        ctx.add_stream(self.kube.subscribe(kinds.map(Kind::any)));
         ctx.run_interval(joiner_shard::TICK_EVERY, Self::tick);
         ctx.run_interval(WEIGH_EVERY, Self::weigh);
     }
@@ -84,7 +71,7 @@ impl Drop for Shards {
 
 impl StreamHandler<Changes> for Shards {
     fn handle(&mut self, changes: Changes, ctx: &mut Context<Self>) {
-        let cluster = self.replica.snapshot();
+        let cluster = self.kube.snapshot();
         let came_or_went = |pool: &SmolStr| cluster.pools.contains_key(pool) != self.election.knows(pool);
         let mut claims = changes.claims.iter().filter_map(|name| cluster.claims().get(name));
         let pools_differ = changes.has(Kind::Sync)
@@ -103,27 +90,61 @@ impl StreamHandler<Observation> for Shards {
     fn handle(&mut self, observation: Observation, ctx: &mut Context<Self>) {
         self.observe(observation, ctx);
     }
-
-    /// Without an election there is no watch, and the actor goes on.
-    fn finished(&mut self, _: &mut Context<Self>) {}
 }
 
-impl StreamHandler<Ask> for Shards {
-    fn handle(&mut self, ask: Ask, ctx: &mut Context<Self>) {
-        match ask {
-            Ask::FreshEpoch(_, reply) if !self.replica.settings().leader_election => drop(reply.send(None)),
-            Ask::FreshEpoch(pool, reply) => self.perform(self.election.look_up(&pool), Some(reply), ctx),
-            Ask::Leave(reply) => {
-                self.leaver = Some(reply);
-                self.observe(Observation::Leave, ctx);
-            }
+impl Handler<ReadEpoch> for Shards {
+    type Result = ResponseFuture<Result<Option<Epoch>, oneshot::Canceled>>;
+
+    fn handle(&mut self, ReadEpoch(pool): ReadEpoch, ctx: &mut Context<Self>) -> Self::Result {
+        let (asker, answer) = oneshot::channel();
+        match self.requests.candidate {
+            Some(_) => self.perform(self.election.look_up(&pool), Some(asker), ctx),
+            None => drop(asker.send(None)),
         }
+        Box::pin(answer)
+    }
+}
+
+impl Handler<Leave> for Shards {
+    type Result = ResponseFuture<()>;
+
+    fn handle(&mut self, _: Leave, ctx: &mut Context<Self>) -> Self::Result {
+        let (leaver, left) = oneshot::channel();
+        self.leaver = Some(leaver);
+        self.observe(Observation::Leave, ctx);
+        Box::pin(async { left.await.unwrap_or_default() })
     }
 }
 
 impl Shards {
+    pub fn new(
+        requests: Requests,
+        cloud: Arc<dyn Cloud>,
+        vitals: Vitals,
+        ownership: Ownership,
+        standing: watch::Sender<Standing>,
+        supervisor: Recipient<Won>,
+        catalog: Recipient<Heard>,
+    ) -> Self {
+        Self {
+            kube: requests.kube.clone(),
+            election: Election::new(requests.candidate.clone(), requests.kube.dice().roll(), Instant::now().into()),
+            requests: Rc::new(requests),
+            cloud,
+            vitals,
+            ownership,
+            standing,
+            supervisor,
+            catalog,
+            tenures: BTreeMap::new(),
+            leaver: None,
+            tick_queued: false,
+            complained: None,
+        }
+    }
+
     fn weigh(&mut self, ctx: &mut Context<Self>) {
-        let cluster = self.replica.snapshot();
+        let cluster = self.kube.snapshot();
         let pods = |claim| cluster.node_of(claim).map_or(0, |node| cluster.pods_on(&node.name).len());
         let claims = cluster.claims().values().map(|claim| (&claim.pool, pods(claim)));
         self.step(Observation::Pools(assignment::loads(cluster.pools.keys(), claims)), ctx);
@@ -144,9 +165,9 @@ impl Shards {
     }
 
     fn tick(&mut self, ctx: &mut Context<Self>) {
-        let replica = &self.replica;
-        let (ready, synced, has_news) = (replica.is_ready(), replica.is_synced(), replica.0.stock.has_news());
-        self.step(Observation::Tick(Health { ready, synced, hung: replica.hung(), has_news }), ctx);
+        let ready = is_ready(&self.kube, &self.requests.stock, &self.vitals);
+        let (synced, has_news) = (self.kube.is_synced(), self.requests.has_news());
+        self.step(Observation::Tick(Health { ready, synced, hung: self.vitals.hung(), has_news }), ctx);
     }
 
     fn step(&mut self, observation: Observation, ctx: &mut Context<Self>) {
@@ -157,8 +178,8 @@ impl Shards {
                 Action::Request(request) => self.perform(request, None, ctx),
                 Action::Begin(subject, epoch) => self.begin(subject, epoch),
                 Action::End(subject) => self.close(&subject, "lost").iter().for_each(Tenure::end),
-                Action::Heard { from, facts } => self.replica.0.stock.hear(&from.0, facts.as_deref()),
-                Action::Members(count) => self.replica.cloud().share_limits(count as u32),
+                Action::Heard { from, facts } => self.catalog.do_send(Heard { origin: from.0, facts }),
+                Action::Members(count) => self.cloud.share_limits(count as u32),
                 Action::Joined(identity) => info!(%identity, "joined the replicas"),
                 Action::Revoked(identity) => info!(%identity, "revoked a silent replica"),
                 Action::Resigned(identity) => {
@@ -168,12 +189,12 @@ impl Shards {
                 Action::Lapsed(identity) => {
                     error!(%identity, "lost the member lease, stopping all work until it is regained");
                     metrics::counter!("joiner_membership_lapses_total").increment(1);
-                    self.replica.0.store.distrust();
+                    self.kube.distrust();
                     self.tick_soon(ctx);
                 }
                 Action::Hung(thread) => {
                     error!(thread, "a thread hangs, giving up the pools");
-                    self.replica.0.store.distrust();
+                    self.kube.distrust();
                 }
                 Action::Stop => drop(self.leaver.take().map(|leaver| leaver.send(()))),
             }
@@ -188,8 +209,8 @@ impl Shards {
         ctx: &mut Context<Self>,
     ) {
         let tenure = matches!(request.verb, Verb::WindDown).then(|| self.close(&request.subject, "released")).flatten();
-        let (replica, leases) = (self.replica.clone(), self.leases.clone());
-        let attempt = async move { (requests::perform(&replica, &leases, &request, tenure).await, request) };
+        let requests = self.requests.clone();
+        let attempt = async move { (requests.perform(&request, tenure).await, request) };
         ctx.spawn(attempt.into_actor(self).map(move |(outcome, request), this, ctx| {
             let failed = |error| (this.failed(&request, &error, asker.is_some()), Instant::now());
             let (reply, sent) = outcome.unwrap_or_else(failed);
@@ -203,7 +224,7 @@ impl Shards {
     }
 
     fn failed(&mut self, request: &Request, error: &ApiError, for_another: bool) -> Reply {
-        let (lease, verb) = (self.leases.name(&request.subject), &request.verb);
+        let (lease, verb) = (self.requests.leases.name(&request.subject), &request.verb);
         let reply = match error {
             ApiError::NotFound if matches!(verb, Verb::Get | Verb::Delete(_)) => return Reply::NotFound,
             ApiError::NotFound => Reply::NotFound,
@@ -221,15 +242,12 @@ impl Shards {
     }
 
     fn begin(&mut self, subject: Subject, epoch: Epoch) {
-        let (role, pool) = match &subject {
-            Subject::Member(_) => (Role::Member, SmolStr::default()),
-            Subject::Duties => (Role::Duties, SmolStr::default()),
-            Subject::Pool(pool) => (Role::Pool, pool.clone()),
-        };
+        let pool = if let Subject::Pool(pool) = &subject { pool.clone() } else { SmolStr::default() };
+        let ownership = self.ownership.clone();
         announce(&subject, epoch, "acquired");
-        let tenure = Tenure::new(&self.replica, pool, epoch);
-        self.tenures.insert(subject, tenure.clone());
-        self.workplace.run(move || role.start_actors(&tenure));
+        let tenure = Tenure::new(&self.kube, pool, epoch, move || ownership.may_act());
+        self.tenures.insert(subject.clone(), tenure.clone());
+        self.supervisor.do_send(Won(subject, tenure));
     }
 
     /// The tenure makes no new write from here on. The caller ends it.

@@ -1,22 +1,31 @@
 //! Starts a whole replica.
 
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{Arbiter, ArbiterHandle};
+use actix::{Addr, Context, Recipient};
 use joiner_cloud::Cloud;
+use joiner_cluster::{Api, Clock, Dice, Kube, Rate, Resource, Tenure};
+use joiner_planner::Snapshot;
+use joiner_telemetry::{Metered, Vitals};
 use kube::Client;
-use tokio::runtime::Builder;
+use tokio::sync::watch;
 
-use crate::planning::Planners;
-use crate::{Clock, Ownership, Replica, Settings, Tenure};
-use crate::{catalog, cluster, duties, events, interruption, lifecycle, metrics, provisioner, router, shards};
+use crate::catalog::Cataloguer;
+use crate::inventory::Inventory;
+use crate::messages::{Enrol, Learnt, Leave};
+use crate::metrics::Metrics;
+use crate::planning::Planner;
+use crate::router::Router;
+use crate::searches::Searches;
+use crate::shards::{Requests, Shards};
+use crate::spawn::Spawn;
+use crate::supervisor::Supervisor;
+use crate::{Monitor, Ownership, Settings, Stock, Threads};
 
 /// How long a departing replica tries to hand its pools over. After that the others take them as from a dead one.
 /// It takes up to four requests in a row, and a pod is given 30 s to stop.
 const HANDOVER_DEADLINE: Duration = Duration::from_secs(25);
-const WATCH_NAP: Duration = Duration::from_millis(40);
 
 /// All that a replica takes from the outside world.
 pub struct Parts {
@@ -30,92 +39,81 @@ pub struct Parts {
     pub threads: Threads,
 }
 
-#[derive(Clone)]
-pub enum Threads {
-    /// Everything runs on the caller's thread, as a simulation needs.
-    Single,
-    /// The same, but a computation answers late, by what this makes of a random number.
-    Late(fn(u64) -> Duration),
-    /// Leases and watches each get an arbiter. A connection is driven by the thread that opened it, so each also
-    /// needs a client that no other thread uses.
-    Parallel { planning: Planners, lease_client: Client, watch_client: Box<Client> },
-}
-
-impl Threads {
-    pub fn parallel(planners: usize, lease_client: Client, watch_client: Client) -> io::Result<Self> {
-        Ok(Self::Parallel { planning: Planners::new(planners)?, lease_client, watch_client: watch_client.into() })
-    }
-
-    fn place(&self) -> Place {
-        Place(matches!(self, Self::Parallel { .. }).then(|| Arbiter::new().handle()))
-    }
-
-    /// Its thread naps whenever it runs out of work, so that a busy watch is read many events at a time. Waking for each
-    /// would cost more than reading it.
-    fn place_for_watches(&self) -> Place {
-        let runtime = || {
-            let mut builder = Builder::new_current_thread();
-            builder.enable_all().on_thread_park(|| std::thread::sleep(WATCH_NAP));
-            builder.build().expect("the watches need a runtime")
-        };
-        Place(matches!(self, Self::Parallel { .. }).then(|| Arbiter::with_tokio_rt(runtime).handle()))
-    }
-
-    fn here(&self) -> Place {
-        Place(matches!(self, Self::Parallel { .. }).then(Arbiter::current))
-    }
-}
-
-/// The arbiter on which some actors run. `None` is the only thread there is.
-#[derive(Clone)]
-pub(crate) struct Place(Option<ArbiterHandle>);
-
-impl Place {
-    pub fn run(&self, start: impl FnOnce() + Send + 'static) {
-        match &self.0 {
-            Some(arbiter) => drop(arbiter.spawn_fn(start)),
-            None => start(),
-        }
-    }
-}
-
 /// A running replica. Dropping it stops every actor at once and releases nothing, like a crash.
 pub struct Running {
+    pub monitor: Monitor,
+    pub catalog: Recipient<Learnt>,
+    pub router: Recipient<Enrol>,
+    shards: Addr<Shards>,
     life: Tenure,
 }
 
 /// Call it inside an actix `System`.
-pub fn start(parts: Parts) -> Running {
-    let threads = parts.threads.clone();
-    let (ownership, source) = Ownership::new();
-    let replica = Replica::new(parts, ownership);
-    let life = Tenure::new(&replica, "".into(), 0);
-    let (watching, leasing, workplace) = (life.clone(), life.clone(), threads.here());
-    let [of_actors, of_watches, of_leases] = ["actors", "watches", "leases"].map(|thread| replica.heartbeat(thread));
-    life.spawn(of_actors);
+pub fn start(Parts { settings, client, cloud, clock, seed, threads }: Parts) -> Running {
+    let api = |client| Api::new(client, Rate { per_second: settings.kube_qps, burst: settings.kube_burst });
+    let [lease_api, watch_api] = threads.clients(&client).map(api);
+    let watched = Resource::ALL.into_iter().filter(|&resource| settings.watches(resource)).collect();
+    let mut blank = Snapshot::default();
+    settings.planner.impose(&mut blank);
+    let kube = Kube::new(api(client), watched, blank, clock, Dice::new(seed));
+
+    let (settings, cloud) = (Arc::new(settings), Arc::new(Metered(cloud)) as Arc<dyn Cloud>);
+    let (stocker, reader, elector) = (watch::Sender::default(), watch::Sender::default(), watch::Sender::default());
+    let (stock, ownership, vitals) =
+        (Stock(stocker.subscribe()), Ownership::new(elector.subscribe()), Vitals::default());
+    let planner = Planner::new(kube.clone(), stock.clone(), settings.clone(), threads.clone(), vitals.clone());
+    let monitor = Monitor {
+        kube: kube.clone(),
+        stock: stock.clone(),
+        ownership: ownership.clone(),
+        vitals: vitals.clone(),
+        planner: planner.clone(),
+        readings: reader.subscribe(),
+        settings: settings.clone(),
+    };
+
+    // It writes nothing, and only says how long the replica's own actors last.
+    let life = Tenure::new(&kube, "".into(), 0, || false);
+    life.spawn(vitals.heartbeat("actors"));
+    life.spawn(kube.clone().send_events());
+    let catalog = Cataloguer::new(kube.clone(), cloud.clone(), planner.clone(), ownership.clone(), &settings, stocker);
+    let catalog = life.start(catalog);
+    let router = life.start(Router::new(kube.clone(), planner.clone(), stock.clone(), settings.batch_idle));
+    // Shards and the Supervisor each need the other's address.
+    let (shards, mailbox) = actix::dev::channel::channel(0);
+    let shards = Addr::new(shards);
+    let supervisor = life.start(Supervisor {
+        metrics: life.start(Metrics::new(kube.clone(), stock.clone(), ownership.clone(), reader)),
+        searches: life.start(Searches::new(kube.clone(), planner.clone())),
+        inventory: life.start(Inventory::new(cloud.clone())),
+        catalog: catalog.clone().recipient(),
+        router: router.clone().recipient(),
+        shards: shards.clone().recipient(),
+        settings: settings.clone(),
+        cloud: cloud.clone(),
+        stock: stock.clone(),
+        planner,
+    });
+
+    let (watching, heartbeat) = (life.clone(), vitals.heartbeat("watches"));
     threads.place_for_watches().run(move || {
-        watching.spawn(of_watches);
-        cluster::start(watching.replica(), &watching);
+        watching.spawn(heartbeat);
+        watching.kube().watches(watch_api).for_each(|watch| watching.spawn(watch));
     });
+    let requests = Requests::new(kube, lease_api, &settings, stock, router.clone().recipient());
+    let (leasing, heartbeat, heard) = (life.clone(), vitals.heartbeat("leases"), catalog.clone().recipient());
     threads.place().run(move || {
-        leasing.spawn(of_leases);
-        shards::start(leasing.replica(), &leasing, workplace, source);
+        leasing.spawn(heartbeat);
+        let shards = Shards::new(requests, cloud, vitals, ownership, elector, supervisor.recipient(), heard);
+        leasing.run(shards, Context::with_receiver(mailbox));
     });
-    events::start(&replica, &life);
-    catalog::start(&replica, &life);
-    router::start(&replica, &life);
-    metrics::start(&replica, &life);
-    Running { life }
+    Running { monitor, catalog: catalog.recipient(), router: router.recipient(), shards, life }
 }
 
 impl Running {
-    pub fn replica(&self) -> &Replica {
-        self.life.replica()
-    }
-
     /// Finishes the writes under way, hands the pools and the duties to the other replicas, and stops.
     pub async fn shut_down(self) {
-        if tokio::time::timeout(HANDOVER_DEADLINE, self.replica().0.ownership.leave()).await.is_err() {
+        if tokio::time::timeout(HANDOVER_DEADLINE, self.shards.send(Leave)).await.is_err() {
             tracing::error!("stopping before the handover is complete");
         }
     }
@@ -123,38 +121,7 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.replica().0.ownership.forbid();
+        self.monitor.ownership.forbid();
         self.life.end();
-    }
-}
-
-/// What a tenure is for.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Role {
-    Member,
-    Duties,
-    Pool,
-}
-
-impl Role {
-    pub fn start_actors(self, tenure: &Tenure) {
-        let replica = tenure.replica();
-        match self {
-            Self::Member => interruption::start(replica, tenure),
-            Self::Duties => {
-                duties::start(replica, tenure);
-                // Tells the pods that are routed to no pool why they wait.
-                provisioner::start(replica, tenure);
-            }
-            Self::Pool => {
-                lifecycle::start(replica, tenure);
-                // Claims made without a pool are launched and terminated, but never planned or disrupted.
-                if !tenure.pool().is_empty() {
-                    metrics::open_pool(tenure.pool());
-                    provisioner::start(replica, tenure);
-                    crate::disruption::start(replica, tenure);
-                }
-            }
-        }
     }
 }

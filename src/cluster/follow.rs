@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use futures::{AsyncBufReadExt, StreamExt};
-use joiner_actors::{Resource, survey};
+use joiner_cluster::{Resource, survey};
 use joiner_planner::model::Key;
 use kube::api::WatchParams;
 use kube::core::Request;
@@ -88,7 +88,7 @@ impl Follower {
 
     /// Answers with the version to go on from, or `None` if that is too old.
     async fn watch(&self, resource: Resource, mut version: String) -> Result<Option<String>, ReadError> {
-        let request = Request::new(survey::collection(resource)).watch(&WatchParams::default(), &version);
+        let request = Request::new(resource.path("")).watch(&WatchParams::default(), &version);
         let request = request.map_err(|error| ReadError::Failed(error.to_string()))?;
         let stream = self.connection.ask(self.connection.client.request_stream(request)).await?;
         let mut lines = Box::pin(stream).lines();

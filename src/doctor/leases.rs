@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use joiner_actors::{Resource, survey};
+use joiner_cluster::Resource;
 use kube::api::ListParams;
 use serde_json::Value;
 
@@ -51,7 +51,7 @@ pub async fn check(connection: &Connection, controller: Option<&Controller>) -> 
             false => AREA.ok(format!("{message}. Joiner would take over once it stops")),
         }];
     }
-    let pools = connection.list::<Value>(&survey::collection(Resource::Pools), &ListParams::default()).await;
+    let pools = connection.list::<Value>(&Resource::Pools.path(""), &ListParams::default()).await;
     let pools = pools.map(|(pools, _)| pools).unwrap_or_default();
     let ours = pools
         .iter()

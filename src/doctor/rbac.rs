@@ -2,9 +2,9 @@
 
 use futures::{StreamExt, stream};
 use itertools::Itertools;
-use joiner_actors::{Resource, survey};
 use joiner_api::NodePool;
 use joiner_api::tuning::{EVICT_SURGE, Tuning};
+use joiner_cluster::Resource;
 use kube::api::{ListParams, PostParams};
 use kube::core::Request;
 use serde_json::{Value, json};
@@ -80,7 +80,7 @@ pub async fn check(connection: &Connection, controller: Option<&Controller>, nam
         .map(Controller::lease_namespace)
         .or(account.map(|it| it.namespace.as_str()))
         .unwrap_or(&connection.namespace);
-    let pools = connection.list::<NodePool>(&survey::collection(Resource::Pools), &ListParams::default()).await;
+    let pools = connection.list::<NodePool>(&Resource::Pools.path(""), &ListParams::default()).await;
     let surges = pools.is_ok_and(|(pools, _)| pools.iter().any(|pool| Tuning::of(pool).evict_surge));
     let wanted = rules(controller, surges).into_iter().flat_map(|(group, resources, verbs)| {
         resources.split(' ').cartesian_product(verbs.split(' ')).map(move |(resource, verb)| (group, resource, verb))

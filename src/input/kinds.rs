@@ -1,6 +1,6 @@
 //! Which kinds a plan reads, and which only look like them.
 
-use joiner_actors::Resource;
+use joiner_cluster::Resource;
 
 use super::{Field, Manifest, Remark};
 use crate::output::units::closest;

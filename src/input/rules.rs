@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use joiner_actors::Resource;
 use joiner_api::validation::{self, Invalid, is_label_value, is_qualified_name};
+use joiner_cluster::Resource;
 use regex::Regex;
 use serde::Deserialize;
 use serde_json::Value;

@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use joiner_actors::Replica;
+use joiner_actors::Monitor;
 use metrics::gauge;
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use tokio::runtime::Handle;
@@ -62,24 +62,26 @@ impl Exporter {
         Ok(Self(handle))
     }
 
-    pub fn write(&self, replica: Option<&Replica>, out: &mut dyn Write) -> io::Result<()> {
-        for line in self.0.render().split_inclusive('\n').filter(|line| !is_stale(line, replica)) {
+    pub fn write(&self, monitor: Option<&Monitor>, out: &mut dyn Write) -> io::Result<()> {
+        for line in self.0.render().split_inclusive('\n').filter(|line| !is_stale(line, monitor)) {
             out.write_all(line.as_bytes())?;
         }
         out.write_all(process().unwrap_or_default().as_bytes())?;
-        match replica {
-            Some(replica) => replica.write_gauges(out),
+        match monitor {
+            Some(monitor) => monitor.write_gauges(out),
             None => out.write_all(NOT_STARTED.as_bytes()),
         }
     }
 }
 
 /// The recorder cannot forget a series, but a node class's should come from one replica, and go with the class.
-fn is_stale(line: &str, replica: Option<&Replica>) -> bool {
+fn is_stale(line: &str, monitor: Option<&Monitor>) -> bool {
     let Some((class, _)) = line.strip_prefix(USER_DATA_SERIES).and_then(|rest| rest.split_once('"')) else {
         return false;
     };
-    !replica.is_some_and(|replica| replica.holds_duties() && replica.snapshot().node_classes.contains_key(class))
+    !monitor.is_some_and(|monitor| {
+        monitor.ownership.holds_duties() && monitor.kube.snapshot().node_classes.contains_key(class)
+    })
 }
 
 fn buckets() -> Vec<(&'static str, Vec<f64>)> {

@@ -1,8 +1,8 @@
 //! Applies files to a view, as `kubectl apply` would apply them to the cluster.
 
-use joiner_actors::{Resource, survey};
 use joiner_api::EC2NodeClass;
 use joiner_api::ec2_node_class::Ami;
+use joiner_cluster::{Resource, survey};
 use joiner_planner::Snapshot;
 use joiner_planner::model::Key;
 use serde::Serialize;

@@ -1,8 +1,8 @@
 //! The controller's settings that change a plan: from flags, else from its Deployment, else the defaults.
 
 use clap::ValueEnum;
-use joiner_actors::{Resource, survey};
 use joiner_cloud::TypeSettings;
+use joiner_cluster::{Resource, survey};
 use joiner_planner::{Snapshot, decide};
 
 use super::ViewArgs;

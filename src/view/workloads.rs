@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use joiner_actors::{Resource, survey};
+use joiner_cluster::{Resource, survey};
 use joiner_planner::Snapshot;
 use joiner_planner::model::{Key, Pod, PodClass};
 use serde_json::{Value, json};

@@ -4,17 +4,19 @@
 //! Lease because the right to create a ConfigMap cannot be limited to one name. Without the right, nothing is kept.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
 use jiff::SignedDuration;
 use joiner_api::CapacityType;
-use joiner_cloud::{CloudError, PriceList, PriceSource};
+use joiner_cloud::{Cloud, CloudError, PriceList, PriceSource};
+use joiner_cluster::{ApiError, Kube};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 use tracing::warn;
 
-use crate::{ApiError, Replica};
+use crate::Settings;
 
 const NAME: &str = "joiner-prices";
 /// Each list with its annotation and its most bytes. An object's annotations may hold 256 KiB together, and a region of
@@ -31,75 +33,94 @@ const DEADLINE: Duration = Duration::from_secs(15);
 
 type Lists = BTreeMap<CapacityType, PriceList>;
 
-/// The capacity types whose prices are estimates for now. Ask before reading the types, which can only have got better.
-pub(super) fn late(replica: &Replica) -> BTreeSet<CapacityType> {
-    replica.cloud().prices().into_iter().filter(|(_, source)| *source == PriceSource::Late).map(|it| it.0).collect()
+#[derive(Clone)]
+pub(super) struct Prices {
+    kube: Kube,
+    cloud: Arc<dyn Cloud>,
+    namespace: String,
+    /// Without an election no Lease is read or written.
+    are_kept: bool,
 }
 
-/// Refreshes the cloud's catalog. The kept prices go first, since a refresh that fails may take minutes to do so.
-pub(super) async fn refresh(replica: Replica) -> Result<(), CloudError> {
-    let lacks_some = replica.cloud().prices().values().any(|source| !matches!(source, PriceSource::Fetched(_)));
-    if lacks_some && replica.settings().leader_election {
-        match read(&replica).await {
-            Ok(kept) => kept.iter().flatten().for_each(|(&kind, list)| replica.cloud().recall_prices(kind, list)),
-            Err(error) => warn!(%error, lease = NAME, "could not read the last real prices"),
-        }
+impl Prices {
+    pub fn new(kube: &Kube, cloud: &Arc<dyn Cloud>, settings: &Settings) -> Self {
+        let (namespace, are_kept) = (settings.namespace.clone(), settings.leader_election);
+        Self { kube: kube.clone(), cloud: cloud.clone(), namespace, are_kept }
     }
-    replica.cloud().refresh_catalog().await
-}
 
-pub(super) async fn keep(replica: Replica) {
-    let mut offered = Lists::new();
-    while replica.settings().leader_election {
-        let fetched = replica.cloud().prices().into_iter().filter_map(|(kind, source)| match source {
-            PriceSource::Fetched(list) => Some((kind, list)),
-            _ => None,
-        });
-        let fetched: Lists = fetched.collect();
-        if fetched != offered {
-            let outcome = write(&replica, &fetched).await;
-            if let Err(error) = &outcome {
-                warn!(%error, lease = NAME, "could not keep the prices for the next start");
-            }
-            // A missing right is reported once for each list.
-            if matches!(outcome, Ok(()) | Err(ApiError::Refused { code: 403, .. })) {
-                offered = fetched;
+    /// The capacity types whose prices are estimates for now. Ask before reading the types, which can only have got better.
+    pub fn late(&self) -> BTreeSet<CapacityType> {
+        self.cloud.prices().into_iter().filter(|(_, source)| *source == PriceSource::Late).map(|it| it.0).collect()
+    }
+
+    /// Refreshes the cloud's catalog. The kept prices go first, since a refresh that fails may take minutes to do so.
+    pub async fn refresh(self) -> Result<(), CloudError> {
+        let lacks_some = self.cloud.prices().values().any(|source| !matches!(source, PriceSource::Fetched(_)));
+        if lacks_some && self.are_kept {
+            match self.read().await {
+                Ok(kept) => kept.iter().flatten().for_each(|(&kind, list)| self.cloud.recall_prices(kind, list)),
+                Err(error) => warn!(%error, lease = NAME, "could not read the last real prices"),
             }
         }
-        sleep(replica.jitter(LOOK_EVERY)).await;
+        self.cloud.refresh_catalog().await
     }
-}
 
-fn collection(replica: &Replica) -> String {
-    joiner_shard::lease::collection(Some(&replica.settings().namespace))
-}
-
-/// `None` when there is no Lease. A list that does not parse counts as absent.
-async fn read(replica: &Replica) -> Result<Option<Lists>, ApiError> {
-    let lease: Value = match replica.0.api.get(&format!("{}/{NAME}", collection(replica))).await {
-        Err(ApiError::NotFound) => return Ok(None),
-        reply => serde_json::from_str(&reply?).map_err(ApiError::unknown)?,
-    };
-    let list = |key: &str| serde_json::from_str(lease["metadata"]["annotations"][key].as_str()?).ok();
-    Ok(Some(LISTS.into_iter().filter_map(|(kind, key, _)| Some((kind, list(key)?))).collect()))
-}
-
-async fn write(replica: &Replica, fetched: &Lists) -> Result<(), ApiError> {
-    let kept = read(replica).await?;
-    let annotations = news(fetched, kept.as_ref().unwrap_or(&Lists::new()));
-    if annotations.is_empty() {
-        return Ok(());
+    pub async fn keep(self) {
+        if !self.are_kept {
+            return;
+        }
+        let mut offered = Lists::new();
+        loop {
+            let fetched = self.cloud.prices().into_iter().filter_map(|(kind, source)| match source {
+                PriceSource::Fetched(list) => Some((kind, list)),
+                _ => None,
+            });
+            let fetched: Lists = fetched.collect();
+            if fetched != offered {
+                let outcome = self.write(&fetched).await;
+                if let Err(error) = &outcome {
+                    warn!(%error, lease = NAME, "could not keep the prices for the next start");
+                }
+                // A missing right is reported once for each list.
+                if matches!(outcome, Ok(()) | Err(ApiError::Refused { code: 403, .. })) {
+                    offered = fetched;
+                }
+            }
+            sleep(self.kube.dice().jitter(LOOK_EVERY)).await;
+        }
     }
-    let metadata = json!({ "name": NAME, "namespace": replica.settings().namespace, "annotations": annotations });
-    let lease = json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata });
-    let (method, path) = match kept {
-        Some(_) => (Method::PATCH, format!("{}/{NAME}", collection(replica))),
-        None => (Method::POST, collection(replica)),
-    };
-    match replica.0.api.send(method, &path, Some(&lease), DEADLINE).await {
-        // Another replica has just made it, from prices as new as these.
-        Ok(_) | Err(ApiError::Conflict(_)) => Ok(()),
-        Err(error) => Err(error),
+
+    fn collection(&self) -> String {
+        joiner_shard::lease::collection(Some(&self.namespace))
+    }
+
+    /// `None` when there is no Lease. A list that does not parse counts as absent.
+    async fn read(&self) -> Result<Option<Lists>, ApiError> {
+        let lease: Value = match self.kube.api().get(&format!("{}/{NAME}", self.collection())).await {
+            Err(ApiError::NotFound) => return Ok(None),
+            reply => serde_json::from_str(&reply?).map_err(ApiError::unknown)?,
+        };
+        let list = |key: &str| serde_json::from_str(lease["metadata"]["annotations"][key].as_str()?).ok();
+        Ok(Some(LISTS.into_iter().filter_map(|(kind, key, _)| Some((kind, list(key)?))).collect()))
+    }
+
+    async fn write(&self, fetched: &Lists) -> Result<(), ApiError> {
+        let kept = self.read().await?;
+        let annotations = news(fetched, kept.as_ref().unwrap_or(&Lists::new()));
+        if annotations.is_empty() {
+            return Ok(());
+        }
+        let metadata = json!({ "name": NAME, "namespace": self.namespace, "annotations": annotations });
+        let lease = json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata });
+        let (method, path) = match kept {
+            Some(_) => (Method::PATCH, format!("{}/{NAME}", self.collection())),
+            None => (Method::POST, self.collection()),
+        };
+        match self.kube.api().send(method, &path, Some(&lease), DEADLINE).await {
+            // Another replica has just made it, from prices as new as these.
+            Ok(_) | Err(ApiError::Conflict(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
     }
 }
 

@@ -6,14 +6,13 @@ use std::time::Duration;
 
 use joiner_api::ec2_node_class::PlacementGroupSelector;
 use joiner_api::{EC2NodeClass, labels};
-use joiner_cloud::Survey;
+use joiner_cloud::{Cloud, Survey};
+use joiner_cluster::{Event, Kube, Object};
 use joiner_planner::Snapshot;
 use joiner_planner::catalog::Occupancy;
 use smol_str::SmolStr;
 use tokio::time::{Instant, timeout};
 use tracing::error;
-
-use crate::{Event, Object, Replica};
 
 const EVERY: Duration = Duration::from_secs(30);
 /// The catalog waits for a class's first survey, so this is how long one class can hold up the others.
@@ -108,7 +107,7 @@ impl Surveys {
     }
 
     /// Tells each pool when a zone that it can use closes, and when it opens again.
-    pub fn announce_shifts(&mut self, replica: &Replica, cluster: &Snapshot) {
+    pub fn announce_shifts(&mut self, kube: &Kube, cluster: &Snapshot, is_teller: bool) {
         let mut shifted = BTreeSet::new();
         for (name, entry) in self.by_class.iter().filter(|(_, entry)| !entry.survey.shifted_zones.is_empty()) {
             let subnets =
@@ -122,7 +121,7 @@ impl Surveys {
                 shifted.extend(users.map(|pool| (pool.name.clone(), SmolStr::from(&subnet.zone))));
             }
         }
-        for change @ (pool, zone) in shifted.symmetric_difference(&self.announced).filter(|_| replica.holds_duties()) {
+        for change @ (pool, zone) in shifted.symmetric_difference(&self.announced).filter(|_| is_teller) {
             let Some(pool) = cluster.pools.get(pool).map(|pool| pool.target()) else { continue };
             let event = if shifted.contains(change) {
                 Event::warning(
@@ -133,16 +132,16 @@ impl Surveys {
             } else {
                 Event::normal(pool, "ZonalShiftCleared", format!("Nodes can be launched in {zone} again"))
             };
-            replica.record(event.keyed(zone.clone()));
+            kube.record(event.keyed(zone.clone()));
         }
         self.announced = shifted;
     }
 }
 
-pub(super) async fn ask(replica: Replica, class: Arc<EC2NodeClass>) -> Answer {
+pub(super) async fn ask(kube: Kube, cloud: Arc<dyn Cloud>, class: Arc<EC2NodeClass>) -> Answer {
     let (name, subject) = (SmolStr::from(class.metadata.name.as_deref().unwrap_or_default()), subject(&class));
-    let occupancy = if subject.1.is_empty() { Occupancy::default() } else { Occupancy::of(&replica.snapshot()) };
-    let answer = timeout(DEADLINE, replica.cloud().survey(&class)).await.map_err(|late| late.to_string());
+    let occupancy = if subject.1.is_empty() { Occupancy::default() } else { Occupancy::of(&kube.snapshot()) };
+    let answer = timeout(DEADLINE, cloud.survey(&class)).await.map_err(|late| late.to_string());
     let answer = answer.and_then(|answer| answer.map_err(|error| error.to_string())).inspect_err(|error| {
         error!(%error, ec2nodeclass = %name, "could not read capacity reservations, placement group or zonal shifts");
     });

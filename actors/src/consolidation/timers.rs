@@ -7,6 +7,7 @@ use actix::prelude::*;
 use futures::future::join_all;
 use jiff::Timestamp;
 use joiner_api::conditions::{self, ConditionState};
+use joiner_cluster::{Changes, Kind, Kube, Object, Tenure};
 use joiner_planner::Snapshot;
 use joiner_planner::disruption::timers::Activity;
 use joiner_planner::model::Claim;
@@ -14,16 +15,15 @@ use serde_json::json;
 use smol_str::SmolStr;
 use tracing::{debug, error};
 
-use crate::disruption::passes::{Agenda, Alarm, Passes, rest};
 use crate::disruption::report;
-use crate::disruption::writes::{Write, edit, with_condition};
-use crate::{Changes, Kind, Object, Replica, Tenure};
+use crate::passes::{Agenda, Alarm, Passes, rest};
+use crate::writes::{Write, edit, with_condition};
 
 const GATHER: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(2);
 const AT_REST: Duration = Duration::from_mins(5);
 
-pub(super) struct Timers {
+pub(crate) struct Timers {
     tenure: Tenure,
     /// By claim, for those that have a Node and are not deleting.
     activity: BTreeMap<SmolStr, Activity>,
@@ -45,13 +45,13 @@ impl Actor for Timers {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         let own = [Kind::Pools, Kind::Claims, Kind::Nodes, Kind::Pods].map(|kind| kind.of(self.tenure.pool()));
-        ctx.add_stream(self.tenure.replica().subscribe(own));
+        ctx.add_stream(self.tenure.kube().subscribe(own));
     }
 }
 
 impl StreamHandler<Changes> for Timers {
     fn handle(&mut self, Changes { everything, mut claims, .. }: Changes, ctx: &mut Context<Self>) {
-        let (cluster, now, pool) = (self.tenure.replica().snapshot(), self.tenure.replica().now(), self.tenure.pool());
+        let (cluster, now, pool) = (self.tenure.kube().snapshot(), self.tenure.kube().now(), self.tenure.pool());
         let generation = cluster.pools.get(pool).and_then(|pool| pool.object.metadata.generation);
         if (std::mem::replace(&mut self.generation, generation) != generation) || everything {
             claims.extend(cluster.claims_in(pool).map(|claim| claim.name.clone()));
@@ -66,7 +66,7 @@ impl StreamHandler<Changes> for Timers {
             let pods = cluster.pods_on(&node.name);
             self.agenda.look_at([name.clone()]);
             self.activity.entry(name).or_insert_with(|| Activity::first_seen(pods, now)).observe(pods, now);
-            pods.iter().filter(|pod| pod.is_active()).for_each(|pod| report::protection(self.tenure.replica(), pod));
+            pods.iter().filter(|pod| pod.is_active()).for_each(|pod| report::protection(self.tenure.kube(), pod));
         }
         self.wake(GATHER, ctx);
     }
@@ -79,10 +79,10 @@ impl Passes for Timers {
 
     fn pass(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Duration> {
         let tenure = self.tenure.clone();
-        if !tenure.replica().is_synced() {
+        if !tenure.kube().is_synced() {
             return rest(RETRY);
         }
-        let (cluster, now) = (tenure.replica().snapshot(), tenure.replica().now());
+        let (cluster, now) = (tenure.kube().snapshot(), tenure.kube().now());
         let mut due = Vec::new();
         for name in self.agenda.take_due(now) {
             let Some((claim, activity)) = cluster.claims().get(&name).zip(self.activity.get(&name)) else { continue };
@@ -92,9 +92,9 @@ impl Passes for Timers {
             }
         }
         let writing = async move {
-            let replica = tenure.replica();
+            let kube = tenure.kube();
             let writes = due.iter().map(|(name, activity)| {
-                edit(&tenure, name, |cluster, claim| correction(replica, cluster, claim, activity))
+                edit(&tenure, name, |cluster, claim| correction(kube, cluster, claim, activity))
             });
             let failure = join_all(writes).await.into_iter().find_map(Result::err);
             if let Some(error) = &failure {
@@ -104,7 +104,7 @@ impl Passes for Timers {
         };
         Box::pin(writing.into_actor(self).map(|(written, pause), this, _| {
             this.agenda.look_at(written.into_iter().map(|(name, _)| name));
-            this.agenda.wait(this.tenure.replica().now(), pause, AT_REST)
+            this.agenda.wait(this.tenure.kube().now(), pause, AT_REST)
         }))
     }
 }
@@ -123,14 +123,14 @@ fn next_write(cluster: &Snapshot, claim: &Claim, activity: &Activity, now: Times
     turns.into_iter().chain(activity.unstored(claim).map(|(_, from)| from)).min()
 }
 
-fn correction(replica: &Replica, cluster: &Snapshot, claim: &Claim, activity: &Activity) -> Option<Write> {
-    let now = replica.now();
+fn correction(kube: &Kube, cluster: &Snapshot, claim: &Claim, activity: &Activity) -> Option<Write> {
+    let now = kube.now();
     next_write(cluster, claim, activity, now).filter(|time| *time <= now && !claim.is_deleting())?;
     let is_ripe = consolidatable_at(cluster, claim, activity).is_some_and(|time| time <= now);
     if is_ripe && !claim.is(conditions::CONSOLIDATABLE) {
         debug!(NodeClaim = %claim.name, "marking consolidatable");
     }
-    let changed = with_condition(replica, claim, conditions::CONSOLIDATABLE, is_ripe.then(ConditionState::yes));
+    let changed = with_condition(kube, claim, conditions::CONSOLIDATABLE, is_ripe.then(ConditionState::yes));
     let mut status = changed.unwrap_or_else(|| json!({}));
     if let Some((event, _)) = activity.unstored(claim) {
         status["lastPodEventTime"] = format!("{event:.0}").into();

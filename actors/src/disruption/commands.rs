@@ -4,43 +4,36 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use actix::prelude::*;
+use futures::channel::oneshot;
 use futures::future::join_all;
-use joiner_planner::disruption::{self, Cancel, Reason, Stray};
+use joiner_cluster::{Changes, Kind, Tenure};
+use joiner_planner::disruption::{self, Cancel, Stray};
 use joiner_planner::model::Command;
-use joiner_planner::relocate::Proposal;
 use smol_str::SmolStr;
-use tokio::sync::oneshot;
 use tracing::error;
 
 use super::marks;
-use super::passes::{Alarm, Passes, rest};
 use super::runner::{self, Draft};
-use crate::budget::{Budget, Permit};
-use crate::{Changes, Kind, Tenure};
+use crate::budget::Budget;
+use crate::messages::{Ended, Learnt, Permit, Start};
+use crate::passes::{Alarm, Passes, rest};
+use crate::planning::Planner;
 
 const SWEEP_SOON: Duration = Duration::from_secs(1);
 const SWEEP_AT_REST: Duration = Duration::from_mins(5);
 
 pub(crate) struct Commands {
     tenure: Tenure,
+    planner: Planner,
     budget: Addr<Budget>,
+    catalog: Recipient<Learnt>,
     running: BTreeSet<SmolStr>,
     alarm: Alarm,
 }
 
-/// `begun` is dropped once the command has asked for its replacements, or has been undone.
-#[derive(Message)]
-#[rtype(result = "()")]
-pub(super) struct Start {
-    pub reason: Reason,
-    pub proposal: Proposal,
-    pub permits: Vec<Permit>,
-    pub begun: oneshot::Sender<()>,
-}
-
 impl Commands {
-    pub fn new(tenure: &Tenure, budget: Addr<Budget>) -> Self {
-        Self { tenure: tenure.clone(), budget, running: BTreeSet::new(), alarm: Alarm::default() }
+    pub fn new(tenure: &Tenure, planner: Planner, budget: Addr<Budget>, catalog: Recipient<Learnt>) -> Self {
+        Self { tenure: tenure.clone(), planner, budget, catalog, running: BTreeSet::new(), alarm: Alarm::default() }
     }
 
     /// Sees a command through, once `beginning` has succeeded.
@@ -61,7 +54,7 @@ impl Commands {
                 outcome = runner::follow(&tenure, &command).await;
             }
             for permit in &permits {
-                permit.report(command.reason, outcome.clone());
+                permit.ended.do_send(Ended(command.reason, outcome.clone()));
             }
             if let Err(cancel) = &outcome {
                 runner::undo(&tenure, &command, cancel).await;
@@ -80,13 +73,13 @@ impl Actor for Commands {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         let pool = self.tenure.pool();
-        ctx.add_stream(self.tenure.replica().subscribe([Kind::Claims.of(pool), Kind::Nodes.of(pool)]));
+        ctx.add_stream(self.tenure.kube().subscribe([Kind::Claims.of(pool), Kind::Nodes.of(pool)]));
     }
 }
 
 impl StreamHandler<Changes> for Commands {
     fn handle(&mut self, changes: Changes, ctx: &mut Context<Self>) {
-        let cluster = self.tenure.replica().snapshot();
+        let cluster = self.tenure.kube().snapshot();
         let mut changed = changes.claims.iter().filter_map(|name| cluster.claims().get(name));
         if changes.everything {
             self.wake(Duration::ZERO, ctx);
@@ -101,7 +94,8 @@ impl Handler<Start> for Commands {
 
     fn handle(&mut self, Start { reason, proposal, permits, begun }: Start, ctx: &mut Context<Self>) {
         let (draft, tenure) = (Draft::new(&self.tenure, reason, proposal), self.tenure.clone());
-        self.run(draft.command.clone(), permits, async move { draft.begin(&tenure).await }, Some(begun), ctx);
+        let (command, planner, catalog) = (draft.command.clone(), self.planner.clone(), self.catalog.clone());
+        self.run(command, permits, async move { draft.begin(&tenure, &planner, &catalog).await }, Some(begun), ctx);
     }
 }
 
@@ -112,15 +106,15 @@ impl Passes for Commands {
 
     fn pass(&mut self, ctx: &mut Context<Self>) -> ResponseActFuture<Self, Duration> {
         let tenure = self.tenure.clone();
-        if !tenure.replica().is_synced() {
+        if !tenure.kube().is_synced() {
             return rest(SWEEP_SOON);
         }
-        let (cluster, mut marked) = (tenure.replica().snapshot(), Vec::new());
-        for stray in disruption::strays(&cluster, tenure.pool(), &self.running, tenure.replica().now()) {
+        let (cluster, mut marked) = (tenure.kube().snapshot(), Vec::new());
+        for stray in disruption::strays(&cluster, tenure.pool(), &self.running, tenure.kube().now()) {
             match stray {
                 // Its records already count against the budgets.
                 Stray::Command(command) => {
-                    self.run(command, vec![Permit::for_none(&self.budget)], async { Ok(()) }, None, ctx);
+                    self.run(command, vec![Permit::new(&self.budget, BTreeSet::new())], async { Ok(()) }, None, ctx);
                 }
                 Stray::Marks(name) => marked.push(cluster.claims()[&name].clone()),
             }

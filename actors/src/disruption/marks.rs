@@ -5,14 +5,14 @@
 use joiner_api::conditions::{self, ConditionState, Status};
 use joiner_api::labels::annotations;
 use joiner_api::{Taint, taints};
+use joiner_cluster::{ApiError, Object, Tenure};
 use joiner_planner::Snapshot;
 use joiner_planner::disruption::has_turn;
 use joiner_planner::model::{Claim, Command, warned_at};
 use serde_json::json;
 use tracing::info;
 
-use super::writes::{Write, edit, with_condition};
-use crate::{ApiError, Object, Tenure};
+use crate::writes::{Write, edit, with_condition};
 
 /// Does nothing to a claim that is already leaving.
 pub(super) async fn mark(tenure: &Tenure, name: &str, command: &Command) -> Result<(), ApiError> {
@@ -61,7 +61,7 @@ fn record(claim: &Claim, command: Option<&Command>) -> Write {
 }
 
 fn condition(tenure: &Tenure, claim: &Claim, verdict: Option<ConditionState>) -> Option<Write> {
-    let status = with_condition(tenure.replica(), claim, conditions::DISRUPTION_REASON, verdict)?;
+    let status = with_condition(tenure.kube(), claim, conditions::DISRUPTION_REASON, verdict)?;
     Some(Write::Status(claim.target(), status))
 }
 

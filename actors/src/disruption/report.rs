@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use joiner_api::labels;
+use joiner_cluster::{Event, Kube, Object};
 use joiner_planner::disruption::{Blocker, Cancel, Evaluation, Queued, Reason, Strategy, Why, members};
 use joiner_planner::model::{Claim, Command, Pod, Protection};
 use joiner_planner::relocate::{Proposal, Stay};
@@ -12,19 +13,19 @@ use metrics::{Label, counter, histogram};
 use smol_str::SmolStr;
 use tracing::{debug, info};
 
-use crate::{Event, Object, Replica, Target};
+use crate::writes::count_disrupted;
 
 const UNCONSOLIDATABLE_EVERY: Duration = Duration::from_mins(15);
 const PROTECTION_EVERY: Duration = Duration::from_hours(1);
 
-pub(super) fn evaluated(replica: &Replica, reason: Reason, evaluation: &Evaluation, took: Duration) {
+pub(super) fn evaluated(kube: &Kube, reason: Reason, evaluation: &Evaluation, took: Duration) {
     histogram!(
         "karpenter_voluntary_disruption_decision_evaluation_duration_seconds",
         "reason" => reason.method().label,
         "consolidation_type" => consolidation_type(reason, evaluation.eligible),
     )
     .record(took);
-    let cluster = replica.snapshot();
+    let cluster = kube.snapshot();
     for (name, why) in &evaluation.stays {
         let Some(claim) = cluster.claims().get(name) else { continue };
         debug!(NodeClaim = %name, reason = reason.method().label, %why, "keeping node");
@@ -39,39 +40,39 @@ pub(super) fn evaluated(replica: &Replica, reason: Reason, evaluation: &Evaluati
         match why {
             Why::Blocked(Blocker::Settling | Blocker::Leaving | Blocker::OtherZone { .. }) => {}
             Why::Blocked(Blocker::UnderAge { .. } | Blocker::NeedsSuccessor) => {
-                unconsolidatable(replica, claim, why, &message)
+                unconsolidatable(kube, claim, why, &message)
             }
             Why::Blocked(blocker) => {
                 // Keyed, so that a passing cause does not silence the one that lasts.
                 let key = if blocker.is_passing() { "passing" } else { why.label() };
-                on_both(replica, claim, |about| Event::normal(about, "DisruptionBlocked", &message).keyed(key));
+                kube.record_on_both(claim, |about| Event::normal(about, "DisruptionBlocked", &message).keyed(key));
                 if blocker.is_pdb() {
-                    on_both(replica, claim, |about| Event::normal(about, "DisruptionBlockedByPDB", &message));
+                    kube.record_on_both(claim, |about| Event::normal(about, "DisruptionBlockedByPDB", &message));
                 }
             }
             Why::NoMove(_) if !reason.saves() => {
-                on_both(replica, claim, |about| Event::normal(about, "DisruptionBlocked", &message));
+                kube.record_on_both(claim, |about| Event::normal(about, "DisruptionBlocked", &message));
             }
-            Why::NoMove(_) => unconsolidatable(replica, claim, why, &message),
+            Why::NoMove(_) => unconsolidatable(kube, claim, why, &message),
         }
     }
 }
 
-fn unconsolidatable(replica: &Replica, claim: &Claim, why: &Why, message: &str) {
-    on_both(replica, claim, |about| {
+fn unconsolidatable(kube: &Kube, claim: &Claim, why: &Why, message: &str) {
+    kube.record_on_both(claim, |about| {
         Event::normal(about, "Unconsolidatable", message).keyed(why.label()).every(UNCONSOLIDATABLE_EVERY)
     });
 }
 
 /// Tells a pod when its `do-not-disrupt` annotation runs out, or that it has no effect.
-pub(crate) fn protection(replica: &Replica, pod: &Pod) {
+pub(crate) fn protection(kube: &Kube, pod: &Pod) {
     let event = match pod.protection {
         Protection::None | Protection::Always => return,
         Protection::Invalid => {
             let message = "Ignoring karpenter.sh/do-not-disrupt: it must be \"true\" or a positive duration";
             Event::warning(pod.target(), "InvalidDoNotDisruptAnnotation", message)
         }
-        Protection::Until(end) if pod.is_protected(replica.now()) => {
+        Protection::Until(end) if pod.is_protected(kube.now()) => {
             let message = format!("The pod is protected from disruption until {end:.0}");
             Event::normal(pod.target(), "DoNotDisruptUntil", message).keyed(end.to_string())
         }
@@ -81,14 +82,14 @@ pub(crate) fn protection(replica: &Replica, pod: &Pod) {
             "The pod is no longer protected from disruption",
         ),
     };
-    replica.record(event.every(PROTECTION_EVERY));
+    kube.record(event.every(PROTECTION_EVERY));
 }
 
-pub(super) fn found(replica: &Replica, command: &Command, proposal: &Proposal) {
+pub(super) fn found(kube: &Kube, command: &Command, proposal: &Proposal) {
     if command.reason.saves() {
         let message = format!("{}: {proposal}", command.reason);
         for claim in &proposal.candidates {
-            on_both(replica, claim, |about| {
+            kube.record_on_both(claim, |about| {
                 Event::normal(about, "ConsolidationCandidate", &message).keyed(command.id.clone())
             });
         }
@@ -100,8 +101,8 @@ pub(super) fn failed_validation(command: &Command) {
     counter!("karpenter_voluntary_disruption_failed_validations_total", "consolidation_type" => kind).increment(1);
 }
 
-pub(super) fn committed(replica: &Replica, command: &Command, proposal: &Proposal) {
-    let cluster = replica.snapshot();
+pub(super) fn committed(kube: &Kube, command: &Command, proposal: &Proposal) {
+    let cluster = kube.snapshot();
     let nodes = proposal.candidates.iter().filter_map(|claim| cluster.node_of(claim));
     let pods = nodes.flat_map(|node| cluster.pods_on(&node.name)).filter(|pod| pod.is_reschedulable()).count();
     let old = proposal
@@ -126,8 +127,8 @@ pub(super) fn committed(replica: &Replica, command: &Command, proposal: &Proposa
         let message = format!("The Balanced policy scores the move {score:.2}: {proposal}");
         let event = |about| Event::normal(about, "ConsolidationApproved", &message);
         match (&proposal.candidates[..], cluster.pools.get(pool)) {
-            ([claim], _) => on_both(replica, claim, event),
-            (_, Some(pool)) => replica.record(event(pool.target())),
+            ([claim], _) => kube.record_on_both(claim, event),
+            (_, Some(pool)) => kube.record(event(pool.target())),
             (_, None) => {}
         }
     }
@@ -139,43 +140,37 @@ pub(super) fn committed(replica: &Replica, command: &Command, proposal: &Proposa
     }
 }
 
-pub(super) fn waiting(replica: &Replica, command: &Command, replacements: &[SmolStr]) {
-    let cluster = replica.snapshot();
+pub(super) fn waiting(kube: &Kube, command: &Command, replacements: &[SmolStr]) {
+    let cluster = kube.snapshot();
     for claim in replacements.iter().filter_map(|name| cluster.claims().get(name)) {
         let launching = format!("Launching NodeClaim: {}", command.reason);
-        replica.record(Event::normal(claim.target(), "DisruptionLaunching", launching));
+        kube.record(Event::normal(claim.target(), "DisruptionLaunching", launching));
         let waiting = "Waiting on readiness to continue disruption";
-        replica.record(Event::normal(claim.target(), "DisruptionWaitingReadiness", waiting));
+        kube.record(Event::normal(claim.target(), "DisruptionWaitingReadiness", waiting));
     }
 }
 
-pub(super) fn queued(replica: &Replica, command: &Command, queued: &Queued) {
+pub(super) fn queued(kube: &Kube, command: &Command, queued: &Queued) {
     let message = format!("Not draining yet ({}): {queued}", command.reason);
-    for claim in members(&replica.snapshot(), &command.id) {
-        on_both(replica, claim, |about| Event::normal(about, "DisruptionBlockedByPDB", &message).keyed("queued"));
+    for claim in members(&kube.snapshot(), &command.id) {
+        kube.record_on_both(claim, |about| Event::normal(about, "DisruptionBlockedByPDB", &message).keyed("queued"));
     }
 }
 
-pub(super) fn deleted(replica: &Replica, command: &Command, claim: &Claim) {
-    on_both(replica, claim, |about| {
+pub(super) fn deleted(kube: &Kube, command: &Command, claim: &Claim) {
+    kube.record_on_both(claim, |about| {
         let message = format!("Disrupting {}: {}", about.resource.kind(), command.reason);
         Event::normal(about, "DisruptionTerminating", message)
     });
-    counter!(
-        "karpenter_nodeclaims_disrupted_total",
-        "reason" => command.reason.method().label,
-        "nodepool" => claim.pool.to_string(),
-        "capacity_type" => claim.label(labels::CAPACITY_TYPE).unwrap_or_default().to_owned(),
-    )
-    .increment(1);
+    count_disrupted(claim, command.reason.method().label);
 }
 
-pub(super) fn cancelled(replica: &Replica, command: &Command, claims: &[Arc<Claim>], cancel: &Cancel) {
+pub(super) fn cancelled(kube: &Kube, command: &Command, claims: &[Arc<Claim>], cancel: &Cancel) {
     info!(NodePool = %command.pool, command = %command.id, reason = command.reason.method().label, cause = %cancel, "cancelled disruption");
     let message = format!("Keeping the node after all ({}): {cancel}", command.reason);
     let reason = if command.reason.saves() { "ConsolidationRejected" } else { "DisruptionCancelled" };
     for claim in claims.iter().filter(|claim| !claim.is_deleting()) {
-        on_both(replica, claim, |about| {
+        kube.record_on_both(claim, |about| {
             let event = if cancel.is_failure() { Event::warning } else { Event::normal };
             event(about, reason, message.clone()).keyed(command.id.clone())
         });
@@ -189,13 +184,6 @@ fn count_balanced(pool: &str, decision: &'static str, score: f64) {
     let labels = [("decision", decision.to_owned()), ("nodepool", pool.to_owned()), ("policy", "Balanced".into())];
     counter!("karpenter_consolidation_moves_total", &labels).increment(1);
     histogram!("karpenter_consolidation_score", &labels).record(score);
-}
-
-fn on_both(replica: &Replica, claim: &Claim, event: impl Fn(Target) -> Event) {
-    let node = replica.snapshot().node_of(claim).map(|node| node.target());
-    for about in node.into_iter().chain([claim.target()]) {
-        replica.record(event(about));
-    }
 }
 
 fn labels_of(command: &Command) -> Vec<Label> {

@@ -3,20 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use actix::Recipient;
+use futures::channel::oneshot;
 use futures::future::join_all;
+use joiner_cluster::{Changes, Kind, Kube, Subscription};
 use joiner_planner::Snapshot;
 use joiner_planner::disruption::{self, Reason, Why, is_subject};
 use joiner_planner::relocate::{Allowance, Destination, Proposal, Stay};
+use joiner_telemetry::reconciled;
 use smol_str::SmolStr;
-use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::commands::Start;
-use super::passes::until;
-use super::{Desk, report, search};
-use crate::budget::{Ask, Causes, Offer, Permit, Served, Take};
-use crate::containment::{Guarded, guarded};
-use crate::{Changes, Kind, Replica};
+use super::report;
+use crate::messages::{Ask, Causes, Offer, Permit, PoolAddresses, Rest, Searched, Served, Start, Take};
+use crate::passes::until;
+use crate::planning::{Guarded, Planner};
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -33,7 +34,39 @@ pub(crate) enum Outcome {
     Fruitless { passing: bool, pdbs: bool, ends: Option<Duration>, cost: Duration },
 }
 
+/// Runs the rounds of one pool.
+#[derive(Clone)]
+pub(crate) struct Searcher {
+    pub kube: Kube,
+    pub planner: Planner,
+    pub pool: PoolAddresses,
+    pub searches: Recipient<Searched>,
+}
+
+impl Searcher {
+    pub fn name(&self) -> &SmolStr {
+        &self.pool.pool
+    }
+
+    /// The changes after which a round may end otherwise.
+    pub fn subscribe(&self) -> Subscription {
+        let own = [Kind::Pools, Kind::Claims, Kind::Nodes, Kind::Pods].map(|kind| kind.of(self.name()));
+        self.kube.subscribe(own.into_iter().chain([Kind::Catalog.any(), Kind::Pdbs.any()]))
+    }
+
+    pub async fn search(self, reason: Reason) -> (Outcome, Rest) {
+        let outcome = run(&self.kube, &self.planner, reason, std::slice::from_ref(&self.pool)).await;
+        let searched = Searched { pool: self.name().clone(), reason, wasted: outcome.wasted() };
+        (outcome, self.searches.send(searched).await.unwrap_or_default())
+    }
+}
+
 impl Outcome {
+    /// The planner's time, if it found nothing.
+    pub fn wasted(self) -> Option<Duration> {
+        if let Self::Fruitless { cost, .. } = self { Some(cost) } else { None }
+    }
+
     /// Whether a round that ended so may end otherwise after these changes.
     pub fn is_outdated_by(self, changes: &Changes, cluster: &Snapshot, reason: Reason) -> bool {
         let mut claims = changes.claims.iter().filter_map(|name| cluster.claims().get(name));
@@ -46,19 +79,19 @@ impl Outcome {
 }
 
 /// Returns once the new commands show in the snapshot, replacements and all, so that the next round builds on them.
-pub(crate) async fn run(replica: &Replica, reason: Reason, desks: &[Desk]) -> Outcome {
-    if !replica.is_synced() {
+pub(crate) async fn run(kube: &Kube, planner: &Planner, reason: Reason, pools: &[PoolAddresses]) -> Outcome {
+    if !kube.is_synced() {
         return Outcome::Wait(RETRY);
     }
-    let desks: BTreeMap<&SmolStr, &Desk> = {
-        let cluster = replica.snapshot();
+    let pools: BTreeMap<&SmolStr, &PoolAddresses> = {
+        let cluster = kube.snapshot();
         let has_subjects =
-            |desk: &&Desk| cluster.claims_in(&desk.pool).any(|claim| is_subject(&cluster, claim, reason));
-        desks.iter().filter(has_subjects).map(|desk| (&desk.pool, desk)).collect()
+            |it: &&PoolAddresses| cluster.claims_in(&it.pool).any(|claim| is_subject(&cluster, claim, reason));
+        pools.iter().filter(has_subjects).map(|it| (&it.pool, it)).collect()
     };
     let (mut offered, mut wait) = (Allowance::new(), None::<Duration>);
-    for (&pool, desk) in &desks {
-        match desk.budget.send(Ask(reason)).await {
+    for (&pool, it) in &pools {
+        match it.ask.send(Ask(reason)).await {
             Ok(Offer::Room(room)) => drop(offered.insert(pool.clone(), room)),
             Ok(Offer::Wait(time)) => wait = Some(wait.map_or(time, |least| least.min(time))),
             Err(_stopped) => {}
@@ -70,20 +103,20 @@ pub(crate) async fn run(replica: &Replica, reason: Reason, desks: &[Desk]) -> Ou
 
     let (began, allowance) = (Instant::now(), offered.clone());
     let job = (reason.method().label, offered.keys().cloned().collect());
-    let work = guarded(replica, job, move |inputs| {
+    let work = planner.guarded(job, move |inputs| {
         let began = Instant::now();
         (disruption::propose(inputs, reason, &allowance), began.elapsed())
     });
-    let Guarded { answer: (round, cost), is_whole } = search(replica, work).await;
-    report::evaluated(replica, reason, &round, began.elapsed());
-    crate::metrics::reconciled("disruption", began, is_whole);
+    let Guarded { answer: (round, cost), is_whole } = planner.search(work).await;
+    report::evaluated(kube, reason, &round, began.elapsed());
+    reconciled("disruption", began, is_whole);
     let blockers =
         || round.stays.iter().filter_map(|(_, why)| if let Why::Blocked(blocker) = why { Some(blocker) } else { None });
     let outcome = if round.proposals.is_empty() {
-        let cluster = replica.snapshot();
+        let cluster = kube.snapshot();
         let ends = blockers().filter_map(|blocker| blocker.ends(&cluster)).min();
         Outcome::Fruitless {
-            ends: ends.map(|time| until(time, replica.now())),
+            ends: ends.map(|time| until(time, kube.now())),
             cost,
             passing: blockers().any(|blocker| blocker.is_passing())
                 || round.stays.iter().any(|(_, why)| matches!(why, Why::NoMove(Stay::AwaitsItsTurn))),
@@ -94,22 +127,22 @@ pub(crate) async fn run(replica: &Replica, reason: Reason, desks: &[Desk]) -> Ou
         Outcome::Proposed
     };
 
-    let (mut staying, mut beginning) = (causes(replica, &round.stays), Vec::new());
-    for proposal in round.proposals.into_iter().filter(|proposal| !is_overtaken(replica, proposal)) {
-        let Some(permits) = permits(&desks, reason, &proposal).await else { continue };
+    let (mut staying, mut beginning) = (causes(kube, &round.stays), Vec::new());
+    for proposal in round.proposals.into_iter().filter(|proposal| !is_overtaken(kube, proposal)) {
+        let Some(permits) = permits(&pools, reason, &proposal).await else { continue };
         let (begun, receiver) = oneshot::channel();
-        desks[&proposal.candidates[0].pool].commands.do_send(Start { reason, proposal, permits, begun });
+        pools[&proposal.candidates[0].pool].start.do_send(Start { reason, proposal, permits, begun });
         beginning.push(receiver);
     }
     for pool in offered.keys() {
-        desks[pool].budget.do_send(Served { reason, staying: staying.remove(pool).unwrap_or_default() });
+        pools[pool].served.do_send(Served { reason, staying: staying.remove(pool).unwrap_or_default() });
     }
     join_all(beginning).await;
     outcome
 }
 
-fn causes(replica: &Replica, stays: &[(SmolStr, Why)]) -> BTreeMap<SmolStr, Causes> {
-    let (cluster, mut by_pool) = (replica.snapshot(), BTreeMap::<_, Causes>::new());
+fn causes(kube: &Kube, stays: &[(SmolStr, Why)]) -> BTreeMap<SmolStr, Causes> {
+    let (cluster, mut by_pool) = (kube.snapshot(), BTreeMap::<_, Causes>::new());
     for (claim, why) in stays.iter().filter_map(|(name, why)| Some((cluster.claims().get(name)?, why))) {
         *by_pool.entry(claim.pool.clone()).or_default().entry(why.label()).or_default() += 1;
     }
@@ -117,8 +150,8 @@ fn causes(replica: &Replica, stays: &[(SmolStr, Why)]) -> BTreeMap<SmolStr, Caus
 }
 
 /// Whether another command has taken one of its nodes while it was being planned. This only saves a needless taint.
-fn is_overtaken(replica: &Replica, proposal: &Proposal) -> bool {
-    let cluster = replica.snapshot();
+fn is_overtaken(kube: &Kube, proposal: &Proposal) -> bool {
+    let cluster = kube.snapshot();
     let hosts = proposal.transfers.values().flatten().filter_map(|transfer| match &transfer.to {
         Destination::Host(host) => Some(host),
         Destination::Launch(_) => None,
@@ -130,14 +163,18 @@ fn is_overtaken(replica: &Replica, proposal: &Proposal) -> bool {
 }
 
 /// A permit from the pool of each of its nodes, or none at all.
-async fn permits(desks: &BTreeMap<&SmolStr, &Desk>, reason: Reason, proposal: &Proposal) -> Option<Vec<Permit>> {
+async fn permits(
+    pools: &BTreeMap<&SmolStr, &PoolAddresses>,
+    reason: Reason,
+    proposal: &Proposal,
+) -> Option<Vec<Permit>> {
     let mut by_pool: BTreeMap<&SmolStr, BTreeSet<SmolStr>> = BTreeMap::new();
     for claim in &proposal.candidates {
         by_pool.entry(&claim.pool).or_default().insert(claim.name.clone());
     }
     let mut permits = Vec::new();
     for (pool, claims) in by_pool {
-        permits.push(desks.get(pool)?.budget.send(Take { reason, claims }).await.ok()??);
+        permits.push(pools.get(pool)?.take.send(Take { reason, claims }).await.ok()??);
     }
     Some(permits).filter(|permits| !permits.is_empty())
 }

@@ -3,26 +3,28 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use actix::Recipient;
 use futures::future::join_all;
 use itertools::Itertools;
 use jiff::Timestamp;
 use joiner_api::labels::annotations;
 use joiner_api::{CapacityType, NodeClaim};
-use joiner_planner::Snapshot;
+use joiner_cluster::{ApiError, Kube, Object, Tenure};
 use joiner_planner::disruption::budget::hourly::{self, Booking};
 use joiner_planner::disruption::{self, COMMAND_TIMEOUT, Cancel, Reason, Step, drift, has_turn, members, replicas};
 use joiner_planner::model::{Command, Phase, Pool};
 use joiner_planner::relocate::{Proposal, Transfer};
-use joiner_planner::schedule;
+use joiner_planner::{Snapshot, schedule};
 use serde_json::json;
 use smol_str::{SmolStr, format_smolstr};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::error;
 
-use super::writes::{self, Write};
-use super::{marks, report, search};
-use crate::containment::guarded;
-use crate::{ApiError, Object, Replica, Tenure};
+use super::{marks, report};
+use crate::facts::news;
+use crate::messages::Learnt;
+use crate::planning::Planner;
+use crate::writes::{self, Write};
 
 /// The scheduler may have chosen a node just before it was tainted. Such a pod is bound within this time.
 const BINDING_LAG: Duration = Duration::from_secs(2);
@@ -41,10 +43,10 @@ pub(super) struct Draft {
 
 impl Draft {
     pub fn new(tenure: &Tenure, reason: Reason, proposal: Proposal) -> Self {
-        let (replica, started) = (tenure.replica(), tenure.replica().now());
-        let name = |pool: &Pool| writes::claim_name(replica, &pool.name);
+        let (kube, started) = (tenure.kube(), tenure.kube().now());
+        let name = |pool: &Pool| writes::claim_name(kube, &pool.name);
         let planned = proposal.launches.iter().map(|launch| launch.to_claim(&name(&launch.pool)));
-        let cluster = replica.snapshot();
+        let cluster = kube.snapshot();
         let fixed =
             cluster.pools.get(tenure.pool()).filter(|pool| pool.is_static() && !replicas::terminates_first(pool));
         let mut replacements: Vec<_> =
@@ -56,7 +58,7 @@ impl Draft {
         }
         let command = Command {
             // The older command outranks the newer.
-            id: format_smolstr!("{:013}-{}", started.as_millisecond(), replica.random_name(6)),
+            id: format_smolstr!("{:013}-{}", started.as_millisecond(), kube.dice().name(6)),
             pool: tenure.pool().clone(),
             reason,
             phase: Phase::Tentative,
@@ -69,35 +71,35 @@ impl Draft {
     }
 
     /// Marks the nodes, makes sure that the move still holds, commits to it and asks for the replacements.
-    pub async fn begin(self, tenure: &Tenure) -> Result<(), Cancel> {
-        let replica = tenure.replica();
+    pub async fn begin(self, tenure: &Tenure, planner: &Planner, catalog: &Recipient<Learnt>) -> Result<(), Cancel> {
+        let kube = tenure.kube();
         let names = || self.proposal.candidates.iter().map(|claim| &claim.name);
-        report::found(replica, &self.command, &self.proposal);
+        report::found(kube, &self.command, &self.proposal);
 
         let records: Vec<_> =
-            names().map(|name| self.record(replica, Phase::Tentative, &self.proposal.transfers, name)).collect();
+            names().map(|name| self.record(kube, Phase::Tentative, &self.proposal.transfers, name)).collect();
         written(join_all(names().zip(&records).map(|(name, record)| marks::mark(tenure, name, record))).await)?;
-        self.seen(replica).await?;
+        self.seen(kube).await?;
         sleep(BINDING_LAG).await;
         let nodes = self.proposal.candidates.iter().filter_map(|claim| claim.node_name());
-        written(join_all(nodes.map(|node| replica.refresh_pods(node))).await)?;
+        written(join_all(nodes.map(|node| kube.refresh_pods(node))).await)?;
 
         let (command, proposal) = (self.command.clone(), self.proposal.clone());
         let job = ("verification", vec![command.pool.clone()]);
-        let verify = guarded(replica, job, move |inputs| Some(disruption::verify(inputs, &command, &proposal)));
-        let verdict = search(replica, verify).await.answer.unwrap_or(Err(Cancel::PlannerFailed));
+        let verify = planner.guarded(job, move |inputs| Some(disruption::verify(inputs, &command, &proposal)));
+        let verdict = planner.search(verify).await.answer.unwrap_or(Err(Cancel::PlannerFailed));
         let transfers = verdict.inspect_err(|_| report::failed_validation(&self.command))?;
 
-        let records: Vec<_> = names().map(|name| self.record(replica, Phase::Committed, &transfers, name)).collect();
+        let records: Vec<_> = names().map(|name| self.record(kube, Phase::Committed, &transfers, name)).collect();
         written(join_all(names().zip(&records).map(|(name, record)| marks::commit(tenure, name, record))).await)?;
-        self.seen(replica).await?;
-        report::committed(replica, &self.command, &self.proposal);
+        self.seen(kube).await?;
+        report::committed(kube, &self.command, &self.proposal);
 
         // The shortage that came with the advice may have expired while the node waited for its budget.
         for claim in
             self.proposal.candidates.iter().filter(|it| it.annotation(annotations::REBALANCE_ADVISED).is_some())
         {
-            replica.report_reclaimed(claim, CapacityType::Spot);
+            Learnt(news::reclaimed(&kube.snapshot(), claim, CapacityType::Spot)).tell(catalog).await;
         }
         let record = json!(Command { phase: Phase::Committed, ..self.command.clone() }).to_string();
         let notes = [(annotations::COMMAND.into(), record), (annotations::REPLACES.into(), names().join(","))];
@@ -111,78 +113,70 @@ impl Draft {
         Ok(())
     }
 
-    fn record(
-        &self,
-        replica: &Replica,
-        phase: Phase,
-        transfers: &BTreeMap<SmolStr, Vec<Transfer>>,
-        claim: &str,
-    ) -> Command {
-        let cluster = replica.snapshot();
+    fn record(&self, kube: &Kube, phase: Phase, transfers: &BTreeMap<SmolStr, Vec<Transfer>>, claim: &str) -> Command {
+        let cluster = kube.snapshot();
         let moves =
             transfers.get(claim).into_iter().flatten().map(|step| step.to_move(&cluster, &self.command.replacements));
         Command { phase, moves: moves.collect(), ..self.command.clone() }
     }
 
     /// Waits until the watch has passed the command's records, and so shows every command that was recorded earlier.
-    async fn seen(&self, replica: &Replica) -> Result<(), Cancel> {
-        let targets: Vec<_> = members(&replica.snapshot(), &self.command.id).map(|claim| claim.target()).collect();
-        let passed = timeout(WATCH_PATIENCE, join_all(targets.iter().map(|target| replica.watch_passed(target)))).await;
+    async fn seen(&self, kube: &Kube) -> Result<(), Cancel> {
+        let targets: Vec<_> = members(&kube.snapshot(), &self.command.id).map(|claim| claim.target()).collect();
+        let passed = timeout(WATCH_PATIENCE, join_all(targets.iter().map(|target| kube.watch_passed(target)))).await;
         let is_whole = passed.is_ok() && targets.len() == self.command.candidates;
-        if is_whole && replica.is_synced() { Ok(()) } else { Err(Cancel::Incomplete) }
+        if is_whole && kube.is_synced() { Ok(()) } else { Err(Cancel::Incomplete) }
     }
 }
 
 /// Waits for the replacements of a committed command, and deletes its nodes.
 pub(super) async fn follow(tenure: &Tenure, command: &Command) -> Result<(), Cancel> {
-    let replica = tenure.replica();
+    let kube = tenure.kube();
     let mut refusals = Refusals::default();
     loop {
-        let is_current = sees_rivals(replica, command).await && replica.is_synced();
-        let cluster = replica.snapshot();
-        match disruption::next_step(&cluster, command, replica.now()) {
+        let is_current = sees_rivals(kube, command).await && kube.is_synced();
+        let cluster = kube.snapshot();
+        match disruption::next_step(&cluster, command, kube.now()) {
             // A pod that protects its node may be missing from a view that is behind.
             _ if !is_current => sleep(RETRY).await,
             Step::Done => return Ok(()),
             Step::Cancel(cancel) => return Err(cancel),
             Step::Wait(awaited) => {
-                report::waiting(replica, command, &awaited);
+                report::waiting(kube, command, &awaited);
                 drop(cluster);
-                change_to(replica, &awaited).await;
+                change_to(kube, &awaited).await;
             }
             Step::Queue(queued) => {
-                report::queued(replica, command, &queued);
+                report::queued(kube, command, &queued);
                 drop(cluster);
                 sleep(REVIEW).await;
             }
             Step::Turn { take } => {
                 let names = members(&cluster, &command.id).map(|claim| &claim.name);
-                refusals
-                    .bear(replica, join_all(names.map(|name| marks::turn(tenure, name, command, take))).await)
-                    .await?;
+                refusals.bear(kube, join_all(names.map(|name| marks::turn(tenure, name, command, take))).await).await?;
             }
             Step::Delete(names) => {
-                if let Some(booking) = next_booking(&cluster, &names, replica)? {
+                if let Some(booking) = next_booking(&cluster, &names, kube)? {
                     // Writing takes time, so the step is judged again afterwards.
-                    refusals.bear(replica, vec![booking.send(tenure).await]).await?;
+                    refusals.bear(kube, vec![booking.send(tenure).await]).await?;
                     continue;
                 }
                 let delete = async |name: &SmolStr| {
                     let claim = &cluster.claims()[name];
                     Write::Delete(claim.target()).send(tenure).await?;
-                    report::deleted(replica, command, claim);
+                    report::deleted(kube, command, claim);
                     Ok::<_, ApiError>(())
                 };
-                refusals.bear(replica, join_all(names.iter().map(delete)).await).await?;
+                refusals.bear(kube, join_all(names.iter().map(delete)).await).await?;
             }
         }
     }
 }
 
 /// Waits until the watch has passed the note of the command's turn, and so shows every note that was made before it.
-async fn sees_rivals(replica: &Replica, command: &Command) -> bool {
-    let noted = members(&replica.snapshot(), &command.id).filter(|it| has_turn(it)).map(|it| it.target()).collect_vec();
-    timeout(WATCH_PATIENCE, join_all(noted.iter().map(|target| replica.watch_passed(target)))).await.is_ok()
+async fn sees_rivals(kube: &Kube, command: &Command) -> bool {
+    let noted = members(&kube.snapshot(), &command.id).filter(|it| has_turn(it)).map(|it| it.target()).collect_vec();
+    timeout(WATCH_PATIENCE, join_all(noted.iter().map(|target| kube.watch_passed(target)))).await.is_ok()
 }
 
 /// An admission policy may refuse a write for ever, while the nodes stay tainted and use up the budget.
@@ -193,27 +187,27 @@ struct Refusals {
 
 impl Refusals {
     /// Pauses after a failure, and gives up once writes have been refused for too long.
-    async fn bear(&mut self, replica: &Replica, outcomes: Vec<Result<(), ApiError>>) -> Result<(), Cancel> {
-        let (now, mut errors) = (replica.now(), outcomes.iter().filter_map(|outcome| outcome.as_ref().err()));
+    async fn bear(&mut self, kube: &Kube, outcomes: Vec<Result<(), ApiError>>) -> Result<(), Cancel> {
+        let (now, mut errors) = (kube.now(), outcomes.iter().filter_map(|outcome| outcome.as_ref().err()));
         if let Some(error) = errors.find(|error| matches!(error, ApiError::Refused { code, .. } if *code != 429))
             && now.duration_since(*self.since.get_or_insert(now)) >= COMMAND_TIMEOUT
         {
             return Err(Cancel::Refused(error.to_string()));
         }
         if written(outcomes).is_err() {
-            sleep(replica.jitter(RETRY)).await;
+            sleep(kube.dice().jitter(RETRY)).await;
         }
         Ok(())
     }
 }
 
 /// A write that must come before these claims are deleted, for a pool that limits its nodes per hour.
-fn next_booking(cluster: &Snapshot, claims: &[SmolStr], replica: &Replica) -> Result<Option<Write>, Cancel> {
+fn next_booking(cluster: &Snapshot, claims: &[SmolStr], kube: &Kube) -> Result<Option<Write>, Cancel> {
     let pool_of = |name: &SmolStr| &cluster.claims()[name].pool;
     let mut needed = None;
     for pool in claims.iter().map(pool_of).sorted().dedup().filter_map(|name| cluster.pools.get(name)) {
         let own = claims.iter().filter(|name| *pool_of(name) == pool.name).cloned().collect_vec();
-        match hourly::book(pool, &own, replica.now()) {
+        match hourly::book(pool, &own, kube.now()) {
             Booking::Made => {}
             Booking::Refused => return Err(Cancel::BudgetClosed { pool: pool.name.clone() }),
             Booking::Needed(text) => {
@@ -225,9 +219,9 @@ fn next_booking(cluster: &Snapshot, claims: &[SmolStr], replica: &Replica) -> Re
     Ok(needed)
 }
 
-async fn change_to(replica: &Replica, claims: &[SmolStr]) {
+async fn change_to(kube: &Kube, claims: &[SmolStr]) {
     let versions = || {
-        let cluster = replica.snapshot();
+        let cluster = kube.snapshot();
         claims.iter().map(|name| cluster.claims().get(name).and_then(|claim| claim.target().version)).collect_vec()
     };
     let (before, until) = (versions(), Instant::now() + REVIEW);
@@ -238,9 +232,9 @@ async fn change_to(replica: &Replica, claims: &[SmolStr]) {
 
 /// Gives the nodes back. A mark that cannot be removed now is found by a later sweep.
 pub(super) async fn undo(tenure: &Tenure, command: &Command, cancel: &Cancel) {
-    let replica = tenure.replica();
-    let claims: Vec<_> = members(&replica.snapshot(), &command.id).cloned().collect();
-    report::cancelled(replica, command, &claims, cancel);
+    let kube = tenure.kube();
+    let claims: Vec<_> = members(&kube.snapshot(), &command.id).cloned().collect();
+    report::cancelled(kube, command, &claims, cancel);
     // A replacement that has joined may have pods by now. It leaves as any node does, within the budgets.
     let discard = |name| {
         writes::edit(tenure, name, |cluster, claim| {

@@ -9,6 +9,7 @@ use futures::StreamExt;
 use futures::future::join_all;
 use joiner_api::conditions::{self, Status};
 use joiner_api::labels::annotations;
+use joiner_cluster::{ApiError, Changes, Kind, Kube, Object, Tenure};
 use joiner_planner::disruption::drift::{self, DriftStatus, Judge, Refused};
 use joiner_planner::model::{Claim, Pool};
 use serde_json::json;
@@ -16,10 +17,12 @@ use smol_str::SmolStr;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, error};
 
-use super::instances::{self, Listing};
-use crate::disruption::passes::{Agenda, Alarm, Passes, rest, until};
-use crate::disruption::writes::{Write, edit, with_condition};
-use crate::{ApiError, Changes, Kind, Object, Replica, Tenure};
+use crate::Stock;
+use crate::messages::{ListInstances, Listing};
+use crate::passes::{Agenda, Alarm, Passes, rest, until};
+use crate::planning::alone;
+use crate::spawn::Spawn;
+use crate::writes::{Write, edit, with_condition};
 
 const GATHER: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(5);
@@ -28,8 +31,10 @@ const REVIEW: Duration = Duration::from_mins(5);
 const FRESH: Duration = Duration::from_secs(2);
 const DAEMONS_EVERY: Duration = Duration::from_secs(2);
 
-pub(super) struct Detector {
+pub(crate) struct Detector {
     tenure: Tenure,
+    stock: Stock,
+    inventory: Recipient<ListInstances>,
     instances: Listing,
     agenda: Agenda,
     /// As last seen, so that a change to its status alone can be passed over.
@@ -37,6 +42,7 @@ pub(super) struct Detector {
     alarm: Alarm,
 }
 
+/// From its own task, as is the next.
 #[derive(Message)]
 #[rtype(result = "()")]
 struct Listed(Listing);
@@ -46,13 +52,13 @@ struct Listed(Listing);
 struct DaemonsChanged(BTreeSet<SmolStr>);
 
 impl Detector {
-    pub fn new(tenure: &Tenure) -> Self {
+    pub fn new(tenure: &Tenure, stock: Stock, inventory: Recipient<ListInstances>) -> Self {
         let (instances, agenda, pool, alarm) = Default::default();
-        Self { tenure: tenure.clone(), instances, agenda, pool, alarm }
+        Self { tenure: tenure.clone(), stock, inventory, instances, agenda, pool, alarm }
     }
 
     fn check_all(&mut self) {
-        let cluster = self.tenure.replica().snapshot();
+        let cluster = self.tenure.kube().snapshot();
         self.agenda.look_at(cluster.claims_in(self.tenure.pool()).map(|claim| claim.name.clone()));
     }
 }
@@ -62,33 +68,35 @@ impl Actor for Detector {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         let own = [Kind::Pools, Kind::Claims, Kind::NodeClasses].map(|kind| kind.of(self.tenure.pool()));
-        ctx.add_stream(self.tenure.replica().subscribe(own.into_iter().chain([Kind::Catalog.any()])));
-        self.tenure.spawn(keep_listed(self.tenure.clone(), ctx.address()));
+        ctx.add_stream(self.tenure.kube().subscribe(own.into_iter().chain([Kind::Catalog.any()])));
+        self.tenure.spawn(keep_listed(self.tenure.clone(), self.inventory.clone(), ctx.address()));
         self.tenure.spawn(watch_daemons(self.tenure.clone(), ctx.address()));
     }
 }
 
 /// A new instance matches its class, so only a change to the class calls for a listing out of turn.
-async fn keep_listed(tenure: Tenure, detector: Addr<Detector>) {
-    let replica = tenure.replica();
-    let mut class_changes = replica.subscribe([Kind::NodeClasses.of(tenure.pool())]);
+async fn keep_listed(tenure: Tenure, inventory: Recipient<ListInstances>, detector: Addr<Detector>) {
+    let kube = tenure.kube();
+    let mut class_changes = kube.subscribe([Kind::NodeClasses.of(tenure.pool())]);
     loop {
         let changes = timeout(REVIEW, class_changes.next()).await.ok().flatten();
         let max_age = if changes.is_some_and(|changes| !changes.everything) { FRESH } else { REVIEW };
         sleep(FRESH).await;
-        if replica.snapshot().claims_in(tenure.pool()).any(|claim| claim.is_launched()) {
-            detector.do_send(Listed(instances::list(replica, max_age).await));
+        if kube.snapshot().claims_in(tenure.pool()).any(|claim| claim.is_launched())
+            && let Ok(listing) = inventory.send(ListInstances(max_age)).await
+        {
+            detector.do_send(Listed(listing));
         }
     }
 }
 
 /// A DaemonSet's waiting pod belongs to no pool, so each pool looks for those that are meant for its nodes.
 async fn watch_daemons(tenure: Tenure, detector: Addr<Detector>) {
-    let (replica, pool) = (tenure.replica(), tenure.pool());
+    let (kube, pool) = (tenure.kube(), tenure.pool());
     let own = [Kind::Pools, Kind::Nodes, Kind::Pods].map(|kind| kind.of(pool));
-    let mut changes = replica.subscribe(own.into_iter().chain([Kind::Unbound.any(), Kind::Constraints.any()]));
+    let mut changes = kube.subscribe(own.into_iter().chain([Kind::Unbound.any(), Kind::Constraints.any()]));
     let awaited = || {
-        let cluster = replica.snapshot();
+        let cluster = kube.snapshot();
         let refused = Refused::find(&cluster);
         refused.claims(&cluster).filter(|claim| claim.pool == *pool).map(|claim| claim.name.clone()).collect()
     };
@@ -109,9 +117,9 @@ async fn watch_daemons(tenure: Tenure, detector: Addr<Detector>) {
 }
 
 async fn note_daemons_since(tenure: &Tenure) -> Result<(), ApiError> {
-    let pool = tenure.replica().snapshot().pools.get(tenure.pool()).cloned();
+    let pool = tenure.kube().snapshot().pools.get(tenure.pool()).cloned();
     let Some(pool) = pool.filter(|pool| drift::daemons_since_is_due(pool)) else { return Ok(()) };
-    let notes = json!({ annotations::DAEMONS_SINCE: format!("{:.0}", tenure.replica().now()) });
+    let notes = json!({ annotations::DAEMONS_SINCE: format!("{:.0}", tenure.kube().now()) });
     match Write::Patch(pool.target(), json!({ "metadata": { "annotations": notes } })).send(tenure).await {
         // The change that caused it is announced, and leads here again.
         Err(ApiError::Conflict(_)) => Ok(()),
@@ -140,7 +148,7 @@ impl Handler<Listed> for Detector {
 
 impl StreamHandler<Changes> for Detector {
     fn handle(&mut self, changes: Changes, ctx: &mut Context<Self>) {
-        let cluster = self.tenure.replica().snapshot();
+        let cluster = self.tenure.kube().snapshot();
         let before = std::mem::replace(&mut self.pool, cluster.pools.get(self.tenure.pool()).cloned());
         let edited = before.zip(self.pool.as_ref()).is_none_or(|(old, new)| {
             old.object.metadata.generation != new.object.metadata.generation || old.tuning != new.tuning
@@ -159,12 +167,12 @@ impl Passes for Detector {
     }
 
     fn pass(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Duration> {
-        if !self.tenure.replica().is_synced() {
+        if !self.tenure.kube().is_synced() {
             return rest(RETRY);
         }
-        let (tenure, instances) = (self.tenure.clone(), self.instances.clone());
-        let replica = tenure.replica();
-        let (cluster, catalog, now) = (replica.snapshot(), replica.catalog(), replica.now());
+        let (tenure, stock, instances) = (self.tenure.clone(), self.stock.clone(), self.instances.clone());
+        let kube = tenure.kube();
+        let (cluster, catalog, now) = (kube.snapshot(), stock.catalog(), kube.now());
         let (judge, mut outdated) = (Judge::new(&cluster, &catalog, now), Vec::new());
         let timetable = cluster.pools.get(tenure.pool()).map(|pool| judge.timetable(pool)).unwrap_or_default();
         // Any claim that comes or goes can move the times of the others.
@@ -174,20 +182,20 @@ impl Passes for Detector {
         for claim in self.agenda.take_due(now).iter().filter_map(|name| cluster.claims().get(name)) {
             let expiry = cluster.pools.get(&claim.pool).and_then(|pool| drift::expires_gently(claim, pool));
             self.agenda.set(claim.name.clone(), expiry.filter(|time| *time > now));
-            let is_outdated = || correction(replica, &judge, claim, &instances).map(|_| claim.name.clone());
-            outdated.extend(crate::containment::alone(replica, "drift", Some(&**claim), is_outdated));
+            let is_outdated = || correction(kube, &judge, claim, &instances).map(|_| claim.name.clone());
+            outdated.extend(alone(kube, "drift", Some(&**claim), is_outdated));
         }
         let marking = async move {
-            let replica = tenure.replica();
+            let kube = tenure.kube();
             let mark = async |name: SmolStr| {
                 let outcome = edit(&tenure, &name, |cluster, claim| {
-                    let catalog = replica.catalog();
-                    let judge = Judge::new(cluster, &catalog, replica.now()).keeping_to(&claim.pool, timetable.clone());
-                    correction(replica, &judge, claim, &instances)
+                    let catalog = stock.catalog();
+                    let judge = Judge::new(cluster, &catalog, kube.now()).keeping_to(&claim.pool, timetable.clone());
+                    correction(kube, &judge, claim, &instances)
                 });
                 match outcome.await {
                     Ok(_) => {
-                        log_mark(replica, &name);
+                        log_mark(kube, &name);
                         None
                     }
                     Err(error) => {
@@ -201,20 +209,20 @@ impl Passes for Detector {
         Box::pin(marking.into_actor(self).map(move |failed, this, _| {
             let pause = if failed.iter().any(Option::is_some) { RETRY } else { GATHER };
             this.agenda.look_at(failed.into_iter().flatten());
-            let now = this.tenure.replica().now();
+            let now = this.tenure.kube().now();
             this.agenda.wait(now, pause, next_start.map_or(REVIEW, |start| until(start, now).clamp(pause, REVIEW)))
         }))
     }
 }
 
-fn log_mark(replica: &Replica, name: &str) {
-    let cluster = replica.snapshot();
+fn log_mark(kube: &Kube, name: &str) {
+    let cluster = kube.snapshot();
     if let Some(mark) = cluster.claims().get(name).and_then(|c| conditions::get(c.conditions(), conditions::DRIFTED)) {
         debug!(NodeClaim = name, reason = %mark.reason, "marking drifted");
     }
 }
 
-fn correction(replica: &Replica, judge: &Judge, claim: &Claim, instances: &Listing) -> Option<Write> {
+fn correction(kube: &Kube, judge: &Judge, claim: &Claim, instances: &Listing) -> Option<Write> {
     if claim.is_deleting() {
         return None;
     }
@@ -226,6 +234,6 @@ fn correction(replica: &Replica, judge: &Judge, claim: &Claim, instances: &Listi
     };
     let verdict =
         drift.as_ref().map(|drift| conditions::ConditionState::new(Status::True, drift.reason(), drift.to_string()));
-    let status = with_condition(replica, claim, conditions::DRIFTED, verdict)?;
+    let status = with_condition(kube, claim, conditions::DRIFTED, verdict)?;
     Some(Write::Status(claim.target(), status))
 }

@@ -9,6 +9,8 @@ use joiner_api::ec2_node_class::CapacityReservation;
 use joiner_api::hash::class_hash;
 use joiner_api::labels::NODE_CLASS_FINALIZER;
 use joiner_api::{EC2NodeClass, conditions};
+use joiner_cloud::Cloud;
+use joiner_cluster::{ApiError, Event, Object, Resource, Target, Tenure};
 use joiner_planner::Snapshot;
 use joiner_planner::lifecycle::CLASS_STAMP;
 use joiner_planner::model::{Claim, Pool};
@@ -18,34 +20,35 @@ use tracing::error;
 use super::class_news::{hold_young_images, report_changes, report_refused_pools};
 use super::class_status::class_status;
 use super::reserved::relabel_all;
-use crate::lifecycle::{Failure, transitions};
-use crate::{ApiError, Event, Object, Resource, Target, Tenure};
+use crate::writes::{Failure, transitions};
 
 /// The cloud caches its lookups, so a round costs a call only when one of them is due.
 const WHEN_READY: Duration = Duration::from_secs(20);
 const WHEN_WAITING: Duration = Duration::from_secs(5);
 
 /// Answers with the time until the next round.
-pub async fn tend(tenure: Tenure, class: Arc<EC2NodeClass>) -> Result<Duration, Failure> {
+pub async fn tend(
+    tenure: Tenure,
+    cloud: Arc<dyn Cloud>,
+    class: Arc<EC2NodeClass>,
+    reserves: bool,
+) -> Result<Duration, Failure> {
     if class.metadata.deletion_timestamp.is_some() {
-        return release(&tenure, &class).await.map(|()| WHEN_WAITING);
+        return release(&tenure, &*cloud, &class).await.map(|()| WHEN_WAITING);
     }
-    let (replica, target) = (tenure.replica(), stamp(&tenure, &class).await?);
+    let (kube, target) = (tenure.kube(), stamp(&tenure, &class).await?);
     // Resolving may create an instance profile.
-    if !tenure.is_valid() {
-        return Err(ApiError::Deposed.into());
-    }
-    let pools = pools_of(&replica.snapshot(), &class);
+    tenure.check()?;
+    let pools = pools_of(&kube.snapshot(), &class);
     let requirements = pools.iter().map(|pool| pool.requirements.clone()).collect_vec();
-    let mut findings = replica.cloud().resolve_class(&class, &requirements).await;
-    report_refused_pools(replica, &pools, &findings);
-    let soaking = hold_young_images(replica, &class, &mut findings);
-    let reserves = replica.settings().gates.reserved_capacity;
-    let (mut status, outage) = class_status(&class, findings, &soaking, reserves, replica.now());
+    let mut findings = cloud.resolve_class(&class, &requirements).await;
+    report_refused_pools(kube, &pools, &findings);
+    let soaking = hold_young_images(kube, &class, &mut findings);
+    let (mut status, outage) = class_status(&class, findings, &soaking, reserves, kube.now());
     let before = class.status.clone().unwrap_or_default();
     // The nodes of a reservation that has ended become on-demand first. Otherwise they would count as drifted.
     let is_kept = |old: &CapacityReservation| status.capacity_reservations.iter().any(|new| new.id == old.id);
-    if !before.capacity_reservations.iter().all(is_kept) && relabel_all(&tenure).await.is_err() {
+    if !before.capacity_reservations.iter().all(is_kept) && relabel_all(&tenure, &*cloud).await.is_err() {
         status.capacity_reservations.clone_from(&before.capacity_reservations);
     }
     if class.status.as_ref() != Some(&status) {
@@ -58,8 +61,8 @@ pub async fn tend(tenure: Tenure, class: Arc<EC2NodeClass>) -> Result<Duration, 
             "conditions": status.conditions,
         });
         let written = tenure.patch_status(target, patch).await?;
-        transitions(replica, &written, &before.conditions, &status.conditions);
-        report_changes(replica, &written, &before, &status);
+        transitions(kube, &written, &before.conditions, &status.conditions);
+        report_changes(kube, &written, &before, &status);
     }
     match outage {
         Some(error) => Err(error.into()),
@@ -70,7 +73,7 @@ pub async fn tend(tenure: Tenure, class: Arc<EC2NodeClass>) -> Result<Duration, 
 
 /// Claims of another hash version are restamped before the class is. One that cannot be holds up only the class's stamp.
 async fn stamp(tenure: &Tenure, class: &EC2NodeClass) -> Result<Target, ApiError> {
-    let (hash, cluster) = (class_hash(&class.spec), tenure.replica().snapshot());
+    let (hash, cluster) = (class_hash(&class.spec), tenure.kube().snapshot());
     let foreign =
         claims_of(&cluster, class).filter(|claim| CLASS_STAMP.is_foreign(claim) && claim.deletion().is_none());
     let restamp = async |claim: &Claim| {
@@ -82,7 +85,7 @@ async fn stamp(tenure: &Tenure, class: &EC2NodeClass) -> Result<Target, ApiError
     };
     join_all(foreign.map(restamp)).await;
     let mut metadata = serde_json::Map::new();
-    if let Some(stamp) = CLASS_STAMP.for_owner(&class.metadata, &hash, claims_of(&tenure.replica().snapshot(), class)) {
+    if let Some(stamp) = CLASS_STAMP.for_owner(&class.metadata, &hash, claims_of(&tenure.kube().snapshot(), class)) {
         metadata.insert("annotations".into(), json!(stamp));
     }
     if !finalizers(class).contains(&NODE_CLASS_FINALIZER) {
@@ -95,29 +98,29 @@ async fn stamp(tenure: &Tenure, class: &EC2NodeClass) -> Result<Target, ApiError
     }
 }
 
-async fn release(tenure: &Tenure, class: &EC2NodeClass) -> Result<(), Failure> {
-    let replica = tenure.replica();
+async fn release(tenure: &Tenure, cloud: &dyn Cloud, class: &EC2NodeClass) -> Result<(), Failure> {
+    let kube = tenure.kube();
     let is_in_use = || {
-        let cluster = replica.snapshot();
+        let cluster = kube.snapshot();
         let users: Vec<_> = claims_of(&cluster, class).map(|claim| &claim.name).collect();
         if let Some(first) = users.first() {
             let message = format!("Waiting for {} NodeClaims to terminate, such as {first}", users.len());
             let event = Event::normal(class.target(), "WaitingOnNodeClaimTermination", message);
-            replica.record(event.every(Duration::from_mins(10)));
+            kube.record(event.every(Duration::from_mins(10)));
         }
-        !users.is_empty() || !replica.unreadable(Resource::Claims).is_empty()
+        !users.is_empty() || !kube.unreadable(Resource::Claims).is_empty()
     };
     if !finalizers(class).contains(&NODE_CLASS_FINALIZER) || is_in_use() {
         return Ok(());
     }
-    replica.refresh_claims(None).await?;
+    kube.refresh_claims(None).await?;
     if is_in_use() || !tenure.is_valid() {
         return Ok(());
     }
-    replica.cloud().release_class(class).await?;
+    cloud.release_class(class).await?;
     let kept: Vec<_> = finalizers(class).filter(|name| *name != NODE_CLASS_FINALIZER).collect();
     tenure.patch(class.target(), json!({ "metadata": { "finalizers": kept } })).await?;
-    replica.record(Event::normal(class.target(), "Finalized", format!("Finalized {NODE_CLASS_FINALIZER}")));
+    kube.record(Event::normal(class.target(), "Finalized", format!("Finalized {NODE_CLASS_FINALIZER}")));
     Ok(())
 }
 

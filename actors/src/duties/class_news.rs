@@ -9,45 +9,44 @@ use itertools::Itertools;
 use joiner_api::EC2NodeClass;
 use joiner_api::ec2_node_class::{EC2NodeClassStatus, IMAGE_MIN_AGE};
 use joiner_cloud::ClassFindings;
+use joiner_cluster::{Event, Kube, Object, Target};
 use joiner_planner::catalog::{Soaking, soak};
 use joiner_planner::model::Pool;
 use tracing::info;
 
-use crate::{Event, Object, Replica, Target};
-
 const REMIND_EVERY: Duration = Duration::from_mins(30);
 
 /// Replaces the images that are too young for the class, and answers with why.
-pub fn hold_young_images(replica: &Replica, class: &EC2NodeClass, findings: &mut ClassFindings) -> Vec<Soaking> {
+pub fn hold_young_images(kube: &Kube, class: &EC2NodeClass, findings: &mut ClassFindings) -> Vec<Soaking> {
     if let Err(error) = class.image_min_age() {
         let event = Event::warning(class.target(), "InvalidAnnotation", format!("{IMAGE_MIN_AGE} is ignored: {error}"));
-        replica.record(event.every(REMIND_EVERY).keyed(error.0));
+        kube.record(event.every(REMIND_EVERY).keyed(error.0));
     }
     let Ok(images) = &mut findings.amis else { return Vec::new() };
-    let (chosen, soaking) = soak(&replica.snapshot(), class, std::mem::take(images), &findings.releases, replica.now());
+    let (chosen, soaking) = soak(&kube.snapshot(), class, std::mem::take(images), &findings.releases, kube.now());
     *images = chosen;
     for held in soaking.iter().filter(|held| held.instead.is_some()) {
         let event = Event::normal(class.target(), "ImageSoaking", held.to_string());
-        replica.record(event.every(REMIND_EVERY).keyed(&held.image));
+        kube.record(event.every(REMIND_EVERY).keyed(&held.image));
     }
     soaking
 }
 
 /// The pool may still launch: the dry run tried only one of its types.
-pub fn report_refused_pools(replica: &Replica, pools: &[Arc<Pool>], findings: &ClassFindings) {
+pub fn report_refused_pools(kube: &Kube, pools: &[Arc<Pool>], findings: &ClassFindings) {
     for (pool, why) in findings.refused_pools.iter().filter_map(|(index, why)| Some((pools.get(*index)?, why))) {
         let message = format!("With EC2NodeClass {}, EC2 refused a dry run of {why}", pool.node_class());
-        replica.record(Event::warning(pool.target(), "DryRunRefused", message).every(REMIND_EVERY).keyed(why));
+        kube.record(Event::warning(pool.target(), "DryRunRefused", message).every(REMIND_EVERY).keyed(why));
     }
 }
 
-pub fn report_changes(replica: &Replica, class: &Target, before: &EC2NodeClassStatus, after: &EC2NodeClassStatus) {
+pub fn report_changes(kube: &Kube, class: &Target, before: &EC2NodeClassStatus, after: &EC2NodeClassStatus) {
     for ((list, old), (_, new)) in ids(before).into_iter().zip(ids(after)) {
         if !old.is_empty() && old != new {
             let (added, removed) = (new.difference(&old).join(", "), old.difference(&new).join(", "));
             info!(ec2nodeclass = %class.key.name, list, added, removed, "the selection of an ec2nodeclass changed");
             let message = format!("status.{list} gained [{added}] and lost [{removed}]");
-            replica.record(Event::normal(class.clone(), "SelectionChanged", &message).keyed(message));
+            kube.record(Event::normal(class.clone(), "SelectionChanged", &message).keyed(message));
         }
     }
 }

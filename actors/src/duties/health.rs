@@ -1,9 +1,11 @@
 //! Replaces instances that fail EC2's status checks or are due for maintenance, a few at a time.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use joiner_cloud::{HealthProblem, HealthReport};
+use joiner_cloud::{Cloud, HealthProblem, HealthReport};
+use joiner_cluster::{ApiError, Event, Object, Tenure};
 use joiner_planner::lifecycle::{Remedy, Suspect, triage};
 use joiner_planner::model::{Claim, deadline};
 use metrics::counter;
@@ -11,15 +13,14 @@ use tokio::time::sleep;
 use tracing::{error, info};
 
 use crate::interruption::{claims_by_instance, interrupt};
-use crate::lifecycle::{on_both, set_deadline};
-use crate::{ApiError, Event, Object, Tenure};
+use crate::writes::set_deadline;
 
 const INTERVAL: Duration = Duration::from_mins(1);
 
-pub async fn watch(tenure: Tenure) {
+pub async fn watch(tenure: Tenure, cloud: Arc<dyn Cloud>) {
     loop {
-        match tenure.replica().cloud().health().await {
-            Ok(reports) if tenure.replica().is_synced() => treat_all(&tenure, reports).await,
+        match cloud.health().await {
+            Ok(reports) if tenure.kube().is_synced() => treat_all(&tenure, reports).await,
             Ok(_) => {}
             Err(error) if error.code == "UnauthorizedOperation" => {
                 return info!(%error, "instance health checks are off, because the role may not read them");
@@ -31,7 +32,7 @@ pub async fn watch(tenure: Tenure) {
 }
 
 async fn treat_all(tenure: &Tenure, mut reports: Vec<HealthReport>) {
-    let (cluster, now) = (tenure.replica().snapshot(), tenure.replica().now());
+    let (cluster, now) = (tenure.kube().snapshot(), tenure.kube().now());
     let mut claims = claims_by_instance(&cluster);
     // An instance may have several reports. Its oldest failed check speaks for it.
     reports.sort_by_key(|report| failing_since(report.problem).unwrap_or(jiff::Timestamp::MAX));
@@ -63,7 +64,7 @@ async fn treat(tenure: &Tenure, claim: &Claim, problem: HealthProblem, remedy: R
             ("event_status", "EventStatus", "AWS has scheduled maintenance for the instance")
         }
     };
-    let (replica, now) = (tenure.replica(), tenure.replica().now());
+    let (kube, now) = (tenure.kube(), tenure.kube().now());
     match remedy {
         Remedy::Watch => return Ok(()),
         Remedy::Hold | Remedy::Keep => {
@@ -74,7 +75,7 @@ async fn treat(tenure: &Tenure, claim: &Claim, problem: HealthProblem, remedy: R
                 _ => "It waits its turn, because a fifth of its pool or of the cluster is being replaced",
             };
             let message = format!("{message}. {why}");
-            on_both(replica, claim, |about| {
+            kube.record_on_both(claim, |about| {
                 Event::warning(about, "InstanceUnhealthy", &message).every(15 * INTERVAL).keyed("held")
             });
             return Ok(());

@@ -6,20 +6,21 @@ use futures::StreamExt;
 use futures::future::join_all;
 use joiner_api::NodeOverlay;
 use joiner_api::conditions::{self, ConditionState};
+use joiner_cluster::{Kind, Object, Tenure};
 use serde_json::json;
 use tokio::time::timeout;
 use tracing::error;
 
-use crate::lifecycle::Failure;
-use crate::{Kind, Object, Tenure};
+use crate::Stock;
+use crate::writes::Failure;
 
 const RETRY: Duration = Duration::from_secs(5);
 
-pub async fn report_verdicts(tenure: Tenure) {
-    let replica = tenure.replica();
-    let mut changes = replica.subscribe([Kind::Overlays.any(), Kind::Catalog.any()]);
+pub async fn report_verdicts(tenure: Tenure, stock: Stock) {
+    let kube = tenure.kube();
+    let mut changes = kube.subscribe([Kind::Overlays.any(), Kind::Catalog.any()]);
     while !matches!(timeout(RETRY, changes.next()).await, Ok(None)) {
-        let (cluster, catalog) = (replica.snapshot(), replica.catalog());
+        let (cluster, catalog) = (kube.snapshot(), stock.catalog());
         let judged = catalog.overlay_verdicts.iter().filter_map(|(name, (generation, verdict))| {
             let overlay =
                 cluster.overlays.get(name).filter(|overlay| overlay.metadata.generation == Some(*generation))?;
@@ -33,7 +34,7 @@ pub async fn report_verdicts(tenure: Tenure) {
 }
 
 async fn write(tenure: &Tenure, overlay: &NodeOverlay, verdict: ConditionState) {
-    let (metadata, now) = (&overlay.metadata, tenure.replica().now());
+    let (metadata, now) = (&overlay.metadata, tenure.kube().now());
     let mut list = overlay.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default();
     let changed = conditions::set(&mut list, conditions::VALIDATION_SUCCEEDED, verdict, metadata, now);
     if conditions::summarize(&mut list, &conditions::OVERLAY_PARTS, metadata, now) || changed {

@@ -5,7 +5,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
+use joiner_cluster::{ApiError, Object};
 use joiner_planner::Snapshot;
+use joiner_planner::backoff::Backoff;
 use joiner_planner::lifecycle::{Means, Removal};
 use joiner_planner::model::Key;
 use smol_str::SmolStr;
@@ -13,8 +15,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 use tracing::error;
 
-use super::{Lifecycle, Subject, backoff, report};
-use crate::{ApiError, Object};
+use super::{Lifecycle, Subject, report};
 
 /// Long enough for the watch to show a removal that was accepted.
 const ECHO: Duration = Duration::from_secs(10);
@@ -56,8 +57,10 @@ impl Attempt {
         let wait = match self.failures {
             0 => ECHO,
             // The budget that refused shows room again, so the long wait would only slow the drain.
-            _ if self.was_refused && has_allowance() => backoff(Duration::from_millis(100), self.failures, ECHO / 5),
-            failures => backoff(Duration::from_millis(100), failures, ECHO),
+            _ if self.was_refused && has_allowance() => {
+                Backoff::new(Duration::from_millis(100), ECHO / 5).doubled(self.failures)
+            }
+            failures => Backoff::new(Duration::from_millis(100), ECHO).doubled(failures),
         };
         self.finished.is_some_and(|at| at.elapsed() >= wait)
     }
@@ -67,7 +70,7 @@ impl Lifecycle {
     pub(super) fn remove_pods(&mut self, subject: &Subject, removals: Vec<Removal>, ctx: &mut Context<Self>) {
         for Removal { pod, means } in removals {
             let (id, was_forced) = ((pod.key.clone(), pod.uid.clone()), means != Means::Evict);
-            let has_allowance = || self.replica.snapshot().pdbs_of(&pod).all(|pdb| pdb.allowed > 0);
+            let has_allowance = || self.kube.snapshot().pdbs_of(&pod).all(|pdb| pdb.allowed > 0);
             let last = self.evictions.attempts.get(&id);
             if last.is_some_and(|last| !last.may_repeat(was_forced, has_allowance)) {
                 continue;
@@ -94,7 +97,7 @@ impl Lifecycle {
             let is_voluntary = !was_forced && subject.claim().is_some_and(|claim| claim.leaving_by().is_some());
             let ahead = is_voluntary.then(|| self.evictions.last_in_line.replace(line)).flatten();
             ctx.spawn(in_turn(ahead, turn, call).into_actor(self).map(move |outcome, this, _| {
-                report::removal(&this.replica, &subject, &pod, means, &outcome);
+                report::removal(&this.kube, &subject, &pod, means, &outcome);
                 let is_over = matches!(outcome, Ok(()) | Err(ApiError::NotFound | ApiError::Conflict(_)));
                 let was_refused = outcome.as_ref().is_err_and(|error| error.code() == Some(429));
                 if let (Err(error), false, 0) = (&outcome, is_over || was_refused, failures) {

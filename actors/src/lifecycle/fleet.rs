@@ -2,20 +2,24 @@
 
 use std::sync::Arc;
 
+use actix::Recipient;
 use futures::future::join_all;
 use joiner_api::conditions::ConditionState;
 use joiner_api::hash::class_hash;
 use joiner_api::labels::{PLACEMENT_GROUP_PARTITION, annotations};
 use joiner_api::{CapacityType, InstanceType, resources};
-use joiner_cloud::{Instance, InstanceState, LaunchError, LaunchOption, LaunchRequest, Launched, Refusal};
+use joiner_cloud::{Cloud, Instance, InstanceState, LaunchError, LaunchOption, LaunchRequest, Launched, Refusal};
+use joiner_cluster::{ApiError, Event, Object, Tenure};
 use joiner_planner::lifecycle::{Amendment, Batch, CLASS_STAMP, Cause, Choice, LaunchState, Machine};
 use joiner_planner::model::{Claim, Ticket};
 use serde_json::json;
 use tracing::error;
 
 use super::caps::have_room;
-use super::perform::{Failure, amending};
-use crate::{ApiError, Event, Object, Replica, Tenure};
+use crate::Stock;
+use crate::facts::news;
+use crate::messages::Learnt;
+use crate::writes::{Failure, amending};
 
 pub struct Answer {
     /// For each claim, in order.
@@ -61,80 +65,152 @@ impl Answer {
     }
 }
 
-pub async fn launch(tenure: Tenure, batch: Batch) -> Answer {
-    let (replica, claims) = (tenure.replica(), &batch.claims);
-    let first = Ticket {
-        id: format!("joiner-{}", replica.random_name(24)).into(),
-        count: claims.len() as u32,
-        ordinal: 0,
-        epoch: tenure.epoch(),
-        charge: batch.charge.iter().map(|(name, amount)| (name.clone(), amount)).collect(),
-    };
-    // The class's stamp goes with the ticket, because the class may have changed by the time the answer is recorded.
-    let mut stamp = CLASS_STAMP.of(&class_hash(&batch.class.spec));
-    let profile = batch.class.status.as_ref().and_then(|status| status.instance_profile.clone());
-    stamp.extend(profile.map(|name| (annotations::INSTANCE_PROFILE, name)));
-    let amendment = Amendment { annotations: stamp, finalizer: true, ..Amendment::default() };
-    let tickets = claims.iter().zip(0..).map(|(claim, ordinal)| (claim, Ticket { ordinal, ..first.clone() }));
-    if let Err(error) = issue(&tenure, tickets, &amendment).await {
-        return unsent(claims, error, LaunchState::Void);
-    }
-    match have_room(&tenure, claims).await {
-        Ok(true) => {}
-        Ok(false) => return Answer { gave_way: true, ..Answer::all(claims, LaunchState::Void) },
-        Err(error) => return unsent(claims, error, LaunchState::Void),
-    }
-    match replica.cloud().launch(&request(&tenure, &first, &batch)).await {
-        Ok(launched) => deal(replica, &batch, (0..).map(Some), launched),
-        Err(error) => Answer::of_error(claims, &error, LaunchState::Void),
-    }
+/// What a launch needs, apart from the actor.
+#[derive(Clone)]
+pub struct Launcher {
+    pub tenure: Tenure,
+    pub cloud: Arc<dyn Cloud>,
+    pub stock: Stock,
+    pub catalog: Recipient<Learnt>,
 }
 
-/// Until `is_settled`, a list of instances that is short of the count may be incomplete, and its order would mislead.
-pub async fn recover(tenure: Tenure, Recovery { ticket, claims, repeat }: Recovery, is_settled: bool) -> Answer {
-    let replica = tenure.replica();
-    let is_final = |instances: &[Instance]| is_settled || instances.len() >= ticket.count as usize;
-    let ordinals = claims.iter().map(|claim| Ticket::of(claim).map(|own| own.ordinal as usize));
-    // Whoever wrote the tickets may have been about to give way.
-    let may_repeat = repeat.is_some() && have_room(&tenure, &claims).await == Ok(true);
-    let Some(batch) = repeat.filter(|_| may_repeat) else {
-        return match replica.cloud().find_launched(&ticket.id).await {
-            Ok(found) if is_final(&found) => {
-                let state = |(claim, ordinal): (&Arc<Claim>, _)| share(replica, claim, &[], &found, ordinal);
-                let states = claims.iter().zip(ordinals).map(|pair| state(pair).unwrap_or(LaunchState::Void));
-                Answer::of(states.collect())
-            }
-            Ok(_) => Answer::all(&claims, LaunchState::Unknown),
-            Err(error) => Answer::all(&claims, LaunchState::Unknown).because("LaunchFailed", &error.to_string()),
+impl Launcher {
+    pub async fn launch(self, batch: Batch) -> Answer {
+        let (tenure, claims) = (&self.tenure, &batch.claims);
+        let first = Ticket {
+            id: format!("joiner-{}", tenure.kube().dice().name(24)).into(),
+            count: claims.len() as u32,
+            ordinal: 0,
+            epoch: tenure.epoch(),
+            charge: batch.charge.iter().map(|(name, amount)| (name.clone(), amount)).collect(),
         };
-    };
-    let held = claims.iter().filter_map(|claim| Some((claim, Ticket::of(claim)?)));
-    let inherited = held.filter(|(_, own)| own.epoch != tenure.epoch());
-    let tickets = inherited.map(|(claim, own)| (claim, Ticket { epoch: tenure.epoch(), ..own }));
-    if let Err(error) = issue(&tenure, tickets, &Amendment::default()).await {
-        return unsent(&claims, error, LaunchState::Unknown);
-    }
-    let mut launched = match replica.cloud().launch(&request(&tenure, &ticket, &batch)).await {
-        Ok(launched) => launched,
-        Err(error) => return Answer::of_error(&claims, &error, LaunchState::Unknown),
-    };
-    // The answer to a repeated id may leave out what the first call launched, and a new ticket would launch it again.
-    if launched.instances.len() < ticket.count as usize {
-        match replica.cloud().find_launched(&ticket.id).await {
-            Ok(found) => launched.instances.extend(found),
-            Err(error) => {
-                return Answer::all(&claims, LaunchState::Unknown).because("LaunchFailed", &error.to_string());
-            }
+        // The class's stamp goes with the ticket, because the class may have changed by the time the answer is recorded.
+        let mut stamp = CLASS_STAMP.of(&class_hash(&batch.class.spec));
+        let profile = batch.class.status.as_ref().and_then(|status| status.instance_profile.clone());
+        stamp.extend(profile.map(|name| (annotations::INSTANCE_PROFILE, name)));
+        let amendment = Amendment { annotations: stamp, finalizer: true, ..Amendment::default() };
+        let tickets = claims.iter().zip(0..).map(|(claim, ordinal)| (claim, Ticket { ordinal, ..first.clone() }));
+        if let Err(error) = issue(tenure, tickets, &amendment).await {
+            return unsent(claims, error, LaunchState::Void);
         }
-        // A stable sort of the reverse keeps what the lookup says of an instance, which is the later word.
-        launched.instances.reverse();
-        launched.instances.sort_by(|a, b| a.id.cmp(&b.id));
-        launched.instances.dedup_by(|a, b| a.id == b.id);
+        match have_room(tenure, &self.stock, claims).await {
+            Ok(true) => {}
+            Ok(false) => return Answer { gave_way: true, ..Answer::all(claims, LaunchState::Void) },
+            Err(error) => return unsent(claims, error, LaunchState::Void),
+        }
+        match self.cloud.launch(&request(tenure, &first, &batch)).await {
+            Ok(launched) => self.deal(&batch, (0..).map(Some), launched).await,
+            Err(error) => Answer::of_error(claims, &error, LaunchState::Void),
+        }
     }
-    if is_final(&launched.instances) {
-        deal(replica, &batch, ordinals, launched)
-    } else {
-        Answer::all(&claims, LaunchState::Unknown)
+
+    /// Until `is_settled`, a list of instances that is short of the count may be incomplete, and its order would mislead.
+    pub async fn recover(self, Recovery { ticket, claims, repeat }: Recovery, is_settled: bool) -> Answer {
+        let tenure = &self.tenure;
+        let is_final = |instances: &[Instance]| is_settled || instances.len() >= ticket.count as usize;
+        let ordinals = claims.iter().map(|claim| Ticket::of(claim).map(|own| own.ordinal as usize));
+        // Whoever wrote the tickets may have been about to give way.
+        let may_repeat = repeat.is_some() && have_room(tenure, &self.stock, &claims).await == Ok(true);
+        let Some(batch) = repeat.filter(|_| may_repeat) else {
+            return match self.cloud.find_launched(&ticket.id).await {
+                Ok(found) if is_final(&found) => {
+                    let state = |(claim, ordinal): (&Arc<Claim>, _)| self.share(claim, &[], &found, ordinal);
+                    let states = claims.iter().zip(ordinals).map(|pair| state(pair).unwrap_or(LaunchState::Void));
+                    Answer::of(states.collect())
+                }
+                Ok(_) => Answer::all(&claims, LaunchState::Unknown),
+                Err(error) => Answer::all(&claims, LaunchState::Unknown).because("LaunchFailed", &error.to_string()),
+            };
+        };
+        let held = claims.iter().filter_map(|claim| Some((claim, Ticket::of(claim)?)));
+        let inherited = held.filter(|(_, own)| own.epoch != tenure.epoch());
+        let tickets = inherited.map(|(claim, own)| (claim, Ticket { epoch: tenure.epoch(), ..own }));
+        if let Err(error) = issue(tenure, tickets, &Amendment::default()).await {
+            return unsent(&claims, error, LaunchState::Unknown);
+        }
+        let mut launched = match self.cloud.launch(&request(tenure, &ticket, &batch)).await {
+            Ok(launched) => launched,
+            Err(error) => return Answer::of_error(&claims, &error, LaunchState::Unknown),
+        };
+        // The answer to a repeated id may leave out what the first call launched, and a new ticket would launch it again.
+        if launched.instances.len() < ticket.count as usize {
+            match self.cloud.find_launched(&ticket.id).await {
+                Ok(found) => launched.instances.extend(found),
+                Err(error) => {
+                    return Answer::all(&claims, LaunchState::Unknown).because("LaunchFailed", &error.to_string());
+                }
+            }
+            // A stable sort of the reverse keeps what the lookup says of an instance, which is the later word.
+            launched.instances.reverse();
+            launched.instances.sort_by(|a, b| a.id.cmp(&b.id));
+            launched.instances.dedup_by(|a, b| a.id == b.id);
+        }
+        if is_final(&launched.instances) {
+            self.deal(&batch, ordinals, launched).await
+        } else {
+            Answer::all(&claims, LaunchState::Unknown)
+        }
+    }
+
+    async fn deal(&self, batch: &Batch, ordinals: impl Iterator<Item = Option<usize>>, launched: Launched) -> Answer {
+        let kube = self.tenure.kube();
+        // Before any claim is deleted, so that its pods are not planned onto the same offerings.
+        Learnt(news::refusals(&kube.snapshot(), &batch.claims[0].pool, &launched)).tell(&self.catalog).await;
+        let Launched { instances, refusal, .. } = launched;
+        for claim in batch.claims.iter().filter(|_| !batch.options.avoided.0.is_empty()) {
+            kube.record(Event::normal(claim.target(), "SpotSteered", batch.options.avoided.to_string()));
+        }
+        let state = |(claim, ordinal): (&Arc<Claim>, _)| {
+            self.share(claim, &batch.options.choices, &instances, ordinal).unwrap_or_else(|| match &refusal {
+                Some(Refusal::NoCapacity(codes)) => {
+                    if batch.options.capacity_type == CapacityType::Spot {
+                        kube.record(Event::warning(claim.target(), "NoSpotCapacity", codes));
+                    }
+                    LaunchState::Refused(Cause::InsufficientCapacity(codes.clone()))
+                }
+                _ => LaunchState::Void,
+            })
+        };
+        let states: Vec<_> = batch.claims.iter().zip(ordinals).map(state).collect();
+        let is_short = states.contains(&LaunchState::Void);
+        let answer = Answer::of(states);
+        match refusal {
+            Some(Refusal::Failed { reason, message }) if is_short => answer.because(reason, &message),
+            _ if is_short => answer.because("LaunchFailed", "the launch left no instance for this claim"),
+            _ => answer,
+        }
+    }
+
+    /// The claim's instance, unless there is none for its ordinal that it can use.
+    fn share(
+        &self,
+        claim: &Claim,
+        choices: &[Choice],
+        instances: &[Instance],
+        ordinal: Option<usize>,
+    ) -> Option<LaunchState> {
+        let instance = instances.get(ordinal?).filter(|instance| instance.state != InstanceState::Terminated)?;
+        let provider_id = instance.provider_id();
+        if let Some(holder) =
+            self.tenure.kube().snapshot().claims_with(&provider_id).find(|holder| holder.name != claim.name)
+        {
+            error!(claim = %claim.name, holder = %holder.name, %provider_id, "instance already belongs to another nodeclaim");
+            return None;
+        }
+        let named = |kind: &&Arc<InstanceType>| kind.name == instance.instance_type;
+        let chosen = choices.iter().map(|choice| &choice.instance_type).find(named).cloned();
+        let marketed = || self.stock.catalog().market(&claim.pool)?.types().iter().find(named).cloned();
+        let of_class = || self.stock.type_table(claim.node_class())?.types().iter().find(named).cloned();
+        Some(LaunchState::Won(Box::new(Machine {
+            provider_id,
+            image_id: instance.image_id.clone(),
+            type_name: instance.instance_type.clone(),
+            zone: instance.zone.clone(),
+            capacity_type: instance.capacity_type,
+            reservation: instance.reservation.clone(),
+            partition: instance.partition,
+            instance_type: chosen.or_else(marketed).or_else(of_class),
+        })))
     }
 }
 
@@ -150,7 +226,7 @@ async fn issue<'a>(
         tenure.patch(claim.target(), amending(claim, &amendment))
     };
     join_all(tickets.map(write)).await.into_iter().try_for_each(|written| written.map(drop))?;
-    if tenure.is_valid() { Ok(()) } else { Err(ApiError::Deposed) }
+    tenure.check()
 }
 
 fn unsent(claims: &[Arc<Claim>], error: ApiError, state: LaunchState) -> Answer {
@@ -182,62 +258,4 @@ fn request(tenure: &Tenure, ticket: &Ticket, Batch { claims, class, options, .. 
         overlaid: options.overlaid,
         min_values_relaxed: claim.annotation(annotations::MIN_VALUES_RELAXED) == Some("true"),
     }
-}
-
-fn deal(replica: &Replica, batch: &Batch, ordinals: impl Iterator<Item = Option<usize>>, launched: Launched) -> Answer {
-    // Before any claim is deleted, so that its pods are not planned onto the same offerings.
-    replica.report_refusals(&batch.claims[0].pool, &launched);
-    let Launched { instances, refusal, .. } = launched;
-    for claim in batch.claims.iter().filter(|_| !batch.options.avoided.0.is_empty()) {
-        replica.record(Event::normal(claim.target(), "SpotSteered", batch.options.avoided.to_string()));
-    }
-    let state = |(claim, ordinal): (&Arc<Claim>, _)| {
-        share(replica, claim, &batch.options.choices, &instances, ordinal).unwrap_or_else(|| match &refusal {
-            Some(Refusal::NoCapacity(codes)) => {
-                if batch.options.capacity_type == CapacityType::Spot {
-                    replica.record(Event::warning(claim.target(), "NoSpotCapacity", codes));
-                }
-                LaunchState::Refused(Cause::InsufficientCapacity(codes.clone()))
-            }
-            _ => LaunchState::Void,
-        })
-    };
-    let states: Vec<_> = batch.claims.iter().zip(ordinals).map(state).collect();
-    let is_short = states.contains(&LaunchState::Void);
-    let answer = Answer::of(states);
-    match refusal {
-        Some(Refusal::Failed { reason, message }) if is_short => answer.because(reason, &message),
-        _ if is_short => answer.because("LaunchFailed", "the launch left no instance for this claim"),
-        _ => answer,
-    }
-}
-
-/// The claim's instance, unless there is none for its ordinal that it can use.
-fn share(
-    replica: &Replica,
-    claim: &Claim,
-    choices: &[Choice],
-    instances: &[Instance],
-    ordinal: Option<usize>,
-) -> Option<LaunchState> {
-    let instance = instances.get(ordinal?).filter(|instance| instance.state != InstanceState::Terminated)?;
-    let provider_id = instance.provider_id();
-    if let Some(holder) = replica.snapshot().claims_with(&provider_id).find(|holder| holder.name != claim.name) {
-        error!(claim = %claim.name, holder = %holder.name, %provider_id, "instance already belongs to another nodeclaim");
-        return None;
-    }
-    let named = |kind: &&Arc<InstanceType>| kind.name == instance.instance_type;
-    let chosen = choices.iter().map(|choice| &choice.instance_type).find(named).cloned();
-    let marketed = || replica.catalog().market(&claim.pool)?.types().iter().find(named).cloned();
-    let shelved = || replica.shelf(claim.node_class())?.types().iter().find(named).cloned();
-    Some(LaunchState::Won(Box::new(Machine {
-        provider_id,
-        image_id: instance.image_id.clone(),
-        type_name: instance.instance_type.clone(),
-        zone: instance.zone.clone(),
-        capacity_type: instance.capacity_type,
-        reservation: instance.reservation.clone(),
-        partition: instance.partition,
-        instance_type: chosen.or_else(marketed).or_else(shelved),
-    })))
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use futures::{StreamExt, stream};
+use joiner_cluster::{ApiError, Object, Tenure};
 use joiner_planner::lifecycle::{HOLD_AT_MOST, Hint, HintRound, hints, is_contested, is_worth_repeating};
 use joiner_planner::model::Claim;
 use serde_json::json;
@@ -14,7 +15,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{debug, info};
 
 use super::{Lifecycle, Name};
-use crate::{ApiError, Object, Tenure};
+use crate::planning::{Planner, alone};
+use crate::spawn::Spawn;
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// The scheduler drops the hint of a pod that it tries a moment before the pod's Node opens, and tries it again only
@@ -44,9 +46,9 @@ pub enum Gate {
 impl Lifecycle {
     /// Whether the claim's Node must wait before it opens. The claim is examined again when it may.
     pub(super) fn holds_back(&mut self, claim: &Claim, ctx: &mut Context<Self>) -> bool {
-        let is_on = self.replica.settings().planner.placement_hints
-            && self.hints.off_until.is_none_or(|end| Instant::now() >= end);
-        let cluster = self.replica.snapshot();
+        let is_on =
+            self.settings.planner.placement_hints && self.hints.off_until.is_none_or(|end| Instant::now() >= end);
+        let cluster = self.kube.snapshot();
         let Some(track) = self.track(claim) else { return false };
         if track.gate == Gate::Unseen && is_on && !claim.is_initialized() {
             if !is_contested(&cluster, claim) {
@@ -65,7 +67,7 @@ impl Lifecycle {
     }
 
     fn held(&self) -> Vec<Arc<Claim>> {
-        let cluster = self.replica.snapshot();
+        let cluster = self.kube.snapshot();
         self.hints.waiting.iter().filter_map(|name| cluster.claims().get(name)).cloned().collect()
     }
 
@@ -74,9 +76,10 @@ impl Lifecycle {
     fn hint_round(&mut self, ctx: &mut Context<Self>) {
         let Some(since) = self.hints.since else { return };
         let (claims, waiting) = (self.held(), self.hints.waiting.len());
-        let work = timeout_at(since + HOLD_AT_MOST, nominate(self.tenure.clone(), claims, |_| true));
+        let work =
+            timeout_at(since + HOLD_AT_MOST, nominate(self.tenure.clone(), self.planner.clone(), claims, |_| true));
         ctx.spawn(work.into_actor(self).map(move |outcome, this, ctx| {
-            this.replica.0.store.set_unhinted(matches!(outcome, Ok(Err(_))));
+            this.kube.amend(|cluster| cluster.unhinted = matches!(outcome, Ok(Err(_))));
             match outcome {
                 Ok(Err(error)) => {
                     info!(%error, "placement hints are off, because pods/status may not be patched");
@@ -86,14 +89,14 @@ impl Lifecycle {
                     ctx.run_later(LOOK_EVERY, Self::hint_round);
                     return;
                 }
-                _ => this.tenure.spawn(repeat(this.tenure.clone(), this.held())),
+                _ => this.tenure.spawn(repeat(this.tenure.clone(), this.planner.clone(), this.held())),
             }
             this.open(ctx);
         }));
     }
 
     fn needs_another_round(&self, since: Instant, hints: usize, newcomers: usize) -> bool {
-        HintRound { waited: since.elapsed(), hints, newcomers }.needs_another(&self.replica.snapshot(), &self.held())
+        HintRound { waited: since.elapsed(), hints, newcomers }.needs_another(&self.kube.snapshot(), &self.held())
     }
 
     fn open(&mut self, ctx: &mut Context<Self>) {
@@ -108,28 +111,33 @@ impl Lifecycle {
     }
 }
 
-async fn repeat(tenure: Tenure, claims: Vec<Arc<Claim>>) {
+async fn repeat(tenure: Tenure, planner: Planner, claims: Vec<Arc<Claim>>) {
     for wait in REPEAT_AFTER {
         sleep(wait).await;
-        if nominate(tenure.clone(), claims.clone(), is_worth_repeating).await.is_err() {
+        if nominate(tenure.clone(), planner.clone(), claims.clone(), is_worth_repeating).await.is_err() {
             return;
         }
     }
 }
 
 /// Answers with how many hints were due. Fails only when they are forbidden.
-async fn nominate(tenure: Tenure, claims: Vec<Arc<Claim>>, wanted: fn(&Hint) -> bool) -> Result<usize, ApiError> {
-    let (replica, cluster) = (tenure.replica(), tenure.replica().snapshot());
+async fn nominate(
+    tenure: Tenure,
+    planner: Planner,
+    claims: Vec<Arc<Claim>>,
+    wanted: fn(&Hint) -> bool,
+) -> Result<usize, ApiError> {
+    let (kube, cluster) = (tenure.kube(), tenure.kube().snapshot());
     let write = async |Hint { pod, node }| {
         // The scheduler may have bound or nominated it while this hint waited its turn.
-        if !replica.snapshot().pods().get(&pod.key).is_some_and(|latest| latest.is_pending()) {
+        if !kube.snapshot().pods().get(&pod.key).is_some_and(|latest| latest.is_pending()) {
             return Ok(());
         }
         tenure.patch_status(pod.target(), json!({ "nominatedNodeName": node })).await.map(drop)
     };
-    let (own, first) = (replica.clone(), claims.first().cloned());
-    let work = move || crate::containment::alone(&own, "hints", first.as_deref(), || hints(&cluster, &claims));
-    let all = replica.compute(work).await;
+    let (own, first) = (kube.clone(), claims.first().cloned());
+    let work = move || alone(&own, "hints", first.as_deref(), || hints(&cluster, &claims));
+    let all = planner.compute(work).await;
     let all: Vec<_> = all.into_iter().filter(wanted).collect();
     let count = all.len();
     let mut writes = stream::iter(all).map(write).buffered(WRITES_AT_ONCE);

@@ -4,19 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
+use actix::{ActorFutureExt, AsyncContext, Context, Recipient, WrapFuture};
 use joiner_api::Resources;
 use joiner_api::conditions::ConditionState;
+use joiner_cluster::{Event, Object};
+use joiner_planner::backoff::Backoff;
 use joiner_planner::lifecycle::{Admitter, Batch, Intake, LaunchState, planned_by};
 use joiner_planner::model::{Claim, Ticket};
 use smol_str::SmolStr;
 use tokio::time::Instant;
 use tracing::error;
 
-use super::fleet::{self, Answer, Recovery};
+use super::fleet::{Answer, Launcher, Recovery};
 use super::track::Track;
-use super::{Lifecycle, Name, backoff};
-use crate::{Event, Object, Tenure};
+use super::{Lifecycle, Name};
+use crate::messages::ReadEpoch;
+use crate::planning::{Planner, admit, alone};
 
 /// Claims that were planned together arrive within moments of each other, and should share a request.
 const GATHER_IDLE: Duration = Duration::from_millis(60);
@@ -82,15 +85,17 @@ impl Lifecycle {
             return;
         }
         self.launches.is_admitting = true;
-        ctx.spawn(judge(self.tenure.clone(), queue).into_actor(self).map(|(intake, recoveries), this, ctx| {
+        let relaxes = self.settings.planner.options.relax_min_values;
+        let judging = judge(self.launcher.clone(), self.planner.clone(), self.shards.clone(), relaxes, queue);
+        ctx.spawn(judging.into_actor(self).map(|(intake, recoveries), this, ctx| {
             this.launches.is_admitting = false;
             this.dispatch(intake, recoveries, ctx);
         }));
     }
 
     fn queue(&mut self) -> Queue {
-        let (cluster, now, mut queue) = (self.replica.snapshot(), Instant::now(), Queue::default());
-        let (setbacks, time) = (cluster.setbacks(self.tenure.pool()), self.replica.now());
+        let (cluster, now, mut queue) = (self.kube.snapshot(), Instant::now(), Queue::default());
+        let (setbacks, time) = (cluster.setbacks(self.tenure.pool()), self.kube.now());
         let mut not_due = BTreeSet::new();
         for claim in cluster.claims_in(self.tenure.pool()).filter(|claim| !claim.is_launched()) {
             let track = self.track(claim);
@@ -122,7 +127,7 @@ impl Lifecycle {
             let since = recovery.claims.iter().filter_map(|claim| Some(self.track(claim)?.in_doubt_since)).max();
             let is_settled = since.is_some_and(|since| since.elapsed() >= TAGS_SETTLE);
             let (claims, charge) = (recovery.claims.clone(), recovery.ticket.charge());
-            self.fly(claims, &charge, fleet::recover(self.tenure.clone(), recovery, is_settled), ctx);
+            self.fly(claims, &charge, self.launcher.clone().recover(recovery, is_settled), ctx);
         }
         let Intake { batches, mut refused, unmatched, unresolved } = intake;
         let is_overdue = |track: &mut Track| track.first_seen.elapsed() >= CATALOG_LAG;
@@ -144,7 +149,7 @@ impl Lifecycle {
         self.launches.is_behind = batches.len() > room;
         for batch in batches.into_iter().take(room) {
             let Batch { claims, charge, .. } = batch.clone();
-            self.fly(claims, &charge, fleet::launch(self.tenure.clone(), batch), ctx);
+            self.fly(claims, &charge, self.launcher.clone().launch(batch), ctx);
         }
         if retry_now {
             self.admit(ctx);
@@ -172,10 +177,10 @@ impl Lifecycle {
         let now = Instant::now();
         let failures = claims.iter().filter_map(|claim| Some(self.track(claim)?.launch_failures)).max().unwrap_or(0);
         let wait = match answer.failure {
-            Some(_) => backoff(Duration::from_secs(1), failures, Duration::from_secs(30)),
+            Some(_) => Backoff::new(Duration::from_secs(1), Duration::from_secs(30)).doubled(failures),
             None if answer.states.contains(&LaunchState::Unknown) => Duration::from_secs(2),
             // Both may have given way, and must not meet again.
-            None if answer.gave_way => Duration::from_millis(200 + self.replica.random() % 2000),
+            None if answer.gave_way => Duration::from_millis(200 + self.kube.dice().roll() % 2000),
             None => Duration::ZERO,
         };
         if let Some(ConditionState { reason, message, .. }) = &answer.failure {
@@ -184,7 +189,7 @@ impl Lifecycle {
         for (claim, state) in claims.iter().zip(answer.states) {
             let failure = answer.failure.clone().filter(|_| !matches!(state, LaunchState::Won(_)));
             if let Some(failure) = &failure {
-                self.replica.record(Event::warning(claim.target(), "LaunchFailed", &failure.message));
+                self.kube.record(Event::warning(claim.target(), "LaunchFailed", &failure.message));
             }
             self.weigh_launch(claim, &state, failure.as_ref());
             let Some(track) = self.track(claim) else { continue };
@@ -212,8 +217,14 @@ impl Lifecycle {
     }
 }
 
-async fn judge(tenure: Tenure, mut queue: Queue) -> (Intake, Vec<Recovery>) {
-    let (replica, pool) = (tenure.replica(), tenure.pool().clone());
+async fn judge(
+    Launcher { tenure, stock, .. }: Launcher,
+    threads: Planner,
+    shards: Recipient<ReadEpoch>,
+    relax_min_values: bool,
+    mut queue: Queue,
+) -> (Intake, Vec<Recovery>) {
+    let (kube, pool) = (tenure.kube(), tenure.pool().clone());
     let planners: BTreeSet<SmolStr> =
         queue.fresh.iter().filter_map(|claim| Some(planned_by(claim)?.0.into())).collect();
     let mut epochs = BTreeMap::new();
@@ -221,7 +232,7 @@ async fn judge(tenure: Tenure, mut queue: Queue) -> (Intake, Vec<Recovery>) {
         // Read after the claims were, so that a handover that came before them is seen.
         let epoch = match planner == pool {
             true => Some(tenure.epoch()),
-            false => replica.0.ownership.fresh_epoch(&planner).await.unwrap_or_else(|_| {
+            false => shards.send(ReadEpoch(planner.clone())).await.ok().and_then(Result::ok).unwrap_or_else(|| {
                 // The cached epoch may be a deposed planner's. The next tick asks again.
                 queue.fresh.retain(|claim| planned_by(claim).is_none_or(|(by, _)| by != planner));
                 None
@@ -231,10 +242,9 @@ async fn judge(tenure: Tenure, mut queue: Queue) -> (Intake, Vec<Recovery>) {
     }
     let claims = queue.fresh.iter().chain(queue.in_doubt.values().flat_map(|(_, claims)| claims));
     let classes: BTreeSet<_> = claims.map(|claim| claim.node_class()).collect();
-    let shelves = classes.into_iter().filter_map(|class| Some((class.into(), replica.shelf(class)?))).collect();
-    let (cluster, catalog) = (replica.snapshot(), replica.catalog());
-    let relax_min_values = replica.settings().planner.options.relax_min_values;
-    let own = replica.clone();
+    let tables = classes.into_iter().filter_map(|class| Some((class.into(), stock.type_table(class)?))).collect();
+    let (cluster, catalog) = (kube.snapshot(), stock.catalog());
+    let own = kube.clone();
     let work = move || {
         let Queue { fresh, in_doubt, charges } = queue;
         let (cluster, catalog, pool) = (&*cluster, &*catalog, pool.as_str());
@@ -242,7 +252,7 @@ async fn judge(tenure: Tenure, mut queue: Queue) -> (Intake, Vec<Recovery>) {
             cluster,
             catalog,
             pool,
-            type_tables: &shelves,
+            type_tables: &tables,
             charges: &charges,
             epochs: &epochs,
             relax_min_values,
@@ -250,10 +260,10 @@ async fn judge(tenure: Tenure, mut queue: Queue) -> (Intake, Vec<Recovery>) {
         let recovery = |(ticket, claims): (Ticket, Vec<Arc<Claim>>)| {
             let is_wanted = claims.iter().any(|claim| !claim.is_deleting());
             let rebuild = || (is_wanted && ticket.is_whole(cluster, pool)).then(|| desk.rebuild(&ticket, &claims))?;
-            let repeat = crate::containment::alone(&own, "admission", claims.first().map(AsRef::as_ref), rebuild);
+            let repeat = alone(&own, "admission", claims.first().map(AsRef::as_ref), rebuild);
             Recovery { ticket, claims, repeat }
         };
-        (crate::containment::admit(&own, &desk, &fresh), in_doubt.into_values().map(recovery).collect())
+        (admit(&own, &desk, &fresh), in_doubt.into_values().map(recovery).collect())
     };
-    replica.compute(work).await
+    threads.compute(work).await
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use joiner_api::labels::annotations;
-use joiner_cloud::instance_id;
+use joiner_cloud::{Cloud, instance_id};
+use joiner_cluster::{Object, Tenure};
 use joiner_planner::lifecycle::Amendment;
 use joiner_planner::model::Claim;
 use smol_str::SmolStr;
@@ -14,8 +15,7 @@ use tokio::time::{Instant, sleep};
 use tracing::error;
 
 use super::Lifecycle;
-use super::perform::{Failure, amending};
-use crate::{ApiError, Object, Tenure};
+use crate::writes::{Failure, amending};
 
 const PAUSE: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_mins(1);
@@ -38,17 +38,19 @@ impl Lifecycle {
         while !self.naming.is_busy
             && let Some(name) = self.naming.waiting.pop_first()
         {
-            let Some(claim) = self.replica.snapshot().claims().get(&name).cloned() else { continue };
+            let Some(claim) = self.kube.snapshot().claims().get(&name).cloned() else { continue };
             let Some(track) = self.track(&claim) else { continue };
             track.name_at = Instant::now() + RETRY;
             self.naming.is_busy = true;
-            ctx.spawn(tag(self.tenure.clone(), claim).into_actor(self).map(move |outcome, this, ctx| {
-                if let Some(error) = outcome.err().filter(|failure| !failure.is_routine()) {
-                    error!(%error, claim = %name, "could not tag instance");
-                }
-                this.naming.is_busy = false;
-                this.name_next(ctx);
-            }));
+            ctx.spawn(tag(self.tenure.clone(), self.launcher.cloud.clone(), claim).into_actor(self).map(
+                move |outcome, this, ctx| {
+                    if let Some(error) = outcome.err().filter(|failure| !failure.is_routine()) {
+                        error!(%error, claim = %name, "could not tag instance");
+                    }
+                    this.naming.is_busy = false;
+                    this.name_next(ctx);
+                },
+            ));
         }
     }
 }
@@ -60,13 +62,11 @@ fn names(claim: &Claim) -> Option<(&str, &str)> {
     Some((instance_id(&claim.provider_id)?, node))
 }
 
-async fn tag(tenure: Tenure, claim: Arc<Claim>) -> Result<(), Failure> {
+async fn tag(tenure: Tenure, cloud: Arc<dyn Cloud>, claim: Arc<Claim>) -> Result<(), Failure> {
     let Some((instance, node)) = names(&claim) else { return Ok(()) };
     sleep(PAUSE).await;
-    if !tenure.is_valid() {
-        return Err(ApiError::Deposed.into());
-    }
-    tenure.replica().cloud().name_instance(instance, node, &claim.name).await?;
+    tenure.check()?;
+    cloud.name_instance(instance, node, &claim.name).await?;
     tenure.patch(claim.target().any_version(), amending(&claim, &Amendment::tagged())).await?;
     Ok(())
 }

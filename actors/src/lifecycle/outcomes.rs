@@ -7,6 +7,7 @@ use std::time::Duration;
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use joiner_api::conditions::{self, ConditionState};
 use joiner_cloud::instance_id;
+use joiner_cluster::{Event, Object};
 use joiner_planner::delivery::{Waiting, delivery};
 use joiner_planner::disruption::COMMAND_TIMEOUT;
 use joiner_planner::disruption::drift::drift_at_birth;
@@ -17,9 +18,10 @@ use smol_str::SmolStr;
 use tokio::time::Instant;
 use tracing::debug;
 
-use super::perform::amending;
 use super::{Lifecycle, Name, report};
-use crate::{Event, Object};
+use crate::setbacks;
+use crate::spawn::Spawn;
+use crate::writes::amending;
 
 /// EC2 ends an instance that it cannot start within seconds, and only a queue would tell of it.
 pub(super) const ASK_EVERY: Duration = Duration::from_secs(10);
@@ -41,7 +43,7 @@ pub struct Deliveries {
 
 impl Lifecycle {
     pub(super) fn watch_outcome(&mut self, cluster: &Snapshot, claim: &Arc<Claim>, ctx: &mut Context<Self>) {
-        let now = self.replica.now();
+        let now = self.kube.now();
         if let Some(miss) = drift_at_birth(cluster, claim, now) {
             self.miss(&miss);
         }
@@ -74,13 +76,13 @@ impl Lifecycle {
     }
 
     fn ask_cloud(&mut self, claim: Arc<Claim>, ctx: &mut Context<Self>) {
-        let (cloud, provider_id) = (self.replica.cloud().clone(), claim.provider_id.clone());
+        let (cloud, provider_id) = (self.launcher.cloud.clone(), claim.provider_id.clone());
         let question = async move {
             let answer = cloud.end_reason(instance_id(&provider_id)?).await;
             answer.inspect_err(|error| debug!(%error, "could not ask about a starting instance")).ok()?
         };
         ctx.spawn(question.into_actor(self).map(move |reason, this, ctx| {
-            let age = this.replica.now().duration_since(claim.created());
+            let age = this.kube.now().duration_since(claim.created());
             let Some(track) = this.track(&claim) else { return };
             if claim.is_initialized() {
                 let message =
@@ -95,7 +97,7 @@ impl Lifecycle {
                 Some(reason) => {
                     track.facts.doom = Some(Cause::InstanceEnded(reason.clone()));
                     let message = format!("The instance of NodeClaim {} ended as it started: {reason}", claim.name);
-                    this.replica.record(Event::warning(claim.target(), "LaunchFailed", &message));
+                    this.kube.record(Event::warning(claim.target(), "LaunchFailed", &message));
                     this.pool.outcomes.failed("InstanceEnded", &message);
                     this.wasted(&claim, Fault::NeverStarted, message);
                 }
@@ -124,7 +126,7 @@ impl Lifecycle {
 
     fn wasted(&mut self, claim: &Claim, fault: Fault, message: String) {
         self.track(claim).into_iter().for_each(|track| track.is_judged = true);
-        let cluster = self.replica.snapshot();
+        let cluster = self.kube.snapshot();
         let miss = Miss::of(&cluster, claim, fault, message);
         self.miss(&miss);
         self.tell(cluster.unbound_pods().filter(|pod| miss.kins.contains(&pod.class.kin)), &miss);
@@ -132,10 +134,10 @@ impl Lifecycle {
 
     /// Throttling is the account's trouble and no capacity the offering's, so neither counts against the pool.
     pub(super) fn weigh_launch(&mut self, claim: &Claim, state: &LaunchState, failure: Option<&ConditionState>) {
-        let (cluster, now, pool) = (self.replica.snapshot(), self.replica.now(), self.tenure.pool().clone());
+        let (cluster, now, pool) = (self.kube.snapshot(), self.kube.now(), self.tenure.pool().clone());
         if matches!(state, LaunchState::Won(_)) {
             self.pool.is_stale |=
-                self.replica.amend_setbacks(&pool, |all| all.pass(&cluster, claim, ..=Fault::LaunchFailed, now));
+                setbacks::amend(&self.kube, &pool, |all| all.pass(&cluster, claim, ..=Fault::LaunchFailed, now));
         } else if let Some(failure) = failure.filter(|failure| failure.reason != "RequestLimitExceeded") {
             self.launch_failed(claim, &failure.message);
         }
@@ -143,9 +145,9 @@ impl Lifecycle {
 
     /// The claim gives its pods up once its launches keep failing, if another pool may take some.
     pub(super) fn launch_failed(&mut self, claim: &Claim, message: &str) {
-        let miss = Miss::of(&self.replica.snapshot(), claim, Fault::LaunchFailed, message);
+        let miss = Miss::of(&self.kube.snapshot(), claim, Fault::LaunchFailed, message);
         self.miss(&miss);
-        let (cluster, catalog, now) = (self.replica.snapshot(), self.replica.catalog(), self.replica.now());
+        let (cluster, catalog, now) = (self.kube.snapshot(), self.launcher.stock.catalog(), self.kube.now());
         let mut classes = claim.seats.keys().filter_map(|&id| cluster.pod_class(id));
         let may_move = classes.any(|class| {
             cluster.setbacks(&claim.pool).braking(class.kin, now).is_some()
@@ -158,7 +160,7 @@ impl Lifecycle {
 
     /// After a step has succeeded.
     pub(super) fn weigh_step(&mut self, claim: &Claim, step: &Step) {
-        let (outcomes, now) = (&mut self.pool.outcomes, self.replica.now());
+        let (outcomes, now) = (&mut self.pool.outcomes, self.kube.now());
         match step {
             Step::SetStatus(status) => {
                 if report::attains(claim, status, conditions::REGISTERED) {
@@ -167,7 +169,7 @@ impl Lifecycle {
                 if report::attains(claim, status, conditions::INITIALIZED) {
                     // Pods are content only once they are bound.
                     let (pool, no_pods) = (self.tenure.pool(), [ClassId::default()].into());
-                    self.replica.amend_setbacks(pool, |all| all.succeed(claim, &no_pods, ..=Fault::NeverStarted, now));
+                    setbacks::amend(&self.kube, pool, |all| all.succeed(claim, &no_pods, ..=Fault::NeverStarted, now));
                 }
             }
             Step::Retire(Cause::LaunchTimeout | Cause::LaunchFailed(_)) => {
@@ -186,14 +188,14 @@ impl Lifecycle {
 
     pub(super) fn review_deliveries(&mut self) {
         self.deliveries.is_due = false;
-        let (cluster, now) = (self.replica.snapshot(), self.replica.now());
+        let (cluster, now) = (self.kube.snapshot(), self.kube.now());
         let is_over = |name: &SmolStr| cluster.claims().get(name).is_none_or(|claim| !claim.is_young(now));
         let grown: Vec<_> = self.deliveries.young.extract_if(.., is_over).collect();
         self.deliveries.missed.retain(|name, _| !is_over(name));
         for claim in grown.iter().filter_map(|name| cluster.claims().get(name)).filter(|claim| !claim.is_deleting()) {
             if cluster.node_of(claim).is_some_and(|node| node.is_ready()) {
                 let pass = |all: &mut Setbacks| all.pass(&cluster, claim, Fault::DiedYoung..=Fault::DiedYoung, now);
-                self.pool.is_stale |= self.replica.amend_setbacks(&claim.pool, pass);
+                self.pool.is_stale |= setbacks::amend(&self.kube, &claim.pool, pass);
             } else {
                 self.wasted(
                     claim,
@@ -202,7 +204,7 @@ impl Lifecycle {
                 );
             }
         }
-        if self.deliveries.open.is_empty() || !self.replica.is_synced() {
+        if self.deliveries.open.is_empty() || !self.kube.is_synced() {
             return;
         }
         let waiting = Waiting::new(&cluster, now);
@@ -210,10 +212,10 @@ impl Lifecycle {
             let Some(claim) = cluster.claims().get(&name).filter(|claim| claim.awaits_verdict(now)) else { continue };
             let delivery = delivery(&cluster, claim, &waiting, now);
             self.pool.is_stale |=
-                self.replica.amend_setbacks(&claim.pool, |all| all.succeed(claim, &delivery.met, ..=Fault::Unfit, now));
+                setbacks::amend(&self.kube, &claim.pool, |all| all.succeed(claim, &delivery.met, ..=Fault::Unfit, now));
             if let Some(missed) = self.deliveries.missed.get(&name) {
                 self.pool.is_stale |=
-                    self.replica.amend_setbacks(&claim.pool, |all| all.pardon(&(missed & &delivery.met)));
+                    setbacks::amend(&self.kube, &claim.pool, |all| all.pardon(&(missed & &delivery.met)));
             } else if let Some((miss, pods)) = &delivery.miss {
                 self.deliveries.missed.insert(name.clone(), miss.kins.clone());
                 self.unfit(&cluster, claim, miss, pods);
@@ -226,7 +228,7 @@ impl Lifecycle {
     fn unfit(&mut self, cluster: &Snapshot, claim: &Claim, miss: &Miss, pods: &[Arc<Pod>]) {
         self.miss(miss);
         self.tell(pods.iter(), miss);
-        report::on_both(&self.replica, claim, |about| Event::warning(about, "NodeMissed", &miss.message));
+        self.kube.record_on_both(claim, |about| Event::warning(about, "NodeMissed", &miss.message));
         let mut tenants = cluster.node_of(claim).into_iter().flat_map(|node| cluster.pods_on(&node.name));
         if tenants.all(|pod| pod.class.is_tied_to_node()) {
             let (tenure, target) = (self.tenure.clone(), claim.target().any_version());
@@ -240,12 +242,12 @@ impl Lifecycle {
     }
 
     fn miss(&mut self, miss: &Miss) {
-        self.pool.is_stale |= self.replica.record_miss(self.tenure.pool(), miss);
+        self.pool.is_stale |= setbacks::record(&self.kube, self.tenure.pool(), miss);
     }
 
     fn tell<'p>(&self, pods: impl Iterator<Item = &'p Arc<Pod>>, miss: &Miss) {
         for pod in pods.take(PODS_TOLD) {
-            self.replica.record(Event::warning(pod.target(), "NodeMissed", &miss.message));
+            self.kube.record(Event::warning(pod.target(), "NodeMissed", &miss.message));
         }
     }
 }

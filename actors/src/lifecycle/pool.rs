@@ -6,15 +6,16 @@ use std::time::Duration;
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use joiner_api::labels::annotations::SETBACKS;
 use joiner_api::node_pool::NodePoolStatus;
+use joiner_cluster::{Event, Object, Tenure};
 use joiner_planner::lifecycle::{self as decide, Outcomes, POOL_STAMP};
 use joiner_planner::model::{INITIALIZATION_TIMEOUT, Pool, initialization_timeout};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use tracing::error;
 
-use super::perform::Failure;
-use super::{Lifecycle, report};
-use crate::{Event, Object, Tenure, setbacks};
+use super::Lifecycle;
+use crate::setbacks;
+use crate::writes::{Failure, transitions};
 
 #[derive(Default)]
 pub struct PoolState {
@@ -27,16 +28,16 @@ pub struct PoolState {
 impl Lifecycle {
     pub(super) fn tend_pool(&mut self, ctx: &mut Context<Self>) {
         self.pool.is_stale = self.pool.is_writing;
-        let cluster = self.replica.snapshot();
+        let cluster = self.kube.snapshot();
         let Some(pool) = cluster.pools.get(self.tenure.pool()).filter(|_| !self.pool.is_writing) else { return };
         if let (_, Some(error)) = initialization_timeout(Some(pool)) {
             let message = format!("Ignoring annotation {}: {error}", INITIALIZATION_TIMEOUT);
-            self.replica.record(Event::warning(pool.target(), "InvalidAnnotation", message).keyed(error.0));
+            self.kube.record(Event::warning(pool.target(), "InvalidAnnotation", message).keyed(error.0));
         }
         self.pool.outcomes.follow(&cluster, pool);
         let claims = cluster.claims_in(&pool.name).map(AsRef::as_ref);
         let stamp = POOL_STAMP.for_owner(&pool.object.metadata, &pool.hash, claims).map(|stamp| json!(stamp));
-        let status = decide::pool_status(&cluster, pool, &self.pool.outcomes, self.replica.now());
+        let status = decide::pool_status(&cluster, pool, &self.pool.outcomes, self.kube.now());
         let status = Some(status).filter(|status| pool.object.status.as_ref() != Some(status));
         let has_setbacks = cluster.unsaved_setbacks.contains_key(&pool.name)
             || (cluster.setbacks(&pool.name).is_empty() && pool.object.annotations().contains_key(SETBACKS));
@@ -92,6 +93,6 @@ async fn write_status(
     }
     tenure.patch_status(target, patch).await?;
     let before = pool.object.status.as_ref().map_or(&[][..], |before| &before.conditions);
-    report::transitions(tenure.replica(), &pool.target(), before, &status.conditions);
+    transitions(tenure.kube(), &pool.target(), before, &status.conditions);
     Ok(())
 }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use joiner_api::conditions::{self, Condition};
+use joiner_api::conditions;
 use joiner_api::node_claim::NodeClaimStatus;
 use joiner_api::{Labels, Resources, Taint, labels};
+use joiner_cluster::{ApiError, Event, Kube, Object};
 use joiner_planner::Snapshot;
 use joiner_planner::lifecycle::{Cause, Holdup, Means, Step};
 use joiner_planner::model::{Claim, Hold, Node, Pdb, Pod, Reason, deadline, holds};
@@ -14,57 +15,21 @@ use metrics::{counter, histogram};
 use tracing::{error, info};
 
 use super::Subject;
-use crate::{ApiError, Event, Object, Replica, Target};
-
-/// On a claim: why it was deleted, when that was not voluntary.
-pub const DELETED_FOR: &str = "joiner.sh/deleted-for";
-
-/// From zero, so that `increase` sees the first step.
-pub fn start_counters(pool: &str) {
-    if !pool.is_empty() {
-        counter!("karpenter_nodes_created", "nodepool" => pool.to_owned()).increment(0);
-        counter!("karpenter_nodes_terminated", "nodepool" => pool.to_owned(), "reason" => "deleted").increment(0);
-        counter!("karpenter_consolidation_pods_evicted_total", "nodepool" => pool.to_owned()).increment(0);
-    }
-}
-
-/// Records an event on a claim and on its Node.
-pub(crate) fn on_both(replica: &Replica, claim: &Claim, event: impl Fn(Target) -> Event) {
-    replica.record(event(claim.target()));
-    if let Some(node) = replica.snapshot().node_of(claim) {
-        replica.record(event(node.target()));
-    }
-}
-
-/// An event for each condition that existed and has changed its status.
-pub(crate) fn transitions(replica: &Replica, about: &Target, before: &[Condition], after: &[Condition]) {
-    for new in after {
-        if let Some(old) = conditions::get(before, &new.type_).filter(|old| old.status != new.status) {
-            replica.record(transition(about, &old.status, new));
-        }
-    }
-}
-
-fn transition(about: &Target, from: &str, Condition { type_, status, reason, message, .. }: &Condition) -> Event {
-    let detail = if message.is_empty() { String::new() } else { format!(", Message: {message}") };
-    let text =
-        format!("Status condition transitioned, Type: {type_}, Status: {from} -> {status}, Reason: {reason}{detail}");
-    Event::normal(about.clone(), type_, text).keyed(status).every(Duration::from_secs(1))
-}
+use crate::writes::{DELETED_FOR, transition};
 
 pub fn attains(claim: &Claim, status: &NodeClaimStatus, condition: &str) -> bool {
     !claim.is(condition) && conditions::is_true(&status.conditions, condition)
 }
 
 /// After the step has succeeded.
-pub(super) fn step(replica: &Replica, subject: &Subject, step: &Step) {
+pub(super) fn step(kube: &Kube, subject: &Subject, step: &Step) {
     match (step, subject.claim()) {
         (Step::Close(node), _) => info!(node = %node.name, "tainted node"),
-        (Step::ReleaseNode(node), claim) => node_ended(node, claim.map(AsRef::as_ref), replica.now()),
-        (Step::SetStatus(status), Some(claim)) => progress(replica, claim, status),
-        (Step::Retire(cause), Some(claim)) => retired(replica, claim, cause),
-        (Step::ReleaseClaim, Some(claim)) => claim_ended(replica, claim),
-        (Step::SetDeadline(deadline), Some(claim)) => on_both(replica, claim, |about| {
+        (Step::ReleaseNode(node), claim) => node_ended(node, claim.map(AsRef::as_ref), kube.now()),
+        (Step::SetStatus(status), Some(claim)) => progress(kube, claim, status),
+        (Step::Retire(cause), Some(claim)) => retired(kube, claim, cause),
+        (Step::ReleaseClaim, Some(claim)) => claim_ended(kube, claim),
+        (Step::SetDeadline(deadline), Some(claim)) => kube.record_on_both(claim, |about| {
             Event::warning(
                 about,
                 "TerminationGracePeriodExpiring",
@@ -73,13 +38,13 @@ pub(super) fn step(replica: &Replica, subject: &Subject, step: &Step) {
         }),
         (Step::Register(registration), Some(claim)) if !registration.node.taints.contains(&Taint::unregistered()) => {
             let message = "The Node joined without the karpenter.sh/unregistered taint, so pods may have landed early";
-            replica.record(Event::warning(claim.target(), "UnregisteredTaintMissing", message));
+            kube.record(Event::warning(claim.target(), "UnregisteredTaintMissing", message));
         }
         _ => {}
     }
 }
 
-fn progress(replica: &Replica, claim: &Claim, status: &NodeClaimStatus) {
+fn progress(kube: &Kube, claim: &Claim, status: &NodeClaimStatus) {
     let (nodeclaim, nodepool, node) =
         (&claim.name, label(&claim.labels, labels::NODE_POOL), status.node_name.as_deref());
     for new in status.conditions.iter().filter(|new| attains(claim, status, &new.type_)) {
@@ -106,21 +71,15 @@ fn progress(replica: &Replica, claim: &Claim, status: &NodeClaimStatus) {
             }
             _ => continue,
         }
-        replica.record(transition(&claim.target(), "Unknown", new));
+        kube.record(transition(&claim.target(), "Unknown", new));
     }
     let inconsistent = conditions::get(&status.conditions, conditions::CONSISTENT_STATE_FOUND);
     if let Some(found) = inconsistent.filter(|found| found.status == "False") {
-        replica.record(Event::warning(claim.target(), "FailedConsistencyCheck", &found.message).keyed(&found.message));
+        kube.record(Event::warning(claim.target(), "FailedConsistencyCheck", &found.message).keyed(&found.message));
     }
 }
 
-pub fn disrupted(claim: &Claim, reason: &'static str) {
-    let (pool, capacity_type) = (label(&claim.labels, labels::NODE_POOL), label(&claim.labels, labels::CAPACITY_TYPE));
-    counter!("karpenter_nodeclaims_disrupted_total", "reason" => reason, "nodepool" => pool, "capacity_type" => capacity_type)
-        .increment(1);
-}
-
-fn retired(replica: &Replica, claim: &Claim, cause: &Cause) {
+fn retired(kube: &Kube, claim: &Claim, cause: &Cause) {
     let (reason, why) = match cause {
         Cause::NodeDeleted => return,
         Cause::InsufficientCapacity(why) => ("InsufficientCapacityError", why.clone()),
@@ -164,7 +123,7 @@ fn retired(replica: &Replica, claim: &Claim, cause: &Cause) {
         _ => info!(claim = %nodeclaim, pool = %nodepool, reason = cause.label(), cause = %why, "deleting nodeclaim"),
     }
     let message = format!("Deleting NodeClaim {nodeclaim}: {why}");
-    on_both(replica, claim, |about| match cause {
+    kube.record_on_both(claim, |about| match cause {
         Cause::Expired | Cause::Superseded => Event::normal(about, reason, &message),
         _ => Event::warning(about, reason, &message),
     });
@@ -181,9 +140,9 @@ fn node_ended(node: &Node, claim: Option<&Claim>, now: Timestamp) {
     observe("karpenter_nodes_lifetime_duration_seconds", &pool, Some(node.created), now);
 }
 
-fn claim_ended(replica: &Replica, claim: &Claim) {
+fn claim_ended(kube: &Kube, claim: &Claim) {
     info!(claim = %claim.name, pool = %claim.pool, "deleted nodeclaim");
-    replica.record(Event::normal(claim.target(), "Finalized", format!("Finalized {}", labels::TERMINATION_FINALIZER)));
+    kube.record(Event::normal(claim.target(), "Finalized", format!("Finalized {}", labels::TERMINATION_FINALIZER)));
     counter!(
         "karpenter_nodeclaims_terminated_total",
         "nodepool" => label(&claim.labels, labels::NODE_POOL),
@@ -191,30 +150,30 @@ fn claim_ended(replica: &Replica, claim: &Claim) {
         "zone" => label(&claim.labels, labels::ZONE),
     )
     .increment(1);
-    let (asked, now) = (claim.true_since(conditions::INSTANCE_TERMINATING), replica.now());
+    let (asked, now) = (claim.true_since(conditions::INSTANCE_TERMINATING), kube.now());
     observe("karpenter_nodeclaims_termination_duration_seconds", &claim.pool, claim.deletion(), now);
     observe("karpenter_nodeclaims_instance_termination_duration_seconds", &claim.pool, asked, now);
 }
 
-pub(super) fn holdup(replica: &Replica, cluster: &Snapshot, subject: &Subject, holdup: &Holdup) {
+pub(super) fn holdup(kube: &Kube, cluster: &Snapshot, subject: &Subject, holdup: &Holdup) {
     if let Some(claim) = subject.claim() {
-        bad_deadline(replica, claim);
+        bad_deadline(kube, claim);
     }
     let Some(node) = cluster.nodes_with(subject.provider_id()).next() else { return };
     // Every drain waits for its pods at first, which is not worth a warning.
-    let is_slow = node.deletion.is_some_and(|since| replica.now().duration_since(since).as_secs() >= 10);
+    let is_slow = node.deletion.is_some_and(|since| kube.now().duration_since(since).as_secs() >= 10);
     if subject.claim().is_none() {
         let message = "The Node has lost its NodeClaim. Its instance ends once it is drained";
-        replica.record(Event::warning(node.target(), "NodeClaimLost", message).every(Duration::from_mins(15)));
+        kube.record(Event::warning(node.target(), "NodeClaimLost", message).every(Duration::from_mins(15)));
     }
     if is_slow && matches!(holdup, Holdup::Pods(_)) {
         // A refusal has its own event, with the API server's words.
-        if let Some((pod, hold)) = holds(cluster, node, replica.now()).iter().find(|(_, hold)| *hold != Hold::Refused) {
+        if let Some((pod, hold)) = holds(cluster, node, kube.now()).iter().find(|(_, hold)| *hold != Hold::Refused) {
             let message = format!("Pod {} stays and gets no new node, because {hold}", pod.key);
-            replica.record(Event::warning(node.target(), "DrainHeld", message));
+            kube.record(Event::warning(node.target(), "DrainHeld", message));
         }
     }
-    replica.record(match holdup {
+    kube.record(match holdup {
         Holdup::Pods(_) if !is_slow => return,
         Holdup::Pods(count) => Event::warning(
             node.target(),
@@ -238,15 +197,15 @@ pub(super) fn holdup(replica: &Replica, cluster: &Snapshot, subject: &Subject, h
 }
 
 /// People write this annotation by hand, to force a drain that is stuck.
-fn bad_deadline(replica: &Replica, claim: &Claim) {
+fn bad_deadline(kube: &Kube, claim: &Claim) {
     let key = labels::annotations::TERMINATION_TIMESTAMP;
     if let Some(text) = claim.annotation(key).filter(|_| deadline(claim).is_none()) {
         let message = format!("Ignoring annotation {key}: {text:?} is not a time such as 2030-01-31T12:00:00Z");
-        replica.record(Event::warning(claim.target(), "InvalidAnnotation", message).keyed(text));
+        kube.record(Event::warning(claim.target(), "InvalidAnnotation", message).keyed(text));
     }
 }
 
-pub(super) fn removal(replica: &Replica, subject: &Subject, pod: &Pod, means: Means, outcome: &Result<(), ApiError>) {
+pub(super) fn removal(kube: &Kube, subject: &Subject, pod: &Pod, means: Means, outcome: &Result<(), ApiError>) {
     let voluntary = subject.claim().and_then(|claim| voluntary_reason(claim));
     let reason = voluntary.unwrap_or("Forceful Termination").to_owned();
     if let (Means::Evict, Some(code)) = (means, outcome.as_ref().map_or_else(ApiError::code, |()| Some(200))) {
@@ -254,7 +213,7 @@ pub(super) fn removal(replica: &Replica, subject: &Subject, pod: &Pod, means: Me
     }
     match (outcome, means, subject.claim()) {
         (Ok(()), Means::Evict, claim) => {
-            replica.record(Event::normal(pod.target(), "Evicted", format!("Evicted pod: {reason}")));
+            kube.record(Event::normal(pod.target(), "Evicted", format!("Evicted pod: {reason}")));
             if let Some(claim) = claim.filter(|_| voluntary.and_then(Reason::named).is_some_and(Reason::saves)) {
                 counter!("karpenter_consolidation_pods_evicted_total", "nodepool" => claim.pool.to_string())
                     .increment(1);
@@ -263,11 +222,11 @@ pub(super) fn removal(replica: &Replica, subject: &Subject, pod: &Pod, means: Me
         }
         (Ok(()), Means::Delete { grace_seconds }, _) => {
             let message = format!("Deleting the pod to meet its node's deadline, with {grace_seconds} s of grace");
-            replica.record(Event::normal(pod.target(), "Disrupted", message));
+            kube.record(Event::normal(pod.target(), "Disrupted", message));
             counter!("karpenter_pods_drained_total", "reason" => reason).increment(1);
         }
         (Err(error @ ApiError::Refused { code, .. }), _, claim) => {
-            let cluster = replica.snapshot();
+            let cluster = kube.snapshot();
             let blame =
                 |pdb: &Arc<Pdb>| format!("PodDisruptionBudget {} prevents the eviction of pod {}", pdb.key, pod.key);
             let event = |about| match cluster.pdbs_of(pod).next().filter(|_| *code == 429) {
@@ -275,7 +234,7 @@ pub(super) fn removal(replica: &Replica, subject: &Subject, pod: &Pod, means: Me
                 None => Event::warning(about, "DrainHeld", format!("Pod {} cannot be removed: {error}", pod.key)),
             };
             let nodes = cluster.nodes_with(subject.provider_id()).map(|node| node.target());
-            claim.map(|claim| claim.target()).into_iter().chain(nodes).for_each(|about| replica.record(event(about)));
+            claim.map(|claim| claim.target()).into_iter().chain(nodes).for_each(|about| kube.record(event(about)));
         }
         _ => {}
     }

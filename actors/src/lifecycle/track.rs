@@ -4,15 +4,15 @@ use std::mem::discriminant;
 use std::time::Duration;
 
 use joiner_api::Resources;
+use joiner_cluster::ApiError;
+use joiner_planner::backoff::Backoff;
 use joiner_planner::lifecycle::{Facts, Fate, Step};
 use smol_str::SmolStr;
 use tokio::time::Instant;
 
-use super::backoff;
 use super::hints::Gate;
 use super::outcomes::ASK_EVERY;
-use super::perform::Failure;
-use crate::ApiError;
+use crate::writes::Failure;
 
 /// How long the replica that tainted an interrupted Node has to delete the claim. Only it knows the kind of notice.
 const READER_TAKES: Duration = Duration::from_secs(25);
@@ -83,12 +83,14 @@ impl Track {
     pub fn finish(&mut self, step: Step, outcome: &Result<Option<Fate>, Failure>) -> Instant {
         let repeats = self.repeated_by(&step).map_or(0, |last| last.repeats + 1);
         let wait = match (outcome, &step) {
-            (Ok(_), Step::Terminate) => backoff(Duration::from_millis(500), repeats, Duration::from_secs(5)),
+            (Ok(_), Step::Terminate) => {
+                Backoff::new(Duration::from_millis(500), Duration::from_secs(5)).doubled(repeats)
+            }
             (Ok(_), Step::Probe) => Duration::from_secs(10),
             (Err(failure), _) if failure.is_routine() => {
-                backoff(Duration::from_millis(50), repeats, Duration::from_secs(2))
+                Backoff::new(Duration::from_millis(50), Duration::from_secs(2)).doubled(repeats)
             }
-            _ => backoff(Duration::from_secs(1), repeats, Duration::from_secs(30)),
+            _ => Backoff::new(Duration::from_secs(1), Duration::from_secs(30)).doubled(repeats),
         };
         if let Ok(Some(fate)) = outcome {
             self.facts.fate = *fate;

@@ -7,28 +7,26 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::future::join_all;
 use joiner_api::capacity_buffer::CapacityBufferStatus;
+use joiner_cluster::{Kind, Object, Tenure};
 use joiner_planner::model::Buffer;
 use joiner_planner::schedule;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 use tracing::error;
 
-use crate::containment::guarded;
-use crate::disruption::decide;
-use crate::lifecycle::Failure;
-use crate::{Kind, Object, Tenure};
+use crate::planning::Planner;
+use crate::writes::Failure;
 
 const PAUSE: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_secs(30);
 
-pub(super) async fn report_status(tenure: Tenure) {
-    let replica = tenure.replica();
-    let mut changes =
-        replica.subscribe([Kind::Buffers, Kind::Claims, Kind::Nodes, Kind::Pods, Kind::Sync].map(Kind::any));
+pub(crate) async fn report_buffers(tenure: Tenure, planner: Planner) {
+    let kube = tenure.kube();
+    let mut changes = kube.subscribe([Kind::Buffers, Kind::Claims, Kind::Nodes, Kind::Pods, Kind::Sync].map(Kind::any));
     while !matches!(timeout(RETRY, changes.next()).await, Ok(None)) {
-        if replica.is_synced() && !replica.snapshot().buffers().is_empty() {
-            let statuses = guarded(replica, ("buffer status", Vec::new()), schedule::buffer_statuses);
-            let statuses = decide(replica, statuses).await.answer;
+        if kube.is_synced() && !kube.snapshot().buffers().is_empty() {
+            let statuses = planner.guarded(("buffer status", Vec::new()), schedule::buffer_statuses);
+            let statuses = planner.decide(statuses).await.answer;
             let changed = statuses.iter().filter(|(buffer, status)| buffer.object.status.as_ref() != Some(status));
             join_all(changed.map(|(buffer, status)| write(&tenure, buffer, status))).await;
         }

@@ -3,74 +3,118 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use actix::Recipient;
 use itertools::Itertools;
+use joiner_cluster::{Event, Kube, Object, Tenure};
 use joiner_planner::model::{Key, Pod};
 use joiner_planner::schedule::{Launch, Plan, PoolRefusal, Refusal, Unplaced};
+use joiner_telemetry::Series;
 use tracing::{Level, debug, enabled, error, info};
 
-use crate::{Event, Object, Replica, Series, Tenure};
+use crate::messages::{Planned, Post};
 
 const REFUSAL_EVERY: Duration = Duration::from_mins(5);
 const PODS_LOGGED: usize = 5;
 const TYPES_LOGGED: usize = 20;
 
-pub(super) fn planned(tenure: &Tenure, plan: &Plan, took: Duration) {
-    let (replica, cluster) = (tenure.replica(), tenure.replica().snapshot());
-    metrics::histogram!("karpenter_scheduler_scheduling_duration_seconds", "controller" => "provisioner").record(took);
-    let served = plan.launches.iter().flat_map(|launch| &launch.pods);
-    let placed = served.clone().chain(plan.placements.iter().map(|placement| &placement.pod));
-    tenure.judged(placed.filter(|pod| !pod.is_virtual()), true);
-    if !plan.launches.is_empty() {
-        let pods = served.clone().take(PODS_LOGGED).map(|pod| &pod.key).join(", ");
-        info!(NodePool = %tenure.pool(), Pods = pods, duration = ?took, "found provisionable pod(s)");
-        info!(nodeclaims = plan.launches.len(), pods = served.count(), "computed new nodeclaim(s) to fit pod(s)");
-    }
-    for placement in plan.placements.iter().filter(|placement| !placement.pod.is_virtual()) {
-        let claim = cluster.claims().get(&placement.host);
-        let node = claim.map_or(Some(&placement.host), |claim| cluster.node_of(claim).map(|node| &node.name));
-        let names = [claim.map(|claim| format!("nodeclaim/{}", claim.name)), node.map(|node| format!("node/{node}"))];
-        nominated(replica, &placement.pod, &names.iter().flatten().join(", "));
+#[derive(Clone)]
+pub(crate) struct Reporter {
+    pub tenure: Tenure,
+    pub gauges: Recipient<Post>,
+    pub plans: Recipient<Planned>,
+}
+
+impl Reporter {
+    pub(super) fn planned(&self, plan: &Plan, took: Duration) {
+        let tenure = &self.tenure;
+        let (kube, cluster) = (tenure.kube(), tenure.kube().snapshot());
+        metrics::histogram!("karpenter_scheduler_scheduling_duration_seconds", "controller" => "provisioner")
+            .record(took);
+        let served = plan.launches.iter().flat_map(|launch| &launch.pods);
+        let placed = served.clone().chain(plan.placements.iter().map(|placement| &placement.pod));
+        let real = |pod: &&Arc<Pod>| !pod.is_virtual();
+        let unplaced = plan.unplaced.iter().flat_map(|group| &group.pods).filter(real).cloned().collect();
+        self.plans.do_send(Planned { placed: placed.filter(real).cloned().collect(), unplaced, at: kube.now() });
+        if !plan.launches.is_empty() {
+            let pods = served.clone().take(PODS_LOGGED).map(|pod| &pod.key).join(", ");
+            info!(NodePool = %tenure.pool(), Pods = pods, duration = ?took, "found provisionable pod(s)");
+            info!(nodeclaims = plan.launches.len(), pods = served.count(), "computed new nodeclaim(s) to fit pod(s)");
+        }
+        for placement in plan.placements.iter().filter(|placement| !placement.pod.is_virtual()) {
+            let claim = cluster.claims().get(&placement.host);
+            let node = claim.map_or(Some(&placement.host), |claim| cluster.node_of(claim).map(|node| &node.name));
+            let names =
+                [claim.map(|claim| format!("nodeclaim/{}", claim.name)), node.map(|node| format!("node/{node}"))];
+            nominated(kube, &placement.pod, &names.iter().flatten().join(", "));
+        }
+
+        for Unplaced { pods, refusal } in &plan.unplaced {
+            log_rejections(pods, refusal);
+            if let Some(buffer) = buffer_of(pods) {
+                if let Some(buffer) = cluster.buffers().get(&buffer).filter(|_| cause(refusal) != "deferred") {
+                    let message = format!("Failed to keep room for {} of its pods, {refusal}", pods.len());
+                    kube.record(Event::warning(buffer.target(), "FailedScheduling", message).every(REFUSAL_EVERY));
+                }
+                continue;
+            }
+            let (first, why) = (pods.first().map(|pod| pod.key.to_string()), refusal.to_string());
+            if matches!(refusal, Refusal::Ignored(_)) {
+                debug!(Pod = first, pods = pods.len(), reason = why, "ignoring pod");
+            } else {
+                error!(Pod = first, pods = pods.len(), error = why, "could not schedule pod");
+            }
+            let message = format!("Failed to schedule pod, {why}");
+            for pod in pods {
+                let event = Event::warning(pod.target(), "FailedScheduling", message.clone());
+                kube.record(event.keyed(cause(refusal)).every(REFUSAL_EVERY));
+            }
+        }
+        if !plan.unplaced.is_empty() {
+            for pool in
+                cluster.pools.values().filter(|pool| !pool.is_ready() && !pool.is_static() && !pool.is_deleting())
+            {
+                error!(NodePool = %pool.name, "ignoring nodepool, not ready");
+            }
+        }
+        if plan.unplaced.iter().any(|group| group.refusal == Refusal::NoUsablePool) {
+            info!("no dynamic nodepools found");
+        }
+        let by_pool = plan.unplaced.iter().flat_map(|group| group.refusal.by_pool());
+        let typeless = by_pool.filter(|(_, refusal)| *refusal == PoolRefusal::NoTypes);
+        for pool in typeless.map(|(name, _)| name).unique().filter_map(|name| cluster.pools.get(name)) {
+            info!(NodePool = %pool.name, "skipping, nodepool requirements filtered out all instance types");
+            let message = "NodePool requirements filtered out all compatible available instance types";
+            kube.record(
+                Event::warning(pool.target(), "NoCompatibleInstanceTypes", message).every(Duration::from_mins(1)),
+            );
+        }
+        self.unplaced(&plan.unplaced);
     }
 
-    for Unplaced { pods, refusal } in &plan.unplaced {
-        log_rejections(pods, refusal);
-        if let Some(buffer) = buffer_of(pods) {
-            if let Some(buffer) = cluster.buffers().get(&buffer).filter(|_| cause(refusal) != "deferred") {
-                let message = format!("Failed to keep room for {} of its pods, {refusal}", pods.len());
-                replica.record(Event::warning(buffer.target(), "FailedScheduling", message).every(REFUSAL_EVERY));
-            }
-            continue;
-        }
-        tenure.judged(pods, false);
-        let (first, why) = (pods.first().map(|pod| pod.key.to_string()), refusal.to_string());
-        if matches!(refusal, Refusal::Ignored(_)) {
-            debug!(Pod = first, pods = pods.len(), reason = why, "ignoring pod");
-        } else {
-            error!(Pod = first, pods = pods.len(), error = why, "could not schedule pod");
-        }
-        let message = format!("Failed to schedule pod, {why}");
-        for pod in pods {
-            let event = Event::warning(pod.target(), "FailedScheduling", message.clone());
-            replica.record(event.keyed(cause(refusal)).every(REFUSAL_EVERY));
-        }
+    pub(super) fn queued(&self, pods: &[Arc<Pod>]) {
+        let count = pods.iter().filter(|pod| !pod.is_virtual() && !self.tenure.pool().is_empty()).count();
+        self.post("karpenter_scheduler_queue_depth", [Series::new(&[("controller", "provisioner")], count as f64)]);
     }
-    if !plan.unplaced.is_empty() {
-        for pool in cluster.pools.values().filter(|pool| !pool.is_ready() && !pool.is_static() && !pool.is_deleting()) {
-            error!(NodePool = %pool.name, "ignoring nodepool, not ready");
-        }
+
+    pub(super) fn unplaced(&self, unplaced: &[Unplaced]) {
+        let unplaced = || unplaced.iter().filter(|group| buffer_of(&group.pods).is_none());
+        let waiting = |Unplaced { pods, refusal }: &Unplaced| {
+            Series::new(&[("nodepool", self.tenure.pool()), ("reason", cause(refusal))], pods.len() as f64)
+        };
+        self.post("joiner_pods_waiting", unplaced().map(waiting));
+        let count = |ignored| {
+            let groups = unplaced().filter(|group| matches!(group.refusal, Refusal::Ignored(_)) == ignored);
+            groups.map(|group| group.pods.len()).sum::<usize>()
+        };
+        let (ignored, unschedulable) = (count(true), count(false));
+        self.post("karpenter_scheduler_ignored_pods_count", [Series::new(&[], ignored as f64)]);
+        let series = Series::new(&[("controller", "provisioner")], unschedulable as f64);
+        self.post("karpenter_scheduler_unschedulable_pods_count", [series]);
     }
-    if plan.unplaced.iter().any(|group| group.refusal == Refusal::NoUsablePool) {
-        info!("no dynamic nodepools found");
+
+    fn post(&self, gauge: &'static str, series: impl IntoIterator<Item = Series>) {
+        self.gauges.do_send(Post::new(&self.tenure, gauge, series));
     }
-    let by_pool = plan.unplaced.iter().flat_map(|group| group.refusal.by_pool());
-    let typeless = by_pool.filter(|(_, refusal)| *refusal == PoolRefusal::NoTypes);
-    for pool in typeless.map(|(name, _)| name).unique().filter_map(|name| cluster.pools.get(name)) {
-        info!(NodePool = %pool.name, "skipping, nodepool requirements filtered out all instance types");
-        let message = "NodePool requirements filtered out all compatible available instance types";
-        replica
-            .record(Event::warning(pool.target(), "NoCompatibleInstanceTypes", message).every(Duration::from_mins(1)));
-    }
-    post(tenure, &plan.unplaced);
 }
 
 fn buffer_of(pods: &[Arc<Pod>]) -> Option<Key> {
@@ -86,7 +130,7 @@ fn log_rejections(pods: &[Arc<Pod>], refusal: &Refusal) {
     }
 }
 
-pub(super) fn launching(replica: &Replica, launch: &Launch, claim: &str) {
+pub(super) fn launching(kube: &Kube, launch: &Launch, claim: &str) {
     if let Some(commitment) = &launch.commitment {
         info!(NodeClaim = claim, %commitment, "filling commitment");
     }
@@ -97,15 +141,11 @@ pub(super) fn launching(replica: &Replica, launch: &Launch, claim: &str) {
         "chose instance types"
     );
     let host = format!("nodeclaim/{claim}");
-    launch.pods.iter().filter(|pod| !pod.is_virtual()).for_each(|pod| nominated(replica, pod, &host));
+    launch.pods.iter().filter(|pod| !pod.is_virtual()).for_each(|pod| nominated(kube, pod, &host));
 }
 
-pub(super) fn nothing_waits(tenure: &Tenure) {
-    post(tenure, &[]);
-}
-
-fn nominated(replica: &Replica, pod: &Pod, host: &str) {
-    replica.record(Event::normal(pod.target(), "Nominated", format!("Pod should schedule on: {host}")));
+fn nominated(kube: &Kube, pod: &Pod, host: &str) {
+    kube.record(Event::normal(pod.target(), "Nominated", format!("Pod should schedule on: {host}")));
 }
 
 /// The most telling cause, as one of a few words.
@@ -125,20 +165,4 @@ fn cause(refusal: &Refusal) -> &'static str {
         _ => None,
     });
     telling.unwrap_or("incompatible")
-}
-
-fn post(tenure: &Tenure, unplaced: &[Unplaced]) {
-    let unplaced = || unplaced.iter().filter(|group| buffer_of(&group.pods).is_none());
-    let waiting = |Unplaced { pods, refusal }: &Unplaced| {
-        Series::new(&[("nodepool", tenure.pool()), ("reason", cause(refusal))], pods.len() as f64)
-    };
-    tenure.post("joiner_pods_waiting", unplaced().map(waiting));
-    let count = |ignored| {
-        let groups = unplaced().filter(|group| matches!(group.refusal, Refusal::Ignored(_)) == ignored);
-        groups.map(|group| group.pods.len()).sum::<usize>()
-    };
-    let (ignored, unschedulable) = (count(true), count(false));
-    tenure.post("karpenter_scheduler_ignored_pods_count", [Series::new(&[], ignored as f64)]);
-    let series = Series::new(&[("controller", "provisioner")], unschedulable as f64);
-    tenure.post("karpenter_scheduler_unschedulable_pods_count", [series]);
 }

@@ -85,8 +85,9 @@ fn one_refusal_for_the_spot_quota_leads_to_on_demand_on_every_replica() {
         assert_eq!(on_nodes(rig, CAPACITY_TYPE), ["on-demand"]);
         assert_eq!(replicas.iter().map(|(_, cloud)| cloud.1.lock().unwrap().launch_ids.len()).sum::<usize>(), 2);
         for (running, _) in &replicas {
-            let (catalog, shelf) = (running.replica().catalog(), running.replica().shelf("default").unwrap());
-            for kind in shelf.types() {
+            let (catalog, table) =
+                (running.monitor.stock.catalog(), running.monitor.stock.type_table("default").unwrap());
+            for kind in table.types() {
                 let is_right =
                     |it| catalog.shortages.cover("default", &kind.name, it) == (it.capacity_type == CapacityType::Spot);
                 assert!(kind.offerings.iter().all(is_right), "{}", kind.name);
@@ -120,8 +121,9 @@ fn what_keeps_failing_for_one_pool_stays_open_to_the_others() {
 
         assert_eq!(on_nodes(rig, CAPACITY_TYPE), ["on-demand"]);
         for (running, _) in &replicas {
-            let (catalog, shelf) = (running.replica().catalog(), running.replica().shelf("default").unwrap());
-            let kind = &shelf.types()[0];
+            let (catalog, table) =
+                (running.monitor.stock.catalog(), running.monitor.stock.type_table("default").unwrap());
+            let kind = &table.types()[0];
             let spot = kind.offerings.iter().find(|it| it.capacity_type == CapacityType::Spot).unwrap();
             assert_eq!(
                 ["p0", "p1"].map(|pool| catalog.shortages.cover_in(pool, "default", &kind.name, spot)),

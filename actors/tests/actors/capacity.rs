@@ -97,7 +97,7 @@ fn a_node_drifts_when_its_class_selects_another_reservation() {
 #[test]
 fn a_capacity_block_is_drained_forty_minutes_before_its_end_whatever_the_budget() {
     with_budget(0, async |stage| {
-        let end = stage.process.replica.now() + jiff::SignedDuration::from_mins(43);
+        let end = stage.process.monitor.kube.now() + jiff::SignedDuration::from_mins(43);
         reserve(stage, &format!("cr-1:m5.large:us-east-1b:2:block-until-{end}")).await;
         stage.deploy("web", 1).await;
         stage.pass(150).await;
@@ -189,7 +189,8 @@ fn every_replica_remembers_reclaimed_spot_for_an_hour() {
         stage.rig.cloud.inflict(&first.id, Mishap::SpotInterruption);
         // The shortage is over by then.
         stage.pass(300).await;
-        let remembering = |stage: &Stage| [&stage.process, &other].map(|it| !it.replica.catalog().reclaims.is_empty());
+        let remembering =
+            |stage: &Stage| [&stage.process, &other].map(|it| !it.monitor.stock.catalog().reclaims.is_empty());
         assert_eq!(remembering(stage), [true; 2]);
         stage.deploy("more", 3).await;
         let alike = |it: &&joiner_cloud::Instance| (&it.instance_type, &it.zone) == (&first.instance_type, &first.zone);

@@ -2,6 +2,9 @@
 
 use jiff::SignedDuration;
 use joiner_actors::Settings;
+use joiner_actors::facts::Fact;
+use joiner_actors::facts::news::SHORTAGE_LASTS;
+use joiner_actors::messages::Learnt;
 use joiner_api::Shortage;
 use serde_json::json;
 
@@ -66,13 +69,13 @@ fn a_killed_replica_stalls_only_its_own_pools_and_leaves_no_lease() {
     with_pools(12, async |rig| {
         let mut all = rig.start_many(3);
         pass(15, &all).await;
-        all.retain(|process| !process.replica.holds_duties());
+        all.retain(|process| !process.monitor.ownership.holds_duties());
         for _ in 0..12 {
             assert!(shares(&all).iter().all(|share| *share >= 4), "{:?}", shares(&all));
             pass(1, &all).await;
         }
         assert_eq!(shares(&all), [6, 6]);
-        assert!(all.iter().any(|process| process.replica.holds_duties()));
+        assert!(all.iter().any(|process| process.monitor.ownership.holds_duties()));
         assert_eq!(rig.holders("joiner-member-").len(), 2);
     });
 }
@@ -83,11 +86,11 @@ fn a_restarted_replica_takes_its_own_pools_back_at_once() {
         let (first, other) = (rig.start("a"), rig.start("b"));
         pass(15, [&first, &other]).await;
         let next_epochs: Vec<_> =
-            first.replica.owned_pools().into_iter().map(|(pool, epoch)| (pool, epoch + 1)).collect();
+            first.monitor.ownership.owned_pools().into_iter().map(|(pool, epoch)| (pool, epoch + 1)).collect();
         drop(first);
         let second = rig.start("a");
         pass(3, [&second, &other]).await;
-        assert_eq!(second.replica.owned_pools(), next_epochs);
+        assert_eq!(second.monitor.ownership.owned_pools(), next_epochs);
     });
 }
 
@@ -100,7 +103,7 @@ fn sigterm_hands_everything_over_and_only_the_last_frees_the_duties() {
         pass(5, [&first, &last]).await;
         first.terminate();
         pass(2, [&first, &last]).await;
-        assert!(first.has_exited() && last.replica.holds_duties());
+        assert!(first.has_exited() && last.monitor.ownership.holds_duties());
         assert_eq!(shares([&last]), [6]);
         let history = rig.server.store().collection("leases").history.clone();
         assert!(history.iter().all(|change| change.after["spec"]["holderIdentity"] != ""));
@@ -134,7 +137,7 @@ fn a_replica_that_wakes_takes_no_pool_with_the_view_it_had_before() {
         rig.create("nodes", json!({"metadata": {"name": "meanwhile"}}));
         pass(25, &all).await;
         assert_eq!(shares(&all), [1, 1]);
-        assert!(all[0].replica.snapshot().nodes().contains_key("meanwhile"));
+        assert!(all[0].monitor.kube.snapshot().nodes().contains_key("meanwhile"));
     });
 }
 
@@ -143,15 +146,15 @@ fn a_replica_whose_thread_hangs_gives_up_its_pools_until_it_runs_again() {
     with_pools(6, async |rig| {
         let all = rig.start_many(2);
         pass(5, &all).await;
-        let heartbeat = all[0].replica.heartbeat("stuck");
+        let heartbeat = all[0].monitor.vitals.heartbeat("stuck");
         pass(25, &all).await;
-        assert_eq!((all[0].replica.hung(), shares(&all)), (None, vec![3, 3]));
+        assert_eq!((all[0].monitor.vitals.hung(), shares(&all)), (None, vec![3, 3]));
         pass(10, &all).await;
-        assert_eq!((all[0].replica.hung(), shares(&all)), (Some("stuck"), vec![0, 6]));
-        assert!(!all[0].replica.is_ready() && all[1].replica.holds_duties());
+        assert_eq!((all[0].monitor.vitals.hung(), shares(&all)), (Some("stuck"), vec![0, 6]));
+        assert!(!all[0].monitor.is_ready() && all[1].monitor.ownership.holds_duties());
         tokio::task::spawn_local(heartbeat);
         pass(10, &all).await;
-        assert_eq!((all[0].replica.hung(), shares(&all)), (None, vec![3, 3]));
+        assert_eq!((all[0].monitor.vitals.hung(), shares(&all)), (None, vec![3, 3]));
     });
 }
 
@@ -189,7 +192,7 @@ fn a_stalled_watch_deposes_nobody() {
     with_pools(6, async |rig| {
         let all = rig.start_many(2);
         pass(15, &all).await;
-        let owned = || all.iter().map(|process| process.replica.owned_pools()).collect::<Vec<_>>();
+        let owned = || all.iter().map(|process| process.monitor.ownership.owned_pools()).collect::<Vec<_>>();
         let before = owned();
         for process in &all {
             process.wire.faults().stale.insert(("leases", Default::default())).1.extend(seconds(40));
@@ -299,7 +302,7 @@ fn without_an_election_one_replica_owns_everything_and_writes_no_lease() {
     with_pools(3, async |rig| {
         let mut alone = rig.start_with(Settings { leader_election: false, ..named("a") }, SignedDuration::ZERO);
         pass(2, [&alone]).await;
-        assert!(alone.replica.holds_duties() && rig.writes("leases").is_empty());
+        assert!(alone.monitor.ownership.holds_duties() && rig.writes("leases").is_empty());
         rig.delete("nodepools", "p0");
         pass(1, [&alone]).await;
         assert_eq!(shares([&alone]), [2]);
@@ -316,14 +319,14 @@ fn shortages_reach_the_other_replicas_and_expire() {
         pass(5, [&reporter, &other]).await;
         let shortage =
             Shortage { capacity_type: None, instance_type: Some("m5.large".into()), zone: None, node_class: None };
-        reporter.replica.report_shortages([shortage.clone()]);
+        Learnt(vec![(Fact::Shortage(shortage.clone()), SHORTAGE_LASTS)]).tell(&reporter.catalog).await;
         pass(1, [&reporter, &other]).await;
-        assert_eq!(other.replica.catalog().shortages, [shortage.clone()].into_iter().collect());
+        assert_eq!(other.monitor.stock.catalog().shortages, [shortage.clone()].into_iter().collect());
 
         drop(reporter);
         pass(170, [&other]).await;
-        assert_eq!(other.replica.catalog().shortages, [shortage].into_iter().collect());
+        assert_eq!(other.monitor.stock.catalog().shortages, [shortage].into_iter().collect());
         pass(10, [&other]).await;
-        assert_eq!(other.replica.catalog().shortages, Default::default());
+        assert_eq!(other.monitor.stock.catalog().shortages, Default::default());
     });
 }

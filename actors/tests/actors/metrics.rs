@@ -38,7 +38,7 @@ fn each_gauge_is_headed_once_and_each_series_is_given_once() {
         rig.create("pods", pending_pod("p1", 5_000_000));
         let a = rig.start("a");
         pass(15, [&a]).await;
-        let page = a.replica.render_gauges();
+        let page = a.render_gauges();
         let (mut headed, mut given) = (Vec::new(), Vec::new());
         for line in page.lines() {
             if let Some(heading) = line.strip_prefix("# TYPE ") {
@@ -78,7 +78,7 @@ fn usage_is_what_the_nodes_report_and_not_the_estimate() {
             .patch(&node, &json!({"status": {"capacity": {"memory": "1234567890"}}}), true)
             .unwrap();
         stage.pass(2).await;
-        let page = stage.process.replica.render_gauges();
+        let page = stage.process.render_gauges();
         let usage = series(&page, "karpenter_nodepools_usage");
         assert!(usage.contains(&r#"{nodepool="p0",resource_type="memory"} 1234567890"#), "{usage:?}");
     });
@@ -99,7 +99,7 @@ fn buffers_of_one_name_are_told_apart_by_their_namespace() {
         let gates = Gates { capacity_buffer: true, ..Gates::default() };
         let a = rig.start_with(Settings { gates, ..Settings::default() }, SignedDuration::ZERO);
         pass(15, [&a]).await;
-        let page = a.replica.render_gauges();
+        let page = a.render_gauges();
         let mut found = series(&page, "operator_capacitybuffer_status_condition_count");
         found.retain(|series| series.contains(r#"type="ReadyForProvisioning",status="False""#));
         let namespaces = found.iter().filter_map(|series| series.strip_prefix("{namespace=\"")?.split('"').next());
@@ -128,7 +128,7 @@ fn no_part_of_the_page_that_grows_with_the_cluster_is_held_whole() {
         let a = rig.start("a");
         pass(5, [&a]).await;
         let mut sizes = Sizes(Vec::new());
-        a.replica.write_gauges(&mut sizes).unwrap();
+        a.monitor.write_gauges(&mut sizes).unwrap();
         let (total, largest) = (sizes.0.iter().sum::<usize>(), *sizes.0.iter().max().unwrap());
         assert!(total > 300_000 && largest < 8_000, "{total} bytes, {largest} at once");
     });
@@ -161,7 +161,7 @@ fn pending_pods_are_counted_by_the_zone_that_they_are_tied_to() {
         pass(5, [&a]).await;
         let expected = [("a", 2), ("flexible", 3), ("none", 1)]
             .map(|(zone, count)| format!(r#"{{controller="provisioner",zone="{zone}"}} {count}"#));
-        let page = a.replica.render_gauges();
+        let page = a.render_gauges();
         assert_eq!(series(&page, "karpenter_scheduler_pending_pods_by_effective_zone_count"), expected);
     });
 }

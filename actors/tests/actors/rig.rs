@@ -141,8 +141,8 @@ pub async fn pass<'a>(length: u64, processes: impl IntoIterator<Item = &'a Proce
         sleep(Duration::from_millis(50)).await;
         let mut owners = BTreeMap::new();
         for process in processes {
-            let duties = process.replica.holds_duties().then(|| "the duties".into());
-            for subject in process.replica.owned_pools().into_iter().map(|(pool, _)| pool).chain(duties) {
+            let duties = process.monitor.ownership.holds_duties().then(|| "the duties".into());
+            for subject in process.monitor.ownership.owned_pools().into_iter().map(|(pool, _)| pool).chain(duties) {
                 assert_eq!(owners.insert(subject.clone(), &process.wire.name), None, "{subject} has two owners");
             }
         }
@@ -151,5 +151,5 @@ pub async fn pass<'a>(length: u64, processes: impl IntoIterator<Item = &'a Proce
 
 /// How many pools each replica acts for.
 pub fn shares<'a>(processes: impl IntoIterator<Item = &'a Process>) -> Vec<usize> {
-    processes.into_iter().map(|process| process.replica.owned_pools().len()).collect()
+    processes.into_iter().map(|process| process.monitor.ownership.owned_pools().len()).collect()
 }

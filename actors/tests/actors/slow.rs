@@ -70,20 +70,25 @@ fn replicas_start_launch_and_heed_a_warning_while_it_is_slow() {
             rig.run(90).await;
             assert!(running(rig).len() == 1 && running(rig) != first);
             assert_eq!(rig.writes("POST nodeclaims").values().sum::<usize>(), 2);
-            assert!(all.iter().all(|process| process.replica.hung().is_none()));
+            assert!(all.iter().all(|process| process.monitor.vitals.hung().is_none()));
         });
     }
+}
+
+async fn start_and_slow_down(rig: &mut Rig, count: usize, split: (u64, u64)) -> Vec<Process> {
+    let all = rig.start_many(count);
+    pass(15, &all).await;
+    slow_down(&all, split);
+    pass(20, &all).await;
+    all
 }
 
 #[test]
 fn the_pools_of_a_killed_replica_are_taken_over_while_it_is_slow() {
     for split in SPLITS {
         with_pools(6, async |rig| {
-            let mut all = rig.start_many(3);
-            pass(15, &all).await;
-            slow_down(&all, split);
-            pass(20, &all).await;
-            all.retain(|process| !process.replica.holds_duties());
+            let mut all = start_and_slow_down(rig, 3, split).await;
+            all.retain(|process| !process.monitor.ownership.holds_duties());
             pass(45, &all).await;
             keep_working(30, &all, 6).await;
         });
@@ -94,14 +99,11 @@ fn the_pools_of_a_killed_replica_are_taken_over_while_it_is_slow() {
 fn sigterm_hands_over_while_it_is_slow() {
     for split in SPLITS {
         with_pools(6, async |rig| {
-            let mut all = rig.start_many(2);
-            pass(15, &all).await;
-            slow_down(&all, split);
-            pass(20, &all).await;
-            all.sort_by_key(|process| !process.replica.holds_duties());
+            let mut all = start_and_slow_down(rig, 2, split).await;
+            all.sort_by_key(|process| !process.monitor.ownership.holds_duties());
             all[0].terminate();
             pass(17, &all).await;
-            assert!(all[0].has_exited() && all[1].replica.holds_duties());
+            assert!(all[0].has_exited() && all[1].monitor.ownership.holds_duties());
             assert_eq!(rig.holders("joiner-member-").len(), 1);
             pass(15, &all).await;
             assert_eq!(shares(&all), [0, 6]);

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use joiner_actors::{Resource, survey};
 use joiner_api::labels::annotations;
 use joiner_api::{CapacityType, Shortage, hash};
-use joiner_cloud::bundled_types;
-use joiner_cloud::{TypeSettings, ZonePrices, instance_type};
+use joiner_cloud::{TypeSettings, ZonePrices, bundled_types, instance_type};
+use joiner_cluster::{Resource, survey};
 use joiner_planner::catalog::TypeTable;
 use joiner_planner::disruption::drift::{Drift, DriftStatus, judge};
 use joiner_planner::lifecycle::{self, Facts, Policy, planned_by};
@@ -38,8 +37,8 @@ fn stored() -> (Snapshot, Catalog, Timestamp) {
     let sold = bundled_types().into_iter().filter(|facts| ["m6g.large", "m6g.xlarge"].contains(&facts.name.as_str()));
     let types =
         sold.map(|facts| instance_type(&facts, &zones, &cluster.node_classes["default"], &TypeSettings::default()));
-    let shelves = BTreeMap::from([("default".into(), Arc::new(TypeTable::new(types.collect())))]);
-    let catalog = Catalog::new(&cluster, &shelves, false);
+    let tables = BTreeMap::from([("default".into(), Arc::new(TypeTable::new(types.collect())))]);
+    let catalog = Catalog::new(&cluster, &tables, false);
     let now = cluster.claims().values().map(|claim| claim.created()).max().unwrap();
     (cluster, catalog, now)
 }
@@ -94,9 +93,9 @@ fn old_replicas_are_heard_and_keep_their_pools_until_they_fall_silent() {
         let facts: Value = notes.filter_map(|text| serde_json::from_str(text.as_str()?).ok()).next().unwrap();
         let shortage: Shortage = serde_json::from_value(facts[0][0]["shortage"].clone()).unwrap();
         assert_eq!(shortage.capacity_type, Some(CapacityType::Spot));
-        assert_eq!(new.replica.catalog().shortages, [shortage].into_iter().collect());
-        assert!(new.replica.owned_pools().is_empty());
+        assert_eq!(new.monitor.stock.catalog().shortages, [shortage].into_iter().collect());
+        assert!(new.monitor.ownership.owned_pools().is_empty());
         pass(25, [&new]).await;
-        assert_eq!(new.replica.owned_pools().len(), 5);
+        assert_eq!(new.monitor.ownership.owned_pools().len(), 5);
     });
 }

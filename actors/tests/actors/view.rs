@@ -4,10 +4,13 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use actix::{Actor, Addr, Context, Handler};
 use futures::{FutureExt, StreamExt};
 use itertools::Itertools;
 use jiff::SignedDuration;
-use joiner_actors::{ApiError, Gates, Kind, Object, Resource, Settings, Target};
+use joiner_actors::messages::{Enrol, Waiting};
+use joiner_actors::{Gates, Settings};
+use joiner_cluster::{ApiError, Kind, Object, Resource, Target, follow_config_map};
 use serde_json::{Value, json};
 
 use crate::rig::{pass, pending_pod, seconds, with_pools};
@@ -27,9 +30,9 @@ fn a_list_of_several_pages_is_read_whole_but_for_its_bad_object() {
         rig.create("nodes", node("bad", "plenty"));
         let a = rig.start("a");
         pass(2, [&a]).await;
-        assert!(a.replica.is_ready());
-        assert_eq!(a.replica.snapshot().nodes().len(), 1200);
-        assert_eq!(a.replica.unreadable(Resource::Nodes).iter().map(|key| &key.name).collect_vec(), ["bad"]);
+        assert!(a.monitor.is_ready());
+        assert_eq!(a.monitor.kube.snapshot().nodes().len(), 1200);
+        assert_eq!(a.monitor.kube.unreadable(Resource::Nodes).iter().map(|key| &key.name).collect_vec(), ["bad"]);
     });
 }
 
@@ -42,7 +45,9 @@ fn another_providers_pool_is_left_alone() {
         let a = rig.start("a");
         pass(5, [&a]).await;
         assert!(
-            a.replica.holds_duties() && rig.writes("nodepools").is_empty() && rig.holders("joiner-pool-").is_empty()
+            a.monitor.ownership.holds_duties()
+                && rig.writes("nodepools").is_empty()
+                && rig.holders("joiner-pool-").is_empty()
         );
     });
 }
@@ -59,7 +64,7 @@ fn what_changed_while_the_watch_was_away_is_found_by_listing_again() {
         rig.create("nodes", node("new", "2"));
         rig.server.store().compact();
         pass(45, [&a]).await;
-        assert_eq!(a.replica.snapshot().nodes().keys().collect_vec(), ["new"]);
+        assert_eq!(a.monitor.kube.snapshot().nodes().keys().collect_vec(), ["new"]);
     });
 }
 
@@ -75,19 +80,22 @@ fn a_late_watch_neither_undoes_a_fresh_read_nor_revives_what_is_gone() {
             rig.server.store().patch(&Address::new("nodes", "", name), &status, true).unwrap();
         }
         rig.delete("nodes", "gone");
-        let kept = a.replica.refresh(Target::named(Resource::Nodes, "kept")).await.unwrap();
-        assert_eq!(a.replica.refresh(a.replica.snapshot().nodes()["gone"].target()).await, Err(ApiError::NotFound));
-        assert_eq!(a.replica.watch_passed(&kept).now_or_never(), None);
+        let kept = a.monitor.kube.refresh(Target::named(Resource::Nodes, "kept")).await.unwrap();
+        assert_eq!(
+            a.monitor.kube.refresh(a.monitor.kube.snapshot().nodes()["gone"].target()).await,
+            Err(ApiError::NotFound)
+        );
+        assert_eq!(a.monitor.kube.watch_passed(&kept).now_or_never(), None);
 
-        let mut changes = a.replica.subscribe([Kind::Nodes.any()]);
+        let mut changes = a.monitor.kube.subscribe([Kind::Nodes.any()]);
         changes.next().await;
         pass(10, [&a]).await;
         assert!(changes.next().now_or_never().is_none(), "the watch had no news");
         assert_eq!(
-            a.replica.snapshot().nodes().values().map(|node| node.target()).collect_vec(),
+            a.monitor.kube.snapshot().nodes().values().map(|node| node.target()).collect_vec(),
             std::slice::from_ref(&kept)
         );
-        assert_eq!(a.replica.watch_passed(&kept).now_or_never(), Some(()));
+        assert_eq!(a.monitor.kube.watch_passed(&kept).now_or_never(), Some(()));
     });
 }
 
@@ -101,11 +109,15 @@ fn the_watch_of_a_version_that_was_read_already_leaves_a_bad_object_bad_and_hide
             let status = json!({"status": {"capacity": {"cpu": cpu}}});
             rig.server.store().patch(&Address::new("nodes", "", "n"), &status, true).unwrap();
         };
-        let seen =
-            || (a.replica.snapshot().nodes()["n"].capacity.get("cpu"), a.replica.unreadable(Resource::Nodes).len());
+        let seen = || {
+            (
+                a.monitor.kube.snapshot().nodes()["n"].capacity.get("cpu"),
+                a.monitor.kube.unreadable(Resource::Nodes).len(),
+            )
+        };
         a.wire.stall_watch("nodes", seconds(5));
         report("plenty");
-        a.replica.refresh(Target::named(Resource::Nodes, "n")).await.unwrap();
+        a.monitor.kube.refresh(Target::named(Resource::Nodes, "n")).await.unwrap();
         pass(10, [&a]).await;
         assert_eq!(seen(), (1000, 1));
         report("2");
@@ -114,16 +126,35 @@ fn the_watch_of_a_version_that_was_read_already_leaves_a_bad_object_bad_and_hide
     });
 }
 
+/// Stands in for a Provisioner. It never runs, so its mail can be counted.
+struct Listener;
+
+impl Actor for Listener {
+    type Context = Context<Self>;
+}
+
+impl Handler<Waiting> for Listener {
+    type Result = ();
+
+    fn handle(&mut self, _: Waiting, _: &mut Context<Self>) {}
+}
+
 #[test]
 fn a_waiting_pod_wakes_only_the_pool_that_it_is_routed_to() {
     with_pools(2, async |rig| {
         let a = rig.start("a");
         pass(5, [&a]).await;
-        let mut pools = ["p0", "p1"].map(|pool| a.replica.subscribe([Kind::Waiting.of(pool)]));
-        pools.iter_mut().for_each(|changes| assert!(changes.next().now_or_never().flatten().unwrap().everything));
+        let mut inboxes = ["p0", "p1"].map(|pool| {
+            let (address, inbox) = actix::dev::channel::channel::<Listener>(0);
+            a.router.do_send(Enrol { pool: pool.into(), provisioner: Addr::new(address).recipient() });
+            inbox
+        });
+        let mut have_mail = || inboxes.each_mut().map(|inbox| inbox.next().now_or_never().is_some());
+        pass(1, [&a]).await;
+        assert_eq!(have_mail(), [true, true]);
         rig.create("pods", pending_pod("p1", 100));
         pass(1, [&a]).await;
-        assert_eq!(pools.each_mut().map(|changes| changes.next().now_or_never().is_some()), [false, true]);
+        assert_eq!(have_mail(), [false, true]);
     });
 }
 
@@ -139,7 +170,8 @@ fn classes_that_differ_only_in_their_tags_share_their_instance_types() {
         }
         let a = rig.start("a");
         pass(5, [&a]).await;
-        let [plain, tagged, dense] = ["default", "tagged", "dense"].map(|class| a.replica.shelf(class).unwrap());
+        let [plain, tagged, dense] =
+            ["default", "tagged", "dense"].map(|class| a.monitor.stock.type_table(class).unwrap());
         assert!(Arc::ptr_eq(&plain, &tagged));
         assert_eq!(dense.types()[0].capacity.get("pods"), 200);
     });
@@ -154,7 +186,7 @@ fn each_gauge_of_an_object_comes_from_one_replica_and_goes_with_it() {
         let all = rig.start_many(3);
         pass(10, &all).await;
         let series = |prefix: &str| {
-            let text: String = all.iter().map(|process| process.replica.render_gauges()).collect();
+            let text: String = all.iter().map(|process| process.render_gauges()).collect();
             text.lines().filter(|line| line.starts_with(prefix)).map(String::from).collect_vec()
         };
         let labels = r#"node_name="odd",managed="false",os="a\\\"b\n",resource_type="cpu",resource="cpu""#;
@@ -173,7 +205,8 @@ fn a_value_in_a_config_map_is_followed_as_it_comes_changes_and_goes() {
         let (a, seen) = (rig.start("a"), Rc::new(RefCell::new(Vec::new())));
         let values = seen.clone();
         let note = move |value: Option<&str>| values.borrow_mut().push(value.unwrap_or("none").to_owned());
-        tokio::task::spawn_local(a.replica.clone().follow_config_map("settings", "logLevel", note));
+        let maps = kube::Api::namespaced(rig.server.client(&a.wire), "kube-system");
+        tokio::task::spawn_local(follow_config_map(maps, "settings", "logLevel", note));
         pass(1, [&a]).await;
         let address = Address::new("configmaps", "kube-system", "settings");
         let metadata = json!({"name": "settings", "namespace": "kube-system"});
@@ -205,9 +238,9 @@ fn an_optional_collection_is_emptied_only_by_a_refusal_that_lasts() {
                 let touch = json!({"metadata": {"labels": {"round": count.to_string()}}});
                 rig.server.store().patch(&Address::new("nodeoverlays", "", "cheap"), &touch, false).unwrap();
             };
-            let seen = || (a.replica.is_synced(), a.replica.snapshot().overlays.len());
+            let seen = || (a.monitor.kube.is_synced(), a.monitor.kube.snapshot().overlays.len());
             refuse(1);
-            while !a.replica.is_synced() {
+            while !a.monitor.kube.is_synced() {
                 tokio::time::sleep(seconds(1) / 100).await;
             }
             assert_eq!(seen(), (true, 1));
@@ -229,12 +262,11 @@ fn an_optional_collection_is_emptied_only_by_a_refusal_that_lasts() {
 fn a_replica_says_that_it_is_out_of_sync_for_as_long_as_it_is() {
     with_pools(1, async |rig| {
         let a = rig.start("a");
-        let says =
-            |value: u8| a.replica.render_gauges().contains(&format!("\nkarpenter_cluster_state_synced {value}\n"));
+        let says = |value: u8| a.render_gauges().contains(&format!("\nkarpenter_cluster_state_synced {value}\n"));
         a.wire.faults().forbidden = Some("pods");
         for _ in 0..6 {
             pass(10, [&a]).await;
-            assert!(says(0) && a.replica.hung().is_none());
+            assert!(says(0) && a.monitor.vitals.hung().is_none());
         }
         a.wire.faults().forbidden = None;
         pass(10, [&a]).await;

@@ -5,8 +5,10 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::ready;
 
+use actix::Recipient;
 use jiff::SignedDuration;
-use joiner_actors::{Parts, Replica, Settings, Threads};
+use joiner_actors::messages::{Enrol, Learnt};
+use joiner_actors::{Monitor, Parts, Settings, Threads};
 use joiner_cloud::simulated::SimulatedCloud;
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, LocalSet, spawn_local};
@@ -18,7 +20,9 @@ use super::wire::Wire;
 /// Dropping it is a SIGKILL.
 pub struct Process {
     pub wire: Arc<Wire>,
-    pub replica: Replica,
+    pub monitor: Monitor,
+    pub catalog: Recipient<Learnt>,
+    pub router: Recipient<Enrol>,
     terminate: Option<oneshot::Sender<()>>,
     task: JoinHandle<()>,
 }
@@ -48,7 +52,7 @@ impl Process {
             let _inside = tasks.enter();
             joiner_actors::start(parts)
         };
-        let replica = running.replica().clone();
+        let (monitor, catalog, router) = (running.monitor.clone(), running.catalog.clone(), running.router.clone());
         let (terminate, terminated) = oneshot::channel();
         let life = async move {
             let main = async {
@@ -59,7 +63,20 @@ impl Process {
             };
             tasks.run_until(main).await;
         };
-        Self { task: spawn_local(unless_frozen(wire.clone(), life)), wire, replica, terminate: Some(terminate) }
+        Self {
+            task: spawn_local(unless_frozen(wire.clone(), life)),
+            wire,
+            monitor,
+            catalog,
+            router,
+            terminate: Some(terminate),
+        }
+    }
+
+    pub fn render_gauges(&self) -> String {
+        let mut text = Vec::new();
+        self.monitor.write_gauges(&mut text).unwrap();
+        String::from_utf8(text).unwrap()
     }
 
     /// Sends SIGTERM.

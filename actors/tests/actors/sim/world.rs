@@ -178,7 +178,7 @@ impl World {
     fn owners(&self) -> Result<BTreeMap<String, &str>, String> {
         let mut owners = BTreeMap::new();
         for process in self.seats.iter().filter_map(|seat| seat.process.as_ref()) {
-            for (pool, _) in process.replica.owned_pools() {
+            for (pool, _) in process.monitor.ownership.owned_pools() {
                 if let Some(other) = owners.insert(pool.to_string(), process.wire.name.as_str()) {
                     return Err(format!("{other} and {} both act for pool {pool:?}", process.wire.name));
                 }

@@ -1,0 +1,22 @@
+//! Warnings about a pool that is valid, yet cannot be what was meant.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+use joiner_api::{Requirements, labels};
+use joiner_cluster::{Event, Object};
+use joiner_planner::model::Pool;
+
+const EVERY: Duration = Duration::from_mins(30);
+
+/// Requirements that repeat a key all hold at once, where a user often expects any one to do.
+pub(crate) fn contradictions(pool: &Pool) -> Vec<Event> {
+    let specs = &pool.object.spec.template.spec.requirements;
+    let together = Requirements::from_specs(specs);
+    let repeated = specs.iter().map(|spec| labels::normalize(&spec.key)).duplicates();
+    let warn = |key: &str| {
+        let message = format!("The requirements on {key} must all hold, and no value meets them all");
+        Event::warning(pool.target(), "DuplicateRequirement", message).keyed(key).every(EVERY)
+    };
+    repeated.filter(|key| together.get(key).is_some_and(|it| !it.is_satisfiable())).map(warn).collect()
+}

@@ -1,0 +1,25 @@
+//! Joiner's metrics. Counters and histograms go through the `metrics` crate, and gauges are rendered at each scrape.
+//!
+//! A gauge is never stored, so its series go with their object. Whatever belongs to a pool is exported by the pool's
+//! owner and all else by the duties holder, so that a sum over replicas counts each thing once.
+
+mod cloud;
+mod conditions;
+mod counters;
+mod nodes;
+mod observer;
+mod page;
+mod pods;
+mod pools;
+mod scope;
+mod scrape;
+mod vitals;
+mod zones;
+
+pub use cloud::Metered;
+pub use counters::{open_pool, open_replica, reconciled};
+pub use observer::{History, Observer};
+pub use page::Series;
+pub use scope::Scope;
+pub use scrape::Scrape;
+pub use vitals::Vitals;
