@@ -167,6 +167,14 @@ fn selectors_are_evaluated() {
         ("A.missing != 1", false),
         ("A.index / 0 == 1", false),
         ("A.index", false),
+        ("A.model.split('-')[0].reverse() == '001A' && math.abs(-1.5) > 1.0", true),
+        ("[1, 2, 3].filter(n, n < A.index).map(n, n * 2) == [2, 4] && {'a': 1}.a == 1", true),
+        ("!has(device.attributes['unknown.example.com'].x) && A.?missing.?deeper.orValue(true)", true),
+        ("cel.bind(it, A.?index, it.hasValue())", true),
+        ("A.index.deeper == false", false),
+        ("[0, 1].exists(n, 1 / n == 1) && ![0, 1].all(n, 1 / n == 2)", true),
+        ("[0, 1].exists(n, 1 / n == 2) == false", false),
+        ("{'d': 0, 'b': 0, 'a': 0, 'e': 0, 'c': 0}.map(key, key).join() == 'abcde'", true),
     ];
     for (text, selects) in cases {
         let expression = text.replace("A.", "@.").replace(" A,", " @,").replace("in A", "in @");
@@ -186,7 +194,15 @@ fn what_is_not_understood_is_refused_by_name() {
         (distinct, "other than matchAttribute"),
         (wanting(json!({ "deviceClassName": "gone" })), "DeviceClass gone"),
         (wanting(json!({ "count": 33 })), "more than 32"),
-        (selecting("device.driver.reverse() == 'x'"), "the function reverse"),
+        (selecting("device.driver.shuffle() == 'x'"), "the function shuffle"),
+        (selecting("lists.range(9000000000).size() > 0"), "the function lists.range"),
+        (selecting("Device{name: 'x'} == device"), "the message Device"),
+        (selecting("device.driver =="), "a syntax error"),
+        (selecting("!!true"), "a doubled !"),
+        (selecting(&format!("'{}' != ''", "x".repeat(20_000))), "more than 10240 bytes"),
+        (selecting(&format!("{}true{}", "(".repeat(900), ")".repeat(900))), "levels"),
+        (selecting(&format!("{}1", "1+".repeat(900))), "levels"),
+        (selecting(&format!("{}1", "1 in ".repeat(2000))), "levels"),
         (selecting("'é"), "no end"),
         (selecting(&"(".repeat(5000)), "levels"),
         (selecting(&"!".repeat(5000)), "levels"),
@@ -196,6 +212,25 @@ fn what_is_not_understood_is_refused_by_name() {
         users(with_devices(), 1, &wanted).plan().assert_refused("p-0", &["ResourceClaim p-0", words]);
     }
     with_devices().with(using(pod("p"), "gone")).plan().assert_refused("p", &["gone does not exist"]);
+}
+
+#[test]
+fn a_selector_that_costs_too_much_selects_nothing() {
+    let selects = |text: &str| {
+        let wanted = wanting(json!({ "selectors": [{ "cel": { "expression": text } }] }));
+        served(json!({ "devices": [gpu("0")] }), &wanted) == 1
+    };
+    let loops = |count| format!("{}true{}", "[0, 1, 2, 3, 4, 5, 6, 7, 8, 9].all(n, ".repeat(count), ")".repeat(count));
+    let grown = |step: &str, count| format!("['abcdefgh']{}.size() == 1", format!(".map(x, {step})").repeat(count));
+    assert!(selects(&loops(2)) && !selects(&loops(9)));
+    for step in ["x + x + x + x", "x.replace('', x)", "[x, x, x, x]", "[[[x]]]"] {
+        assert!(selects(&grown(step, 1)) && !selects(&grown(step, 12)), "{step}");
+    }
+    assert!(!selects(r"!'a'.matches('\\pL{900}')"));
+    assert!(!selects("quantity('1e2000000000').asInteger() > 0"));
+    // Around the limit on depth, where evaluation takes the most stack.
+    let nested = |count| format!("{}1{} == 1", "int(".repeat(count), ")".repeat(count));
+    assert_eq!((1..50).filter(|count| selects(&nested(*count))).max(), Some(19));
 }
 
 #[test]

@@ -1,0 +1,178 @@
+//! Parses a selector with `cel`, and rewrites it where that crate differs from Kubernetes or sets no limit.
+//!
+//! Each error completes "a CEL selector with ...".
+
+use std::mem::take;
+use std::sync::LazyLock;
+use std::thread;
+
+use kube_cel::cel::IdedExpr;
+use kube_cel::cel::common::ast::operators::{ADD, INDEX, LOGICAL_AND, LOGICAL_OR, OPT_INDEX, OPT_SELECT};
+use kube_cel::cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, MapExpr};
+use kube_cel::cel::parser::Parser;
+use regex::Regex;
+
+use super::runtime::{BIND, BUDGET, METERED, OR_NULL, ORDERED, STEP, call, has_function, node, text};
+use crate::unwind;
+
+/// The API server's own limit, in bytes.
+const LONGEST: usize = 10 * 1024;
+/// The parser recurses for each operator of a chain, and limits only brackets.
+const MOST_OPERATORS: usize = 1000;
+const PARSER_STACK: usize = 64 << 20;
+/// Evaluation takes 36 KiB of stack for each level in a debug build, and a thread has 2 MiB.
+const MOST_LEVELS: u16 = 40;
+/// One call of these can take all memory.
+const UNBOUNDED: [&str; 2] = ["lists.range", "format"];
+
+pub fn compile(source: &str) -> Result<IdedExpr, String> {
+    screen(source)?;
+    // The parser panics on some syntax errors.
+    let work = || unwind::call(|| parse(source)).unwrap_or_else(|_| Err("a syntax error".into()));
+    thread::scope(|scope| {
+        let parser = thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, work);
+        parser.expect("a thread can be started").join().expect("its panics are caught")
+    })
+}
+
+fn too_complex() -> String {
+    format!("more than {MOST_OPERATORS} operators or {MOST_LEVELS} levels of them")
+}
+
+/// Refuses what the parser must not see.
+fn screen(source: &str) -> Result<(), String> {
+    static OPERAND: LazyLock<Regex> = LazyLock::new(|| {
+        let raw = r#"[bB]?[rR](?:'''.*?'''|""".*?"""|'[^']*'|"[^"]*")"#;
+        let quoted = r#"'''(?:\\.|.)*?'''|"""(?:\\.|.)*?"""|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`"#;
+        Regex::new(&format!(r"(?s)//[^\n]*|\s+|({raw}|{quoted}|\w+)")).expect("a constant pattern")
+    });
+    if source.len() > LONGEST {
+        return Err(format!("more than {LONGEST} bytes"));
+    }
+    let outline = OPERAND.replace_all(source, |found: &regex::Captures| found.get(1).map_or("", |_| "x"));
+    if outline.contains(['\'', '"']) {
+        Err("a string with no end".into())
+    } else if outline.matches(|it| !"x,)]}".contains(it)).count() > MOST_OPERATORS {
+        Err(too_complex())
+    } else if outline.contains("!!") || outline.contains("--") {
+        // The parser reads `!!x` as `!x`, and takes twice as long over it.
+        Err("a doubled ! or -".into())
+    } else {
+        Ok(())
+    }
+}
+
+fn parse(source: &str) -> Result<IdedExpr, String> {
+    let parsed = Parser::new().enable_optional_syntax(true).max_recursion_depth(MOST_LEVELS).parse(source);
+    let mut program = parsed.map_err(|failure| match &failure.errors[0] {
+        _ if format!("{failure:?}").contains("Recursion limit") => too_complex(),
+        error => format!("a syntax error at line {}, column {}", error.pos.0, error.pos.1),
+    })?;
+    rewrite(&mut program)?;
+    if levels(&mut program) > MOST_LEVELS { Err(too_complex()) } else { Ok(program) }
+}
+
+/// Whatever can make or copy a large value is metered, and so is each turn of a loop.
+fn rewrite(tree: &mut IdedExpr) -> Result<(), String> {
+    if let Expr::Call(it) = &mut tree.expr {
+        resolve_function(it)?;
+    }
+    let is_bind = matches!(&tree.expr, Expr::Call(it) if it.func_name == BIND);
+    children(tree).into_iter().skip(is_bind.into()).try_for_each(rewrite)?;
+    let price = price(tree);
+    *tree = match take(&mut tree.expr) {
+        // `cel` takes a field of anything but a map for `false`, and fails on `.?` where the field is missing.
+        Expr::Select(it) if it.test => call("hasValue", [call(OPT_INDEX, [*it.operand, text(&it.field)])]),
+        Expr::Select(it) => index(*it.operand, text(&it.field)),
+        Expr::Call(it) if it.func_name == OPT_SELECT => call(OPT_INDEX, it.args),
+        Expr::Call(mut it) if it.func_name == INDEX => index(take(&mut it.args[0]), take(&mut it.args[1])),
+        Expr::Call(it) if is_operator(&it.func_name) && it.func_name != ADD => node(Expr::Call(it)),
+        Expr::Comprehension(it) => comprehension(*it),
+        Expr::Ident(name) if name == "device" || name.starts_with('@') => node(Expr::Ident(name)),
+        Expr::Struct(it) => return Err(format!("the message {}", it.type_name)),
+        literal @ Expr::Literal(_) => node(literal),
+        other => metered(price, node(other)),
+    };
+    Ok(())
+}
+
+fn is_operator(name: &str) -> bool {
+    !name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '.') && !name.starts_with(BIND)
+}
+
+/// Tells `math.abs(x)` from a method of `math`, and refuses a function that is not there.
+fn resolve_function(it: &mut CallExpr) -> Result<(), String> {
+    if let Some(Expr::Ident(space)) = it.target.as_ref().map(|target| &target.expr) {
+        let name = format!("{space}.{}", it.func_name);
+        if name == "cel.bind" && it.args.len() == 3 {
+            (it.func_name, it.target) = (BIND.into(), None);
+        } else if has_function(&name) {
+            (it.func_name, it.target) = (name, None);
+        }
+    }
+    let name = it.func_name.as_str();
+    let is_known = is_operator(name) || (has_function(name) && !UNBOUNDED.contains(&name));
+    if is_known { Ok(()) } else { Err(format!("the function {name}")) }
+}
+
+/// A domain that a device lacks is empty, not missing.
+fn index(within: IdedExpr, key: IdedExpr) -> IdedExpr {
+    let is_section = |it: &CallExpr| ["attributes", "capacity"].map(text).contains(&it.args[1]);
+    match &within.expr {
+        Expr::Call(it) if it.func_name == INDEX && is_section(it) => {
+            call("orValue", [call(OPT_INDEX, [within, key]), node(Expr::Map(MapExpr::default()))])
+        }
+        _ => call(INDEX, [within, key]),
+    }
+}
+
+fn comprehension(mut it: ComprehensionExpr) -> IdedExpr {
+    it.loop_cond = metered(price(&mut it.loop_step), it.loop_cond);
+    // `cel` visits a map's keys in an order that differs from run to run.
+    it.iter_range = call(ORDERED, [it.iter_range]);
+    // It also ends `exists` and `all` at an error, which a later item may overrule. Null carries the error to the end.
+    if matches!(&it.loop_step.expr, Expr::Call(step) if [LOGICAL_OR, LOGICAL_AND].contains(&step.func_name.as_str())) {
+        it.loop_step = call(OR_NULL, [it.loop_step]);
+        it.result = call(LOGICAL_AND, [it.result, node(Expr::Literal(LiteralValue::Boolean(true.into())))]);
+    }
+    node(Expr::Comprehension(it.into()))
+}
+
+fn metered(price: usize, tree: IdedExpr) -> IdedExpr {
+    call(METERED, [node(Expr::Literal(LiteralValue::UInt((price as u64).into()))), tree])
+}
+
+/// What one evaluation costs, apart from what is metered within it.
+fn price(tree: &mut IdedExpr) -> usize {
+    let own = match &tree.expr {
+        Expr::Call(it) if it.func_name == METERED => return STEP,
+        // These compile a pattern, and the last two put no useful limit on its size.
+        Expr::Call(it) if it.func_name == "matches" => BUDGET / 100,
+        Expr::Call(it) if it.func_name == "find" || it.func_name == "findAll" => BUDGET / 10,
+        _ => STEP,
+    };
+    own + children(tree).into_iter().map(price).sum::<usize>()
+}
+
+fn levels(tree: &mut IdedExpr) -> u16 {
+    1 + children(tree).into_iter().map(levels).max().unwrap_or(0)
+}
+
+fn children(tree: &mut IdedExpr) -> Vec<&mut IdedExpr> {
+    match &mut tree.expr {
+        Expr::Call(it) => it.target.as_deref_mut().into_iter().chain(&mut it.args).collect(),
+        Expr::Comprehension(it) => {
+            let ComprehensionExpr { iter_range, accu_init, loop_cond, loop_step, result, .. } = &mut **it;
+            vec![iter_range, accu_init, loop_cond, loop_step, result]
+        }
+        Expr::List(it) => it.elements.iter_mut().collect(),
+        Expr::Map(it) => (it.entries.iter_mut())
+            .flat_map(|entry| match &mut entry.expr {
+                EntryExpr::MapEntry(entry) => vec![&mut entry.key, &mut entry.value],
+                EntryExpr::StructField(field) => vec![&mut field.value],
+            })
+            .collect(),
+        Expr::Select(it) => vec![&mut it.operand],
+        Expr::Ident(_) | Expr::Literal(_) | Expr::Struct(_) | Expr::Unspecified => Vec::new(),
+    }
+}
