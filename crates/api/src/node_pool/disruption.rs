@@ -78,8 +78,6 @@ pub enum DisruptionReason {
 }
 
 impl DisruptionReason {
-    pub const ALL: [Self; 3] = [Self::Underutilized, Self::Empty, Self::Drifted];
-
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Underutilized => "Underutilized",

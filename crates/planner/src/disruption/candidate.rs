@@ -33,9 +33,6 @@ pub enum Blocker {
     UnknownPool,
     #[error("its instance type, zone or capacity type is not known")]
     UnknownOffering,
-    /// For a reason whose rule needs no advice of its own.
-    #[error("{0}")]
-    Inapplicable(&'static str),
     #[error("it has not drifted")]
     NotDrifted,
     #[error("its NodePool is not consolidated")]
@@ -262,7 +259,7 @@ fn is_ripe(claim: &Claim, reason: Reason) -> Result<(), Blocker> {
 /// Pods that weigh nothing leave a node empty, yet they too may run for less on a smaller one.
 fn has_pods_to_move(cluster: &Snapshot, node: &Node, reason: Reason) -> Result<(), Blocker> {
     let has_pods = || cluster.pods_on(&node.name).iter().any(|pod| pod.is_reschedulable());
-    // Which nodes hold buffer pods is known only to a round, which binds them first.
+    // Which nodes hold buffer pods is known only to an evaluation, which binds them first.
     let may_hold_buffer = || cluster.buffer_pods().next().is_some();
     require(reason.strategy() != Strategy::Repack || has_pods() || may_hold_buffer(), Blocker::Empty)
 }
