@@ -26,7 +26,6 @@ use tracing::error;
 use self::prices::Prices;
 use self::publisher::Publisher;
 use self::surveys::Surveys;
-use crate::facts::Facts;
 use crate::messages::{Heard, Learnt};
 use crate::planning::{Planner, alone};
 use crate::stock::Published;
@@ -148,7 +147,8 @@ impl Handler<Learnt> for Cataloguer {
     type Result = ();
 
     fn handle(&mut self, Learnt(facts): Learnt, ctx: &mut Context<Self>) {
-        self.change_facts(|all| facts.into_iter().for_each(|(fact, lasts)| all.learn(fact, lasts)), ctx);
+        self.publisher.change_facts(|all| facts.into_iter().for_each(|(fact, lasts)| all.learn(fact, lasts)));
+        self.apply_facts(ctx);
     }
 }
 
@@ -156,7 +156,8 @@ impl Handler<Heard> for Cataloguer {
     type Result = ();
 
     fn handle(&mut self, Heard { origin, facts }: Heard, ctx: &mut Context<Self>) {
-        self.change_facts(|all| all.hear(&origin, facts.as_deref()), ctx);
+        self.publisher.change_facts(|all| all.hear(&origin, facts.as_deref()));
+        self.apply_facts(ctx);
     }
 }
 
@@ -189,9 +190,9 @@ impl Cataloguer {
         }
     }
 
-    fn change_facts(&mut self, change: impl FnOnce(&mut Facts), ctx: &mut Context<Self>) {
-        let next = self.publisher.change_facts(change);
-        let timer = next.map(|at| ctx.run_later(at - Instant::now(), |this, ctx| this.change_facts(|_| {}, ctx)));
+    fn apply_facts(&mut self, ctx: &mut Context<Self>) {
+        let next = self.publisher.apply_facts();
+        let timer = next.map(|at| ctx.run_later(at - Instant::now(), Self::apply_facts));
         if let Some(earlier) = std::mem::replace(&mut self.expiry, timer) {
             ctx.cancel_future(earlier);
         }

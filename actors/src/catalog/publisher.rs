@@ -41,11 +41,14 @@ impl Publisher {
         self.kube.announce(Kind::Catalog);
     }
 
+    pub fn change_facts(&self, change: impl FnOnce(&mut Facts)) {
+        self.stock.send_modify(|stock| change(&mut stock.facts));
+    }
+
     /// Answers with when the next fact expires.
-    pub fn change_facts(&mut self, change: impl FnOnce(&mut Facts)) -> Option<Instant> {
+    pub fn apply_facts(&mut self) -> Option<Instant> {
         let mut next = None;
         self.stock.send_modify(|stock| {
-            change(&mut stock.facts);
             let in_force;
             (in_force, next) = stock.facts.in_force();
             if in_force != self.in_force {
