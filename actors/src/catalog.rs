@@ -31,6 +31,7 @@ use crate::planning::{Planner, alone};
 use crate::stock::Published;
 use crate::{Ownership, Settings};
 
+/// As under Karpenter. Types and list prices change seldom, and loading them takes many calls.
 const REFRESH_EVERY: Duration = Duration::from_hours(12);
 const FIRST_RETRY: Duration = Duration::from_secs(30);
 const LAST_RETRY: Duration = Duration::from_mins(15);

@@ -26,6 +26,7 @@ const REST_FACTOR: u32 = 1000;
 const SHORTEST_REST: Duration = Duration::from_mins(5);
 const LONGEST_REST: Duration = Duration::from_hours(1);
 const LONGEST_QUEUE: Duration = Duration::from_mins(2);
+/// A search across pools is dearer than one within a pool, so it follows a timer and not each change.
 const ACROSS_POOLS_EVERY: Duration = Duration::from_secs(5);
 
 pub(crate) struct Searches {

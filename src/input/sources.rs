@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytes;
 
+/// Far more than any manifest, so that a wrong path cannot exhaust memory.
 const MOST_MIB: u64 = 64;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 const STANDARD_INPUT: &str = "<stdin>";

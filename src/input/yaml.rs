@@ -7,6 +7,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput};
 
+/// Far deeper than any manifest, and shallow enough for the stack.
 const DEEPEST: usize = 100;
 /// How much the anchors and aliases of one file may copy, counting a value as its text and a little more.
 const MOST_COPIED_MIB: usize = 32;

@@ -13,6 +13,7 @@ use super::{Edit, View};
 use crate::input::{Field, Manifest, Remark, Role};
 use crate::output::units::count;
 
+/// The most that Kubernetes supports in a cluster.
 const MOST_PODS: usize = 150_000;
 const TEMPLATE_HASH: &str = "pod-template-hash";
 const ASSUMED_STORAGE: &str = "(assumed)";

@@ -14,6 +14,7 @@ use smol_str::SmolStr;
 use tokio::time::{Instant, timeout};
 use tracing::error;
 
+/// Others in the account take reserved places too, and a zonal shift should stop launches promptly.
 const EVERY: Duration = Duration::from_secs(30);
 /// The catalog waits for a class's first survey, so this is how long one class can hold up the others.
 const DEADLINE: Duration = Duration::from_secs(5);

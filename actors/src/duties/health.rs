@@ -15,6 +15,7 @@ use tracing::{error, info};
 use crate::interruption::{claims_by_instance, interrupt};
 use crate::writes::set_deadline;
 
+/// EC2 runs its status checks once a minute.
 const INTERVAL: Duration = Duration::from_mins(1);
 
 pub async fn watch(tenure: Tenure, cloud: Arc<dyn Cloud>) {

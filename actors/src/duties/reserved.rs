@@ -17,6 +17,7 @@ use tracing::{error, info};
 use crate::interruption::interrupt;
 use crate::writes::Failure;
 
+/// A capacity block leaves ten minutes for the drain, so its end must be noticed promptly.
 const INTERVAL: Duration = Duration::from_secs(30);
 
 pub async fn watch(tenure: Tenure, cloud: Arc<dyn Cloud>) {

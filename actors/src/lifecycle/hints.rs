@@ -25,6 +25,7 @@ const REPEAT_AFTER: [Duration; 3] = [Duration::from_millis(200), Duration::from_
 /// A hint that takes longer has met a webhook that hangs or a slow API server, and the Nodes open without the rest.
 const ANSWER_WITHIN: Duration = Duration::from_secs(3);
 const WRITES_AT_ONCE: usize = 20;
+/// A missing right is seldom granted soon, and each try holds Nodes closed for nothing.
 pub(crate) const OFF_WHEN_FORBIDDEN: Duration = Duration::from_mins(30);
 
 #[derive(Default)]

@@ -32,6 +32,7 @@ use strikes::Strikes;
 pub(crate) use templates::Templates;
 
 const ACTION: &str = "CreateFleet";
+/// Rides out brief throttling. After that the launch counts as refused, and its pool backs off.
 const ATTEMPTS: u32 = 4;
 /// How long the instances of an earlier call get to show up under their tag.
 const TAGS_SETTLE: Duration = Duration::from_secs(60);

@@ -53,9 +53,11 @@ impl Validator {
         settings: &AwsSettings,
     ) -> Self {
         let failure_kept = |error: &LookupError| match error {
+            // A refusal is tried again soon, so that a mended policy shows.
             LookupError::Invalid { .. } => Some(Duration::from_secs(110)),
             LookupError::Unavailable(_) => None,
         };
+        // A pass is kept long, since each trial makes a template and EC2 allows few dry runs.
         let trials = Memo::new(Duration::from_mins(30)).keeping_failures(failure_kept);
         Self { api, catalog, instances, templates, dry_run: !settings.disable_dry_run, trials }
     }

@@ -11,6 +11,7 @@ use smol_str::SmolStr;
 
 /// What an idle pool weighs, so that idle pools spread evenly too.
 pub const POOL_LOAD: u64 = 100;
+/// A node takes more work than a pod, which weighs one.
 const NODE_LOAD: u64 = 10;
 /// Replicas whose loads differ by at most this share of the mean are left alone.
 const TOLERATED_GAP: f64 = 0.2;

@@ -21,7 +21,9 @@ const LONGEST_LABEL: usize = 63;
 
 /// Karpenter's own leader Lease.
 pub const DEFAULT_DUTIES: &str = "karpenter-leader-election";
+/// Several renewals fit in one permit, so that losing one pauses nothing.
 pub(crate) const RENEW_EVERY: Duration = Duration::from_secs(2);
+/// Longer than a member's own permit, so that it has stopped acting before it is revoked.
 pub(crate) const MEMBER_LASTS: Duration = Duration::from_secs(10);
 const DUTIES_LAST: Duration = Duration::from_secs(15);
 

@@ -70,6 +70,7 @@ impl Images {
             aliases: Memo::new(just_under(refresh_interval)),
             rereads: Memo::new(just_under(Duration::from_secs(60))),
             earlier_parameters: parameters(Duration::from_hours(1)),
+            // As under Karpenter, so `@latest` follows a release within a day.
             alias_parameters: parameters(Duration::from_hours(24)),
             own_parameters: parameters(Duration::from_mins(5)),
             searches: Memo::new(just_under(refresh_interval)),

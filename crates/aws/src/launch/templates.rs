@@ -21,6 +21,7 @@ use crate::memo::Memo;
 use crate::user_data::{self, Node};
 use crate::{AwsSettings, tags};
 
+/// Replicas share templates, so one is kept well past its last use here.
 const IDLE: SignedDuration = SignedDuration::from_mins(10);
 
 pub(crate) struct Templates {

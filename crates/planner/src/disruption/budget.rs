@@ -19,6 +19,7 @@ use crate::model::{Claim, Pool};
 /// A reason that stops asking loses its place in the queue after this long.
 const PATIENCE: SignedDuration = SignedDuration::from_secs(5);
 const FIRST_BACKOFF: SignedDuration = SignedDuration::from_secs(5);
+/// Each failed replacement costs a launch, so a pool that keeps failing tries seldom.
 const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_mins(10);
 /// For a command that was only overtaken by events.
 const LONGEST_RETRY: SignedDuration = SignedDuration::from_secs(30);

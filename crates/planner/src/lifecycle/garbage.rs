@@ -35,6 +35,7 @@ pub enum Disposal {
 pub fn orphans(cluster: &Snapshot, instances: &[Listed], now: Timestamp) -> Vec<Disposal> {
     let unresolved = unresolved_launches(cluster);
     let is_orphan = |instance: &&Listed| {
+        // A younger instance may have a claim that does not name it yet.
         now.duration_since(instance.launched_at) > SignedDuration::from_secs(30)
             && cluster.claims_with(&instance.provider_id).next().is_none()
             && instance.launch_id.as_ref().is_none_or(|id| !unresolved.contains(id))

@@ -20,6 +20,7 @@ const BATCH_SPAN: SignedDuration = SignedDuration::from_secs(10);
 
 /// No Node stays closed for longer, however many pods are left without a hint.
 pub const HOLD_AT_MOST: Duration = Duration::from_secs(8);
+/// Nodes of one plan open together, or the first would take the pods that the others were bought for.
 const WAIT_FOR_SIBLINGS: Duration = Duration::from_secs(2);
 /// The pods of the Nodes yet to come would take any seat that no hint holds, and strand its owner for a whole boot.
 const WAIT_WITH_UNHELD_SEATS: Duration = Duration::from_secs(6);

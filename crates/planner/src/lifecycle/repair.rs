@@ -73,6 +73,7 @@ pub enum Remedy {
 /// and of the cluster, leaves at a time. When more than that are down the cause is unlikely to be theirs, so nothing is
 /// forced.
 pub fn triage(cluster: &Snapshot, suspects: &[Suspect], now: Timestamp) -> Vec<Remedy> {
+    /// As under Karpenter. A check that fails for less may be a passing fault.
     const GRACE: SignedDuration = SignedDuration::from_mins(2);
     let pools: BTreeSet<_> = suspects.iter().map(|suspect| &suspect.claim.pool).collect();
     let of_pool = |pool: &SmolStr| {

@@ -19,6 +19,7 @@ use crate::{Snapshot, delivery};
 /// A condition outside `Ready`, which widely read guides look for.
 const LAUNCHING: &str = "Launching";
 const NODE_NOT_FOUND: &str = "NodeNotFound";
+/// This and the next are Karpenter's, so that a swap changes no claim's fate.
 const LAUNCH_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 const REGISTRATION_TIMEOUT: SignedDuration = SignedDuration::from_mins(15);
 

@@ -10,6 +10,7 @@ use crate::Snapshot;
 
 /// On a pool: how long a registered node may take to initialize, or `Never`.
 pub const INITIALIZATION_TIMEOUT: &str = "joiner.sh/initialization-timeout";
+/// Long enough for a slow driver to install, while a node that will never work stops costing money.
 const DEFAULT_INITIALIZATION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 /// The timeout in force, and what is wrong with the annotation if it was passed over.

@@ -207,6 +207,7 @@ impl Pod {
 
     /// Whether a drain evicts it, or waits for it. A DaemonSet's pod that tolerates the taint would only come straight back.
     pub fn is_drained(&self, now: Timestamp) -> bool {
+        // A pod that is still there a minute after its grace period would hold the drain for ever.
         let stuck = self.deletion.is_some_and(|due| now.duration_since(due) > SignedDuration::from_mins(1));
         let stays = self.class.is_owned_by("Node") || (self.class.is_daemon() && self.tolerates_drain());
         !(self.is_terminal() || stuck || stays)

@@ -27,6 +27,7 @@ const YOUTH: SignedDuration = SignedDuration::from_hours(1);
 const SHARE_OF_POOL: f64 = 0.004;
 const SHARE_OF_MEAN_NODE: f64 = 0.25;
 
+/// The least share of cost saved for each share of pods evicted, as Karpenter defines the policy.
 const BALANCED_SCORE: f64 = 0.5;
 
 /// Below 1, one move of many pods ranks above several smaller moves that would shift the same pods twice.

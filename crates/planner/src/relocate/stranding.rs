@@ -15,6 +15,7 @@ use crate::backoff::Backoff;
 use crate::model::{Claim, ClassId, Reason};
 use crate::schedule::Launch;
 
+/// A scale-up during a drain looks like a stranding, so the first two are forgiven.
 const PAUSES: Backoff = Backoff { forgiven: 2, first: Duration::from_mins(30), longest: Duration::from_hours(16) };
 
 /// For each kin that a consolidation is moving now, how many strandings came before.
