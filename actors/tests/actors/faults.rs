@@ -5,6 +5,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 
+use crate::sim::rare::Rare;
 use crate::sim::{parse_seeds, run, run_all};
 
 const QUICK_SEEDS: Range<u64> = 0..12;
@@ -24,12 +25,19 @@ fn no_fault_breaks_a_rule() {
     }
 }
 
-/// Seeds that reach rare states: a hint to a full node in a cycle of moves, a void ticket that outlives its owner under
-/// a limit, and a claim that outlives its Node.
+/// A change in what the actors do, or when, gives a seed another story. The `simulate` example then finds a new one.
+const PINNED: [(u64, Rare); 3] =
+    [(2788, Rare::HintToFullNode), (2600, Rare::InheritedVoidTicket), (3271, Rare::ClaimWithoutNode)];
+
 #[test]
 fn rare_states_break_no_rule() {
-    for seed in [2788, 2600, 3271] {
-        assert_eq!(run(seed).verdict, Ok(()), "seed {seed}");
+    for (seed, state) in PINNED {
+        let run = run(seed);
+        assert_eq!(run.verdict, Ok(()), "seed {seed}");
+        assert!(
+            run.met.contains(&state),
+            "seed {seed} no longer meets {state:?}: pin one whose line says that it does"
+        );
     }
 }
 

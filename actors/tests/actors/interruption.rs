@@ -47,9 +47,8 @@ fn in_a_flood_of_warnings_the_taints_go_first() {
         sleep(seconds(3)).await;
 
         let order = order.0.lock().unwrap();
-        let (last, _) = order.iter().enumerate().filter(|(_, write)| *write == "PATCH nodes").nth(79).unwrap();
-        // The queue's first ten messages do not yet show that a flood has begun.
-        assert!(order[..last].iter().filter(|write| *write == "DELETE nodeclaims").count() <= 10, "{order:?}");
+        let first = order.iter().take_while(|write| *write != "DELETE nodeclaims");
+        assert!(first.filter(|write| *write == "PATCH nodes").count() >= 70, "{order:?}");
         assert_eq!(rig.server.store().all("nodeclaims").filter(|claim| claim.is_deleting()).count(), 80);
     });
 }

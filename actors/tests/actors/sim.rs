@@ -7,6 +7,7 @@ pub mod manifests;
 pub mod object;
 mod options;
 pub mod process;
+pub mod rare;
 mod referee;
 mod script;
 pub mod server;
@@ -20,6 +21,7 @@ mod witness;
 mod world;
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Once;
@@ -30,6 +32,7 @@ use jiff::Timestamp;
 use rayon::prelude::*;
 use tokio::task::LocalSet;
 
+use self::rare::Rare;
 use self::trace::Trace;
 use self::world::World;
 
@@ -46,6 +49,7 @@ pub struct Run {
     /// The error is the rule that was broken.
     pub verdict: Result<(), String>,
     pub trace: String,
+    pub met: BTreeSet<Rare>,
     summary: String,
 }
 
@@ -67,9 +71,9 @@ pub fn run(seed: u64) -> Run {
         let _logs = trace.capture_logs();
         let _running = trace.watch_for_a_spin(seed);
         let mut world = World::new(seed, &trace);
-        let (verdict, summary) = (world.play().await, world.summary());
+        let (verdict, summary, met) = (world.play().await, world.summary(), world.met.clone());
         drop(world);
-        Run { seed, verdict: PANIC.take().map_or(verdict, Err), trace: trace.text(), summary }
+        Run { seed, verdict: PANIC.take().map_or(verdict, Err), trace: trace.text(), met, summary }
     })
 }
 

@@ -64,8 +64,9 @@ impl Trace {
             }
             let speaker = trace.0.lock().unwrap().speaker.clone();
             let verdict = Err(format!("time stands still, and {speaker} ran last"));
-            let report = Run { seed, verdict, trace: trace.text(), summary: "cut short".into() }
-                .report(&std::env::temp_dir(), true);
+            let report =
+                Run { seed, verdict, trace: trace.text(), met: Default::default(), summary: "cut short".into() }
+                    .report(&std::env::temp_dir(), true);
             // Not `eprintln!`, whose output a test harness would hold back.
             let _exiting_anyway =
                 io::Write::write_all(&mut io::stderr(), format!("seed {seed}: {report}\n").as_bytes());

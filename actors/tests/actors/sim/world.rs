@@ -1,6 +1,6 @@
 //! One cluster, its cloud and its replicas, stepped through a storm and the calm after it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep};
 use super::kubernetes::Kubernetes;
 use super::manifests::TYPES;
 use super::process::Process;
+use super::rare::{self, Rare};
 use super::referee::{Referee, at_rest};
 use super::script::{SIEGE, Script};
 use super::server::ApiServer;
@@ -47,6 +48,7 @@ pub struct World {
     pub trace: Trace,
     pub ambush: Arc<AtomicBool>,
     pub script: Script,
+    pub met: BTreeSet<Rare>,
     started: Instant,
     kubernetes: Kubernetes,
     /// Of every process so far. A dead one may still have a request on its way.
@@ -83,6 +85,7 @@ impl World {
             kubernetes: Kubernetes::default(),
             wires: Vec::new(),
             starts: 0,
+            met: BTreeSet::new(),
         }
     }
 
@@ -128,9 +131,10 @@ impl World {
         Ok(())
     }
 
-    /// The counts against their bounds, and the surprises.
+    /// The counts against their bounds, the surprises, and the rare states.
     pub fn summary(&self) -> String {
-        format!("{}{}", self.referee.notes().bounds, self.script.summary())
+        let met: String = self.met.iter().map(|state| format!(", met {state:?}")).collect();
+        format!("{}{}{met}", self.referee.notes().bounds, self.script.summary())
     }
 
     async fn wait(&mut self, length: Duration) -> Result<(), String> {
@@ -167,6 +171,7 @@ impl World {
             let ruling = ruling.and_then(|()| notes.bounds.judge(&store, &instances, self.started.elapsed()));
             notes.rule(ruling);
             notes.verdict.clone().map_or(Ok(()), Err)?;
+            self.met.extend(rare::met(&store, &instances));
             self.kubernetes.step(&mut store, &self.cloud);
             narrate(&mut store, &self.trace);
         }
