@@ -19,6 +19,9 @@ use tokio::time::{Instant, sleep};
 use crate::messages::AnyWaiting;
 use crate::{Settings, Stock};
 
+/// If the actors hang, this replica must still be able to resign, which waits for every request about a pool.
+const ROUTER_ANSWERS: Duration = Duration::from_secs(1);
+
 pub(crate) struct Requests {
     pub(super) kube: Kube,
     api: Api,
@@ -101,7 +104,7 @@ impl Requests {
             (Verb::WindDown, _, Some(tenure)) => tenure.wind_down().await,
             (Verb::RefreshPool, Subject::Pool(pool), _) => {
                 // Its plans may have made claims in any pool.
-                if self.router.send(AnyWaiting(pool.clone())).await.unwrap_or(true) {
+                if self.router.send(AnyWaiting(pool.clone())).timeout(ROUTER_ANSWERS).await.unwrap_or(true) {
                     kube.refresh_claims(None).await?;
                 }
                 kube.refresh_pool(pool).await?;

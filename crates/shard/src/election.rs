@@ -151,6 +151,10 @@ impl Election {
             Observation::Pools(loads) => self.loads = loads,
             Observation::Leave => self.leaving = true,
         }
+        // News of the duties' next holder renews the leave to act, so what was lost to it cannot wait for a tick.
+        if let Some(me) = self.membership.identity() {
+            self.end_lost_tenures(&me);
+        }
         std::mem::take(&mut self.actions)
     }
 
@@ -159,7 +163,6 @@ impl Election {
             return self.stop_if_leaving();
         }
         let Some(me) = self.keep_membership(health) else { return };
-        self.end_lost_tenures(&me);
         let resigning = self.membership.is_resigning();
         // Nothing is renewed from here on, or the last writes would always name a version that is past.
         if resigning && self.wind_down_all() {

@@ -40,6 +40,10 @@ impl Membership {
         Self { seed, ..Self::default() }
     }
 
+    pub fn identity(&self) -> Option<Identity> {
+        self.term.as_ref().map(|term| term.me.clone())
+    }
+
     pub fn is_resigning(&self) -> bool {
         self.term.as_ref().is_some_and(|term| term.resigning)
     }

@@ -71,7 +71,8 @@ fn heal(world: &mut World, process: usize) {
 
 #[test]
 fn no_two_replicas_act_for_a_pool_under_faults_and_afterwards_the_pools_are_shared_evenly() {
-    for seed in seeds(40) {
+    // In the last, a replica learns that another has taken the duties from it.
+    for seed in seeds(40).chain([176]) {
         let mut world = World::new(seed, 2 + seed as usize % 3, 6);
         for _ in 0..30 {
             let time = world.millis(0..5000);
