@@ -1,6 +1,5 @@
 //! Manifests as people have them, read as an API server would take them: with defaults, or with every mistake named.
 
-mod cel;
 mod kinds;
 mod manifest;
 mod rules;

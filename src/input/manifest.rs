@@ -20,7 +20,7 @@ pub struct Manifest {
 }
 
 /// The way from an object to one of its values.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Field(Vec<String>);
 
 /// A mistake or a warning, with as much of its place as is known.
@@ -58,10 +58,7 @@ impl Manifest {
     }
 
     pub fn get(&self, field: &Field) -> &Value {
-        field.0.iter().fold(&self.value, |value, step| match (value, step.parse::<usize>()) {
-            (Value::Array(_), Ok(index)) => &value[index],
-            _ => &value[step],
-        })
+        field.of(&self.value)
     }
 
     /// Where the template of its pods is. A Pod is its own.
@@ -127,6 +124,22 @@ pub(super) fn is_placeholder(text: &str) -> bool {
 impl Field {
     pub fn join(&self, step: impl ToString) -> Self {
         Self(self.0.iter().cloned().chain([step.to_string()]).collect())
+    }
+
+    pub(super) fn steps(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str)
+    }
+
+    pub(super) fn is_within(&self, outer: &Self) -> bool {
+        self.0.starts_with(&outer.0)
+    }
+
+    /// Null where the object has no such field.
+    pub(super) fn of<'v>(&self, object: &'v Value) -> &'v Value {
+        self.steps().fold(object, |value, step| match (value, step.parse::<usize>()) {
+            (Value::Array(_), Ok(index)) => &value[index],
+            _ => &value[step],
+        })
     }
 
     /// Counts back from the last step, which is 0.

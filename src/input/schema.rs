@@ -1,46 +1,171 @@
 //! Defaults and validation by schema: the CRDs' own for custom resources, and Kubernetes' OpenAPI for the rest.
 
+mod wording;
+
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use joiner_api::{crd, quantity};
+use jsonschema::PatternOptions;
+use jsonschema::error::ValidationErrorKind;
 use k8s_openapi::api::{apps, autoscaling, batch, core, policy, storage};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use regex::Regex;
+use kube_cel::CompiledSchema;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
-use serde_json::{Map, Value, json};
+use schemars::transform::{RecursiveTransform, Transform};
+use serde_json::{Value, json};
 
-use super::{Field, cel};
-use crate::output::units::{closest, suggestion};
+use super::Field;
 
 pub type Faults = Vec<(Field, String)>;
 
-/// Each is made when it is first needed.
+const RULES: &str = "x-kubernetes-validations";
+const INT_OR_STRING: &str = "x-kubernetes-int-or-string";
+
+/// Each is compiled when it is first needed.
 #[derive(Default)]
-pub struct Schemas {
-    by_kind: BTreeMap<(String, String), Value>,
-    patterns: BTreeMap<String, Option<Regex>>,
+pub struct Schemas(BTreeMap<(String, String), Schema>);
+
+struct Schema {
+    source: Value,
+    shape: jsonschema::Validator,
+    /// Only custom resources have CEL rules.
+    rules: Option<CompiledSchema>,
 }
 
 impl Schemas {
     /// Drops nulls and fills in defaults.
     pub fn apply(&mut self, object: &mut Value) -> Faults {
         let text = |field: &str| object[field].as_str().unwrap_or_default().to_owned();
-        let schema =
-            self.by_kind.entry((text("apiVersion"), text("kind"))).or_insert_with_key(|(v, k)| schema_of(v, k));
-        let mut walk = Walk { patterns: &mut self.patterns, faults: Faults::new() };
-        walk.value(object, schema, &Field::default());
-        walk.faults
+        let key = (text("apiVersion"), text("kind"));
+        self.0.entry(key).or_insert_with_key(|(version, kind)| Schema::new(version, kind)).apply(object)
     }
 }
 
-fn schema_of(api_version: &str, kind: &str) -> Value {
-    fn of<T: JsonSchema>() -> Value {
-        let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
-        settings.into_generator().subschema_for::<T>().to_value()
+impl Schema {
+    fn new(api_version: &str, kind: &str) -> Self {
+        let built_in = built_in(api_version, kind);
+        let is_custom = built_in.is_none();
+        let mut schema = built_in.unwrap_or_else(|| custom(kind));
+        RecursiveTransform(spell_out).transform(&mut schema);
+        let source = schema.to_value();
+        let options =
+            jsonschema::options().should_validate_formats(false).with_pattern_options(PatternOptions::regex());
+        let shape = options.build(&source).expect("the schemas are generated");
+        Self { shape, rules: is_custom.then(|| kube_cel::compile_schema(&source)), source }
     }
-    match kind {
+
+    fn apply(&self, object: &mut Value) -> Faults {
+        let mut faults = BTreeMap::new();
+        normalize(object, &self.source, &Field::default(), &mut faults);
+        // Only the first fault of a field is told, and the wrong type explains any other.
+        let errors = self.shape.iter_errors(object);
+        let errors = errors.sorted_by_key(|error| !matches!(error.kind(), ValidationErrorKind::Type { .. }));
+        let mut sound = object.clone();
+        for error in errors {
+            let field = error.instance_path().segments().fold(Field::default(), |field, step| field.join(step));
+            for (place, why) in wording::explain(&error, &field, self.at(&field)) {
+                // A rule could take very long over a list that is past its limit.
+                if let Some(value) = sound.pointer_mut(error.instance_path().as_str()).filter(|_| place == field) {
+                    value.take();
+                }
+                faults.entry(place).or_insert(why);
+            }
+        }
+        let mut faults = Faults::from_iter(faults);
+        self.check_rules(&sound, &mut faults);
+        faults
+    }
+
+    fn check_rules(&self, object: &Value, faults: &mut Faults) {
+        let errors = self.rules.as_ref().and_then(|rules| kube_cel::validate_compiled(rules, object, None).err());
+        let by_field = errors.into_iter().flatten().map(|error| (Field::from(error.field_path.as_str()), error.rule));
+        // The innermost come first. A rule over values that are already at fault would only say it again.
+        for (field, broken) in by_field.into_group_map().into_iter().sorted().rev() {
+            if !faults.iter().any(|(faulty, _)| faulty.is_within(&field)) {
+                // The library drops the message of a rule that cannot be evaluated, as `int('x')` cannot.
+                let rules = self.at(&field)[RULES].as_array().into_iter().flatten();
+                faults.extend(rules.filter(|rule| broken.iter().any(|text| rule["rule"] == *text)).map(|rule| {
+                    let place = culprit(rule, field.of(object)).map_or_else(|| field.clone(), |step| field.join(step));
+                    (place, rule["message"].as_str().unwrap_or("is not valid").into())
+                }));
+            }
+        }
+    }
+
+    fn at(&self, field: &Field) -> &Value {
+        field.steps().fold(&self.source, part)
+    }
+}
+
+fn part<'s>(schema: &'s Value, step: &str) -> &'s Value {
+    schema["properties"].get(step).or(schema.get("items")).unwrap_or(&schema["additionalProperties"])
+}
+
+/// A rule over each part of a list or a map is mostly broken by one of them.
+fn culprit(rule: &Value, whole: &Value) -> Option<String> {
+    rule["rule"].as_str().filter(|text| text.starts_with("self.all("))?;
+    let alone = kube_cel::compile_schema(&json!({RULES: [rule], "additionalProperties": true}));
+    let breaks = |part: Value| kube_cel::validate_compiled(&alone, &part, None).is_err();
+    match whole {
+        Value::Array(items) => items.iter().position(|item| breaks(json!([item]))).map(|index| index.to_string()),
+        _ => whole.as_object()?.iter().find(|(key, it)| breaks(json!({*key: it}))).map(|(key, _)| key.clone()),
+    }
+}
+
+/// What the API server does before it validates. `kube_cel::apply_defaults` would keep nulls, and would not fill in
+/// the defaults within a default.
+fn normalize(value: &mut Value, schema: &Value, field: &Field, faults: &mut BTreeMap<Field, String>) {
+    // Kubernetes' own quantities may be fractions. Those of a CRD may not, and have a pattern.
+    let holds_amounts =
+        matches!(field.step_back(1), Some("requests" | "limits" | "overhead" | "default" | "defaultRequest"));
+    if schema[INT_OR_STRING] == true && schema.get("pattern").is_none() && (holds_amounts || value.is_f64()) {
+        let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
+        match quantity::parse_milli(&text) {
+            Ok(..0) => faults.extend([(field.clone(), format!("{value} must not be negative"))]),
+            Ok(_) => *value = text.into(),
+            Err(_) => faults.extend([(field.clone(), format!("{value} {}", wording::NO_QUANTITY))]),
+        }
+    }
+    match value {
+        Value::Object(entries) => {
+            entries.retain(|_, value| !value.is_null());
+            let properties = schema["properties"].as_object().into_iter().flatten();
+            for (name, property) in properties.filter(|(_, property)| !property["default"].is_null()) {
+                entries.entry(name).or_insert_with(|| property["default"].clone());
+            }
+            entries.iter_mut().for_each(|(name, it)| normalize(it, part(schema, name), &field.join(name), faults));
+        }
+        Value::Array(items) => (items.iter_mut().enumerate())
+            .for_each(|(index, item)| normalize(item, &schema["items"], &field.join(index), faults)),
+        _ => {}
+    }
+}
+
+/// Says in JSON Schema what Kubernetes takes as understood.
+fn spell_out(schema: &mut schemars::Schema) {
+    let Some(keywords) = schema.as_object_mut() else { return };
+    if keywords.contains_key("properties") {
+        keywords.entry("additionalProperties").or_insert(false.into());
+    }
+    if keywords.contains_key(INT_OR_STRING) {
+        keywords.remove("anyOf");
+        keywords.insert("type".into(), json!(["integer", "string"]));
+    }
+    if keywords.contains_key(INT_OR_STRING) || keywords.get("type").is_some_and(|it| it == "integer") {
+        let is_narrow = keywords.get("format").is_some_and(|it| it == "int32");
+        keywords.entry("maximum").or_insert(if is_narrow { i32::MAX.into() } else { i64::MAX.into() });
+        keywords.entry("minimum").or_insert(i64::MIN.into());
+    }
+}
+
+fn of<T: JsonSchema>() -> schemars::Schema {
+    SchemaSettings::default().with(|settings| settings.inline_subschemas = true).into_generator().subschema_for::<T>()
+}
+
+fn built_in(api_version: &str, kind: &str) -> Option<schemars::Schema> {
+    Some(match kind {
         "Pod" => of::<core::v1::Pod>(),
         "PodTemplate" => of::<core::v1::PodTemplate>(),
         "ReplicationController" => of::<core::v1::ReplicationController>(),
@@ -58,165 +183,15 @@ fn schema_of(api_version: &str, kind: &str) -> Value {
         "StorageClass" => of::<storage::v1::StorageClass>(),
         "HorizontalPodAutoscaler" if api_version.ends_with("v1") => of::<autoscaling::v1::HorizontalPodAutoscaler>(),
         "HorizontalPodAutoscaler" => of::<autoscaling::v2::HorizontalPodAutoscaler>(),
-        _ => {
-            let custom = crd::all().into_iter().find(|definition| definition.spec.names.kind == kind);
-            let schema = custom.and_then(|it| it.spec.versions.into_iter().next()?.schema?.open_api_v3_schema);
-            let mut schema = schema.map_or_else(|| json!({"additionalProperties": {}}), |schema| json!(schema));
-            schema["properties"]["metadata"] = of::<ObjectMeta>();
-            schema
-        }
-    }
+        _ => return None,
+    })
 }
 
-struct Walk<'a> {
-    patterns: &'a mut BTreeMap<String, Option<Regex>>,
-    faults: Faults,
-}
-
-impl Walk<'_> {
-    fn value(&mut self, value: &mut Value, schema: &Value, field: &Field) {
-        let before = self.faults.len();
-        let verdict = typed(value, schema, field).and_then(|()| self.bounded(value, schema));
-        let is_typed = verdict.is_ok();
-        self.faults.extend(verdict.err().map(|why| (field.clone(), why)));
-        match value {
-            Value::Object(entries) if is_typed => self.object(entries, schema, field),
-            Value::Array(items) if is_typed => {
-                for (index, item) in items.iter_mut().enumerate() {
-                    self.value(item, &schema["items"], &field.join(index));
-                }
-            }
-            _ => {}
-        }
-        // A rule over values that are already at fault would only say it again.
-        if self.faults.len() == before {
-            self.rules(value, schema, field);
-        }
-    }
-
-    fn object(&mut self, entries: &mut Map<String, Value>, schema: &Value, field: &Field) {
-        entries.retain(|_, value| !value.is_null());
-        let known = schema["properties"].as_object();
-        for (name, property) in known.into_iter().flatten() {
-            if let Some(default) = property.get("default").filter(|default| !default.is_null()) {
-                entries.entry(name).or_insert_with(|| default.clone());
-            }
-        }
-        let (names, mut misspelt) = (|| known.into_iter().flat_map(Map::keys).map(String::as_str), Vec::new());
-        for (name, value) in entries.iter_mut() {
-            match schema["properties"].get(name).or(schema.get("additionalProperties")) {
-                Some(property) => self.value(value, property, &field.join(name)),
-                None if known.is_none() => {}
-                None => {
-                    misspelt.extend(closest(name, names()));
-                    self.faults.push((field.join(name), format!("unknown field{}", hint(name, schema, names()))));
-                }
-            }
-        }
-        let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
-        for name in required.filter(|name| !entries.contains_key(*name) && !misspelt.contains(name)) {
-            self.faults.push((field.join(name), "is required".into()));
-        }
-    }
-
-    fn bounded(&mut self, value: &Value, schema: &Value) -> Result<(), String> {
-        if let Some(choices) = schema["enum"].as_array().filter(|choices| !choices.contains(value)) {
-            return Err(format!("{value} is not one of {}", choices.iter().filter_map(Value::as_str).join(", ")));
-        }
-        let (size, least, most, unit) = match value {
-            Value::Number(number) => (number.as_f64().unwrap_or(0.0), "minimum", "maximum", ""),
-            Value::String(text) => (text.chars().count() as f64, "minLength", "maxLength", " character(s)"),
-            Value::Array(items) => (items.len() as f64, "minItems", "maxItems", " item(s)"),
-            Value::Object(entries) => (entries.len() as f64, "minProperties", "maxProperties", " entries"),
-            Value::Null | Value::Bool(_) => return Ok(()),
-        };
-        let widest = (schema["format"] == "int32").then_some(f64::from(i32::MAX));
-        if let Some(least) = schema[least].as_f64().filter(|least| size < *least) {
-            return Err(format!("must be at least {least}{unit}, and is {size}"));
-        }
-        if let Some(most) = schema[most].as_f64().or(widest).filter(|most| size > *most) {
-            return Err(format!("must be at most {most}{unit}, and is {size}"));
-        }
-        let Some((text, pattern)) = value.as_str().zip(schema["pattern"].as_str()) else { return Ok(()) };
-        match self.patterns.entry(pattern.into()).or_insert_with(|| Regex::new(pattern).ok()) {
-            Some(shape) if !shape.is_match(text) => Err(format!("{value} {}", describe(pattern, schema))),
-            _ => Ok(()),
-        }
-    }
-
-    fn rules(&mut self, value: &Value, schema: &Value, field: &Field) {
-        for rule in schema["x-kubernetes-validations"].as_array().into_iter().flatten() {
-            let Some(test) = rule["rule"].as_str().and_then(cel::Rule::parse).filter(|it| !it.holds(value)) else {
-                continue;
-            };
-            // A rule over a whole list or map is mostly broken by one part of it.
-            let is_culprit = |part: Value| test.is_about_each() && !test.holds(&part);
-            let culprit = match value {
-                Value::Array(items) => items.iter().position(|item| is_culprit(json!([item]))).map(|at| at.to_string()),
-                Value::Object(all) => all.iter().find(|(key, it)| is_culprit(json!({*key: it}))).map(|it| it.0.clone()),
-                _ => None,
-            };
-            let place = culprit.map_or_else(|| field.clone(), |step| field.join(step));
-            self.faults.push((place, rule["message"].as_str().unwrap_or("is not valid").into()));
-        }
-    }
-}
-
-fn typed(value: &mut Value, schema: &Value, field: &Field) -> Result<(), String> {
-    let is_either = schema["x-kubernetes-int-or-string"] == true;
-    // Kubernetes' own quantities may be fractions, which those of a CRD may not.
-    let holds_amounts =
-        matches!(field.step_back(1), Some("requests" | "limits" | "overhead" | "default" | "defaultRequest"));
-    if is_either && schema.get("anyOf").is_none() && (holds_amounts || value.is_f64()) {
-        let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
-        match quantity::parse_milli(&text) {
-            Ok(..0) => return Err(format!("{value} must not be negative")),
-            Ok(_) => *value = text.into(),
-            Err(_) => return Err(format!("{value} is not a quantity such as 500m, 2 or 1Gi")),
-        }
-    }
-    let (fits, wanted) = match schema["type"].as_str() {
-        _ if is_either => (value.is_string() || value.is_i64(), "a whole number or text"),
-        Some("string") => (value.is_string(), "text"),
-        Some("integer") => (value.is_i64(), "a whole number"),
-        Some("number") => (value.is_number(), "a number"),
-        Some("boolean") => (value.is_boolean(), "true or false"),
-        Some("array") => (value.is_array(), "a list"),
-        Some("object") => (value.is_object(), "a mapping"),
-        _ => (true, ""),
-    };
-    match value {
-        _ if fits => Ok(()),
-        Value::Array(_) => Err(format!("must be {wanted}, and is a list")),
-        Value::Object(_) => Err(format!("must be {wanted}, and is a mapping")),
-        Value::Null => Err(format!("must be {wanted}, and is empty")),
-        _ if wanted.ends_with("text") => Err(format!("must be {wanted}, and is read as {value}: put it in quotes")),
-        _ => Err(format!("must be {wanted}, and is {value}")),
-    }
-}
-
-/// A field that is not misspelt is often only indented too little.
-fn hint<'a>(name: &str, schema: &Value, siblings: impl Iterator<Item = &'a str>) -> String {
-    fn below(name: &str, schema: &Value, depth: usize) -> Option<String> {
-        let mut properties = schema["properties"].as_object().into_iter().flatten().filter(|(key, _)| *key != "status");
-        properties.find_map(|(key, property)| match property["properties"].get(name) {
-            Some(_) => Some(key.clone()),
-            None => Some(format!("{key}.{}", below(name, property, depth.checked_sub(1)?)?)),
-        })
-    }
-    match (suggestion(name, siblings), below(name, schema, 2)) {
-        (similar, Some(parent)) if similar.is_empty() => format!("; does it belong under {parent}?"),
-        (similar, _) => similar,
-    }
-}
-
-fn describe(pattern: &str, schema: &Value) -> String {
-    if pattern.contains("[smh]") {
-        let never = if pattern.contains("Never") { ", or Never" } else { "" };
-        format!("is not a duration in h, m and s, such as 720h or 1h30m{never}")
-    } else if schema["x-kubernetes-int-or-string"] == true {
-        "is not a quantity such as 500m, 2 or 1Gi".into()
-    } else {
-        format!("does not match {pattern}")
-    }
+/// Of a kind that has no CRD here, only the metadata is checked.
+fn custom(kind: &str) -> schemars::Schema {
+    let definition = crd::all().into_iter().find(|definition| definition.spec.names.kind == kind);
+    let schema = definition.and_then(|it| it.spec.versions.into_iter().next()?.schema?.open_api_v3_schema);
+    let mut schema = schema.map_or_else(|| json!({"additionalProperties": {}}), |schema| json!(schema));
+    schema["properties"]["metadata"] = of::<ObjectMeta>().to_value();
+    schema.try_into().expect("it is an object")
 }

@@ -1,4 +1,6 @@
 //! YAML or JSON as kubectl reads it, with the line of every value.
+//!
+//! It builds on `serde-saphyr`'s events, because that crate's deserializer does not say where a repeated key came first.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -97,6 +97,16 @@ fn empty_pipe_is_refused_beside_other_files_too() {
 }
 
 #[test]
+fn broken_rule_is_named_beside_a_mistake_elsewhere() {
+    let pool = "{apiVersion: karpenter.sh/v1, kind: NodePool, metadata: {name: a}, spec: {weight: 0, template: {spec: {
+        nodeClassRef: {group: karpenter.k8s.aws, kind: EC2NodeClass, name: default},
+        requirements: [{key: a, operator: Exists}, {key: b, operator: Gt, values: [x]}]}}}}";
+    let err = plan("", pool).err;
+    assert!(err.contains("spec.weight: must be at least 1, and is 0"), "{err}");
+    assert!(err.contains("requirements[1]: operators Gt, Lt, Gte and Lte need exactly one integer"), "{err}");
+}
+
+#[test]
 fn class_is_judged_by_the_rules_of_its_crd() {
     let class = include_str!("../../config/samples/ec2nodeclass.yaml");
     let cases = [

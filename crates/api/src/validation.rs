@@ -1,4 +1,6 @@
 //! The checks that the CRDs cannot make. An object that fails them gets `ValidationSucceeded=False`.
+//!
+//! A few repeat a rule of Joiner's CRDs, because those that a cluster has may be Karpenter's.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
