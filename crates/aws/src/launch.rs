@@ -17,6 +17,7 @@ use aws_sdk_ec2::config::retry::RetryConfig;
 use aws_sdk_ec2::error::SdkError;
 use aws_sdk_ec2::operation::create_fleet::{CreateFleetError, CreateFleetOutput};
 use aws_sdk_ec2::types::CreateFleetError as FleetError;
+use backon::{BackoffBuilder, ExponentialBuilder};
 use dashmap::DashMap;
 use itertools::Itertools;
 use joiner_cloud::{CloudError, LaunchError, LaunchRequest, Launched, LookupError, Refusal};
@@ -33,7 +34,8 @@ pub(crate) use templates::Templates;
 
 const ACTION: &str = "CreateFleet";
 /// Rides out brief throttling. After that the launch counts as refused, and its pool backs off.
-const ATTEMPTS: u32 = 4;
+const RETRIES: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(300)).with_jitter().with_max_times(3);
 /// How long the instances of an earlier call get to show up under their tag.
 const TAGS_SETTLE: Duration = Duration::from_secs(60);
 const UNANSWERED_KEPT: Duration = Duration::from_mins(30);
@@ -144,7 +146,7 @@ impl Launcher {
     /// Retries here rather than in the SDK, which reports only its last attempt and skips the request limits. Beside
     /// the answer is the failure of an earlier attempt that may have launched something.
     async fn create_fleet(&self, fleet: &Fleet) -> Result<(CreateFleetOutput, Option<CloudError>), Failure> {
-        let (mut attempt, mut lost) = (0, None);
+        let (mut pauses, mut lost) = (RETRIES.build().enumerate(), None);
         loop {
             if let Err(error) = self.templates.ensure(&fleet.blueprints()).await {
                 return Err(Failure { error, may_have_launched: lost.is_some() });
@@ -153,17 +155,15 @@ impl Launcher {
                 Ok(output) => return Ok((output, lost)),
                 Err(failure) => failure,
             };
-            attempt += 1;
             lost = lost.or(may_have_launched.then(|| error.clone()));
             let template_missing = codes::is_missing_template(&error.code);
             if template_missing {
                 self.templates.forget(&fleet.blueprints());
             }
-            if attempt == ATTEMPTS || !(template_missing || codes::is_transient(&error.code)) {
-                return Err(Failure { error, may_have_launched: lost.is_some() });
-            }
-            if !(template_missing && attempt == 1) {
-                tokio::time::sleep(Duration::from_millis(rand::random_range(150..350) << attempt)).await;
+            match pauses.next().filter(|_| template_missing || codes::is_transient(&error.code)) {
+                None => return Err(Failure { error, may_have_launched: lost.is_some() }),
+                Some((0, _)) if template_missing => {}
+                Some((_, pause)) => tokio::time::sleep(pause).await,
             }
         }
     }
