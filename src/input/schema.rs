@@ -128,6 +128,10 @@ fn normalize(value: &mut Value, schema: &Value, field: &Field, faults: &mut BTre
             Err(_) => faults.extend([(field.clone(), format!("{value} {}", wording::NO_QUANTITY))]),
         }
     }
+    // JSON Schema takes 1e16 for an integer.
+    if schema["type"] == "integer" && value.as_f64().is_some_and(|it| value.is_f64() && it.fract() == 0.0) {
+        faults.insert(field.clone(), format!("must be a whole number, and is {value}"));
+    }
     match value {
         Value::Object(entries) => {
             entries.retain(|_, value| !value.is_null());

@@ -78,7 +78,7 @@ fn by_domain<'d, T: 'd>(
 
 fn attribute(attribute: &Attribute) -> Option<Value> {
     let plain = attribute.int.map(Value::Int).or(attribute.bool.map(Value::Bool));
-    let version = || runtime::construct("semver", attribute.version.as_ref()?);
+    let version = || runtime::construct("semver", runtime::without_build(attribute.version.as_ref()?));
     plain.or_else(|| attribute.string.as_deref().map(Value::from)).or_else(version)
 }
 

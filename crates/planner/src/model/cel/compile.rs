@@ -7,12 +7,14 @@ use std::sync::LazyLock;
 use std::thread;
 
 use kube_cel::cel::IdedExpr;
-use kube_cel::cel::common::ast::operators::{ADD, INDEX, LOGICAL_AND, LOGICAL_OR, OPT_INDEX, OPT_SELECT};
+use kube_cel::cel::common::ast::operators::{
+    ADD, EQUALS, INDEX, LOGICAL_AND, LOGICAL_OR, NOT_EQUALS, OPT_INDEX, OPT_SELECT,
+};
 use kube_cel::cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, MapExpr};
 use kube_cel::cel::parser::Parser;
 use regex::Regex;
 
-use super::runtime::{BIND, BUDGET, METERED, OR_NULL, ORDERED, STEP, call, has_function, node, text};
+use super::runtime::{BIND, BUDGET, METERED, OR_NULL, ORDERED, STEP, call, has_function, node, text, without_build};
 use crate::unwind;
 
 /// The API server's own limit, in bytes.
@@ -24,6 +26,7 @@ const PARSER_STACK: usize = 64 << 20;
 const MOST_LEVELS: u16 = 40;
 /// One call of these can take all memory.
 const UNBOUNDED: [&str; 2] = ["lists.range", "format"];
+const SECTIONS: [&str; 2] = ["attributes", "capacity"];
 
 pub fn compile(source: &str) -> Result<IdedExpr, String> {
     screen(source)?;
@@ -76,6 +79,7 @@ fn parse(source: &str) -> Result<IdedExpr, String> {
 fn rewrite(tree: &mut IdedExpr) -> Result<(), String> {
     if let Expr::Call(it) = &mut tree.expr {
         resolve_function(it)?;
+        mend_arguments(it)?;
     }
     let is_bind = matches!(&tree.expr, Expr::Call(it) if it.func_name == BIND);
     children(tree).into_iter().skip(is_bind.into()).try_for_each(rewrite)?;
@@ -115,11 +119,49 @@ fn resolve_function(it: &mut CallExpr) -> Result<(), String> {
     if is_known { Ok(()) } else { Err(format!("the function {name}")) }
 }
 
+fn mend_arguments(it: &mut CallExpr) -> Result<(), String> {
+    match (it.func_name.as_str(), &mut it.args[..]) {
+        // `cel` takes any two of them for different.
+        (EQUALS | NOT_EQUALS, sides) if sides.iter().any(is_optional) => return Err("a comparison of optionals".into()),
+        ("semver", [version, ..]) => {
+            if let Expr::Literal(LiteralValue::String(spelled)) = &version.expr {
+                *version = text(without_build(spelled));
+            }
+        }
+        // `index` knows a section only by how it is spelled.
+        (BIND, [name, section, body]) if is_section(section) => substitute(body, &name.expr, section),
+        _ => {}
+    }
+    Ok(())
+}
+
+fn is_optional(tree: &IdedExpr) -> bool {
+    match &tree.expr {
+        Expr::Call(it) if [OPT_SELECT, OPT_INDEX].contains(&it.func_name.as_str()) => true,
+        Expr::Call(it) => it.target.as_ref().is_some_and(|space| space.expr == Expr::Ident("optional".into())),
+        _ => false,
+    }
+}
+
+fn is_section(tree: &IdedExpr) -> bool {
+    let Expr::Select(it) = &tree.expr else { return false };
+    !it.test && it.operand.expr == Expr::Ident("device".into()) && SECTIONS.contains(&it.field.as_str())
+}
+
+/// Stops where the name is bound anew.
+fn substitute(tree: &mut IdedExpr, name: &Expr, value: &IdedExpr) {
+    match &tree.expr {
+        found if found == name => *tree = value.clone(),
+        Expr::Comprehension(it) if Expr::Ident(it.iter_var.clone()) == *name => {}
+        Expr::Call(it) if it.func_name == "bind" && it.args.first().is_some_and(|bound| bound.expr == *name) => {}
+        _ => children(tree).into_iter().for_each(|child| substitute(child, name, value)),
+    }
+}
+
 /// A domain that a device lacks is empty, not missing.
 fn index(within: IdedExpr, key: IdedExpr) -> IdedExpr {
-    let is_section = |it: &CallExpr| ["attributes", "capacity"].map(text).contains(&it.args[1]);
     match &within.expr {
-        Expr::Call(it) if it.func_name == INDEX && is_section(it) => {
+        Expr::Call(it) if it.func_name == INDEX && SECTIONS.map(text).contains(&it.args[1]) => {
             call("orValue", [call(OPT_INDEX, [within, key]), node(Expr::Map(MapExpr::default()))])
         }
         _ => call(INDEX, [within, key]),

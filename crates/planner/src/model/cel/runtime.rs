@@ -59,6 +59,11 @@ pub fn construct(function: &str, from: &str) -> Option<Value> {
     FUNCTIONS.resolve(&call(function, [text(from)])).ok()
 }
 
+/// `kube-cel` compares versions by their build metadata too, which Kubernetes ignores.
+pub fn without_build(version: &str) -> &str {
+    version.split_once('+').map_or(version, |(version, _)| version)
+}
+
 /// The registry is private, so this makes a call whose argument fails, and sees which name is blamed.
 pub fn has_function(name: &str) -> bool {
     FUNCTIONS.resolve(&call(name, [node(Expr::Ident("@".into()))])) != Err(ExecutionError::undeclared_reference(name))
