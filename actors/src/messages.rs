@@ -44,7 +44,9 @@ impl Learnt {
     /// Returns once the facts are in this replica's catalog.
     pub async fn tell(self, catalog: &Recipient<Self>) {
         if !self.0.is_empty() {
-            let _stops_only_with_the_replica = catalog.send(self).await;
+            // actix drops a `send` whose sender has stopped, so that one only marks the place in the queue.
+            catalog.do_send(self);
+            let _stops_only_with_the_replica = catalog.send(Self(Vec::new())).await;
         }
     }
 }

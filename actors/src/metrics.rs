@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::prelude::*;
-use joiner_cluster::{Changes, Kind, Kube};
+use futures::{StreamExt, stream};
+use joiner_cluster::{Changes, Kind, Kube, Subscription};
 use joiner_telemetry::{History, Observer, Scope};
 use tokio::sync::watch;
+use tokio::time::sleep;
 
 use crate::messages::{Planned, Post};
 use crate::{Ownership, Stock};
@@ -59,7 +61,12 @@ impl Actor for Metrics {
         joiner_telemetry::open_replica();
         let kinds = [Kind::Pools, Kind::NodeClasses, Kind::Claims, Kind::Nodes, Kind::Pods, Kind::Unbound];
         let topics = kinds.into_iter().chain([Kind::Buffers, Kind::Sync]).map(Kind::any);
-        ctx.add_stream(self.kube.subscribe(topics).every(PAUSE));
+        // The pause begins when the last changes have been handled, however long that took.
+        let next = |(mut changes, pause): (Subscription, Duration)| async move {
+            sleep(pause).await;
+            Some((changes.next().await?, (changes, PAUSE)))
+        };
+        ctx.add_stream(stream::unfold((self.kube.subscribe(topics), Duration::ZERO), next));
     }
 }
 

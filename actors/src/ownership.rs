@@ -20,13 +20,13 @@ impl Ownership {
         Self { standing, stopped: Arc::default() }
     }
 
-    /// Whether the replica's tenures may act this instant.
-    pub fn may_act(&self) -> bool {
-        self.if_running(Standing::may_act)
+    /// Whether the replica may act for it this instant.
+    pub(crate) fn holds(&self, subject: &Subject) -> bool {
+        self.if_running(|standing, now| standing.holds(subject, now))
     }
 
     pub fn holds_duties(&self) -> bool {
-        self.if_running(|standing, now| standing.holds(&Subject::Duties, now))
+        self.holds(&Subject::Duties)
     }
 
     /// The pools that it may act for this instant.

@@ -21,7 +21,7 @@ const IDLE_FACTOR: u32 = 5;
 /// pause again, up to a limit.
 const PODS_PER_PAUSE: usize = 100;
 const MOST_PAUSES: u32 = 40;
-/// The same, for one that no change has called for.
+/// As `IDLE_FACTOR`, for a search that no change has called for.
 const REST_FACTOR: u32 = 1000;
 const SHORTEST_REST: Duration = Duration::from_mins(5);
 const LONGEST_REST: Duration = Duration::from_hours(1);

@@ -243,9 +243,9 @@ impl Shards {
 
     fn begin(&mut self, subject: Subject, epoch: Epoch) {
         let pool = if let Subject::Pool(pool) = &subject { pool.clone() } else { SmolStr::default() };
-        let ownership = self.ownership.clone();
+        let (ownership, own) = (self.ownership.clone(), subject.clone());
         announce(&subject, epoch, "acquired");
-        let tenure = Tenure::new(&self.kube, pool, epoch, move || ownership.may_act());
+        let tenure = Tenure::new(&self.kube, pool, epoch, move || ownership.holds(&own));
         self.tenures.insert(subject.clone(), tenure.clone());
         self.supervisor.do_send(Won(subject, tenure));
     }

@@ -248,7 +248,7 @@ async fn judge(
     let work = move || {
         let Queue { fresh, in_doubt, charges } = queue;
         let (cluster, catalog, pool) = (&*cluster, &*catalog, pool.as_str());
-        let desk = Admitter {
+        let admitter = Admitter {
             cluster,
             catalog,
             pool,
@@ -259,11 +259,12 @@ async fn judge(
         };
         let recovery = |(ticket, claims): (Ticket, Vec<Arc<Claim>>)| {
             let is_wanted = claims.iter().any(|claim| !claim.is_deleting());
-            let rebuild = || (is_wanted && ticket.is_whole(cluster, pool)).then(|| desk.rebuild(&ticket, &claims))?;
+            let rebuild =
+                || (is_wanted && ticket.is_whole(cluster, pool)).then(|| admitter.rebuild(&ticket, &claims))?;
             let repeat = alone(&own, "admission", claims.first().map(AsRef::as_ref), rebuild);
             Recovery { ticket, claims, repeat }
         };
-        (admit(&own, &desk, &fresh), in_doubt.into_values().map(recovery).collect())
+        (admit(&own, &admitter, &fresh), in_doubt.into_values().map(recovery).collect())
     };
     threads.compute(work).await
 }

@@ -117,10 +117,10 @@ impl Planner {
 }
 
 /// Admits the claims but for those that admission panics on. They say why they wait, until their launch times out.
-pub(crate) fn admit(kube: &Kube, desk: &Admitter, claims: &[Arc<Claim>]) -> Intake {
+pub(crate) fn admit(kube: &Kube, admitter: &Admitter, claims: &[Arc<Claim>]) -> Intake {
     let without = |culprits: &[Arc<Claim>]| {
         let others = claims.iter().filter(|claim| culprits.iter().all(|culprit| culprit.name != claim.name));
-        unwind::call(|| desk.admit(&others.cloned().collect_vec()))
+        unwind::call(|| admitter.admit(&others.cloned().collect_vec()))
     };
     without(&[]).unwrap_or_else(|panic| {
         let (mut intake, culprits) =

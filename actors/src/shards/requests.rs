@@ -1,4 +1,4 @@
-//! The election's requests and its watch, on a client of their own, so that they wait behind no other write.
+//! The election's requests and its watch. Those about Leases have a client of their own, and wait behind no write.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -103,8 +103,9 @@ impl Requests {
             (Verb::Wait(time), ..) => sleep(*time).await,
             (Verb::WindDown, _, Some(tenure)) => tenure.wind_down().await,
             (Verb::RefreshPool, Subject::Pool(pool), _) => {
+                let any_waiting = self.router.send(AnyWaiting(pool.clone())).timeout(ROUTER_ANSWERS).await;
                 // Its plans may have made claims in any pool.
-                if self.router.send(AnyWaiting(pool.clone())).timeout(ROUTER_ANSWERS).await.unwrap_or(true) {
+                if any_waiting.map_err(|_| ApiError::unknown("the actors are too busy to take on a pool"))? {
                     kube.refresh_claims(None).await?;
                 }
                 kube.refresh_pool(pool).await?;

@@ -115,7 +115,7 @@ impl Hub {
             boxes.listeners.entry(topic.clone()).or_default().insert(id);
         }
         boxes.unread.insert(id, Changes { everything: true, ..Changes::default() });
-        Subscription { hub: self.clone(), id, topics, gather: GATHER, gathering: None }
+        Subscription { hub: self.clone(), id, topics, gathering: None }
     }
 
     pub fn publish<'a>(&self, notice: impl Into<Notice<'a>>) {
@@ -143,23 +143,14 @@ pub struct Subscription {
     hub: Arc<Hub>,
     id: u64,
     topics: Vec<Topic>,
-    gather: Duration,
     gathering: Option<Pin<Box<Sleep>>>,
-}
-
-impl Subscription {
-    /// Lets notices gather for this long after each item.
-    pub fn every(mut self, gather: Duration) -> Self {
-        self.gather = gather;
-        self
-    }
 }
 
 impl Stream for Subscription {
     type Item = Changes;
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Changes>> {
-        let Self { hub, id, gather, gathering, .. } = self.get_mut();
+        let Self { hub, id, gathering, .. } = self.get_mut();
         if let Some(pause) = gathering {
             ready!(pause.as_mut().poll(context));
             *gathering = None;
@@ -167,7 +158,7 @@ impl Stream for Subscription {
         let mut boxes = hub.0.lock();
         match boxes.unread.remove(id) {
             Some(changes) => {
-                *gathering = Some(Box::pin(sleep(*gather)));
+                *gathering = Some(Box::pin(sleep(GATHER)));
                 Poll::Ready(Some(changes))
             }
             None => {

@@ -40,12 +40,12 @@ impl Observer {
     /// A plan considered these pods, and did or did not find them a place.
     pub fn planned(&mut self, pods: &[Arc<Pod>], placed: bool, now: Timestamp) {
         for pod in pods.iter().filter(|pod| pod.node.is_none()) {
-            let first = || Decision { uid: pod.uid.clone(), judged: now, placed: None };
-            let decision = self.history.decisions.entry(pod.key.clone()).or_insert_with(first);
-            if decision.uid != pod.uid {
-                *decision = first();
+            // A backlog is planned again and again, and a write would copy part of the shared map each time.
+            let known = self.history.decisions.get(&pod.key).filter(|known| known.uid == pod.uid);
+            if known.is_none_or(|known| placed && known.placed.is_none()) {
+                let (judged, placed) = (known.map_or(now, |known| known.judged), placed.then_some(now));
+                self.history.decisions.insert(pod.key.clone(), Decision { uid: pod.uid.clone(), judged, placed });
             }
-            decision.placed = decision.placed.or(placed.then_some(now));
         }
     }
 }
