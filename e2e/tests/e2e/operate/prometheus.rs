@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use joiner_e2e::{Joiner, Process, Sandbox, fetch, free_ports, tool, until};
 use serde_json::{Value, json};
 use url::form_urlencoded::Serializer;
@@ -64,7 +64,10 @@ impl Prometheus {
 
     /// The labels of each series for which the query has given a number, at any time so far.
     pub async fn ever(&self, query: &str) -> Result<Vec<Value>> {
-        let [start, end] = [self.started, Timestamp::now()].map(|time| time.to_string());
+        // Steps count from the start. Unless the last one falls on now, it misses what was scraped a moment ago.
+        let now = Timestamp::now();
+        let span = SignedDuration::from_secs(now.duration_since(self.started).as_secs() + 1);
+        let [start, end] = [now - span, now].map(|time| time.to_string());
         let reply =
             self.ask("query_range", &[("query", query), ("start", &start), ("end", &end), ("step", "1")]).await?;
         let has_number = |series: &&Value| items(&series["values"]).any(|sample| sample[1] != "NaN");
