@@ -1,6 +1,6 @@
 //! Which pool a launch comes from: weights, limits and reservations.
 
-use joiner_api::labels::{CAPACITY_TYPE, RESERVATION_ID, ZONE};
+use joiner_api::labels::{CAPACITY_TYPE, RESERVATION_ID, RESERVATION_TYPE, ZONE};
 use joiner_api::resources::NVIDIA_GPU;
 use joiner_planner::schedule::Refusal;
 use serde_json::json;
@@ -139,6 +139,14 @@ fn a_claim_that_can_use_a_reservation_is_pinned_to_it() {
     let plan = with_two_reserved().with(reserving("default")).with(pod("p")).plan();
     let order = plan.order_for("p");
     assert_eq!((order.values(CAPACITY_TYPE), order.values(RESERVATION_ID)), (vec!["reserved"], vec!["r-1"]));
+}
+
+#[test]
+fn a_pod_that_shuns_capacity_blocks_gets_a_reservation_on_crds_that_predate_them() {
+    let shunning = pod("p").require(RESERVATION_TYPE, "NotIn", &["capacity-block"]);
+    let plan = with_two_reserved().with(reserving("default")).with(shunning).plan();
+    crate::written_claim::assert_any_crd_takes(&plan.launches[0]);
+    assert_eq!(plan.order_for("p").values(RESERVATION_ID), ["r-1"]);
 }
 
 #[test]

@@ -130,7 +130,7 @@ pub fn assert_any_crd_takes(launch: &Launch) {
             _ => *operator != Operator::In || !values.is_empty(),
         };
         assert!(is_fine, "{key} {operator:?} {values:?}");
-        let is_known = launch.pool.requirements.get(key).is_some() || key.contains("capacity-reservation");
+        let is_known = launch.pool.requirements.get(key).is_some() || key == labels::RESERVATION_ID;
         assert!(key != labels::NODE_CLASS && (is_known || !LATER_KEYS.contains(&key.as_str())), "{key}");
     }
 }

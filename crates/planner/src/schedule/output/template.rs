@@ -32,14 +32,13 @@ pub(crate) fn settle_requirements(all: &Requirements, relaxed: &[(SmolStr, u32)]
 
 /// The requirements that the cluster's CRD takes, whichever Karpenter 1.x it came with, and the others.
 ///
-/// It knows the keys that the pool uses, and those of reservations if a class could select one.
+/// It knows the keys that the pool uses, and a reservation's id if a class could select one.
 fn divide(pool: &Pool, settled: &Requirements) -> (Vec<RequirementSpec>, Vec<RequirementSpec>) {
     let is_reserved = settled.get(labels::RESERVATION_ID).is_some_and(|id| id.single().is_some());
     let is_taken = |spec: &RequirementSpec| {
         let key = spec.key.as_str();
-        !LATER_KEYS.contains(&key)
-            || pool.requirements.get(key).is_some()
-            || (is_reserved && [labels::RESERVATION_ID, labels::RESERVATION_TYPE].contains(&key))
+        let is_known = pool.requirements.get(key).is_some() || (is_reserved && key == labels::RESERVATION_ID);
+        is_known || !LATER_KEYS.contains(&key)
     };
     // The class is among the claim's labels, and the CRDs of 1.0 refuse its key.
     let specs = settled.to_specs().into_iter().filter(|spec| spec.key != labels::NODE_CLASS);
