@@ -58,7 +58,10 @@ pub(super) async fn perform(
             retire(&tenure, claim, claim.target(), cause.label()).await?;
         }
         (Step::Retire(cause @ Cause::Unfit), Some(claim)) => {
-            confirm_drained(tenure.kube(), claim.node_name().unwrap_or_default()).await?;
+            let node = tenure.kube().snapshot().node_of(claim).cloned().ok_or(ApiError::NotFound)?;
+            // Or a pod could land between the look and the deletion. If one has, the taint is swept up as a stray.
+            tenure.patch(node.target(), json!({ "spec": closing(&node)["spec"] })).await?;
+            confirm_drained(tenure.kube(), &node.name).await?;
             retire(&tenure, claim, claim.target(), cause.label()).await?;
         }
         (Step::Retire(cause), Some(claim)) => retire(&tenure, claim, claim.target(), cause.label()).await?,

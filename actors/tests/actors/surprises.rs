@@ -2,11 +2,13 @@
 
 use joiner_api::labels;
 use joiner_cloud::simulated::{Defect, Mishap};
+use joiner_planner::model::INITIALIZATION_TIMEOUT;
 use serde_json::json;
 
 use crate::rig::seconds;
 use crate::sim::manifests;
 use crate::sim::surprise::Cause;
+use crate::sim::wire::Trap;
 use crate::stage::{Stage, with_budget};
 
 /// Each pod needs a node of its own, and fits a `large` only if that is as predicted.
@@ -74,6 +76,27 @@ fn launches_die_down_while_new_nodes_are_tainted_even_across_a_restart() {
 #[test]
 fn launches_die_down_while_the_scheduler_shuns_new_nodes_even_across_a_restart() {
     launches_die_down(Cause::Shunned);
+}
+
+#[test]
+fn no_pod_lands_on_an_unfit_node_while_its_deletion_is_delayed() {
+    with_budget(1, async |stage| {
+        stage.rig.annotate_pools(json!({ INITIALIZATION_TIMEOUT: "90s" }));
+        stage.edit_pool(json!({"disruption": {"consolidateAfter": "Never"}}));
+        stage.surprise(&[Cause::Shunned]);
+        ask_for(stage, 1);
+        stage.until(20, "a node joins", |stage| !stage.list("nodes").is_empty()).await;
+        let first = stage.list("nodes").remove(0);
+        let trap = Trap { on: "DELETE nodeclaims", after_effect: false, freeze: seconds(8), fatal: false };
+        stage.process.wire.faults().trap = Some(trap);
+        stage.until(120, "its deletion is held up", |stage| stage.process.wire.faults().trap.is_none()).await;
+
+        stage.surprise(&[]);
+        stage.rig.create("replicasets", manifests::replica_set("late", 4, manifests::pod("late", 1800)));
+        let is_empty = |stage: &Stage| stage.list("pods").iter().all(|pod| pod.node_name() != first.name());
+        stage.throughout(20, "it stays empty", is_empty).await;
+        assert!(stage.list("nodes").iter().all(|node| node.name() != first.name()));
+    });
 }
 
 fn pods_reach_the_second_pool(cause: Cause, reason: &str) {
