@@ -123,7 +123,7 @@ fn drain_that_waits_for_a_surge_says_so() {
     stage.set("Pod", "web-2", "/metadata/annotations", json!({"joiner.sh/surge": "2025-06-01T11:59:00Z"}));
     for arguments in ["explain node node-b", "explain pod web-2", "top"] {
         let outcome = stage.joiner(arguments);
-        assert!(outcome.out.contains("until 2025-06-01T12:09:00Z (joiner.sh/evict-surge)"), "{outcome:#?}");
+        assert!(outcome.out.contains("until 2025-06-01T12:19:00Z (joiner.sh/evict-surge)"), "{outcome:#?}");
     }
 }
 

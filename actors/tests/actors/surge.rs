@@ -36,7 +36,7 @@ fn has_event(rig: &Rig, reason: &str) -> bool {
 }
 
 #[test]
-fn a_stand_in_that_finds_no_node_is_given_up_after_ten_minutes_whoever_owns_the_pool() {
+fn a_stand_in_that_finds_no_node_is_given_up_after_twenty_minutes_whoever_owns_the_pool() {
     with_pools(1, async |rig| {
         let (first, pod, node) = serving(rig).await;
         rig.cloud.set_sold_out(vec!["*".parse().unwrap()]);
@@ -44,7 +44,7 @@ fn a_stand_in_that_finds_no_node_is_given_up_after_ten_minutes_whoever_owns_the_
         rig.run(300).await;
         drop(first);
         let _second = rig.start("b");
-        rig.run(290).await;
+        rig.run(890).await;
         assert_eq!(pods(rig, &pod), ["Pod", "old"]);
         rig.run(20).await;
         assert_eq!(pods(rig, &pod), ["ReplicaSet"]);
@@ -97,9 +97,9 @@ fn a_ready_stand_in_takes_over_when_time_is_up_although_it_has_not_settled() {
     with_pools(1, async |rig| {
         let (_replica, pod, node) = serving(rig).await;
         let set = rig.server.store().list("replicasets").remove(0);
-        write(&mut rig.server.store(), "replicasets", &set, json!({"spec": {"minReadySeconds": 900}}));
+        write(&mut rig.server.store(), "replicasets", &set, json!({"spec": {"minReadySeconds": 1800}}));
         rig.delete("nodes", &node);
-        rig.run(590).await;
+        rig.run(1190).await;
         assert_eq!(pods(rig, &pod), ["Pod", "old"]);
         rig.run(30).await;
         assert!(has_event(rig, "SurgeCompleted") && !has_event(rig, "SurgeAbandoned"));

@@ -22,8 +22,8 @@ use crate::Snapshot;
 use crate::model::{Claim, Key, Node, Pdb, Pod, Selector, Surge, warned_at};
 
 const HASH: &str = "pod-template-hash";
-/// Long enough for a new node and a slow start.
-const LONGEST_WAIT: SignedDuration = SignedDuration::from_mins(10);
+/// The 15 minutes in which a node may register, and then a slow start, or another node if that one never came.
+const LONGEST_WAIT: SignedDuration = SignedDuration::from_mins(20);
 /// A spot warning gives two minutes. The rest is kept for the eviction and for the pods of later waves.
 const AFTER_A_WARNING: SignedDuration = SignedDuration::from_secs(100);
 

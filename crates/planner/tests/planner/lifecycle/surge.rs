@@ -51,7 +51,7 @@ fn the_pod_stays_until_its_stand_in_is_ready_and_handed_over() {
     let waiting = surging().with(begun(5)).with(stand_in().not_ready());
     assert_eq!(action(&waiting), "");
     let Some(Holdup::Surge(wait)) = decide(&waiting, Facts::default(), Policy::default()).holdup else { panic!() };
-    assert!(wait.until == ago(-595) && wait.to_string().contains(EVICT_SURGE));
+    assert!(wait.until == ago(-1195) && wait.to_string().contains(EVICT_SURGE));
     assert_eq!(action(&waiting.clone().with(stand_in())), "HandOver");
     let adopted = old().named(&wait.stand_in.name).on("b");
     assert_eq!(action(&waiting.with(adopted)), "Evict");
@@ -64,11 +64,11 @@ fn room_is_not_bought_for_both_pods() {
 }
 
 #[test]
-fn the_wait_ends_after_ten_minutes_or_when_the_option_is_turned_off() {
+fn the_wait_ends_after_twenty_minutes_or_when_the_option_is_turned_off() {
     let slow = |since| surging().with(begun(since)).with(stand_in().not_ready());
-    assert_eq!([599, 600, -86_400].map(|since| action(&slow(since))), ["", "GiveUp", "GiveUp"]);
+    assert_eq!([1199, 1200, -86_400].map(|since| action(&slow(since))), ["", "GiveUp", "GiveUp"]);
     assert_eq!(action(&slow(5).with(pool("default"))), "GiveUp");
-    assert_eq!(action(&surging().with(begun(600))), "Evict");
+    assert_eq!(action(&surging().with(begun(1200))), "Evict");
 }
 
 #[test]
