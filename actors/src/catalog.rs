@@ -26,7 +26,7 @@ use tracing::error;
 use self::prices::Prices;
 use self::publisher::Publisher;
 use self::surveys::Surveys;
-use crate::messages::{Heard, Learnt};
+use crate::messages::{Heard, Learnt, Unmatched};
 use crate::planning::{Planner, alone};
 use crate::stock::Published;
 use crate::{Ownership, Settings};
@@ -150,6 +150,17 @@ impl Handler<Learnt> for Cataloguer {
     fn handle(&mut self, Learnt(facts): Learnt, ctx: &mut Context<Self>) {
         self.publisher.change_facts(|all| facts.into_iter().for_each(|(fact, lasts)| all.learn(fact, lasts)));
         self.apply_facts(ctx);
+    }
+}
+
+impl Handler<Unmatched> for Cataloguer {
+    type Result = ();
+
+    /// The claim's planner may never have seen the Nodes that are remembered here, and would plan it again for ever.
+    fn handle(&mut self, Unmatched(class): Unmatched, ctx: &mut Context<Self>) {
+        self.sightings.forget(&class);
+        self.learn(&self.kube.snapshot());
+        self.build(ctx);
     }
 }
 

@@ -51,6 +51,11 @@ impl Learnt {
     }
 }
 
+/// Lifecycle → Cataloguer. No instance type of this node class would do for one of its claims.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct Unmatched(pub SmolStr);
+
 /// Shards → Cataloguer. What another replica has published on its member Lease.
 #[derive(Message)]
 #[rtype(result = "()")]

@@ -87,6 +87,7 @@ pub fn start(Parts { settings, client, cloud, clock, seed, threads }: Parts) -> 
         searches: life.start(Searches::new(kube.clone(), planner.clone())),
         inventory: life.start(Inventory::new(cloud.clone())),
         catalog: catalog.clone().recipient(),
+        sizes: catalog.clone().recipient(),
         router: router.clone().recipient(),
         shards: shards.clone().recipient(),
         settings: settings.clone(),

@@ -17,7 +17,7 @@ use crate::duties::Duties;
 use crate::interruption::Interruption;
 use crate::inventory::Inventory;
 use crate::lifecycle::{Launcher, Lifecycle, Scope};
-use crate::messages::{Enrol, Learnt, PoolAddresses, ReadEpoch, Won};
+use crate::messages::{Enrol, Learnt, PoolAddresses, ReadEpoch, Unmatched, Won};
 use crate::metrics::Metrics;
 use crate::planning::Planner;
 use crate::provisioner::{self, Provisioner, Reporter, Scaler};
@@ -31,6 +31,7 @@ pub(crate) struct Supervisor {
     pub stock: Stock,
     pub planner: Planner,
     pub catalog: Recipient<Learnt>,
+    pub sizes: Recipient<Unmatched>,
     pub router: Recipient<Enrol>,
     pub shards: Recipient<ReadEpoch>,
     pub metrics: Addr<Metrics>,
@@ -83,6 +84,7 @@ impl Supervisor {
             cloud: self.cloud.clone(),
             stock: self.stock.clone(),
             catalog: self.catalog.clone(),
+            sizes: self.sizes.clone(),
         };
         tenure.start(Lifecycle::new(scope, launcher, self.planner.clone(), self.shards.clone(), self.settings.clone()));
     }

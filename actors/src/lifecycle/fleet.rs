@@ -18,7 +18,7 @@ use tracing::error;
 use super::caps::have_room;
 use crate::Stock;
 use crate::facts::news;
-use crate::messages::Learnt;
+use crate::messages::{Learnt, Unmatched};
 use crate::writes::{Failure, amending};
 
 pub struct Answer {
@@ -72,6 +72,7 @@ pub struct Launcher {
     pub cloud: Arc<dyn Cloud>,
     pub stock: Stock,
     pub catalog: Recipient<Learnt>,
+    pub sizes: Recipient<Unmatched>,
 }
 
 impl Launcher {

@@ -18,7 +18,7 @@ use tracing::error;
 use super::fleet::{Answer, Launcher, Recovery};
 use super::track::Track;
 use super::{Lifecycle, Name};
-use crate::messages::ReadEpoch;
+use crate::messages::{ReadEpoch, Unmatched};
 use crate::planning::{Planner, admit, alone};
 
 /// Claims that were planned together arrive within moments of each other, and should share a request.
@@ -130,6 +130,9 @@ impl Lifecycle {
             self.fly(claims, &charge, self.launcher.clone().recover(recovery, is_settled), ctx);
         }
         let Intake { batches, mut refused, unmatched, unresolved } = intake;
+        for class in unmatched.iter().map(|(claim, _)| claim.node_class()).collect::<BTreeSet<_>>() {
+            self.launcher.sizes.do_send(Unmatched(class.into()));
+        }
         let is_overdue = |track: &mut Track| track.first_seen.elapsed() >= CATALOG_LAG;
         refused.extend(unmatched.into_iter().filter(|(claim, _)| self.track(claim).is_some_and(is_overdue)));
         for (claim, verdict) in unresolved {

@@ -51,6 +51,28 @@ fn an_unforeseen_daemon_is_learnt_from_one_round() {
     is_learnt_from_one_round(Cause::Daemon);
 }
 
+#[test]
+fn a_size_remembered_from_a_node_that_has_gone_refuses_no_other_planners_claim() {
+    with_budget(1, async |stage| {
+        let only = json!([{"key": labels::INSTANCE_TYPE, "operator": "In", "values": ["m5.large"]}]);
+        stage.edit_pool(json!({"template": {"spec": {"requirements": only}}}));
+        stage.surprise(&[Cause::SmallerNodes]);
+        ask_for(stage, 1);
+        stage.until(20, "a node joins", |stage| !stage.list("nodes").is_empty()).await;
+        let first = stage.list("nodeclaims").remove(0);
+        stage.until(300, "it is too small, and goes", |stage| stage.list("nodeclaims").is_empty()).await;
+        stage.throughout(30, "its size is remembered", |stage| launches(stage) == 1).await;
+
+        stage.surprise(&[]);
+        let metadata = json!({"name": "theirs", "labels": {labels::NODE_POOL: first.label(labels::NODE_POOL)}});
+        let (version, spec) = (&first["apiVersion"], &first["spec"]);
+        let claim = json!({"apiVersion": version, "kind": "NodeClaim", "metadata": metadata, "spec": spec});
+        stage.rig.create("nodeclaims", claim);
+        stage.until(30, "the pod runs on it", |stage| running(stage) == 1).await;
+        assert!(stage.claim_names().contains(&"theirs".to_owned()));
+    });
+}
+
 fn launches_die_down(cause: Cause) {
     with_budget(1, async |stage| {
         stage.surprise(&[cause]);

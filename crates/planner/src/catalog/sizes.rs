@@ -68,6 +68,11 @@ impl Sightings {
         }
     }
 
+    /// The next [`Self::learn`] goes only by the Nodes that exist, as every replica can.
+    pub fn forget(&mut self, class: &str) {
+        self.0.remove(class);
+    }
+
     pub fn of(&self, class: &str) -> Sizes {
         let figures = self.0.get(class).into_iter().flat_map(|seen| seen.passing.0.iter().chain(&seen.kept.0));
         Sizes(figures.map(|(kind, size)| (kind.clone(), size.clone())).collect())
