@@ -61,7 +61,7 @@ pub(super) async fn perform(
             let node = tenure.kube().snapshot().node_of(claim).cloned().ok_or(ApiError::NotFound)?;
             // Or a pod could land between the look and the deletion. If one has, the taint is swept up as a stray.
             tenure.patch(node.target(), json!({ "spec": closing(&node)["spec"] })).await?;
-            confirm_drained(tenure.kube(), &node.name).await?;
+            confirm_empty(tenure.kube(), &node.name).await?;
             retire(&tenure, claim, claim.target(), cause.label()).await?;
         }
         (Step::Retire(cause), Some(claim)) => retire(&tenure, claim, claim.target(), cause.label()).await?,
@@ -126,6 +126,15 @@ async fn confirm_nodeless(kube: &Kube, claim: &Claim) -> Result<(), ApiError> {
     }
     match kube.snapshot().node_of(claim) {
         Some(node) => Err(ApiError::Conflict(format!("node {} exists", node.name))),
+        None => Ok(()),
+    }
+}
+
+/// Fails if the Node has a pod that a drain would move, whether or not the watch has brought it.
+async fn confirm_empty(kube: &Kube, node: &str) -> Result<(), ApiError> {
+    kube.refresh_pods(node).await?;
+    match kube.snapshot().pods_on(node).iter().find(|pod| !pod.is_terminal() && !pod.class.is_tied_to_node()) {
+        Some(pod) => Err(ApiError::Conflict(format!("node {node} has pod {}", pod.key))),
         None => Ok(()),
     }
 }

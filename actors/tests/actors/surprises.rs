@@ -100,24 +100,41 @@ fn launches_die_down_while_the_scheduler_shuns_new_nodes_even_across_a_restart()
     launches_die_down(Cause::Shunned);
 }
 
+/// Joiner is held up at this request as it removes an unfit node. Meanwhile the cause ends, and pods come.
+async fn pods_come_as_an_unfit_node_goes(stage: &mut Stage<'_>, held_at: &'static str) -> String {
+    stage.rig.annotate_pools(json!({ INITIALIZATION_TIMEOUT: "90s" }));
+    stage.edit_pool(json!({"disruption": {"consolidateAfter": "Never"}}));
+    stage.surprise(&[Cause::Shunned]);
+    ask_for(stage, 1);
+    stage.until(20, "a node joins", |stage| !stage.list("nodes").is_empty()).await;
+    let first = stage.list("nodes").remove(0);
+    stage.pass(30).await;
+    stage.process.wire.faults().trap =
+        Some(Trap { on: held_at, after_effect: false, freeze: seconds(8), fatal: false });
+    stage.until(120, "its removal is held up", |stage| stage.process.wire.faults().trap.is_none()).await;
+
+    stage.surprise(&[]);
+    stage.rig.create("replicasets", manifests::replica_set("late", 4, manifests::pod("late", 1800)));
+    first.name().into()
+}
+
 #[test]
 fn no_pod_lands_on_an_unfit_node_while_its_deletion_is_delayed() {
     with_budget(1, async |stage| {
-        stage.rig.annotate_pools(json!({ INITIALIZATION_TIMEOUT: "90s" }));
-        stage.edit_pool(json!({"disruption": {"consolidateAfter": "Never"}}));
-        stage.surprise(&[Cause::Shunned]);
-        ask_for(stage, 1);
-        stage.until(20, "a node joins", |stage| !stage.list("nodes").is_empty()).await;
-        let first = stage.list("nodes").remove(0);
-        let trap = Trap { on: "DELETE nodeclaims", after_effect: false, freeze: seconds(8), fatal: false };
-        stage.process.wire.faults().trap = Some(trap);
-        stage.until(120, "its deletion is held up", |stage| stage.process.wire.faults().trap.is_none()).await;
-
-        stage.surprise(&[]);
-        stage.rig.create("replicasets", manifests::replica_set("late", 4, manifests::pod("late", 1800)));
-        let is_empty = |stage: &Stage| stage.list("pods").iter().all(|pod| pod.node_name() != first.name());
+        let unfit = pods_come_as_an_unfit_node_goes(stage, "DELETE nodeclaims").await;
+        let is_empty = |stage: &Stage| stage.list("pods").iter().all(|pod| pod.node_name() != unfit);
         stage.throughout(20, "it stays empty", is_empty).await;
-        assert!(stage.list("nodes").iter().all(|node| node.name() != first.name()));
+        assert!(stage.list("nodes").iter().all(|node| node.name() != unfit));
+    });
+}
+
+#[test]
+fn an_unfit_node_stays_if_a_pod_lands_before_its_taint() {
+    with_budget(1, async |stage| {
+        let unfit = pods_come_as_an_unfit_node_goes(stage, "karpenter.sh/disrupted").await;
+        stage.pass(60).await;
+        assert!(stage.list("pods").iter().any(|pod| pod.node_name() == unfit && !pod.is_deleting()));
+        assert!(stage.tainted().is_empty());
     });
 }
 
