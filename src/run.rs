@@ -6,6 +6,7 @@ mod exporter;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use anyhow::Context;
 use clap::ValueEnum;
@@ -105,11 +106,13 @@ async fn assemble(settings: Settings, workplace: Handle) -> anyhow::Result<Parts
 }
 
 async fn simulate(settings: &Settings, client: Client, namespace: &str) -> anyhow::Result<SimulatedCloud> {
-    let cloud = SimulatedCloud::new(simulated::Options::live(TypeSettings {
+    let options = simulated::Options::live(TypeSettings {
         vm_memory_overhead: settings.aws.vm_memory_overhead_percent,
         reserved_enis: settings.aws.reserved_enis,
         ..TypeSettings::default()
-    }));
+    });
+    // A node is Ready within two seconds, which keeps the demo and the tests quick.
+    let cloud = SimulatedCloud::new(simulated::Options { boot_time: Duration::from_millis(400), ..options });
     tokio::spawn(simulated::start(&cloud, client, namespace).await?);
     Ok(cloud)
 }

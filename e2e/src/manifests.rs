@@ -82,6 +82,20 @@ pub fn deployment(name: &str, replicas: u32, cpu: &str, memory: &str) -> Manifes
     object("apps/v1", "Deployment", name, spec)
 }
 
+/// Has the pods of a [`deployment`].
+pub fn daemon_set(name: &str, cpu: &str, memory: &str) -> Manifest {
+    let spec = &deployment(name, 1, cpu, memory).0["spec"];
+    object("apps/v1", "DaemonSet", name, json!({"selector": spec["selector"], "template": spec["template"]}))
+}
+
+/// Its pods run side by side, and each finishes after this many seconds.
+pub fn job(name: &str, pods: u32, cpu: &str, memory: &str, seconds: u32) -> Manifest {
+    let template = &deployment(name, pods, cpu, memory).0["spec"]["template"];
+    object("batch/v1", "Job", name, json!({"parallelism": pods, "completions": pods, "template": template}))
+        .set("spec.template.spec.restartPolicy", "Never")
+        .set("spec.template.spec.containers.0.command", &format!("[sleep, '{seconds}']"))
+}
+
 /// Guards the pods of the [`deployment`] of this name.
 pub fn disruption_budget(name: &str, max_unavailable: u32) -> Manifest {
     let spec = json!({"maxUnavailable": max_unavailable, "selector": {"matchLabels": {"app": name}}});

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use joiner_api::{CapacityBuffer, EC2NodeClass, NodeClaim, NodeOverlay, NodePool};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet};
+use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Event, Node, Pod, ResourceQuota};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
@@ -20,6 +21,7 @@ pub async fn reset(client: &Client) -> Result<()> {
         (api::<Deployment>(client, default), all()),
         (api::<ReplicaSet>(client, default), all()),
         (api::<DaemonSet>(client, default), all()),
+        (api::<Job>(client, default), all()),
         (api::<PodDisruptionBudget>(client, default), all()),
         (api::<ResourceQuota>(client, default), all()),
         (api::<CapacityBuffer>(client, default), all()),

@@ -22,7 +22,7 @@ use tokio::sync::Notify;
 pub use self::kubelet::{StartError, start};
 pub use self::places::Booking;
 pub use self::steering::{BadSteering, BrokenPool, Defect, Mishap, SoldOut};
-use self::{account::Account, catalog::Catalog};
+use self::{account::Account, catalog::Catalog, kubelet::Pace};
 use crate::{CloudError, Instance, TypeFacts, TypeSettings, bundled_types};
 
 /// On a simulated Node: its list price in dollars an hour.
@@ -40,7 +40,7 @@ pub struct Options {
     pub settings: TypeSettings,
     pub seed: u64,
     pub clock: Clock,
-    /// From the launch until the kubelet registers.
+    /// From the launch until the instance has booted. The kubelets take longer, by a [`Pace`] that scales with it.
     pub boot_time: Duration,
     /// How long an instance stays in `shutting-down`.
     pub shutdown_time: Duration,
@@ -81,6 +81,8 @@ struct Shared {
     catalog: Catalog,
     clock: Clock,
     account: Mutex<Account>,
+    pace: Mutex<Pace>,
+    default_pace: Pace,
     notice_sent: Notify,
 }
 
@@ -88,8 +90,10 @@ impl SimulatedCloud {
     pub fn new(options: Options) -> Self {
         let account = Mutex::new(Account::new(options.seed, options.boot_time, options.shutdown_time));
         let catalog = Catalog::new(options.types, options.settings);
+        let default_pace = Pace { boot_time: options.boot_time, seed: options.seed };
+        let (pace, notice_sent) = (Mutex::new(default_pace), Notify::new());
         Self {
-            shared: Arc::new(Shared { catalog, clock: options.clock, account, notice_sent: Notify::new() }),
+            shared: Arc::new(Shared { catalog, clock: options.clock, account, pace, default_pace, notice_sent }),
             link: None,
         }
     }
@@ -132,6 +136,13 @@ impl SimulatedCloud {
     /// Replaces the names of the zones that traffic is shifted away from.
     pub fn set_shifted_zones(&self, zones: Vec<SmolStr>) {
         self.account().shifted_zones = zones;
+    }
+
+    /// Sets the kubelets' pace from now on. `None` goes back to what the options say.
+    pub fn set_pace(&self, boot_time: Option<Duration>, seed: Option<u64>) {
+        let default = self.shared.default_pace;
+        *lock(&self.shared.pace) =
+            Pace { boot_time: boot_time.unwrap_or(default.boot_time), seed: seed.unwrap_or(default.seed) };
     }
 
     /// Does nothing to an instance that is not running.

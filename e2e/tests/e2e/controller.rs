@@ -6,6 +6,7 @@ mod disruption;
 mod fairness;
 mod group_limits;
 mod interruption;
+mod kubelet;
 mod options;
 mod provisioning;
 mod replicas;

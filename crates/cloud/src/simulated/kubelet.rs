@@ -5,8 +5,10 @@
 //!
 //! Tests that have instances of their own use it too: through [`Machines`], or else its pure parts.
 
+mod boot;
 mod nodes;
 mod orders;
+mod pace;
 mod pods;
 
 use std::fmt::Debug;
@@ -23,9 +25,10 @@ use serde::de::DeserializeOwned;
 use tracing::warn;
 
 use self::orders::{follow_orders, obey};
+pub use self::pace::Pace;
 pub use self::pods::{Container, running_status};
 pub use super::machine::healthy_conditions;
-use super::{CONFIG_MAP, Mishap, SimulatedCloud, machine};
+use super::{CONFIG_MAP, Mishap, SimulatedCloud, lock, machine};
 
 /// How often each loop looks for work.
 const TICK: Duration = Duration::from_millis(200);
@@ -41,6 +44,10 @@ pub trait Machines: Sync {
     fn is_running(&self, node: &str) -> bool;
 
     fn now(&self) -> Timestamp;
+
+    fn pace(&self) -> Pace {
+        Pace::default()
+    }
 
     /// Hears of every Node, whoever registered it.
     fn adopt(&self, _node: &Node) {}
@@ -60,6 +67,10 @@ impl Machines for SimulatedCloud {
 
     fn now(&self) -> Timestamp {
         self.now()
+    }
+
+    fn pace(&self) -> Pace {
+        *lock(&self.shared.pace)
     }
 
     fn adopt(&self, node: &Node) {

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, ensure};
 use jiff::{Timestamp, tz};
 use joiner_api::{NodeClaim, conditions, labels, tuning};
-use joiner_e2e::manifests::{Manifest, deployment};
+use joiner_e2e::manifests::{Manifest, daemon_set, deployment};
 use joiner_e2e::{Fleet, Scene, binary, is_true, until};
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -127,9 +127,7 @@ async fn a_node_is_replaced_on_rebalance_advice_and_again_for_a_daemon_set() -> 
     assert_eq!(second.types(), ["m5.large"]);
     assert_ne!(second.nodes[0].zone, first.nodes[0].zone);
 
-    let mut agent = deployment("agent", 1, "1", "128Mi").set("kind", "DaemonSet");
-    agent.0["spec"].as_object_mut().map(|spec| spec.remove("replicas"));
-    scene.apply(agent).await?;
+    scene.apply(daemon_set("agent", "1", "128Mi")).await?;
     // The old node's daemon pod may linger, as the DaemonSet controller is slow to delete one that was never bound.
     let has_grown = |fleet: &Fleet| fleet.types() == ["m5.xlarge"] && fleet.nodes[0].pods.len() == 2;
     scene.fleet_when("both pods run on a larger node", has_grown).await.map(drop)

@@ -1,4 +1,4 @@
-//! Registers Nodes, keeps their heartbeats, and acts on the `joiner.sh/simulate` annotation.
+//! Follows the Nodes, keeps their heartbeats, and acts on the `joiner.sh/simulate` annotation.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
@@ -8,15 +8,16 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::api::{Patch, PatchParams, PostParams};
+use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use kube_runtime::watcher::Event;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
-use super::{CONCURRENCY, Machines, RETRY, TICK, settled, watch};
-use crate::simulated::{SIMULATE_ANNOTATION, lock, machine};
+use super::boot::{self, Starting};
+use super::{CONCURRENCY, Machines, RETRY, settled, watch};
+use crate::simulated::{SIMULATE_ANNOTATION, lock};
 
 /// Half as often as a real kubelet, which is still twice within the node controller's shortest grace period.
 const HEARTBEAT: Duration = Duration::from_secs(20);
@@ -33,25 +34,16 @@ struct Registered {
 type Nodes = Mutex<BTreeMap<String, Registered>>;
 
 pub async fn run(machines: &dyn Machines, client: &Client) {
-    let (api, nodes) = (Api::all(client.clone()), Nodes::default());
-    tokio::join!(register(machines, &api), follow(machines, api.clone(), &nodes), keep_alive(machines, client, &nodes));
+    let (api, nodes, starting) = (Api::all(client.clone()), Nodes::default(), Starting::default());
+    tokio::join!(
+        boot::register(machines, &api, &starting),
+        boot::turn_ready(machines, &api, &starting),
+        follow(machines, api.clone(), &nodes, &starting),
+        keep_alive(machines, client, &nodes),
+    );
 }
 
-async fn register(machines: &dyn Machines, api: &Api<Node>) {
-    let mut waiting = Vec::new();
-    loop {
-        waiting.extend(machines.take_booted());
-        waiting.retain(|node| machines.is_running(&node.name_any()));
-        let attempts = stream::iter(waiting).map(|node| async move {
-            let created = api.create(&PostParams::default(), &node).await;
-            (!settled(created, &node.name_any())).then_some(node)
-        });
-        waiting = attempts.buffer_unordered(CONCURRENCY).filter_map(std::future::ready).collect().await;
-        sleep(if waiting.is_empty() { TICK } else { RETRY }).await;
-    }
-}
-
-async fn follow(machines: &dyn Machines, api: Api<Node>, nodes: &Nodes) {
+async fn follow(machines: &dyn Machines, api: Api<Node>, nodes: &Nodes, starting: &Starting) {
     let mut events = std::pin::pin!(watch(api, ""));
     let mut listed = BTreeSet::new();
     while let Some(event) = events.next().await {
@@ -59,17 +51,18 @@ async fn follow(machines: &dyn Machines, api: Api<Node>, nodes: &Nodes) {
             Event::Init => listed.clear(),
             Event::InitApply(node) => {
                 listed.insert(node.name_any());
-                observe(machines, &node, nodes);
+                observe(machines, &node, nodes, starting);
             }
             Event::InitDone => lock(nodes).retain(|name, _| listed.contains(name)),
-            Event::Apply(node) => observe(machines, &node, nodes),
+            Event::Apply(node) => observe(machines, &node, nodes, starting),
             Event::Delete(node) => drop(lock(nodes).remove(&node.name_any())),
         }
     }
 }
 
-fn observe(machines: &dyn Machines, node: &Node, nodes: &Nodes) {
+fn observe(machines: &dyn Machines, node: &Node, nodes: &Nodes, starting: &Starting) {
     machines.adopt(node);
+    boot::observe(machines, node, starting);
     let name = node.name_any();
     let mut nodes = lock(nodes);
     let registered = nodes.entry(name.clone()).or_insert_with(|| Registered {
@@ -108,9 +101,7 @@ async fn keep_alive(machines: &dyn Machines, client: &Client, nodes: &Nodes) {
             .collect();
         let beats = stream::iter(due).for_each_concurrent(CONCURRENCY, |(name, uid, presumed_lost)| async move {
             if presumed_lost {
-                let status = json!({"status": {"conditions": machine::healthy_conditions(machines.now())}});
-                let api = Api::<Node>::all(client.clone());
-                settled(api.patch_status(&name, &PatchParams::default(), &Patch::Strategic(status)).await, &name);
+                boot::report_ready(&Api::all(client.clone()), &name, machines.now()).await;
             }
             if renew_lease(machines, client, &name, &uid).await
                 && let Some(node) = lock(nodes).get_mut(&name)

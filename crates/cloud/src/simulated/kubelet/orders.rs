@@ -1,9 +1,11 @@
 //! The ConfigMap through which a user steers the simulated cloud.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use futures::StreamExt;
 use joiner_api::CapacityType;
+use joiner_api::duration::parse_go;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use kube_runtime::watcher::Event;
@@ -18,9 +20,12 @@ const RESERVATIONS: &str = "reservations";
 const SHIFTED_ZONES: &str = "shifted-zones";
 const BROKEN_POOLS: &str = "broken-pools";
 const SPOT_QUOTA: &str = "spot-quota";
+const BOOT_TIME: &str = "boot-time";
+const BOOT_SEED: &str = "boot-seed";
 /// Each new value warns every spot instance.
 const RECLAIM_SPOT: &str = "reclaim-spot";
-const KEYS: [&str; 7] = [SOLD_OUT, IMAGE, RESERVATIONS, SHIFTED_ZONES, BROKEN_POOLS, SPOT_QUOTA, RECLAIM_SPOT];
+const KEYS: [&str; 9] =
+    [SOLD_OUT, IMAGE, RESERVATIONS, SHIFTED_ZONES, BROKEN_POOLS, SPOT_QUOTA, BOOT_TIME, BOOT_SEED, RECLAIM_SPOT];
 
 pub async fn follow_orders(cloud: &SimulatedCloud, maps: Api<ConfigMap>) {
     let mut events = std::pin::pin!(watch(maps, &format!("metadata.name={CONFIG_MAP}")));
@@ -58,8 +63,20 @@ pub fn obey(cloud: &SimulatedCloud, map: Option<&ConfigMap>) {
     cloud.set_shifted_zones(entries(map, SHIFTED_ZONES));
     cloud.set_broken_pools(entries(map, BROKEN_POOLS));
     cloud.set_spot_quota(entries(map, SPOT_QUOTA).pop());
+    cloud.set_pace(entries(map, BOOT_TIME).pop().map(|Length(length)| length), entries(map, BOOT_SEED).pop());
     if map.is_some() {
         info!(sold_out = sold_out_count, image = release, "Steered the simulated cloud");
+    }
+}
+
+struct Length(Duration);
+
+impl FromStr for Length {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let length = parse_go(text).ok().and_then(|length| length.try_into().ok());
+        length.map(Self).ok_or_else(|| format!("{text:?} is not a duration such as 500ms or 10s"))
     }
 }
 
