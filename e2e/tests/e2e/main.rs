@@ -1,5 +1,6 @@
 //! One program for every test that needs a server, so that they share control planes and wait at the same time.
 
+mod benchmarks;
 mod commands;
 mod controller;
 mod crds;
