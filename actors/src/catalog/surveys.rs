@@ -1,4 +1,5 @@
-//! Keeps each class's survey fresh: room in its reservations, its placement group, and the zones shifted away from.
+//! Keeps each class's survey fresh: room in its reservations, its placement group, and which zones are shifted
+//! away from or public.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

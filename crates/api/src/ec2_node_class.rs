@@ -126,6 +126,16 @@ pub enum AmiFamily {
 }
 
 impl AmiFamily {
+    /// The gp3 disks of a class that maps none, each with its GiB. A custom image brings its own.
+    pub fn default_disks(self) -> &'static [(&'static str, i32)] {
+        match self {
+            Self::AL2 | Self::AL2023 => &[("/dev/xvda", 20)],
+            Self::Bottlerocket => &[("/dev/xvda", 4), ("/dev/xvdb", 20)],
+            Self::Windows2019 | Self::Windows2022 | Self::Windows2025 => &[("/dev/sda1", 50)],
+            Self::Custom => &[],
+        }
+    }
+
     /// The families that an alias can name.
     pub const ALIASED: [Self; 6] =
         [Self::AL2, Self::AL2023, Self::Bottlerocket, Self::Windows2019, Self::Windows2022, Self::Windows2025];

@@ -1,10 +1,12 @@
 //! What a node class can launch: instance types, and where and how each is sold.
 
+mod extras;
 mod quota;
 
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
+pub use self::extras::{Credits, Extras};
 pub use self::quota::SpentQuota;
 use crate::ec2_node_class::CapacityReservation;
 use crate::labels::{self, Labels};
@@ -44,6 +46,7 @@ pub struct InstanceType {
     pub capacity: Resources,
     pub allocatable: Resources,
     pub offerings: Vec<Offering>,
+    pub extras: Extras,
 }
 
 impl InstanceType {
@@ -65,12 +68,14 @@ pub struct Offering {
     pub zone: SmolStr,
     pub zone_id: SmolStr,
     pub capacity_type: CapacityType,
-    /// List price, in dollars an hour. Zero when unknown, and then the offering is not available.
+    /// The instance's list price, in dollars an hour. Zero when unknown, and then the offering is not available.
     pub price: f64,
     /// Whether the class could launch it. Passing shortages are tracked apart, as [`Shortage`]s.
     pub available: bool,
     /// The missing price is all that makes it unavailable, so an overlay that sets one makes it available.
     pub lacks_only_price: bool,
+    /// Whether its node gets a public IPv4 address.
+    pub public: bool,
     pub reservation: Option<Box<Reservation>>,
     /// Within a placement group that has partitions, counted from 1.
     pub partition: Option<SmolStr>,

@@ -97,8 +97,12 @@ impl Cloud for AwsCloud {
 
     async fn survey(&self, class: &EC2NodeClass) -> Result<Survey, CloudError> {
         let shifts = OptionFuture::from(self.zonal_shifts.as_ref().map(ZonalShifts::zones));
-        let (free, group, shifted) =
-            tokio::join!(self.reservations.free(&class.spec), self.templates.placement_groups.of(&class.spec), shifts);
+        let (free, group, shifted, public_zones) = tokio::join!(
+            self.reservations.free(&class.spec),
+            self.templates.placement_groups.of(&class.spec),
+            shifts,
+            self.network.public_zones(&class.spec),
+        );
         let group = match group {
             Err(LookupError::Unavailable(error)) => return Err(error),
             group => group.ok().flatten(),
@@ -108,7 +112,7 @@ impl Cloud for AwsCloud {
             partitions: group.partitions,
             id: group.id.into(),
         });
-        Ok(Survey { free: free?, placement_group, shifted_zones: shifted.unwrap_or_default() })
+        Ok(Survey { free: free?, placement_group, shifted_zones: shifted.unwrap_or_default(), public_zones })
     }
 
     async fn resolve_class(&self, class: &EC2NodeClass, pools: &[Requirements]) -> ClassFindings {

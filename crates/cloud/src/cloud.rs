@@ -109,7 +109,7 @@ pub struct LaunchRequest {
     pub enclave: bool,
     /// Already filtered, and cut to 60 types; cheapest first.
     pub options: Vec<LaunchOption>,
-    /// An overlay changed the prices, so the cloud must follow them rather than its own.
+    /// An overlay or the rest of the bill changed the prices, so the cloud must follow them rather than its own.
     pub overlaid: bool,
     pub min_values_relaxed: bool,
 }

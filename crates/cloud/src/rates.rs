@@ -15,7 +15,12 @@ pub fn currency(region: &str) -> &'static str {
 
 /// The estimate in the region's currency, so that it compares with the real spot prices there.
 pub fn estimate_price_in(facts: &TypeFacts, region: &str) -> f64 {
-    estimate_price(facts) * if currency(region) == "CNY" { YUAN_PER_DOLLAR } else { 1.0 }
+    estimate_price(facts) * per_dollar(region)
+}
+
+/// In the region's currency.
+pub(crate) fn per_dollar(region: &str) -> f64 {
+    if currency(region) == "CNY" { YUAN_PER_DOLLAR } else { 1.0 }
 }
 
 /// The estimated on-demand price, in dollars an hour.

@@ -1,12 +1,13 @@
 //! Turns what EC2 says about a type into the [`InstanceType`] that one node class would launch.
 
 mod capacity;
+mod extras;
 mod labels;
 mod overhead;
 
 use joiner_api::ec2_node_class::{AmiFamily, CapacityReservation, NetworkInterface};
 use joiner_api::instance_type::Reservation;
-use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Offering};
+use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Offering, resources};
 use smol_str::SmolStr;
 
 pub use self::labels::windows_build;
@@ -50,6 +51,9 @@ pub fn instance_type(
     let labels = labels::of(facts, family, &settings.region);
     let capacity = capacity::of(facts, &class.spec, settings);
     let allocatable = overhead::allocatable(facts, &class.spec, &capacity);
+    let reserved_cpu = capacity.get(resources::CPU) - allocatable.get(resources::CPU);
+    let extras = extras::of(facts, &class.spec, reserved_cpu, &settings.region);
+    let public = class.spec.associate_public_ip_address == Some(true);
     let subnets = class.status.as_ref().map_or(&[][..], |status| &status.subnets);
     let launchable = fits(facts, class) && class.image_for(&labels).is_some();
     let reservations = class.status.iter().flat_map(|status| &status.capacity_reservations);
@@ -71,6 +75,7 @@ pub fn instance_type(
                 price: price.unwrap_or(0.0),
                 available: reachable && price.is_some(),
                 lacks_only_price: reachable && price.is_none(),
+                public,
                 reservation: None,
                 partition: None,
             });
@@ -83,12 +88,13 @@ pub fn instance_type(
                 price: prices.on_demand.unwrap_or(0.0) / RESERVED_DISCOUNT,
                 available: launchable && subnet.is_some() && !held.is_expiring(),
                 lacks_only_price: false,
+                public,
                 reservation: Some(Box::new(reservation(held))),
                 partition: None,
             });
         }
     }
-    InstanceType { name: facts.name.clone(), labels, capacity, allocatable, offerings }
+    InstanceType { name: facts.name.clone(), labels, capacity, allocatable, offerings, extras }
 }
 
 fn reservation(held: &CapacityReservation) -> Reservation {

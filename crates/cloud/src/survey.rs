@@ -12,6 +12,8 @@ pub struct Survey {
     pub placement_group: Option<PlacementGroup>,
     /// The ids of the zones that traffic has been shifted away from.
     pub shifted_zones: BTreeSet<SmolStr>,
+    /// The names of the zones where the class leaves a public address to a subnet that gives one.
+    pub public_zones: BTreeSet<SmolStr>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +37,7 @@ impl Survey {
                     reservation.free = self.free.get(&reservation.id).copied().unwrap_or(0);
                     offering.available &= reservation.free > 0;
                 }
+                offering.public |= self.public_zones.contains(&offering.zone);
                 if !fits || self.shifted_zones.contains(&offering.zone_id) {
                     (offering.available, offering.lacks_only_price) = (false, false);
                 }

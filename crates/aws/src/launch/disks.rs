@@ -1,7 +1,7 @@
 //! A template's block devices: the class's own, or else its family's.
 
 use aws_sdk_ec2::types::{LaunchTemplateBlockDeviceMappingRequest, LaunchTemplateEbsBlockDeviceRequest, VolumeType};
-use joiner_api::ec2_node_class::{AmiFamily, EC2NodeClassSpec, Ebs};
+use joiner_api::ec2_node_class::{EC2NodeClassSpec, Ebs};
 use joiner_api::quantity;
 
 /// `None` leaves them to the image.
@@ -12,12 +12,7 @@ pub fn of(spec: &EC2NodeClassSpec) -> Option<Vec<LaunchTemplateBlockDeviceMappin
         let own = spec.block_device_mappings.iter();
         return Some(own.map(|own| mapping(own.device_name.clone(), own.ebs.as_ref().map(volume))).collect());
     }
-    let defaults: &[(&str, i32)] = match spec.effective_family() {
-        AmiFamily::AL2 | AmiFamily::AL2023 => &[("/dev/xvda", 20)],
-        AmiFamily::Bottlerocket => &[("/dev/xvda", 4), ("/dev/xvdb", 20)],
-        AmiFamily::Windows2019 | AmiFamily::Windows2022 | AmiFamily::Windows2025 => &[("/dev/sda1", 50)],
-        AmiFamily::Custom => return None,
-    };
+    let defaults = Some(spec.effective_family().default_disks()).filter(|disks| !disks.is_empty())?;
     let gp3 = LaunchTemplateEbsBlockDeviceRequest::builder().volume_type(VolumeType::Gp3).encrypted(true);
     Some(
         defaults

@@ -64,3 +64,22 @@ async fn classes_that_select_alike_share_their_lookups_and_their_trial() {
     assert!(findings.iter().all(|findings| findings.validation.is_ok()));
     assert_eq!((groups.count(), trials.count()), (1, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_survey_finds_the_subnets_that_give_public_addresses_and_seldom_asks() {
+    let mut account = Account::new();
+    let calls = serve!(account, Ec2::describe_subnets, |_, _| {
+        let public = "<mapPublicIpOnLaunch>true</mapPublicIpOnLaunch></item>";
+        let items = subnet_item("subnet-a", ZONES[0], 5).replace("</item>", public);
+        let private = subnet_item("subnet-b", ZONES[1], 5);
+        xml!("DescribeSubnets", "<subnetSet>{items}{private}</subnetSet>")
+    });
+    let cloud = account.connect().await;
+    for _ in 0..2 {
+        assert_eq!(cloud.survey(&class(json!({}))).await.unwrap().public_zones, [ZONES[0].into()].into());
+        tokio::time::advance(std::time::Duration::from_mins(10)).await;
+    }
+    let private = class(json!({ "associatePublicIPAddress": false }));
+    assert!(cloud.survey(&private).await.unwrap().public_zones.is_empty());
+    assert_eq!(calls.count(), 1);
+}

@@ -5,7 +5,7 @@ use smol_str::format_smolstr;
 
 use super::{CatalogFile, ListedType};
 use crate::stand_in::{bundled_types, digest};
-use crate::{TypeFacts, estimate_price};
+use crate::{TypeFacts, currency, estimate_price_in};
 
 /// What follows the region's name in the name of each zone.
 const ZONES: [char; 3] = ['a', 'b', 'c'];
@@ -21,7 +21,7 @@ impl CatalogFile {
         Self {
             region: region.into(),
             saved_at: Timestamp::UNIX_EPOCH,
-            currency: "USD".into(),
+            currency: currency(region).into(),
             estimated: true,
             types: types.into_iter().map(|facts| priced(facts, region)).collect(),
         }
@@ -30,7 +30,7 @@ impl CatalogFile {
 
 /// Spot costs 30% to 50% of on-demand, by family and zone.
 fn priced(facts: TypeFacts, region: &str) -> ListedType {
-    let on_demand = estimate_price(&facts);
+    let on_demand = estimate_price_in(&facts, region);
     let in_zone = |letter| {
         let zone = format_smolstr!("{region}{letter}");
         let percent = 30 + digest(&format!("{}/{zone}", facts.family())) % 21;

@@ -74,7 +74,7 @@ impl Cloud for SimulatedCloud {
         };
         let shifted = self.account().shifted_zones.clone();
         let shifted_zones = shifted.iter().filter_map(|zone| self.shared.catalog.zone_id(zone)).collect();
-        Ok(Survey { free, placement_group: places::placement_group(class), shifted_zones })
+        Ok(Survey { free, placement_group: places::placement_group(class), shifted_zones, ..Survey::default() })
     }
 
     async fn resolve_class(&self, class: &EC2NodeClass, _: &[Requirements]) -> ClassFindings {

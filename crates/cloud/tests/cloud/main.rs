@@ -2,6 +2,7 @@ mod account;
 mod capacity;
 mod catalog_file;
 mod defects;
+mod extras;
 mod fixtures;
 mod fuzz;
 mod labels;
