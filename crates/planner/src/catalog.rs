@@ -1,5 +1,6 @@
 //! What each pool can buy, and at what price.
 
+mod bill;
 mod market;
 mod overlay;
 mod reclaims;
@@ -12,9 +13,10 @@ mod type_table;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use joiner_api::{CapacityType, Offering, Shortage};
-pub(crate) use market::retain;
+pub use bill::Bill;
+use joiner_api::{CapacityType, Offering, Shortage, resources};
 pub use market::{Market, Offer};
+pub(crate) use market::{cheapest_with_credits, retain};
 pub use overlay::OverlayFault;
 pub use reclaims::{Avoided, Reclaim, Reclaims};
 pub use reserved::{Occupancy, Relabelling, Whereabouts, in_ending_blocks, may_need_relabelling, relabelling};
@@ -66,9 +68,26 @@ impl Catalog {
         cluster.node_of(claim).zip(kind()).is_some_and(|(node, kind)| falls_short(node, kind))
     }
 
-    /// What a launched claim costs an hour, after overlays.
+    /// A launched claim's whole bill, as its launch was priced: with the CPU credits of the requests that it was bought
+    /// for. Where kube-scheduler then puts pods cannot raise it, so moves that each lower the sum cannot form a cycle.
     pub fn price_of(&self, claim: &crate::model::Claim) -> Option<f64> {
-        self.market(&claim.pool)?.offer_for(&claim.labels).map(|offer| offer.price)
+        self.bill_at(claim, claim.requests.get(resources::CPU)).map(Bill::total)
+    }
+
+    /// With the CPU credits of the pods that its Node has now.
+    pub fn bill_of(&self, cluster: &Snapshot, claim: &crate::model::Claim) -> Option<Bill> {
+        let tenants = cluster.node_of(claim).and_then(|node| cluster.tenants(&node.name));
+        self.bill_at(claim, tenants.map_or(0, |tenants| tenants.requests.get(resources::CPU)))
+    }
+
+    /// Of its instance alone, after overlays.
+    pub fn instance_price_of(&self, claim: &crate::model::Claim) -> Option<f64> {
+        self.bill_at(claim, 0).map(|bill| bill.instance)
+    }
+
+    fn bill_at(&self, claim: &crate::model::Claim, millicores: i64) -> Option<Bill> {
+        let market = self.market(&claim.pool)?;
+        Some(market.bill(market.offer_for(&claim.labels)?, millicores))
     }
 }
 

@@ -15,7 +15,7 @@ use smol_str::SmolStr;
 use crate::model::{Claim, Pool, Ticket};
 use crate::{Catalog, Snapshot};
 
-/// Stands among the resources of a cap, in millionths of a dollar an hour.
+/// Stands among the resources of a cap, in millionths of a dollar an hour. It counts instances alone.
 pub const DOLLARS: &str = DOLLARS_PER_HOUR;
 const MILLION: f64 = 1e6;
 
@@ -129,7 +129,7 @@ impl Cap {
                     let sold_as = market.offering(offer).capacity_type.as_str();
                     claim.requirements.allows(labels::CAPACITY_TYPE, Some(sold_as))
                 });
-                let price = allowed.map(|offer| offer.price).fold(0.0, f64::max);
+                let price = allowed.map(|offer| offer.instance_price).fold(0.0, f64::max);
                 most.raise_to(&self.charge(&market.types()[kind].capacity, price));
             }
             most
@@ -181,7 +181,7 @@ impl Cap {
         let price_in = |charge: &Resources| charge.get(DOLLARS) as f64 / MILLION;
         if claim.is_launched() && !capacity.is_empty() {
             // The catalog may not list the offering, for instance while its node class is not ready.
-            let price = |_| catalog.price_of(claim).or_else(|| ticket().as_ref().map(price_in));
+            let price = |_| catalog.instance_price_of(claim).or_else(|| ticket().as_ref().map(price_in));
             return Some(self.charge(capacity, self.max.stated(DOLLARS).and_then(price).unwrap_or(0.0)));
         }
         // A ticket from before the cap names none of its resources.

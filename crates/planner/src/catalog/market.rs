@@ -1,6 +1,7 @@
 //! A type table as one pool sees it: overlays applied, and every offering ranked by price.
 //!
-//! Sets of offerings are bitsets over that ranking, so the cheapest member of any set is its first bit.
+//! Sets of offerings are bitsets over that ranking, so the cheapest member of any set is its first bit, unless its load
+//! costs CPU credits.
 
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use fixedbitset::FixedBitSet;
 use joiner_api::{InstanceType, Labels, Offering, Requirement, labels};
 use smol_str::SmolStr;
 
-use super::TypeTable;
+use super::{Bill, TypeTable};
 
 #[derive(Debug)]
 pub struct Market {
@@ -22,8 +23,10 @@ pub struct Market {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Offer {
-    /// Dollars an hour, after overlays.
+    /// Dollars an hour for all that does not depend on the load: the instance, its disks and its address.
     pub price: f64,
+    /// The instance's part of that, after overlays.
+    pub instance_price: f64,
     /// An index into [`Market::types`].
     pub kind: u32,
     pub(crate) row: u32,
@@ -44,6 +47,7 @@ impl Market {
             type_table.types.iter().zip(0..).flat_map(|(t, kind)| t.offerings.iter().map(move |o| (kind, o)));
         let offer = |((kind, offering), row): ((u32, &Offering), u32)| Offer {
             price: offering.price,
+            instance_price: offering.price,
             kind,
             row,
             available: offering.available,
@@ -52,13 +56,17 @@ impl Market {
         offerings.zip(0..).map(offer).collect()
     }
 
+    /// Adds the rest of the bill to each offer's `instance_price`.
     pub(super) fn new(type_table: Arc<TypeTable>, types: Vec<Arc<InstanceType>>, mut offers: Vec<Offer>) -> Self {
-        // Where an overlay gives many types one price, the list price still tells the large from the small.
-        let listed = |offer: &Offer| {
+        let offering = |offer: &Offer| {
             let within = offer.row - type_table.first_row[offer.kind as usize];
-            let offering = &types[offer.kind as usize].offerings[within as usize];
-            (offering.price, offering.is_lent())
+            &types[offer.kind as usize].offerings[within as usize]
         };
+        for offer in &mut offers {
+            offer.price = fixed_bill(offer, &types[offer.kind as usize], offering(offer)).total();
+        }
+        // Where an overlay gives many types one price, the list price still tells the large from the small.
+        let listed = |offer: &Offer| (offering(offer).price, offering(offer).is_lent());
         // At one price, a reservation that cannot be taken back comes first.
         let tie = |a: (f64, bool), b: (f64, bool)| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1));
         offers.sort_by(|a, b| a.price.total_cmp(&b.price).then_with(|| tie(listed(a), listed(b))));
@@ -85,6 +93,12 @@ impl Market {
     pub fn offering(&self, offer: &Offer) -> &Offering {
         let within = offer.row - self.type_table.first_row[offer.kind as usize];
         &self.instance_type(offer).offerings[within as usize]
+    }
+
+    /// For a node whose pods, daemons included, request this much CPU.
+    pub fn bill(&self, offer: &Offer, millicores: i64) -> Bill {
+        let kind = self.instance_type(offer);
+        Bill { credits: kind.extras.credits.cost(millicores), ..fixed_bill(offer, kind, self.offering(offer)) }
     }
 
     pub fn find_type(&self, name: &str) -> Option<usize> {
@@ -125,6 +139,30 @@ impl Market {
             None => offers.clear(),
         }
     }
+}
+
+fn fixed_bill(offer: &Offer, kind: &InstanceType, offering: &Offering) -> Bill {
+    let address = if offering.public { kind.extras.address } else { 0.0 };
+    Bill { instance: offer.instance_price, disks: kind.extras.disks, address, credits: 0.0 }
+}
+
+/// The rank and the whole price of the cheapest among offers that come in order of rank. Credits only add, so the
+/// search ends at the first offer that costs as much without them.
+pub(crate) fn cheapest_with_credits<'o>(
+    ranked: impl Iterator<Item = (usize, &'o Offer)>,
+    credits: impl Fn(&Offer) -> f64,
+) -> Option<(usize, f64)> {
+    let mut best: Option<(usize, f64)> = None;
+    for (rank, offer) in ranked {
+        let price = offer.price + credits(offer);
+        if best.is_none_or(|(_, least)| price < least) {
+            best = Some((rank, price));
+        }
+        if best.is_some_and(|(_, least)| least <= offer.price) {
+            break;
+        }
+    }
+    best
 }
 
 pub(crate) fn retain(set: &mut FixedBitSet, mut keep: impl FnMut(usize) -> bool) {

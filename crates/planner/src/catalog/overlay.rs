@@ -216,7 +216,7 @@ impl Draft<'_> {
                     let within = row - self.type_table.first_row[offer.kind as usize] as usize;
                     let offering: &Offering = &self.type_table.types[offer.kind as usize].offerings[within];
                     offer.available |= offering.lacks_only_price && overlay.prices_the_unpriced();
-                    offer.price = change.apply(offer.price);
+                    offer.instance_price = change.apply(offer.instance_price);
                     offer.price_overlaid = true;
                 }
                 (Target::Price { .. }, None) => {}

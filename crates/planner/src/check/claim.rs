@@ -114,8 +114,8 @@ pub(super) fn shared_limits(simulation: &Simulation, launched: &[Site]) -> Vec<V
                 if resource != limits::DOLLARS {
                     return Some(charge(simulation, site, pool, resource));
                 }
-                let cheapest = site.purchases().iter().map(|purchase| purchase.price).reduce(f64::min);
-                let price = cheapest.or_else(|| catalog.price_of(claim))?;
+                let cheapest = site.purchases().iter().map(|purchase| purchase.instance_price).reduce(f64::min);
+                let price = cheapest.or_else(|| catalog.instance_price_of(claim))?;
                 Some(charge(simulation, site, pool, resources::NODES) * (price * 1e6).round() as i64)
             };
             sites.iter().filter_map(of_site).sum()

@@ -20,7 +20,9 @@ pub(super) fn bill(simulation: &Simulation) -> Option<f64> {
 fn bill_of(inputs: Inputs, sites: &[Site]) -> Option<f64> {
     let commitments = Some(commitments(inputs.cluster)).filter(|all| !all.is_empty())?;
     let staying = sites.iter().filter(|site| !site.leaving);
-    let mut unpaid: Vec<_> = staying.filter_map(|site| Some((site, site.price(inputs)?))).collect();
+    let priced: Vec<_> = staying.filter_map(|site| Some((site, site.prices(inputs)?))).collect();
+    let extras: f64 = priced.iter().map(|(_, (whole, instance))| whole - instance).sum();
+    let mut unpaid: Vec<_> = priced.into_iter().map(|(site, (_, instance))| (site, instance)).collect();
     for commitment in commitments {
         let mut left = match commitment.coverage {
             Coverage::ReservedInstances { count, .. } => f64::from(count),
@@ -35,7 +37,7 @@ fn bill_of(inputs: Inputs, sites: &[Site]) -> Option<f64> {
             }
         }
     }
-    Some(unpaid.iter().map(|(_, price)| price).sum())
+    Some(extras + unpaid.iter().map(|(_, price)| price).sum::<f64>())
 }
 
 fn applies(coverage: &Coverage, site: &Site) -> bool {

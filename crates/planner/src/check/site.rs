@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use joiner_api::{
-    Effect, InstanceType, Labels, Offering, Requirements, Resources, Taint, Toleration, conditions, labels,
+    Effect, InstanceType, Labels, Offering, Requirements, Resources, Taint, Toleration, conditions, labels, resources,
 };
 use smol_str::SmolStr;
 
@@ -34,7 +34,9 @@ enum Hardware<'a> {
 pub(super) struct Purchase<'a> {
     pub kind: &'a InstanceType,
     pub offering: &'a Offering,
+    /// The whole bill, for the claim's requests.
     pub price: f64,
+    pub instance_price: f64,
 }
 
 /// One thing that a site could be.
@@ -125,10 +127,11 @@ impl<'a> Site<'a> {
         self.machines().min_by(|a, b| price(a).total_cmp(&price(b)))
     }
 
-    /// Of its cheapest machine.
-    pub fn price(&self, inputs: Inputs) -> Option<f64> {
-        let planned = self.cheapest_machine()?.purchase.map(|purchase| purchase.price);
-        planned.or_else(|| inputs.catalog.price_of(self.claim.as_ref()?))
+    /// Of its cheapest machine: the whole bill, and the instance's part of it.
+    pub fn prices(&self, inputs: Inputs) -> Option<(f64, f64)> {
+        let planned = self.cheapest_machine()?.purchase.map(|purchase| (purchase.price, purchase.instance_price));
+        let claim = self.claim.as_ref()?;
+        planned.or_else(|| inputs.catalog.price_of(claim).zip(inputs.catalog.instance_price_of(claim)))
     }
 
     /// The first taint that keeps a pod out.
@@ -174,7 +177,8 @@ fn purchases<'a>(inputs: Inputs<'a>, claim: &Claim, labels: &Labels) -> Vec<Purc
             let offering = market.offering(offer);
             let permitted = of_offering.iter().all(|(key, requirement)| requirement.allows(offering.label(key)));
             if permitted && !inputs.catalog.shortages.cover_in(&claim.pool, claim.node_class(), &kind.name, offering) {
-                purchases.push(Purchase { kind, offering, price: offer.price });
+                let price = offer.price + kind.extras.credits.cost(claim.requests.get(resources::CPU));
+                purchases.push(Purchase { kind, offering, price, instance_price: offer.instance_price });
             }
         }
     }

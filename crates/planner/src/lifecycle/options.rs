@@ -6,17 +6,21 @@ use std::sync::Arc;
 use fixedbitset::FixedBitSet;
 use itertools::Itertools;
 use joiner_api::instance_type::{Reservation, ReservationKind};
-use joiner_api::{CapacityType, InstanceType, Requirement, Requirements, Resources, labels};
+use joiner_api::{CapacityType, InstanceType, Requirement, Requirements, Resources, labels, resources};
 use smol_str::SmolStr;
 
 use crate::catalog::{Avoided, Market, Offer, Reclaims, Shortages, retain};
 use crate::limits::{Breach, footprint};
 use crate::model::{Claim, Pool};
-use crate::schedule::Options;
+use crate::schedule::{Options, SPOT_TYPES};
 use crate::{Catalog, Snapshot};
 
 /// More would pass the size that EC2 allows a fleet request in regions with many zones.
 const MOST_TYPES: usize = 60;
+
+/// EC2 picks spot by spare capacity as well as price, so it may take any type that is listed. This multiple of the best
+/// price leaves it other families of the same size, but not the next size up, which costs double.
+const FAR_DEARER: f64 = 1.3;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct LaunchOptions {
@@ -25,8 +29,10 @@ pub struct LaunchOptions {
     /// Set when the claim asks something of its partition. Otherwise the cloud spreads instances over them.
     pub partition: Option<SmolStr>,
     pub avoided: Avoided,
-    /// An overlay set one of the prices.
+    /// The cloud must follow these prices and not its own: an overlay set one, or the rest of the bill reorders them.
     pub overlaid: bool,
+    /// Of the dearest instance among the choices.
+    highest_instance_price: f64,
     /// Cheapest first, and never empty.
     pub choices: Vec<Choice>,
 }
@@ -35,6 +41,7 @@ pub struct LaunchOptions {
 pub struct Choice {
     pub instance_type: Arc<InstanceType>,
     pub zone: SmolStr,
+    /// The whole bill, with the CPU credits of the claim's requests.
     pub price: f64,
     pub reservation: Option<Reservation>,
 }
@@ -90,7 +97,8 @@ impl<'a> Availability<'a> {
     /// `headroom` bounds the capacity of whichever type the cloud picks. A resource that it omits has no bound.
     pub fn options(&self, claim: &Claim, headroom: &Resources) -> Result<LaunchOptions, NoOptions> {
         let market = self.market;
-        let mut offers = self.suitable(claim);
+        let suitable = self.suitable(claim);
+        let mut offers = suitable.iter().collect_vec();
         if offers.is_empty() {
             return Err(NoOptions::NothingFits);
         }
@@ -99,8 +107,9 @@ impl<'a> Availability<'a> {
             !self.shortages.cover_in(&claim.pool, claim.node_class(), name(offer), market.offering(offer))
         });
         let cheapest = *offers.first().ok_or(NoOptions::SoldOut)?;
-        let over =
-            |offer: &Offer| footprint(&market.instance_type(offer).capacity, offer.price, headroom).over(headroom);
+        let over = |offer: &Offer| {
+            footprint(&market.instance_type(offer).capacity, offer.instance_price, headroom).over(headroom)
+        };
         offers.retain(|offer| over(offer).is_none());
         if offers.is_empty() {
             return Err(NoOptions::OverLimit(over(cheapest).cloned().unwrap_or_default()));
@@ -125,17 +134,22 @@ impl<'a> Availability<'a> {
             price: offer.price,
             reservation: market.offering(offer).reservation.as_deref().cloned(),
         };
+        // Priorities would make EC2 pick spot by capacity alone.
+        let is_reordered =
+            capacity_type == CapacityType::OnDemand && !offers.is_sorted_by_key(|offer| offer.instance_price);
         Ok(LaunchOptions {
             capacity_type,
             dedicated: is_dedicated(claim),
             partition,
             avoided,
-            overlaid: offers.iter().any(|offer| offer.price_overlaid),
+            overlaid: is_reordered || offers.iter().any(|offer| offer.price_overlaid),
+            highest_instance_price: offers.iter().map(|offer| offer.instance_price).fold(0.0, f64::max),
             choices: offers.iter().map(choice).collect(),
         })
     }
 
-    fn suitable(&self, claim: &Claim) -> Vec<&Offer> {
+    /// Cheapest first, with the credits of the claim's requests in their prices.
+    fn suitable(&self, claim: &Claim) -> Vec<Offer> {
         let (market, offers) = (self.market, self.market.offers());
         let holds: Vec<bool> = market.types().iter().map(|kind| claim.requests.fits_in(&kind.allocatable)).collect();
         let mut ranks = FixedBitSet::with_capacity(offers.len());
@@ -156,7 +170,11 @@ impl<'a> Availability<'a> {
                 market.narrow(&mut ranks, key, &Requirement::exactly(Some(value)));
             }
         }
-        ranks.ones().map(|rank| &offers[rank]).collect()
+        let cpu = claim.requests.get(resources::CPU);
+        let loaded = |rank: usize| Offer { price: market.bill(&offers[rank], cpu).total(), ..offers[rank] };
+        let mut suitable = ranks.ones().map(loaded).collect_vec();
+        suitable.sort_by(|a, b| a.price.total_cmp(&b.price));
+        suitable
     }
 
     /// The `minValues` that the choice of types decides.
@@ -176,6 +194,11 @@ impl<'a> Availability<'a> {
         let is = |offer: &Offer, kind| market.offering(offer).capacity_type == kind;
         if let Some(ceiling) = offers.iter().find(|offer| is(offer, CapacityType::OnDemand)).map(|offer| offer.price) {
             offers.retain(|offer| !is(offer, CapacityType::Spot) || offer.price <= ceiling);
+        }
+        // The cloud does not see credits, and would take these for the cheapest.
+        if let Some(&best) = offers.iter().find(|offer| is(offer, CapacityType::Spot)) {
+            let misleads = |it: &Offer| it.instance_price < best.instance_price && it.price > FAR_DEARER * best.price;
+            offers.retain(|offer| !is(offer, CapacityType::Spot) || !misleads(offer));
         }
     }
 
@@ -216,7 +239,8 @@ impl<'a> Availability<'a> {
         }
     }
 
-    /// The first types in order, with room kept for the later ones that `minValues` needs.
+    /// The first types in order, with room kept for the later ones that `minValues` needs. Spot gets far dearer types
+    /// only until it has enough to choose from.
     fn shortlist(&self, offers: &[&Offer], floors: &[(&SmolStr, usize)]) -> Result<BTreeSet<u32>, NoOptions> {
         let mut kinds: BTreeSet<u32> = offers.iter().take(1).map(|offer| offer.kind).collect();
         for &(key, floor) in floors {
@@ -235,10 +259,13 @@ impl<'a> Availability<'a> {
                 kinds = widened;
             }
         }
+        let spot = offers.first().filter(|best| self.market.offering(best).capacity_type == CapacityType::Spot);
         for offer in offers {
-            if kinds.len() < MOST_TYPES {
-                kinds.insert(offer.kind);
+            let is_far_dearer = spot.is_some_and(|best| offer.price > FAR_DEARER * best.price);
+            if kinds.len() >= if is_far_dearer { SPOT_TYPES as usize } else { MOST_TYPES } {
+                break;
             }
+            kinds.insert(offer.kind);
         }
         Ok(kinds)
     }
@@ -249,7 +276,7 @@ impl LaunchOptions {
     pub fn charge(&self, limits: &Resources) -> Resources {
         let mut most = Resources::default();
         for choice in &self.choices {
-            most.raise_to(&footprint(&choice.instance_type.capacity, choice.price, limits));
+            most.raise_to(&footprint(&choice.instance_type.capacity, self.highest_instance_price, limits));
         }
         most
     }

@@ -54,7 +54,7 @@ impl Solver<'_> {
             let pool = &self.problem.pools[pool];
             let mut demand = Amounts::from_elem(0, self.problem.axes.count());
             let classes = || new_nodes.iter().flat_map(|node| &node.entries).map(|&entry| self.problem.class_of(entry));
-            classes().for_each(|class| amounts::add(&mut demand, &class.need, 1));
+            classes().for_each(|class| amounts::add(&mut demand, &class.own_need, 1));
             let mut seen = FxHashSet::default();
             let levels = classes().flat_map(|class| class.bare_levels());
             let feasible_sets =

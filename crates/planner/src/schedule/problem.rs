@@ -88,6 +88,7 @@ impl<'a> Problem<'a> {
         let mut compiler = Compiler {
             cluster,
             axes: &axes,
+            pools: &pools,
             topology: &topology,
             ignore_preferences: inputs.options.ignore_preferences,
             soft_taints: pools.iter().flat_map(|pool| pool.model.taints()).any(is_soft)

@@ -4,6 +4,7 @@ pub mod fixtures;
 
 mod account;
 mod affinity;
+mod bill;
 mod bounds;
 mod buffers;
 mod checker;

@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 use joiner_api::labels::{self, annotations};
-use joiner_api::{CapacityType, InstanceType, Labels, NodeClaim, Operator, Requirement, Requirements, Resources};
+use joiner_api::{
+    CapacityType, InstanceType, Labels, NodeClaim, Operator, Requirement, Requirements, Resources, resources,
+};
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
@@ -27,7 +29,7 @@ pub struct Launch {
     pub pods: Vec<Arc<Pod>>,
     /// Of the pods, and of the daemons that every listed type runs.
     pub requests: Resources,
-    /// Dollars an hour, at its cheapest offering.
+    /// The whole bill in dollars an hour, at its cheapest offering and with the CPU credits of `requests`.
     pub price: f64,
     /// The annotation of the commitment that it is bought to fill.
     pub commitment: Option<SmolStr>,
@@ -67,8 +69,17 @@ impl Launch {
         if limited {
             types.retain(|&kind| fits(sizes.charge(kind), &allowed));
         }
+        let pods: Vec<_> = node.entries.iter().map(|&entry| problem.entries[entry].pod.clone()).collect();
+        let mut requests = Resources::default();
+        pods.iter().for_each(|pod| requests.add(&pod.class.requests));
+        let has_credits = listing.count_credits(pool, &mut types, requests.get(resources::CPU), terms.highest_price);
         let relaxed = truncate(pool, node, &mut types, terms.most_types.unwrap_or(MOST_TYPES))?;
-        let price = listing.prices[*types.first()? as usize];
+        requests.add(&least_overhead(pool, &types));
+        let whole_price = |&kind: &u32| {
+            let credits = pool.market.types()[kind as usize].extras.credits;
+            listing.prices[kind as usize] + credits.cost(requests.get(resources::CPU))
+        };
+        let price = types.iter().take(if has_credits { usize::MAX } else { 1 }).map(whole_price).reduce(f64::min)?;
         let sells =
             |(_, sellers): &(&CapacityType, &FixedBitSet)| types.iter().any(|&kind| sellers.contains(kind as usize));
         let capacity_types = listing.sellers.iter().filter(sells).map(|(&capacity_type, _)| capacity_type).collect();
@@ -79,9 +90,6 @@ impl Launch {
             amounts::add(&mut remaining.headroom, &charge, -1);
         }
 
-        let pods: Vec<_> = node.entries.iter().map(|&entry| problem.entries[entry].pod.clone()).collect();
-        let mut requests = least_overhead(pool, &types);
-        pods.iter().for_each(|pod| requests.add(&pod.class.requests));
         let (pool, market, narrowed) = (pool.model.clone(), pool.market.clone(), listing.narrowed.clone());
         let commitment = node.commitment.map(|index| problem.discounts.commitments[index].annotation.clone());
         Some(Self { pool, pods, requests, price, commitment, market, types, capacity_types, narrowed, relaxed })
@@ -181,8 +189,10 @@ pub(crate) struct Listing {
     types: Vec<u32>,
     /// For each of those, on each axis: the least room that it or any dearer one has.
     floors: Vec<Amounts>,
-    /// By type, of its cheapest offer.
+    /// By type, of its cheapest offer and without credits.
     pub prices: Vec<f64>,
+    /// The burstable types, each with the price of its dearest offer.
+    burstable: BTreeMap<u32, f64>,
     /// The types that are sold in each way.
     pub sellers: BTreeMap<CapacityType, FixedBitSet>,
     /// What the pods add to the pool's requirements.
@@ -198,22 +208,26 @@ impl Listing {
             narrowed.add(labels::RESERVATION_ID, Requirement::exactly(Some(id)));
         }
         let (mut types, mut prices, mut sellers) = (Vec::new(), vec![f64::INFINITY; count], BTreeMap::new());
+        let (sizes, mut burstable) = (pool.sizes(), BTreeMap::new());
         for offer in offers_within(pool, node, highest_price)?.ones().map(|rank| &market.offers()[rank]) {
             let (kind, capacity_type) = (offer.kind as usize, market.offering(offer).capacity_type);
             sellers.entry(capacity_type).or_insert_with(|| FixedBitSet::with_capacity(count)).insert(kind);
+            if sizes.credits(offer.kind).rate > 0.0 {
+                burstable.insert(offer.kind, offer.price);
+            }
             if prices[kind].is_infinite() {
                 prices[kind] = offer.price;
                 types.push(offer.kind);
             }
         }
-        let (sizes, mut least) = (pool.sizes(), Amounts::from_elem(i64::MAX, pool.axes.count()));
+        let mut least = Amounts::from_elem(i64::MAX, pool.axes.count());
         let lower = |&kind: &u32| {
             least.iter_mut().zip(sizes.room(kind)).for_each(|(least, &room)| *least = room.min(*least));
             Amounts::from_slice(&least)
         };
         let mut floors: Vec<_> = types.iter().rev().map(lower).collect();
         floors.reverse();
-        Some(Self { types, floors, prices, sellers, narrowed: Arc::new(narrowed) })
+        Some(Self { types, floors, prices, burstable, sellers, narrowed: Arc::new(narrowed) })
     }
 
     /// Cheapest first. Beyond some price every type is large enough, and those need no look.
@@ -223,6 +237,22 @@ impl Listing {
         types.extend(doubtful.iter().filter(|&&kind| fits(load, sizes.room(kind))));
         types.extend_from_slice(ample);
         types
+    }
+
+    /// Orders `types` by their price with the credits that pods of this much CPU cost, and drops those that it lifts
+    /// above the highest. Answers whether any could cost credits.
+    fn count_credits(&self, pool: &CompiledPool, types: &mut Vec<u32>, cpu: i64, highest: Option<f64>) -> bool {
+        let sizes = pool.sizes();
+        let credits = |kind: u32| sizes.credits(kind).cost(cpu);
+        if !self.burstable.keys().any(|&kind| cpu <= sizes.room(kind)[0] && credits(kind) > 0.0) {
+            return false;
+        }
+        if let Some(highest) = highest {
+            types.retain(|&kind| self.burstable.get(&kind).is_none_or(|dearest| dearest + credits(kind) <= highest));
+        }
+        let price = |kind: u32| self.prices[kind as usize] + credits(kind);
+        types.sort_by(|&a, &b| price(a).total_cmp(&price(b)));
+        true
     }
 }
 

@@ -22,6 +22,8 @@ pub(super) struct Filled {
     /// By pile.
     pub members: Vec<(usize, u32)>,
     pub worth: f64,
+    /// The millicores that they need.
+    pub cpu: i64,
 }
 
 type Scales = SmallVec<[f32; 6]>;
@@ -74,16 +76,24 @@ impl Contenders {
 }
 
 impl Packer<'_> {
-    /// The first of `shortlist` is the seed, and must fit. `demand` is all that is left to pack.
-    pub(super) fn fill(&self, choice: &Choice, piles: &[Pile], shortlist: &[usize], demand: &[i64]) -> Filled {
+    /// The first of `shortlist` is the seed, and must fit within `cpu`. `demand` is all that is left to pack.
+    pub(super) fn fill(
+        &self,
+        choice: &Choice,
+        cpu: i64,
+        piles: &[Pile],
+        shortlist: &[usize],
+        demand: &[i64],
+    ) -> Filled {
         let room = self.pool.sizes().room(choice.offer.kind);
         let scales = scales(room, demand);
         let seed = &self.groups[piles[shortlist[0]].group];
         let (mut free, mut host, mut choices) =
             (Amounts::from(room), seed.host.clone(), seed.offer_set.choices.clone());
         let free = &mut free[..];
+        free[0] = cpu;
         amounts::add(free, seed.need, -1);
-        let mut filled = Filled { members: Vec::with_capacity(16), worth: piles[shortlist[0]].worth };
+        let mut filled = Filled { members: Vec::with_capacity(16), worth: piles[shortlist[0]].worth, cpu };
         filled.members.push((shortlist[0], 1));
 
         // A fill ends with no contender left, so the buffers come back empty.
@@ -123,6 +133,7 @@ impl Packer<'_> {
                 contenders.remove(position, free.len());
             }
         }
+        filled.cpu -= free[0];
         filled
     }
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use fixedbitset::FixedBitSet;
 use itertools::Itertools;
+use joiner_api::instance_type::Credits;
 use rustc_hash::FxHashMap;
 
 use super::worth::Rates;
@@ -24,11 +25,25 @@ pub(crate) struct Frontier {
 
 pub(super) struct Choice {
     pub offer: Offer,
-    /// Never zero.
+    /// Without credits, and never zero.
     pub price: f64,
+    pub credits: Credits,
     pub audience: usize,
     pub exotic: bool,
     pub reserved: bool,
+}
+
+impl Choice {
+    pub fn price_at(&self, millicores: i64) -> f64 {
+        self.price + self.credits.cost(millicores)
+    }
+
+    /// The CPU loads in a range at one of which a node holds the most per dollar: as much as it can, or as much as it
+    /// can without credits. Between the two its price is a straight line.
+    pub fn corners(&self, least: i64, most: i64) -> impl Iterator<Item = i64> + use<> {
+        let free = self.credits.baseline.max(least);
+        (self.credits.rate > 0.0 && free < most).then_some(free).into_iter().chain([most])
+    }
 }
 
 impl Frontier {
@@ -46,7 +61,7 @@ impl Frontier {
             Self { choices: Vec::new(), audiences: Vec::new(), offer_set_ids, rates: RefCell::default() };
         let mut all = FixedBitSet::with_capacity(market.offers().len());
         offer_sets.iter().for_each(|offer_set| all.union_with(&offer_set.offers));
-        let (mut known, mut fronts) = (FxHashMap::default(), Vec::<Vec<u32>>::new());
+        let (mut known, mut fronts) = (FxHashMap::default(), Vec::<Vec<Offer>>::new());
         let mut served = FixedBitSet::with_capacity(offer_sets.len());
         for rank in all.ones() {
             let offer = market.offers()[rank];
@@ -62,16 +77,20 @@ impl Frontier {
             });
             let (room, charge) = (sizes.room(offer.kind), sizes.charge(offer.kind));
             let exotic = sizes.exotic.contains(offer.kind as usize);
-            let dominates = |&other: &u32| {
-                fits(room, sizes.room(other))
-                    && fits(sizes.charge(other), charge)
-                    && (exotic || !sizes.exotic.contains(other as usize))
-            };
             // A reservation runs out, so it stands in for nothing.
             let reserved = market.offering(&offer).reservation.is_some();
+            let (price, credits) = (offer.price.max(1e-9), sizes.credits(offer.kind));
+            let choice = Choice { offer, price, credits, audience, exotic, reserved };
+            let dominates = |other: &Offer| {
+                let is_no_dearer = |cpu| other.price + sizes.credits(other.kind).cost(cpu) <= choice.price_at(cpu);
+                fits(room, sizes.room(other.kind))
+                    && fits(sizes.charge(other.kind), charge)
+                    && (exotic || !sizes.exotic.contains(other.kind as usize))
+                    && choice.corners(0, room[0]).all(is_no_dearer)
+            };
             if room[0] >= 0 && (reserved || !fronts[audience].iter().rev().any(dominates)) {
-                fronts[audience].extend(Some(offer.kind).filter(|_| !reserved));
-                frontier.choices.push(Choice { offer, price: offer.price.max(1e-9), audience, exotic, reserved });
+                fronts[audience].extend(Some(offer).filter(|_| !reserved));
+                frontier.choices.push(choice);
             }
         }
         frontier

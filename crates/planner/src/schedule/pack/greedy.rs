@@ -22,6 +22,8 @@ pub(super) struct Style {
     pub size_bias: f32,
     /// Counts a node's cost in what it takes from the pool's limits, not in dollars.
     pub sparing: bool,
+    /// Added to the price of each node.
+    pub slot_price: f64,
 }
 
 struct Greedy<'p> {
@@ -139,9 +141,9 @@ impl Greedy<'_> {
         self.packer.load(members, flexibility.clone(), &self.packing.remaining)
     }
 
-    fn cost(&self, choice: &Choice) -> f64 {
+    fn cost(&self, choice: &Choice, cpu: i64) -> f64 {
         if !self.style.sparing {
-            return choice.price;
+            return choice.price_at(cpu) + self.style.slot_price;
         }
         let charge = self.packer.pool.sizes().charge(choice.offer.kind).iter().zip(&self.packing.remaining.headroom);
         charge.map(|(&charge, &left)| charge as f64 / left.max(1) as f64).fold(1e-9, f64::max)
@@ -161,7 +163,10 @@ impl Greedy<'_> {
                 && fits(group.need, room)
                 && (exotic || !choice.exotic || choice.reserved)
                 && (!(limited || choice.reserved) || self.packing.remaining.has(packer.pool, &choice.offer));
-            holds.then(|| (index, (self.worth.at_best(choice, room, &self.demand) + pile.extra) / self.cost(choice)))
+            let at = |cpu| (self.worth.at_best(choice, cpu, room, &self.demand) + pile.extra) / self.cost(choice, cpu);
+            holds.then(|| {
+                (index, choice.corners(group.need[0], room[0].min(self.demand[0])).map(at).fold(0.0, f64::max))
+            })
         };
         let Some(cheapest) = (0..frontier.choices.len()).find_map(bound) else { return Vec::new() };
         let favourites = &self.favourites[group.column];
@@ -196,14 +201,18 @@ impl Greedy<'_> {
         /// Efficiencies this close are equal, and the larger node wins.
         const TIE: f64 = 1e-4;
         let needs_flexibility = !flexibility.min_values.is_empty() || flexibility.spot_types > 1;
+        let seed_cpu = self.packer.groups[self.piles[shortlist[0]].group].need[0];
         let (mut best, mut best_efficiency, mut best_worth) = (None, 0.0, 0.0);
         for &(index, bound) in ranked.iter().take(4 * tries) {
             if tries == 0 || bound < best_efficiency * (1.0 - TIE) {
                 continue;
             }
             let choice = &self.packer.frontier.choices[index];
-            let filled = self.packer.fill(choice, &self.piles, shortlist, &self.demand);
-            let efficiency = filled.worth / self.cost(choice);
+            let fills = choice.corners(seed_cpu, self.packer.pool.sizes().room(choice.offer.kind)[0]).map(|cpu| {
+                let filled = self.packer.fill(choice, cpu, &self.piles, shortlist, &self.demand);
+                (filled.worth / self.cost(choice, filled.cpu), filled)
+            });
+            let (efficiency, filled) = fills.max_by(|a, b| a.0.total_cmp(&b.0))?;
             let margin = if filled.worth > best_worth { -TIE } else { TIE };
             let better = best.is_none() || efficiency > best_efficiency * (1.0 + margin);
             if better && needs_flexibility && self.load_of(&filled.members, flexibility).is_none() {

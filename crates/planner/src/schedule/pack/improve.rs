@@ -19,8 +19,13 @@ impl<'p> Packer<'p> {
 
     pub(super) fn best_of_styles(&'p self, counts: &[(usize, u32)], remaining: &Remaining) -> Packing {
         let worth = Worth::new(self, counts);
-        let greedy = |size_bias, sparing| self.greedy(counts, &worth, Style { size_bias, sparing }, remaining);
-        let better = |best: Packing, other: Packing| if other.beats(&best) { other } else { best };
+        self.best_at(slot_price(&worth, remaining.slots(self.pool)), counts, &worth, remaining)
+    }
+
+    fn best_at(&'p self, slot_price: f64, counts: &[(usize, u32)], worth: &Worth, remaining: &Remaining) -> Packing {
+        let greedy =
+            |size_bias, sparing| self.greedy(counts, worth, Style { size_bias, sparing, slot_price }, remaining);
+        let better = |best: Packing, other: Packing| better(best, other, slot_price);
         let first = greedy(SIZE_BIASES[0], false);
         let varied = counts.len() > 1 && self.spent.get() < self.effort / 2;
         let others = SIZE_BIASES[1..].iter().filter(|_| varied).map(|&size_bias| greedy(size_bias, false));
@@ -45,8 +50,10 @@ impl<'p> Packer<'p> {
         if packing.loads.len() < 3 {
             return packing;
         }
-        let rates = Worth::new(self, &members(&packing.loads)).rates;
-        let efficiency = |load: &Load| dot(&rates, &load.used) / load.purchase.price.max(1e-9);
+        let worth = Worth::new(self, &members(&packing.loads));
+        let slots = packing.remaining.slots(self.pool).map(|left| left.saturating_add(packing.loads.len() as i64));
+        let slot_price = slot_price(&worth, slots);
+        let efficiency = |load: &Load| dot(&worth.rates, &load.used) / (load.purchase.price + slot_price).max(1e-9);
         for size in TAILS.into_iter().chain(TAILS) {
             if size >= packing.loads.len() || (size > 4 && !self.has_effort_left()) {
                 continue;
@@ -55,14 +62,29 @@ impl<'p> Packer<'p> {
             let loads = packing.loads.split_off(packing.loads.len() - size);
             let mut refunded = packing.remaining.clone();
             loads.iter().for_each(|load| refunded.refund(&load.purchase));
-            let again = self.best_of_styles(&members(&loads), &refunded);
+            let counts = members(&loads);
+            let again = self.best_at(slot_price, &counts, &Worth::new(self, &counts), &refunded);
             let before = Packing { loads, left: Vec::new(), remaining: packing.remaining };
-            let tail = if again.beats(&before) { again } else { before };
+            let tail = better(before, again, slot_price);
             packing.loads.extend(tail.loads);
             packing.remaining = tail.remaining;
         }
         packing
     }
+}
+
+/// What a node costs beyond its bill where a limit allows only `slots` more, since the next pods will need some too.
+/// Taking them all counts as paying twice. So the price follows the workload's size, and fades under a loose limit.
+fn slot_price(worth: &Worth, slots: Option<i64>) -> f64 {
+    slots.map_or(0.0, |slots| worth.total() / slots.max(1) as f64)
+}
+
+/// `best` stays on a tie.
+fn better(best: Packing, other: Packing, slot_price: f64) -> Packing {
+    let cost = |packing: &Packing| packing.price() + slot_price * packing.loads.len() as f64;
+    let slots_decide = slot_price > 0.0 && other.pods_left() == best.pods_left();
+    let wins = if slots_decide { cost(&other) < cost(&best) } else { other.beats(&best) };
+    if wins { other } else { best }
 }
 
 fn members(loads: &[Load]) -> Counts {

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::Packer;
 use super::frontier::Choice;
+use crate::catalog::{Offer, cheapest_with_credits};
 use crate::schedule::problem::{Remaining, TypeSizes};
 use crate::schedule::rules::{Amounts, amounts};
 
@@ -46,10 +47,14 @@ impl Worth {
         let mut worth = Self { demand, rates, premiums: Vec::new(), best_premiums: Vec::new(), ideal_nodes: 1.0 };
         let (mut best, mut best_of_all) = (vec![0.0f64; frontier.audiences.len()], 0.0);
         for choice in paid {
-            let held = worth.held(sizes.room(choice.offer.kind), &worth.demand);
-            best[choice.audience] = best[choice.audience].max(held / choice.price);
-            if held / choice.price > best_of_all {
-                (best_of_all, worth.ideal_nodes) = (held / choice.price, dot(&worth.rates, &worth.demand) / held);
+            let room = sizes.room(choice.offer.kind);
+            for cpu in choice.corners(0, room[0].min(worth.demand[0])) {
+                let held = worth.held(cpu, room, &worth.demand);
+                let efficiency = held / choice.price_at(cpu);
+                best[choice.audience] = best[choice.audience].max(efficiency);
+                if efficiency > best_of_all {
+                    (best_of_all, worth.ideal_nodes) = (efficiency, worth.total() / held);
+                }
             }
         }
         let mut of_offer_set = vec![0.0f64; frontier.columns()];
@@ -64,17 +69,19 @@ impl Worth {
         worth
     }
 
-    /// The most of `demand` that this room could be worth.
-    fn held(&self, room: &[i64], demand: &[i64]) -> f64 {
-        self.rates
-            .iter()
-            .zip(room.iter().zip(demand))
-            .map(|(rate, (room, demand))| rate * *room.min(demand) as f64)
-            .sum()
+    /// About what an ideal fleet costs.
+    pub fn total(&self) -> f64 {
+        dot(&self.rates, &self.demand)
     }
 
-    pub fn at_best(&self, choice: &Choice, room: &[i64], demand: &[i64]) -> f64 {
-        self.held(room, demand) * self.best_premiums[choice.audience]
+    /// The most of `demand` that this room could be worth, with `cpu` of it in use.
+    fn held(&self, cpu: i64, room: &[i64], demand: &[i64]) -> f64 {
+        let others = self.rates.iter().zip(room.iter().zip(demand)).skip(1);
+        others.fold(self.rates[0] * cpu as f64, |sum, (rate, (room, demand))| sum + rate * *room.min(demand) as f64)
+    }
+
+    pub fn at_best(&self, choice: &Choice, cpu: i64, room: &[i64], demand: &[i64]) -> f64 {
+        self.held(cpu, room, demand) * self.best_premiums[choice.audience]
     }
 
     /// One pod of each group: its worth, and the part of that which is owed to its needing a host to itself.
@@ -96,11 +103,9 @@ impl Worth {
             let causes_nodes = |&(counter, _): &(u32, u32)| hosts_needed[&counter] > (0.9 * most).max(self.ideal_nodes);
             let Some((_, cap)) = group.host.tightest().filter(causes_nodes) else { return (plain, 0.0) };
             let price = *alone.entry((group.column, group.need)).or_insert_with(|| {
-                packer
-                    .pool
-                    .holding(&group.offer_set.offers, group.need, remaining)
-                    .next()
-                    .map_or(0.0, |(_, offer)| offer.price)
+                let holding = packer.pool.holding(&group.offer_set.offers, group.need, remaining);
+                let credits = |offer: &Offer| packer.pool.sizes().credits(offer.kind).cost(group.need[0]);
+                cheapest_with_credits(holding, credits).map_or(0.0, |(_, price)| price)
             });
             let extra = (price / f64::from(cap) - plain).max(0.0);
             (plain + extra, extra)
@@ -136,11 +141,14 @@ fn steady_rates(demand: &[i64], choices: &[&Choice], sizes: &TypeSizes) -> Rates
 /// Few offers bind, so each is added to the program only once it would be worth more than its price.
 pub(super) fn shares(demand: &[i64], choices: &[&Choice], sizes: &TypeSizes) -> Rates {
     let axes: Vec<usize> = (0..demand.len()).filter(|&axis| demand[axis] > 0).collect();
-    let row = |choice: &Choice| -> Rates {
+    let mut rows: Vec<Rates> = Vec::with_capacity(choices.len());
+    for choice in choices {
         let room = sizes.room(choice.offer.kind);
-        axes.iter().map(|&axis| (room[axis] as f64 / demand[axis] as f64).min(1.0) / choice.price).collect()
-    };
-    let rows: Vec<Rates> = choices.iter().map(|choice| row(choice)).collect();
+        for cpu in choice.corners(0, room[0].min(demand[0])) {
+            let share = |axis: usize| (if axis == 0 { cpu } else { room[axis] } as f64 / demand[axis] as f64).min(1.0);
+            rows.push(axes.iter().map(|&axis| share(axis) / choice.price_at(cpu)).collect());
+        }
+    }
     let highest =
         |score: &dyn Fn(&Rates) -> f64| rows.iter().map(|row| (score(row), row)).max_by(|a, b| a.0.total_cmp(&b.0));
     let best_under = |shares: &[f64]| highest(&|row| row.iter().zip(shares).map(|(a, b)| a * b).sum());

@@ -8,21 +8,26 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::offers::Feasible;
+use super::pool::CompiledPool;
 use crate::Snapshot;
 use crate::model::bounds::{self, MOST_BULK};
 use crate::model::{EBS_DRIVER, PodClass, PodTerm, Spread};
 use crate::schedule::rules::{
     Amounts, Axes, Counter, DaemonAffinity, Definition, DomainRule, Extras, Membership, Needs, NodeFilter,
-    TopologyIndex, TopologyRules, daemon_affinities,
+    TopologyIndex, TopologyRules, daemon_affinities, fits,
 };
+
+/// The millicores and bytes that a new node keeps for a pod that requests none. kube-scheduler scores such a pod at
+/// these amounts. Without them the cheapest fleet is the one with the most pod slots, and no memory for any of them.
+const UNSTATED: [i64; 2] = [100, 200 << 20];
 
 pub(crate) struct CompiledClass {
     pub(crate) model: Arc<PodClass>,
     /// Why it is not planned at all. It then has no levels.
     pub(crate) ignored: Option<String>,
-    /// Of a new node.
+    /// Of a new node, with room for the requests that it leaves out.
     pub(crate) need: Amounts,
-    /// Of a node that exists, which counts the volumes that pods share by itself.
+    /// Of a node that exists, which goes by requests alone, and counts the volumes that pods share by itself.
     pub(crate) own_need: Amounts,
     pub(crate) volume_terms: Vec<Requirements>,
     pub(crate) extras: Option<Box<Extras>>,
@@ -51,6 +56,7 @@ enum Preference<'a> {
 pub(crate) struct Compiler<'a> {
     pub cluster: &'a Snapshot,
     pub axes: &'a Axes,
+    pub pools: &'a [CompiledPool<'a>],
     pub topology: &'a TopologyIndex,
     pub ignore_preferences: bool,
     /// Whether any pool or node has a `PreferNoSchedule` taint.
@@ -110,7 +116,21 @@ impl Compiler<'_> {
                 }
             }
         }
+        self.allow_for_unstated(&mut class);
         class
+    }
+
+    /// The allowance is a guess, so it is dropped where it would leave the pod without any type.
+    fn allow_for_unstated(&self, class: &mut CompiledClass) {
+        let mut need = class.need.clone();
+        need.iter_mut().zip(UNSTATED).filter(|(stated, _)| **stated == 0).for_each(|(stated, usual)| *stated = usual);
+        let holds = |(level, pool): (&Level, &CompiledPool)| {
+            let is_roomy = |rank: usize| fits(&need, pool.sizes().room(pool.market.offers()[rank].kind));
+            level.feasible.offer_set(pool).is_ok_and(|offer_set| offer_set.offers.ones().any(is_roomy))
+        };
+        if need != class.need && itertools::iproduct!(class.bare_levels(), self.pools).any(holds) {
+            class.need = need;
+        }
     }
 
     fn with_preferences(

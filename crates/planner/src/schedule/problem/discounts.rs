@@ -1,16 +1,17 @@
 //! How much of the fleet the declared commitments pay for.
 //!
-//! A commitment is paid whether or not it is used, so a node that it covers adds nothing to the bill, and one beyond it
-//! adds its list price. The bill is a function of the fleet alone, so moves that each lower it cannot form a cycle.
+//! A commitment is paid whether or not it is used, so an instance that it covers adds nothing to the bill, and one
+//! beyond it adds its list price. Disks, addresses and CPU credits are paid either way. The bill is a function of the
+//! fleet alone, so moves that each lower it cannot form a cycle.
 
 use std::sync::Arc;
 
-use joiner_api::{CapacityType, InstanceType, Requirements, labels};
+use joiner_api::{CapacityType, InstanceType, Requirements, labels, resources};
 use smol_str::SmolStr;
 
 use super::node::LeavingBy;
 use super::pool::CompiledPool;
-use crate::catalog::{Market, Offer};
+use crate::catalog::{Market, Offer, cheapest_with_credits};
 use crate::model::{Claim, Commitment, Coverage, commitments};
 use crate::schedule::Inputs;
 use crate::schedule::output::Launch;
@@ -39,6 +40,7 @@ pub(crate) struct Usage(Vec<(i64, i64)>);
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Use {
     pub commitment: usize,
+    /// Of its instance alone.
     price: f64,
 }
 
@@ -107,7 +109,7 @@ impl Discounts {
         (offering.capacity_type == CapacityType::OnDemand).then_some(())?;
         let zone = requirements.map_or(Some(&offering.zone), |wanted| wanted.get(labels::ZONE)?.single());
         let commitment = self.commitments.iter().position(|own| covers(&own.coverage, kind, zone))?;
-        Some(Use { commitment, price: offer.price })
+        Some(Use { commitment, price: offer.instance_price })
     }
 
     /// A claim that has not launched counts as the cheapest thing that it permits.
@@ -116,12 +118,14 @@ impl Discounts {
         if claim.is_launched() {
             return self.use_of(market, market.offer_for(&claim.labels)?, None);
         }
-        let permits = |offer: &&Offer| {
+        let permits = |&(_, offer): &(usize, &Offer)| {
             let (kind, offering) = (market.instance_type(offer), market.offering(offer));
             let keys = [labels::CAPACITY_TYPE, labels::ZONE, labels::INSTANCE_TYPE];
             offer.available && keys.into_iter().all(|key| claim.requirements.allows(key, kind.label(offering, key)))
         };
-        self.use_of(market, market.offers().iter().find(permits)?, Some(&claim.requirements))
+        let credits = |offer: &Offer| market.bill(offer, claim.requests.get(resources::CPU)).credits;
+        let (rank, _) = cheapest_with_credits(market.offers().iter().enumerate().filter(permits), credits)?;
+        self.use_of(market, &market.offers()[rank], Some(&claim.requirements))
     }
 
     pub(crate) fn use_of_new_node(&self, pool: &CompiledPool, node: &NewNode) -> Option<Use> {

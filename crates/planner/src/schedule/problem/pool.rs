@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
+use joiner_api::instance_type::Credits;
 use joiner_api::{Resources, labels, resources};
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
@@ -52,6 +53,7 @@ pub(crate) struct TypeSizes {
     rooms: Vec<i64>,
     limited: usize,
     charges: Vec<i64>,
+    credits: Vec<Credits>,
     pub exotic: FixedBitSet,
     pub daemon_group_of: Vec<usize>,
     /// Each distinct set of daemons, and what it requests.
@@ -134,7 +136,7 @@ impl<'a> CompiledPool<'a> {
     /// What a node of this offer takes from each limit.
     pub(crate) fn charge_for(&self, offer: &Offer) -> Amounts {
         let mut charge: Amounts = self.sizes().charge(offer.kind).into();
-        self.priced.iter().for_each(|&limit| charge[limit] = millionths(offer.price));
+        self.priced.iter().for_each(|&limit| charge[limit] = millionths(offer.instance_price));
         charge
     }
 
@@ -230,6 +232,7 @@ impl TypeSizes {
             rooms: vec![-1; types.len() * axes],
             limited,
             charges: vec![0; types.len() * limited],
+            credits: vec![Credits::default(); types.len()],
             exotic: FixedBitSet::with_capacity(types.len()),
             daemon_group_of: vec![0; types.len()],
             daemon_groups: Vec::new(),
@@ -272,11 +275,17 @@ impl TypeSizes {
             self.rooms[kind * self.axes..][..self.axes].copy_from_slice(&room);
         }
         self.charges[kind * self.limited..][..self.limited].copy_from_slice(&pool.charge(&instance_type.capacity));
+        self.credits[kind] = instance_type.extras.credits.after(overhead.get(resources::CPU));
         self.exotic.set(kind, instance_type.is_exotic());
     }
 
     pub fn room(&self, kind: u32) -> &[i64] {
         &self.rooms[kind as usize * self.axes..][..self.axes]
+    }
+
+    /// For the pods that come on top of its daemons.
+    pub fn credits(&self, kind: u32) -> Credits {
+        self.credits[kind as usize]
     }
 
     pub fn charge(&self, kind: u32) -> &[i64] {

@@ -9,7 +9,7 @@ use smol_str::SmolStr;
 
 use super::pool::CompiledPool;
 use super::shared_limits::{SharedLimits, millionths};
-use crate::catalog::Offer;
+use crate::catalog::{Offer, cheapest_with_credits};
 use crate::schedule::refusal::PoolRefusal;
 use crate::schedule::rules::{Amounts, amounts, fits};
 
@@ -36,6 +36,7 @@ pub(crate) struct Flexibility {
 pub(crate) struct Purchase {
     /// The cheapest offer, as its rank in the market.
     pub rank: usize,
+    /// The whole bill, with the CPU credits of its load.
     pub price: f64,
     /// The most that a launch takes from each limit, among the fewest types that meet `minValues`.
     pub charge: Amounts,
@@ -61,10 +62,16 @@ impl Remaining {
         fits(&purchase.charge, &self.headroom) && self.has(pool, &pool.market.offers()[purchase.rank])
     }
 
+    /// How many more nodes the tightest limit on their number allows.
+    pub fn slots(&self, pool: &CompiledPool) -> Option<i64> {
+        let limits = pool.limits.iter().zip(&self.headroom);
+        limits.filter(|((name, _), _)| name == resources::NODES).map(|(_, &left)| left).min()
+    }
+
     pub(crate) fn has(&self, pool: &CompiledPool, offer: &Offer) -> bool {
         let reservation = pool.market.offering(offer).reservation.as_ref();
         fits(pool.sizes().charge(offer.kind), &self.headroom)
-            && pool.priced.iter().all(|&limit| millionths(offer.price) <= self.headroom[limit])
+            && pool.priced.iter().all(|&limit| millionths(offer.instance_price) <= self.headroom[limit])
             && reservation.is_none_or(|r| self.reserved.get(&r.id).copied().unwrap_or(0) < r.free)
     }
 }
@@ -109,7 +116,7 @@ impl CompiledPool<'_> {
         self.market.offering(&self.market.offers()[rank]).capacity_type
     }
 
-    /// The offers that hold the load and that are within what remains, cheapest first.
+    /// The offers that hold the load and that are within what remains, in order of rank.
     pub(crate) fn holding<'s>(
         &'s self,
         offers: &'s FixedBitSet,
@@ -143,11 +150,18 @@ impl CompiledPool<'_> {
         let sizes = self.sizes();
         let is_reserved = |offer: &Offer| self.market.offering(offer).reservation.is_some();
         let allowed = |offer: &Offer| exotic || !sizes.exotic.contains(offer.kind as usize) || is_reserved(offer);
-        let mut holding = self.holding(offers, load, remaining).filter(|(_, offer)| allowed(offer)).peekable();
-        let &(rank, cheapest) = holding.peek()?;
+        let allowed_holding = || self.holding(offers, load, remaining).filter(|(_, offer)| allowed(offer));
+        let mut holding = allowed_holding().peekable();
+        let credits = |offer: &Offer| sizes.credits(offer.kind).cost(load[0]);
+        // Finding the first is most of the work, so it is repeated only where credits could change the answer.
+        let (rank, price) = match *holding.peek()? {
+            (rank, first) if credits(first) == 0.0 => (rank, first.price),
+            _ => cheapest_with_credits(allowed_holding(), credits)?,
+        };
+        let cheapest = &self.market.offers()[rank];
         let offering = self.market.offering(cheapest);
         let reservation = offering.reservation.as_ref().map(|reservation| reservation.id.clone());
-        let mut purchase = Purchase { rank, price: cheapest.price, charge: self.charge_for(cheapest), reservation };
+        let mut purchase = Purchase { rank, price, charge: self.charge_for(cheapest), reservation };
         let spot_types = if offering.capacity_type == CapacityType::Spot { flexibility.spot_types as usize } else { 0 };
         if purchase.reservation.is_some() || (flexibility.min_values.is_empty() && spot_types <= 1) {
             return Some(purchase);

@@ -180,13 +180,14 @@ impl CoveredOffers {
         }
         let (mut offers, mut holds) = (FixedBitSet::with_capacity(market.offers().len()), [0.0f64; 2]);
         for (rank, offer) in pool.on_offer().ones().map(|rank| (rank, &market.offers()[rank])) {
-            let nodes =
-                if matches!(coverage, Coverage::SavingsPlan { .. }) { left / offer.price.max(1e-9) } else { left };
-            if nodes < 1.0 - 1e-6 {
-                break;
-            }
+            let nodes = if matches!(coverage, Coverage::SavingsPlan { .. }) {
+                left / offer.instance_price.max(1e-9)
+            } else {
+                left
+            };
             let offering = market.offering(offer);
-            if offering.capacity_type == CapacityType::OnDemand
+            if nodes >= 1.0 - 1e-6
+                && offering.capacity_type == CapacityType::OnDemand
                 && covers(coverage, market.instance_type(offer), Some(&offering.zone))
             {
                 offers.insert(rank);
@@ -194,6 +195,8 @@ impl CoveredOffers {
                 holds = [0, 1].map(|axis| holds[axis].max(nodes * room[axis] as f64));
             }
         }
-        Some(Self { name: format_smolstr!("{index} up to {}", offers.maximum()?), offers, requirements, holds })
+        // The sets of one commitment only grow with what is left, so their sizes tell them apart.
+        let size = Some(offers.count_ones(..)).filter(|&size| size > 0)?;
+        Some(Self { name: format_smolstr!("{size} offers of {index}"), offers, requirements, holds })
     }
 }
