@@ -85,6 +85,21 @@ fn usage_is_what_the_nodes_report_and_not_the_estimate() {
 }
 
 #[test]
+fn the_bill_has_its_parts_and_karpenters_cost_is_the_instances() {
+    with_budget(0, async |stage| {
+        stage.deploy("web", 1).await;
+        stage.until(30, "the node is initialized", |stage| stage.list("nodeclaims")[0].is("Initialized")).await;
+        let page = stage.process.render_gauges();
+        let value = |gauge: &str, label: &str| -> f64 {
+            let line = series(&page, gauge).into_iter().find(|line| line.contains(label)).unwrap();
+            line.rsplit(' ').next().unwrap().parse().unwrap()
+        };
+        assert_eq!(value("joiner_bill_dollars_per_hour", "instances"), value("karpenter_nodepools_cost_total", "p0"));
+        assert!((value("joiner_bill_dollars_per_hour", "disks") * 730.0 - 1.6).abs() < 1e-9);
+    });
+}
+
+#[test]
 fn buffers_of_one_name_are_told_apart_by_their_namespace() {
     with_pools(0, async |rig| {
         for namespace in ["one", "two"] {

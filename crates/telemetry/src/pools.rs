@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use joiner_api::{labels, resources};
-use joiner_planner::catalog::TypeTable;
+use joiner_planner::catalog::{Bill, TypeTable};
 use joiner_planner::lifecycle;
 use smol_str::SmolStr;
 
@@ -27,7 +27,13 @@ pub(crate) fn render(scope: &Scope, page: &mut Page) {
         let mut costs = BTreeMap::<&str, f64>::new();
         for claim in scope.cluster.claims_in(&pool.name).filter(|claim| claim.is_launched()) {
             *costs.entry(claim.label(labels::CAPACITY_TYPE).unwrap_or_default()).or_default() +=
-                catalog.price_of(claim).unwrap_or(0.0);
+                catalog.instance_price_of(claim).unwrap_or(0.0);
+        }
+        let claims = scope.cluster.claims_in(&pool.name).filter(|claim| claim.is_launched());
+        let Bill { instance, disks, address, credits } =
+            claims.filter_map(|claim| catalog.bill_of(&scope.cluster, claim)).sum();
+        for (part, cost) in [("instances", instance), ("disks", disks), ("addresses", address), ("credits", credits)] {
+            page.add("joiner_bill_dollars_per_hour", &(of_pool.clone() + &page::labels([("part", part)])), cost);
         }
         for (gauge, amounts) in [("karpenter_nodepools_usage", &usage), ("karpenter_nodepools_limit", &pool.limits)] {
             for (name, amount) in amounts.iter() {
