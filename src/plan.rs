@@ -1,6 +1,7 @@
 //! `joiner plan`: what some files would buy, or what would become of a cluster.
 
 mod changes;
+mod cost;
 mod html;
 mod report;
 mod text;
@@ -14,8 +15,9 @@ use clap::{ArgGroup, Args, ValueHint};
 use joiner_planner::decide::Forecast;
 
 use self::changes::Changes;
+pub use self::cost::{Bill, Cost};
 use self::report::Report;
-pub use self::report::{Cost, Usage};
+pub use self::report::Usage;
 use crate::cluster::{ClusterArgs, Reading};
 use crate::input;
 use crate::output::{self, Exit, Failure, OutputArgs};

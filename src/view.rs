@@ -14,7 +14,7 @@ use std::sync::Arc;
 use clap::Args;
 use jiff::Timestamp;
 use joiner_api::labels;
-use joiner_planner::catalog::{Sightings, TypeTable};
+use joiner_planner::catalog::{Bill, Sightings, TypeTable};
 use joiner_planner::decide::Forecast;
 use joiner_planner::model::{Claim, PodClass};
 use joiner_planner::schedule::Inputs;
@@ -149,12 +149,16 @@ impl Viewer {
     }
 }
 
-/// Dollars an hour.
+/// A node's whole bill, in dollars an hour.
 #[derive(Debug, Clone, Copy)]
 pub struct Price {
     pub list: f64,
     /// After overlays.
     pub net: f64,
+    /// Of `net`.
+    pub parts: Bill,
+    /// The instance's part of `list`.
+    pub instance_list: f64,
 }
 
 impl View {
@@ -170,7 +174,13 @@ impl View {
     pub fn price_of(&self, claim: &Claim) -> Option<Price> {
         let market = self.catalog.market(&claim.pool)?;
         let offer = market.offer_for(&claim.labels)?;
-        Some(Price { list: market.offering(offer).price, net: self.catalog.price_of(claim)? })
+        let (parts, instance_list) = (self.catalog.bill_of(&self.cluster, claim)?, market.offering(offer).price);
+        Some(Price {
+            list: Bill { instance: instance_list, ..parts }.total(),
+            net: parts.total(),
+            parts,
+            instance_list,
+        })
     }
 
     pub fn workload(&self, class: &PodClass) -> Option<&Workload> {

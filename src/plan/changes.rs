@@ -11,7 +11,7 @@ use joiner_planner::model::Claim;
 use joiner_planner::relocate::Stay;
 use serde::Serialize;
 
-use super::report::Cost;
+use super::cost::{Bill, Cost};
 use crate::explain::remedies;
 use crate::output::units::rounded;
 use crate::view::{Edit, View, offering_of};
@@ -56,7 +56,9 @@ pub struct Existing {
     pub pool: String,
     pub instance_type: String,
     pub capacity_type: String,
+    /// Of its instance alone.
     pub hourly_cost: Option<f64>,
+    pub bill: Option<Bill>,
 }
 
 #[derive(Serialize)]
@@ -160,7 +162,7 @@ fn stays(view: &View, forecast: &Forecast) -> Vec<Staying> {
                 advice: remedies(view, claim, hindrances),
             })
         });
-    let price = |stay: &Staying| stay.it.hourly_cost.unwrap_or(0.0);
+    let price = |stay: &Staying| stay.it.hourly_bill().unwrap_or(0.0);
     staying.sorted_by(|a, b| b.blocked.cmp(&a.blocked).then(price(b).total_cmp(&price(a)))).collect()
 }
 
@@ -172,13 +174,19 @@ impl Fleet {
 }
 
 impl Existing {
+    pub fn hourly_bill(&self) -> Option<f64> {
+        self.bill.map(|bill| bill.hourly)
+    }
+
     fn new(view: &View, claim: &Claim) -> Self {
+        let bill = view.price_of(claim).map(|price| Bill::of(&[price]));
         let [instance_type, capacity_type, _] = offering_of(&claim.labels);
         Self {
             node: view.cluster.node_name(claim).into(),
             node_claim: claim.name.to_string(),
             pool: claim.pool.to_string(),
-            hourly_cost: view.price_of(claim).map(|price| rounded(price.net)),
+            hourly_cost: bill.map(|bill| bill.instances),
+            bill,
             instance_type,
             capacity_type,
         }

@@ -52,13 +52,13 @@ fn cards(report: &Report) -> Markup {
     let summary = &report.summary;
     let cards = match &report.cluster {
         Some(changes) => [
-            (monthly(changes.before.cost.hourly_cost), "a month now"),
-            (monthly(changes.after.cost.hourly_cost), "a month after"),
+            (monthly(changes.before.cost.bill.hourly), "a month now"),
+            (monthly(changes.after.cost.bill.hourly), "a month after"),
             (changes.drift.len().to_string(), "would drift"),
             (changes.stays.iter().filter(|stay| stay.blocked).count().to_string(), "held in place"),
         ],
         None => [
-            (monthly(summary.cost.hourly_cost), "a month"),
+            (monthly(summary.cost.bill.hourly), "a month"),
             (summary.nodes.to_string(), "nodes to buy"),
             (
                 summary.above_lower_bound_percent.map_or("-".into(), |above| format!("{above:.1}%")),
@@ -73,7 +73,7 @@ fn cards(report: &Report) -> Markup {
 fn cluster(changes: &Changes) -> Markup {
     let pools = changes.pools.iter().flat_map(|pool| {
         [("now", pool.before, "before"), ("after", pool.after, "after")].map(|(when, fleet, class)| {
-            (format!("{}, {when}: {}", pool.name, count(fleet.nodes, "node")), fleet.cost.hourly_cost, class)
+            (format!("{}, {when}: {}", pool.name, count(fleet.nodes, "node")), fleet.cost.bill.hourly, class)
         })
     });
     html! {
@@ -104,7 +104,7 @@ fn cluster(changes: &Changes) -> Markup {
                 @for stay in &changes.stays {
                     tr {
                         td { (stay.it.node) } td { (stay.it.pool) } td { (stay.it.instance_type) }
-                        td.number { (hourly_if_known(stay.it.hourly_cost)) }
+                        td.number { (hourly_if_known(stay.it.hourly_bill())) }
                         td.prose { (stay.reasons.join("; ")) @for advice in &stay.advice { div.faint { (advice) } } }
                     }
                 }

@@ -9,10 +9,11 @@ use joiner_planner::model::Claim;
 use serde::Serialize;
 
 use super::changes::Changes;
+use super::cost::Cost;
 use super::warnings;
 use crate::explain::Stuck;
 use crate::input::{Input, Remark};
-use crate::output::units::{HOURS_A_MONTH, rounded, total};
+use crate::output::units::{rounded, total};
 use crate::view::{PriceSource, View, offering_of, workload_of};
 
 #[derive(Serialize)]
@@ -37,20 +38,11 @@ pub struct Summary {
     pub unplaced_pods: usize,
     #[serde(flatten)]
     pub cost: Cost,
-    /// For the nodes that waiting pods need. `None` if they need none.
+    /// On the whole bill of the nodes that waiting pods need. `None` if they need none.
     pub lower_bound: Option<f64>,
     pub above_lower_bound_percent: Option<f64>,
     /// What commitments already pay of the nodes for waiting pods.
     pub hourly_covered: f64,
-}
-
-#[derive(Debug, Clone, Copy, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Cost {
-    /// After overlays.
-    pub hourly_cost: f64,
-    pub monthly_cost: f64,
-    pub hourly_list_cost: f64,
 }
 
 #[derive(Serialize)]
@@ -89,7 +81,7 @@ impl Report {
         let claims = forecast.bought.iter().filter_map(|(name, it)| Some((after.cluster.claims().get(name)?, it)));
         let mut nodes = claims.clone().map(|(claim, purchase)| NewNode::new(&after, claim, purchase)).collect_vec();
         nodes.sort_by(|a, b| {
-            let dearest_first = b.cost.hourly_cost.total_cmp(&a.cost.hourly_cost);
+            let dearest_first = b.cost.bill.hourly.total_cmp(&a.cost.bill.hourly);
             a.pool
                 .cmp(&b.pool)
                 .then(dearest_first)
@@ -115,19 +107,6 @@ impl Report {
             unplaced,
             cluster,
         }
-    }
-}
-
-impl Cost {
-    pub fn of<'a>(view: &View, claims: impl IntoIterator<Item = &'a Claim>) -> Self {
-        let prices = claims.into_iter().filter_map(|claim| view.price_of(claim)).collect_vec();
-        let hourly_cost = total(prices.iter().map(|price| price.net));
-        let monthly_cost = (hourly_cost * HOURS_A_MONTH * 100.0).round() / 100.0;
-        Self { hourly_cost, monthly_cost, hourly_list_cost: total(prices.iter().map(|price| price.list)) }
-    }
-
-    pub fn is_overlaid(&self) -> bool {
-        self.hourly_cost != self.hourly_list_cost
     }
 }
 
@@ -191,8 +170,8 @@ impl<'a> Group<'a> {
                 memory_requested: sum(|it| it.memory_requested),
                 memory_allocatable: sum(|it| it.memory_allocatable),
             },
-            hourly_cost: total(nodes.iter().map(|node| node.cost.hourly_cost)),
-            hourly_list_cost: total(nodes.iter().map(|node| node.cost.hourly_list_cost)),
+            hourly_cost: total(nodes.iter().map(|node| node.cost.bill.hourly)),
+            hourly_list_cost: total(nodes.iter().map(|node| node.cost.bill.hourly_list)),
         }
     }
 

@@ -1,6 +1,7 @@
 //! A plan for the terminal. The sentences are shared with the page.
 
 use itertools::Itertools;
+use joiner_api::CapacityType;
 
 use super::changes::{Changes, Drifted, Move};
 use super::report::{Group, Report};
@@ -35,14 +36,14 @@ impl Answer for Report {
 
 impl Report {
     pub fn headline(&self) -> String {
-        let (summary, cost) = (&self.summary, self.summary.cost.hourly_cost);
+        let (summary, cost) = (&self.summary, self.summary.cost.bill.hourly);
         let placed = match summary.pods.saturating_sub(summary.unplaced_pods) {
             0 => String::new(),
             pods => format!(" for {}", count(pods, "pod")),
         };
         match &self.cluster {
             Some(Changes { before, after, .. }) => {
-                let (from, to) = (before.cost.hourly_cost, after.cost.hourly_cost);
+                let (from, to) = (before.cost.bill.hourly, after.cost.bill.hourly);
                 let (nodes, change) = (count(before.nodes, "node"), change(from, to));
                 format!(
                     "From {nodes} at {} an hour to {} at {}, which {change}.",
@@ -67,7 +68,9 @@ impl Report {
     }
 
     pub fn findings(&self) -> Vec<String> {
-        let mut found = self.cluster.iter().flat_map(Changes::findings).collect_vec();
+        let cost = self.cluster.as_ref().map_or(self.summary.cost, |changes| changes.after.cost);
+        let mut found =
+            cost.bill.parts().into_iter().chain(self.cluster.iter().flat_map(Changes::findings)).collect_vec();
         if let Some((bound, above)) = self.summary.lower_bound.zip(self.summary.above_lower_bound_percent) {
             let subject = if self.cluster.is_some() { "The nodes for waiting pods are" } else { "The cost is" };
             found.push(format!(
@@ -78,9 +81,13 @@ impl Report {
         if self.summary.hourly_covered > 0.0 {
             found.push(format!("Commitments already pay {} an hour of it.", hourly(self.summary.hourly_covered)));
         }
-        let cost = self.cluster.as_ref().map_or(self.summary.cost, |changes| changes.after.cost);
+        if self.nodes.iter().any(|node| node.capacity_type == CapacityType::Spot.as_str()) {
+            found.push(
+                "The figure for spot is a best case: EC2 also picks by spare capacity, and may pick dearer.".into(),
+            );
+        }
         if cost.is_overlaid() {
-            found.push(format!("At list prices, without overlays, it is {} an hour.", hourly(cost.hourly_list_cost)));
+            found.push(format!("At list prices, without overlays, it is {} an hour.", hourly(cost.bill.hourly_list)));
         }
         found
     }
@@ -129,7 +136,7 @@ impl Changes {
     fn findings(&self) -> Vec<String> {
         let mut found = Vec::new();
         if let Some(unedited) = self.without_edits {
-            let (from, to) = (unedited.cost.hourly_cost, self.after.cost.hourly_cost);
+            let (from, to) = (unedited.cost.bill.hourly, self.after.cost.bill.hourly);
             found.push(format!(
                 "The edit itself {}: without it the cluster would settle at {} an hour.",
                 change(from, to),
@@ -154,7 +161,7 @@ impl Changes {
             moves => format!("Consolidation would save {} a month in {}.", monthly(saving), count(moves, "move")),
         };
         let blocked = self.stays.iter().filter(|stay| stay.blocked).collect_vec();
-        let worth = monthly(total(blocked.iter().filter_map(|stay| stay.it.hourly_cost)));
+        let worth = monthly(total(blocked.iter().filter_map(|stay| stay.it.hourly_bill())));
         found.push(match blocked.len() {
             0 => offer,
             nodes => format!("{offer} Something holds {}, at {worth} a month.", count(nodes, "node")),
@@ -169,7 +176,7 @@ impl Changes {
         text.list("Edits", &self.edits.iter().map(|edit| format!("{}: {}", edit.object, edit.change)).collect_vec());
         text.gap();
         let pools = self.pools.iter().map(|pool| {
-            let (from, to) = (pool.before.cost.hourly_cost, pool.after.cost.hourly_cost);
+            let (from, to) = (pool.before.cost.bill.hourly, pool.after.cost.bill.hourly);
             [
                 pool.name.clone(),
                 pool.before.nodes.to_string(),
@@ -220,7 +227,7 @@ impl Changes {
                     it.node.clone(),
                     it.pool.clone(),
                     it.instance_type.clone(),
-                    hourly_if_known(it.hourly_cost),
+                    hourly_if_known(it.hourly_bill()),
                     stay.reasons.join("; "),
                 ]
             });

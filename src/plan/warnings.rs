@@ -92,7 +92,10 @@ fn of_workload(forecast: &Forecast, Workload { manifest, class }: &Workload, pod
     let requests = spec.join("containers").join(0).join("resources").join("requests");
     let (cpu, memory) = (class.requests.get(resources::CPU), class.requests.get(resources::MEMORY));
     if class.requests.iter().all(|(name, _)| name == resources::PODS) && !pods.is_empty() {
-        say(requests.clone(), "it requests no CPU or memory, so nodes are bought as if it needed none".into());
+        say(
+            requests.clone(),
+            "it requests no CPU or memory, so nodes are bought as if it needed 100m and 200Mi".into(),
+        );
     }
     if (1..LEAST_MEMORY).contains(&memory) {
         say(

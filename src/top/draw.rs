@@ -68,9 +68,10 @@ impl Screen {
             None => (overview.activity(), Style::new()),
         };
         let keys = format!("q quit  Tab next table  ↑↓ scroll  s order  Prices: {}", overview.prices.brief());
-        let head = [(overview.headline(), strong), state];
+        let parts = overview.total.cost.bill.parts().unwrap_or_default();
+        let head = [(overview.headline(), strong), (parts, Style::new()), state];
         let foot = self.caption.iter().map(|caption| (caption.clone(), strong)).chain([(keys, faint)]).collect_vec();
-        let split = [Constraint::Length(2), Constraint::Fill(1), Constraint::Length(foot.len() as u16)];
+        let split = [Constraint::Length(head.len() as u16), Constraint::Fill(1), Constraint::Length(foot.len() as u16)];
         let [top, middle, bottom] = Layout::vertical(split).areas(frame.area());
         for ((text, style), area) in head.into_iter().zip(top.rows()).chain(foot.into_iter().zip(bottom.rows())) {
             frame.render_widget(Line::styled(printable(&text), style), area);
@@ -98,7 +99,7 @@ impl Screen {
                 .max(share(node.usage.memory_requested, node.usage.memory_allocatable))
         };
         let rank = |node: &NodeRow| {
-            [0.0, -node.hourly_cost.unwrap_or(0.0), fullness(node), node.age_seconds as f64][self.order]
+            [0.0, -node.bill.map_or(0.0, |bill| bill.hourly), fullness(node), node.age_seconds as f64][self.order]
         };
         let colour = |node: &NodeRow| match node.status {
             "Ready" => None,

@@ -13,7 +13,7 @@ use serde::Serialize;
 use crate::explain::{surge_wait, unreadiness};
 use crate::input::Remark;
 use crate::output::units::rounded;
-use crate::plan::{Cost, Usage};
+use crate::plan::{Bill, Cost, Usage};
 use crate::view::{PriceSource, View, offering_of, workload_of};
 
 pub struct Filter<'a> {
@@ -73,8 +73,10 @@ pub struct NodeRow {
     pub status: &'static str,
     pub pods: usize,
     pub usage: Usage,
+    /// These two are of its instance alone.
     pub hourly_list_cost: Option<f64>,
     pub hourly_cost: Option<f64>,
+    pub bill: Option<Bill>,
     pub age_seconds: i64,
 }
 
@@ -188,8 +190,9 @@ impl NodeRow {
             name: view.cluster.node_name(claim).into(),
             node_claim: claim.name.to_string(),
             pool: claim.pool.to_string(),
-            hourly_list_cost: price.map(|price| rounded(price.list)),
-            hourly_cost: price.map(|price| rounded(price.net)),
+            hourly_list_cost: price.map(|price| rounded(price.instance_list)),
+            hourly_cost: price.map(|price| rounded(price.parts.instance)),
+            bill: price.map(|price| Bill::of(&[price])),
             age_seconds: view.now.duration_since(claim.created()).as_secs(),
             instance_type,
             capacity_type,

@@ -32,6 +32,7 @@ impl Answer for Overview {
 
     fn write(&self, text: &mut Text) {
         text.toned(Tone::Strong, self.headline());
+        self.total.cost.bill.parts().into_iter().for_each(|parts| text.line(parts));
         text.line(self.activity());
         text.gap();
         text.table(POOLS, self.pools.iter().map(PoolRow::cells));
@@ -55,11 +56,11 @@ impl Overview {
     pub fn headline(&self) -> String {
         let (nodes, cost) = (count(self.total.nodes, "node"), self.total.cost);
         let list = if cost.is_overlaid() {
-            format!(" ({} at list price)", hourly(cost.hourly_list_cost))
+            format!(" ({} at list price)", hourly(cost.bill.hourly_list))
         } else {
             String::new()
         };
-        format!("{nodes} at {} an hour{list}, {} a month.", hourly(cost.hourly_cost), monthly(cost.hourly_cost))
+        format!("{nodes} at {} an hour{list}, {} a month.", hourly(cost.bill.hourly), monthly(cost.bill.hourly))
     }
 
     pub fn activity(&self) -> String {
@@ -98,10 +99,10 @@ impl PoolRow {
             cpu,
             memory,
             self.limit_used.map_or("-".into(), |used| format!("{used}%")),
-            hourly(cost.hourly_list_cost),
-            hourly(cost.hourly_cost),
+            hourly(cost.bill.hourly_list),
+            hourly(cost.bill.hourly),
             or_dash(self.owner.as_deref().unwrap_or_default()),
-            monthly(cost.hourly_cost),
+            monthly(cost.bill.hourly),
         ]
     }
 }
@@ -119,8 +120,8 @@ impl NodeRow {
             self.pods.to_string(),
             cpu,
             memory,
-            hourly_if_known(self.hourly_list_cost),
-            hourly_if_known(self.hourly_cost),
+            hourly_if_known(self.bill.map(|bill| bill.hourly_list)),
+            hourly_if_known(self.bill.map(|bill| bill.hourly)),
             age(SignedDuration::from_secs(self.age_seconds)),
             self.node_claim.clone(),
         ]

@@ -76,6 +76,53 @@ fn overlay_shows_beside_the_list_price() {
     assert_snapshot!(joiner("plan -f config/samples/overlay -o wide").transcript());
 }
 
+/// Thirty pods, in a pool that may buy any type.
+fn thirty(requests: &str, class: &str) -> serde_json::Value {
+    let pool = POOL.split("        - {key: node.kubernetes.io").next().unwrap_or_default();
+    let class = format!(
+        "---
+apiVersion: karpenter.k8s.aws/v1
+kind: EC2NodeClass
+metadata: {{name: default}}
+spec:
+  role: node
+  amiSelectorTerms: [{{alias: al2023@latest}}]
+  subnetSelectorTerms: [{{id: subnet-1}}]
+  securityGroupSelectorTerms: [{{id: sg-1}}]
+  {class}
+"
+    );
+    plan("-o json", pool.to_owned() + &class + &workload("Deployment", "web", "replicas: 30", requests)).json()
+}
+
+fn types(report: &serde_json::Value) -> Vec<&str> {
+    report["nodes"].as_array().unwrap().iter().map(|node| node["instanceType"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn bill_has_its_parts_and_large_disks_make_for_one_node() {
+    let class = "associatePublicIPAddress: true
+  blockDeviceMappings: [{deviceName: /dev/xvda, ebs: {volumeSize: 100Gi, volumeType: gp3}}]";
+    let report = thirty("1, memory: 1792Mi", class);
+    assert_eq!(types(&report), ["c6g.8xlarge"]);
+    let (summary, bill) = (&report["summary"], &report["summary"]["bill"]);
+    assert_eq!([&summary["hourlyCost"], &bill["instances"]], [1.088; 2]);
+    assert_eq!([&bill["disks"], &bill["addresses"], &bill["hourly"]], [0.010959, 0.005, 1.103959]);
+}
+
+#[test]
+fn only_light_pods_get_burstable_types() {
+    let (busy, light) = (thirty("750m, memory: 1Gi", ""), thirty("20m, memory: 256Mi", ""));
+    assert!(types(&busy).iter().all(|name| !name.starts_with('t')), "{:?}", types(&busy));
+    assert!(types(&light).iter().all(|name| name.starts_with('t')), "{:?}", types(&light));
+}
+
+#[test]
+fn spot_is_said_to_be_a_best_case() {
+    let says = |pool: String| plan("", pool + &workload("Deployment", "web", "", "1")).out.contains("best case");
+    assert_eq!([POOL.to_owned(), POOL.replace("on-demand", "spot")].map(says), [false, true]);
+}
+
 #[test]
 fn daemon_sets_take_their_room_on_every_node() {
     let web = POOL.to_owned() + &workload("Deployment", "web", "replicas: 4", "900m");
