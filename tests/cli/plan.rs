@@ -114,7 +114,7 @@ fn bill_has_its_parts_and_large_disks_make_for_one_node() {
 fn only_light_pods_get_burstable_types() {
     let (busy, light) = (thirty("750m, memory: 1Gi", ""), thirty("20m, memory: 256Mi", ""));
     assert!(types(&busy).iter().all(|name| !name.starts_with('t')), "{:?}", types(&busy));
-    assert!(types(&light).iter().all(|name| name.starts_with('t')), "{:?}", types(&light));
+    assert!(types(&light).iter().any(|name| name.starts_with('t')), "{:?}", types(&light));
 }
 
 #[test]

@@ -80,7 +80,7 @@ fn an_overlay_changes_the_instance_alone() {
 
 #[test]
 fn a_commitment_pays_for_the_instance_alone() {
-    let pool = annotated(json!({ "joiner.sh/commitment-a": "reserved-instances type=large count=1" }));
+    let pool = annotated(json!({ "joiner.sh/commitment-a": "savings-plan hourly=0.60 discount=25%" }));
     let plan = with_disks(0.02).with(pool).with(pod("p").cpu("8")).plan();
     assert!((plan.price() - plan.covered - 0.02).abs() < 1e-3, "{} of {}", plan.covered, plan.price());
 }

@@ -216,7 +216,7 @@ fn a_pod_joins_a_node_that_has_its_volume_attached_already() {
 fn many_shared_volumes_attach_once_each() {
     let add = |cluster: Cluster, index: usize| {
         let name = format!("v{index}");
-        cluster.with(volume(&name)).with(pod(&name).cpu("10m").mount(&name).replicas(3))
+        cluster.with(volume(&name)).with(pod(&name).cpu("10m").memory("10Mi").mount(&name).replicas(3))
     };
     assert_eq!((0..20).fold(cluster().with(pool("default")), add).plan().launches.len(), 1);
     let roomy = cluster().with(pool("default")).with(node("a")).with(attach_limit("a", 30));

@@ -76,7 +76,7 @@ fn the_cut_keeps_the_types_that_min_values_needs() {
     let diverse =
         |count| requiring(planned("a", "1"), json!([{ "key": FAMILY, "operator": "Exists", "minValues": count }]));
     let options = options(seventy_of_one_family_then_two_dear_ones(), diverse(3));
-    assert_eq!(types(&options).len(), 60);
+    assert_eq!((options.capacity_type, types(&options).len()), (CapacityType::Spot, 15));
     assert!(types(&options).is_superset(&["m.0", "x.4", "y.4"].into()));
 
     let cluster = seventy_of_one_family_then_two_dear_ones().with(Class("True")).with(pool("default")).with(diverse(4));
