@@ -135,6 +135,7 @@ fn for_actors(settings: &Settings, namespace: String) -> anyhow::Result<joiner_a
         planner: gates.planner(
             settings.preference_policy,
             settings.min_values_policy,
+            settings.scheduler_scoring,
             !settings.ignore_dra_requests,
             &settings.limit_cluster_max.clone().unwrap_or_default(),
         ),

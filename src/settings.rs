@@ -40,6 +40,10 @@ pub struct Settings {
     /// Whether a pod waits when minValues cannot be met
     #[arg(long, env, default_value = "Strict", help_heading = "Scheduling")]
     pub min_values_policy: MinValuesPolicy,
+    /// How kube-scheduler scores nodes by their resources, which Joiner rehearses its plans with
+    #[arg(long, env = "JOINER_SCHEDULER_SCORING", value_name = "JOINER_SCHEDULER_SCORING")]
+    #[arg(default_value = "LeastAllocated", help_heading = "Scheduling")]
+    pub scheduler_scoring: Scoring,
     /// Launch nothing for pods that have dynamic resource claims
     #[arg(long, env, default_value = "true", value_parser = parse::boolean, help_heading = "Scheduling")]
     pub ignore_dra_requests: bool,
@@ -176,6 +180,13 @@ pub enum PreferencePolicy {
 pub enum MinValuesPolicy {
     Strict,
     BestEffort,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[value(rename_all = "verbatim")]
+pub enum Scoring {
+    LeastAllocated,
+    MostAllocated,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -2,6 +2,7 @@
 //!
 //! Each pool looks among its own nodes when they change. Searches looks for moves that span pools.
 
+mod steering;
 mod timers;
 
 use std::time::Duration;
@@ -12,6 +13,7 @@ use joiner_planner::backoff::Backoff;
 use joiner_planner::disruption::Reason;
 use tokio::time::Instant;
 
+pub(crate) use self::steering::Steering;
 pub(crate) use self::timers::Timers;
 use crate::disruption::Searcher;
 use crate::disruption::round::Outcome;

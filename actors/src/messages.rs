@@ -35,6 +35,12 @@ pub(crate) struct ReadEpoch(pub SmolStr);
 #[rtype(result = "()")]
 pub(crate) struct Leave;
 
+/// The process → Supervisor → Steering. Joiner is stopping, and whatever runs next may not know its marks. Answered
+/// once they are off.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct Unsteer;
+
 /// Lifecycle, Interruption, Commands → Cataloguer. Facts for every replica, each with how long it holds.
 #[derive(Message)]
 #[rtype(result = "()")]

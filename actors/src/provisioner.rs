@@ -8,7 +8,6 @@ mod commitments;
 mod report;
 mod scaler;
 
-use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -16,7 +15,7 @@ use actix::prelude::*;
 use futures::future::join_all;
 use joiner_cluster::{Changes, Kind, Tenure};
 use joiner_planner::backoff::Backoff;
-use joiner_planner::relocate::Strandings;
+use joiner_planner::relocate::claim_for;
 use joiner_planner::schedule::Launch;
 use joiner_telemetry::reconciled;
 use smol_str::SmolStr;
@@ -216,11 +215,10 @@ async fn provision(tenure: Tenure, planner: Planner, reporter: Reporter) -> Last
         unlaunched: hosts.filter(|claim| !claim.is_launched()).map(|claim| claim.name.clone()).collect(),
         resumes_in: plan.resumes().map(|time| until(time, kube.now())),
     };
-    let strandings = LazyCell::new(|| Strandings::new(&cluster));
     let succeeded = std::cell::Cell::new(is_whole);
     let launch = async |launch: &Launch| {
         let name = writes::claim_name(kube, &launch.pool.name);
-        if writes::create(&tenure, strandings.claim_for(launch, &name), "provisioned").await {
+        if writes::create(&tenure, claim_for(&cluster, launch, &name, kube.now()), "provisioned").await {
             report::launching(kube, launch, &name);
         } else {
             succeeded.set(false);

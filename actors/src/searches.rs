@@ -46,8 +46,9 @@ impl Searches {
     pub fn new(kube: Kube, planner: Planner) -> Self {
         let kinds =
             [Kind::Pools, Kind::Claims, Kind::Nodes, Kind::Pods, Kind::Shortages, Kind::Pdbs, Kind::Constraints];
-        let (changes, (pools, newly_resting, paid_at, alarm)) =
-            (kube.subscribe(kinds.map(Kind::any)), Default::default());
+        // Pods that wait may call for a merge, under `limits.nodes`.
+        let changes = kube.subscribe(kinds.into_iter().chain([Kind::Unbound]).map(Kind::any));
+        let (pools, newly_resting, paid_at, alarm) = Default::default();
         Self { kube, planner, pools, newly_resting, changes, paid_at, alarm }
     }
 

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use crate::catalog::Cataloguer;
 use crate::inventory::Inventory;
-use crate::messages::{Enrol, Learnt, Leave};
+use crate::messages::{Enrol, Learnt, Leave, Unsteer};
 use crate::metrics::Metrics;
 use crate::planning::Planner;
 use crate::router::Router;
@@ -26,6 +26,9 @@ use crate::{Monitor, Ownership, Settings, Stock, Threads};
 /// How long a departing replica tries to hand its pools over. After that the others take them as from a dead one.
 /// It takes up to four requests in a row, and a pod is given 30 s to stop.
 const HANDOVER_DEADLINE: Duration = Duration::from_secs(25);
+
+/// What those 30 s leave for taking the steering marks off first.
+const UNSTEER_DEADLINE: Duration = Duration::from_secs(3);
 
 /// All that a replica takes from the outside world.
 pub struct Parts {
@@ -45,6 +48,7 @@ pub struct Running {
     pub catalog: Recipient<Learnt>,
     pub router: Recipient<Enrol>,
     shards: Addr<Shards>,
+    supervisor: Addr<Supervisor>,
     life: Tenure,
 }
 
@@ -94,7 +98,9 @@ pub fn start(Parts { settings, client, cloud, clock, seed, threads }: Parts) -> 
         cloud: cloud.clone(),
         stock: stock.clone(),
         planner,
+        steering: Vec::new(),
     });
+    let winner = supervisor.clone().recipient();
 
     let (watching, heartbeat) = (life.clone(), vitals.heartbeat("watches"));
     threads.place_for_watches().run(move || {
@@ -105,15 +111,18 @@ pub fn start(Parts { settings, client, cloud, clock, seed, threads }: Parts) -> 
     let (leasing, heartbeat, heard) = (life.clone(), vitals.heartbeat("leases"), catalog.clone().recipient());
     threads.place().run(move || {
         leasing.spawn(heartbeat);
-        let shards = Shards::new(requests, cloud, vitals, ownership, elector, supervisor.recipient(), heard);
+        let shards = Shards::new(requests, cloud, vitals, ownership, elector, winner, heard);
         leasing.run(shards, Context::with_receiver(mailbox));
     });
-    Running { monitor, catalog: catalog.recipient(), router: router.recipient(), shards, life }
+    Running { monitor, catalog: catalog.recipient(), router: router.recipient(), shards, supervisor, life }
 }
 
 impl Running {
     /// Finishes the writes under way, hands the pools and the duties to the other replicas, and stops.
     pub async fn shut_down(self) {
+        if tokio::time::timeout(UNSTEER_DEADLINE, self.supervisor.send(Unsteer)).await.is_err() {
+            tracing::error!("stopping before all steering marks are off");
+        }
         if tokio::time::timeout(HANDOVER_DEADLINE, self.shards.send(Leave)).await.is_err() {
             tracing::error!("stopping before the handover is complete");
         }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use actix::{Actor, Addr, Context, Handler, Recipient};
+use actix::{Actor, Addr, Context, Handler, Recipient, ResponseFuture};
+use futures::FutureExt;
+use futures::future::join_all;
 use joiner_cloud::Cloud;
 use joiner_cluster::Tenure;
 use joiner_planner::decide::Stage;
@@ -10,14 +12,14 @@ use joiner_planner::disruption::Reason;
 use joiner_shard::Subject;
 
 use crate::budget::Budget;
-use crate::consolidation::{Consolidation, Timers};
+use crate::consolidation::{Consolidation, Steering, Timers};
 use crate::disruption::{Commands, Searcher};
 use crate::drift::{Detector, Drift};
 use crate::duties::Duties;
 use crate::interruption::Interruption;
 use crate::inventory::Inventory;
 use crate::lifecycle::{Launcher, Lifecycle, Scope};
-use crate::messages::{Enrol, Learnt, PoolAddresses, ReadEpoch, Unmatched, Won};
+use crate::messages::{Enrol, Learnt, PoolAddresses, ReadEpoch, Unmatched, Unsteer, Won};
 use crate::metrics::Metrics;
 use crate::planning::Planner;
 use crate::provisioner::{self, Provisioner, Reporter, Scaler};
@@ -37,6 +39,7 @@ pub(crate) struct Supervisor {
     pub metrics: Addr<Metrics>,
     pub searches: Addr<Searches>,
     pub inventory: Addr<Inventory>,
+    pub steering: Vec<Addr<Steering>>,
 }
 
 impl Actor for Supervisor {
@@ -77,6 +80,14 @@ impl Handler<Won> for Supervisor {
     }
 }
 
+impl Handler<Unsteer> for Supervisor {
+    type Result = ResponseFuture<()>;
+
+    fn handle(&mut self, _: Unsteer, _: &mut Context<Self>) -> Self::Result {
+        Box::pin(join_all(self.steering.drain(..).map(|steering| steering.send(Unsteer))).map(drop))
+    }
+}
+
 impl Supervisor {
     fn start_lifecycle(&self, tenure: &Tenure, scope: Scope) {
         let launcher = Launcher {
@@ -95,7 +106,7 @@ impl Supervisor {
         tenure.start(Provisioner::new(tenure, self.planner.clone(), self.router.clone(), reporter, &self.settings));
     }
 
-    fn start_disruption(&self, tenure: &Tenure) {
+    fn start_disruption(&mut self, tenure: &Tenure) {
         let budget = tenure.start(Budget::new(tenure, self.metrics.clone().recipient()));
         let commands = tenure.start(Commands::new(tenure, self.planner.clone(), budget.clone(), self.catalog.clone()));
         let pool = PoolAddresses {
@@ -114,6 +125,8 @@ impl Supervisor {
             tenure.start(Drift::new(searcher.clone(), reason, self.settings.clone()));
         }
         tenure.start(Timers::new(tenure));
+        self.steering.retain(Addr::connected);
+        self.steering.push(tenure.start(Steering::new(tenure, self.planner.clone())));
         tenure.start(Consolidation::new(searcher, &savings));
     }
 }

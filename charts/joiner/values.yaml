@@ -36,6 +36,8 @@ settings:
   disableClusterStateObservability: false
   # Joiner. One cap on all pools together, such as "cpu=1000,nodes=50,dollars-per-hour=25".
   limitClusterMax: ""
+  # MostAllocated, if kube-scheduler is set to that. Empty: LeastAllocated.
+  schedulerScoring: ""
   featureGates:
     reservedCapacity: true
     spotToSpotConsolidation: false
@@ -45,6 +47,8 @@ settings:
     capacityBuffer: false
     # Joiner. Off also takes away the right to write pods/status.
     placementHints: true
+    # Has scale-downs empty the nodes that are meant to go. It grants the right to patch pods.
+    podDeletionCostManagement: false
 
 # Joiner. Prices for a cluster that cannot reach the Pricing API.
 catalog:

@@ -122,10 +122,11 @@ fn rules(controller: Option<&Controller>, surges: bool) -> Vec<Rule> {
     let setting =
         |name: &str| controller.and_then(|it| it.setting(name)).map(String::from).or_else(|| std::env::var(name).ok());
     let gates: FeatureGates = setting("FEATURE_GATES").and_then(|list| list.parse().ok()).unwrap_or_default();
-    let parts: [(bool, &[Rule]); 7] = [
+    let parts: [(bool, &[Rule]); 8] = [
         (true, &ALWAYS),
         (setting("DISABLE_LEADER_ELECTION").is_none_or(|value| value != "true"), &[LEASES]),
         (gates.placement_hints, &HINTS),
+        (gates.pod_deletion_cost_management && !surges, &[("", "pods", "patch")]),
         (surges, &SURGE),
         (gates.node_overlay, &OVERLAYS),
         (gates.capacity_buffer, &BUFFERS),

@@ -6,7 +6,7 @@ use joiner_api::tuning::GroupMax;
 use joiner_planner::schedule::Options;
 use joiner_planner::{decide, limits};
 
-use super::{MinValuesPolicy, PreferencePolicy, parse};
+use super::{MinValuesPolicy, PreferencePolicy, Scoring, parse};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FeatureGates {
@@ -17,6 +17,7 @@ pub struct FeatureGates {
     pub static_capacity: bool,
     pub capacity_buffer: bool,
     pub placement_hints: bool,
+    pub pod_deletion_cost_management: bool,
     /// Names that are no gate of this version. Charts of other versions send some, so they are only logged.
     pub unknown: Vec<String>,
 }
@@ -31,6 +32,7 @@ impl Default for FeatureGates {
             static_capacity: false,
             capacity_buffer: false,
             placement_hints: true,
+            pod_deletion_cost_management: false,
             unknown: Vec::new(),
         }
     }
@@ -42,6 +44,7 @@ impl FeatureGates {
         &self,
         preferences: PreferencePolicy,
         min_values: MinValuesPolicy,
+        scoring: Scoring,
         plans_devices: bool,
         cluster_max: &GroupMax,
     ) -> decide::Settings {
@@ -50,9 +53,11 @@ impl FeatureGates {
                 ignore_preferences: preferences == PreferencePolicy::Ignore,
                 relax_min_values: min_values == MinValuesPolicy::BestEffort,
                 spot_to_spot: self.spot_to_spot_consolidation,
+                most_allocated: scoring == Scoring::MostAllocated,
             },
             static_capacity: self.static_capacity,
             placement_hints: self.placement_hints,
+            deletion_costs: self.pod_deletion_cost_management,
             plans_devices,
             cluster_max: limits::amounts(cluster_max),
         }
@@ -76,6 +81,7 @@ impl FromStr for FeatureGates {
                 "StaticCapacity" => gates.static_capacity = on,
                 "CapacityBuffer" => gates.capacity_buffer = on,
                 "PlacementHints" => gates.placement_hints = on,
+                "PodDeletionCostManagement" => gates.pod_deletion_cost_management = on,
                 _ => gates.unknown.push(name.into()),
             }
         }

@@ -7,7 +7,7 @@ use joiner_planner::{Snapshot, decide};
 
 use super::ViewArgs;
 use crate::cluster::Controller;
-use crate::settings::{FeatureGates, MinValuesPolicy, PreferencePolicy};
+use crate::settings::{FeatureGates, MinValuesPolicy, PreferencePolicy, Scoring};
 
 #[derive(Clone)]
 pub struct Rules {
@@ -35,11 +35,13 @@ impl Rules {
             args.preference_policy.or_else(|| ValueEnum::from_str(setting("PREFERENCE_POLICY")?, false).ok());
         let min_values =
             args.min_values_policy.or_else(|| ValueEnum::from_str(setting("MIN_VALUES_POLICY")?, false).ok());
+        let scoring = setting("JOINER_SCHEDULER_SCORING").and_then(|it| ValueEnum::from_str(it, false).ok());
         let usual = TypeSettings::default();
         Self {
             planner: gates.planner(
                 preferences.unwrap_or(PreferencePolicy::Respect),
                 min_values.unwrap_or(MinValuesPolicy::Strict),
+                scoring.unwrap_or(Scoring::LeastAllocated),
                 controller.is_some_and(Controller::plans_devices),
                 &setting("JOINER_LIMIT_CLUSTER_MAX").and_then(|it| it.parse().ok()).unwrap_or_default(),
             ),

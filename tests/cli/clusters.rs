@@ -216,7 +216,7 @@ fn explain_gives_an_option_as_the_reason_when_it_is_one() {
     let cases = [
         ("budget-nodes-per-hour", "0", "node node-c"),
         ("expire-after", "24h", "node node-a"),
-        ("consolidate-min-saving", "$5", "node node-b"),
+        ("eviction-price", "$50", "node node-b"),
         ("consolidate-min-age", "240h", "node node-b"),
         ("limit-group-max", "nodes=4", "pod giant-1"),
         ("spot-replace-on-advice", "true", "node node-a"),

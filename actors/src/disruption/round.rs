@@ -20,6 +20,8 @@ use crate::passes::until;
 use crate::planning::{Guarded, Planner};
 
 const RETRY: Duration = Duration::from_secs(1);
+/// A saving is trusted for longer as time passes with no change, so no change announces that it now pays.
+const SAVINGS_RIPEN: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Outcome {
@@ -30,7 +32,7 @@ pub(crate) enum Outcome {
     /// There were proposals, so there may be more.
     Proposed,
     /// Every node stays. `passing`: one of them only for the moment. `pdbs`: one of them for a PDB.
-    /// `ends`: how soon the first protection runs out. `cost`: the planner's time, without its wait for a thread.
+    /// `ends`: how soon time alone may change that. `cost`: the planner's time, without its wait for a thread.
     Fruitless { passing: bool, pdbs: bool, ends: Option<Duration>, cost: Duration },
 }
 
@@ -115,8 +117,10 @@ pub(crate) async fn run(kube: &Kube, planner: &Planner, reason: Reason, pools: &
     let outcome = if round.proposals.is_empty() {
         let cluster = kube.snapshot();
         let ends = blockers().filter_map(|blocker| blocker.ends(&cluster)).min();
+        let may_pay = |(_, why): &(_, Why)| matches!(why, Why::NoMove(Stay::TooBrief { may_pay: true, .. }));
+        let ripens = round.stays.iter().any(may_pay).then_some(SAVINGS_RIPEN);
         Outcome::Fruitless {
-            ends: ends.map(|time| until(time, kube.now())),
+            ends: ends.map(|time| until(time, kube.now())).into_iter().chain(ripens).min(),
             cost,
             passing: blockers().any(|blocker| blocker.is_passing())
                 || round.stays.iter().any(|(_, why)| matches!(why, Why::NoMove(Stay::AwaitsItsTurn))),

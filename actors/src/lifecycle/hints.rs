@@ -7,7 +7,7 @@ use std::time::Duration;
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use futures::{StreamExt, stream};
 use joiner_cluster::{ApiError, Object, Tenure};
-use joiner_planner::lifecycle::{HOLD_AT_MOST, Hint, HintRound, hints, is_contested, is_worth_repeating};
+use joiner_planner::lifecycle::{HOLD_AT_MOST, Hint, HintRound, hints, is_contested, is_worth_repeating, opens_last};
 use joiner_planner::model::Claim;
 use serde_json::json;
 use smol_str::SmolStr;
@@ -49,12 +49,16 @@ impl Lifecycle {
     pub(super) fn holds_back(&mut self, claim: &Claim, ctx: &mut Context<Self>) -> bool {
         let is_on =
             self.settings.planner.placement_hints && self.hints.off_until.is_none_or(|end| Instant::now() >= end);
-        let cluster = self.kube.snapshot();
+        let (cluster, now) = (self.kube.snapshot(), self.kube.now());
         let Some(track) = self.track(claim) else { return false };
         if track.gate == Gate::Unseen && is_on && !claim.is_initialized() {
             if !is_contested(&cluster, claim) {
                 track.gate = Gate::Open;
                 return false;
+            }
+            // It is examined on every tick until it has initialized.
+            if opens_last(&cluster, claim, now) {
+                return true;
             }
             track.gate = Gate::Held;
             self.hints.waiting.insert(claim.name.clone());

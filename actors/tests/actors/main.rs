@@ -13,6 +13,7 @@ mod rig;
 mod sim;
 mod slow;
 mod stage;
+mod steering;
 mod surge;
 mod surprises;
 mod termination;

@@ -47,11 +47,16 @@
 {{- range list "ReservedCapacity" "SpotToSpotConsolidation" "NodeRepair" "NodeOverlay" "StaticCapacity" "CapacityBuffer" }}
   {{- $list = append $list (printf "%s=%v" . (dig (untitle .) (eq . "ReservedCapacity") $gates)) }}
 {{- end }}
+{{- if include "joiner.deletionCosts" . }}{{ $list = append $list "PodDeletionCostManagement=true" }}{{ end }}
 {{- if not (include "joiner.placementHints" .) }}{{ $list = append $list "PlacementHints=false" }}{{ end }}
 {{- join "," $list }}
 {{- end }}
 
 {{/* Empty when the gate is off. */}}
+{{- define "joiner.deletionCosts" -}}
+{{- if eq (dig "podDeletionCostManagement" false (.Values.settings.featureGates | default dict) | toString) "true" }}on{{ end }}
+{{- end }}
+
 {{- define "joiner.placementHints" -}}
 {{- if ne (dig "placementHints" true (.Values.settings.featureGates | default dict) | toString) "false" }}on{{ end }}
 {{- end }}
@@ -82,6 +87,7 @@
   "ISOLATED_VPC" $settings.isolatedVPC
   "JOINER_CATALOG_FILE" (include "joiner.catalogFile" .)
   "JOINER_LIMIT_CLUSTER_MAX" $settings.limitClusterMax
+  "JOINER_SCHEDULER_SCORING" $settings.schedulerScoring
   "LOG_ERROR_OUTPUT_PATHS" (join "," .Values.logErrorOutputPaths)
   "LOG_LEVEL" .Values.logLevel
   "LOG_OUTPUT_PATHS" (join "," .Values.logOutputPaths)

@@ -75,6 +75,12 @@ rules:
     resources: [pods/status]
     verbs: [patch]
   {{- end }}
+  {{- if include "joiner.deletionCosts" . }}
+  # Deletion costs.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  {{- end }}
   {{- if (.Values.surge).enabled }}
   # Surge before evicting: a second pod is started from the first one's template.
   - apiGroups: [""]

@@ -1,11 +1,11 @@
-# Consolidation leaves nodes alone for their first two hours, and moves no pod for a saving under 15%.
+# Consolidation leaves nodes alone for their first two hours, and evicts a pod only to save 25 cents.
 apiVersion: karpenter.sh/v1
 kind: NodePool
 metadata:
   name: default
   annotations:
     joiner.sh/consolidate-min-age: 2h
-    joiner.sh/consolidate-min-saving: 15%
+    joiner.sh/eviction-price: $0.25
 spec:
   template:
     spec:

@@ -79,6 +79,7 @@ pub const NODE_CLASS_FINALIZER: &str = "karpenter.k8s.aws/termination";
 
 pub mod annotations {
     pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+    pub const DISRUPTION_COST: &str = "karpenter.sh/disruption-cost";
     pub const POD_DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
     pub const POOL_HASH: &str = "karpenter.sh/nodepool-hash";
     pub const POOL_HASH_VERSION: &str = "karpenter.sh/nodepool-hash-version";
@@ -110,7 +111,7 @@ pub mod annotations {
     pub const LAUNCH: &str = "joiner.sh/launch";
     /// On a claim: the disruption command that is removing it, or that it is a replacement for.
     pub const COMMAND: &str = "joiner.sh/command";
-    /// On a claim that was bought for a pod that a consolidation stranded: how often in a row that has happened.
+    /// On a claim that was bought for a pod that a move stranded: how often in a row that pod has been moved.
     pub const STRANDED: &str = "joiner.sh/stranded";
     /// On a claim: when EC2 advised that its spot instance be rebalanced.
     pub const REBALANCE_ADVISED: &str = "joiner.sh/rebalance-advised";

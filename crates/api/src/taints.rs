@@ -7,6 +7,7 @@ use smol_str::SmolStr;
 
 pub const UNREGISTERED: &str = "karpenter.sh/unregistered";
 pub const DISRUPTED: &str = "karpenter.sh/disrupted";
+pub const LEAVING_SOON: &str = "joiner.sh/leaving-soon";
 const CORDON: &str = "node.kubernetes.io/unschedulable";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema)]
@@ -41,6 +42,11 @@ impl Taint {
     /// Keeps pods off a node that is about to leave.
     pub fn disrupted() -> Self {
         Self::new(DISRUPTED, "", Effect::NoSchedule)
+    }
+
+    /// Has kube-scheduler try the other nodes first, so that this one empties by itself.
+    pub fn leaving_soon() -> Self {
+        Self::new(LEAVING_SOON, "", Effect::PreferNoSchedule)
     }
 
     /// What Kubernetes puts on a Node that is marked unschedulable.

@@ -15,7 +15,7 @@ use kube::ResourceExt;
 
 pub use self::freeze::Freeze;
 pub use self::limits::{BadLimit, DOLLARS_PER_HOUR, GroupMax, LimitGroup};
-pub use self::values::{Jitter, MinSaving, parse_count, parse_duration, parse_switch, parse_time_zone};
+pub use self::values::{Jitter, parse_count, parse_duration, parse_switch, parse_time_zone};
 use crate::NodePool;
 use crate::ec2_node_class::IMAGE_MIN_AGE;
 
@@ -25,7 +25,7 @@ pub const BUDGET_NODES_PER_HOUR: &str = "joiner.sh/budget-nodes-per-hour";
 pub const BUDGET_ZONES_AT_ONCE: &str = "joiner.sh/budget-zones-at-once";
 pub const EXPIRE_AFTER: &str = "joiner.sh/expire-after";
 pub const EXPIRE_JITTER: &str = "joiner.sh/expire-jitter";
-pub const CONSOLIDATE_MIN_SAVING: &str = "joiner.sh/consolidate-min-saving";
+pub const EVICTION_PRICE: &str = "joiner.sh/eviction-price";
 pub const CONSOLIDATE_MIN_AGE: &str = "joiner.sh/consolidate-min-age";
 pub const EVICT_SURGE: &str = "joiner.sh/evict-surge";
 pub const LIMIT_GROUP: &str = "joiner.sh/limit-group";
@@ -41,7 +41,7 @@ pub const ALL: [&str; 14] = [
     BUDGET_ZONES_AT_ONCE,
     EXPIRE_AFTER,
     EXPIRE_JITTER,
-    CONSOLIDATE_MIN_SAVING,
+    EVICTION_PRICE,
     CONSOLIDATE_MIN_AGE,
     EVICT_SURGE,
     LIMIT_GROUP,
@@ -65,7 +65,8 @@ pub struct Tuning {
     /// Never zero.
     pub expire_after: Option<Duration>,
     pub expire_jitter: Jitter,
-    pub consolidate_min_saving: Option<MinSaving>,
+    /// In dollars.
+    pub eviction_price: Option<f64>,
     pub consolidate_min_age: Option<Duration>,
     pub evict_surge: bool,
     /// Sorted by name, each once.
@@ -103,7 +104,7 @@ impl Tuning {
             budget_zones_at_once: reader.one(BUDGET_ZONES_AT_ONCE, |text| parse_count(text, 1)),
             expire_after: reader.one(EXPIRE_AFTER, values::parse_lifetime),
             expire_jitter: reader.one(EXPIRE_JITTER, str::parse).unwrap_or_default(),
-            consolidate_min_saving: reader.one(CONSOLIDATE_MIN_SAVING, str::parse),
+            eviction_price: reader.one(EVICTION_PRICE, values::parse_dollars),
             consolidate_min_age: reader.one(CONSOLIDATE_MIN_AGE, parse_duration),
             evict_surge: reader.switch(EVICT_SURGE),
             limit_groups: limits::read(&mut reader),

@@ -27,6 +27,7 @@ pub struct Settings {
     pub options: Options,
     pub static_capacity: bool,
     pub placement_hints: bool,
+    pub deletion_costs: bool,
     pub plans_devices: bool,
     /// The most that all pools may have together. Empty: no limit.
     pub cluster_max: Resources,
@@ -61,6 +62,7 @@ impl Default for Settings {
             options: Options::default(),
             static_capacity: false,
             placement_hints: true,
+            deletion_costs: false,
             plans_devices: false,
             cluster_max: Resources::default(),
         }
@@ -83,6 +85,7 @@ impl Settings {
     pub fn impose(&self, cluster: &mut Snapshot) {
         cluster.cluster_max = self.cluster_max.clone();
         cluster.devices.enabled = self.plans_devices;
+        cluster.writes_deletion_costs = self.deletion_costs;
         cluster.unhinted = !self.placement_hints;
     }
 

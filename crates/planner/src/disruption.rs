@@ -13,6 +13,7 @@ mod method;
 mod outlook;
 mod propose;
 pub mod replicas;
+mod steer;
 pub mod timers;
 mod turn;
 
@@ -22,6 +23,7 @@ pub(crate) use local::LocalVolumes;
 pub use method::{Method, Motive, Strategy};
 pub use outlook::{DriftNote, Hindrance, Leaving, Outlook, Prospect, outlook, outlooks};
 pub use propose::{Evaluation, Why, propose, propose_for_pool};
+pub use steer::{Steering, steer, unsteer};
 pub use turn::{Queued, has_turn};
 
 pub use crate::model::Reason;

@@ -22,7 +22,7 @@ pub use batch::{Admitter, Batch, Intake};
 pub use drain::{Means, Removal};
 pub use garbage::{Disposal, Listed, lost_claims, orphans, should_be_visible};
 pub use hints::{
-    HOLD_AT_MOST, Hint, HintRound, awaits_siblings, hint_lifetime, hints, is_contested, is_worth_repeating,
+    HOLD_AT_MOST, Hint, HintRound, awaits_siblings, hint_lifetime, hints, is_contested, is_worth_repeating, opens_last,
 };
 pub use options::{Availability, Choice, LaunchOptions};
 pub use pool_status::{Outcomes, pool_status};

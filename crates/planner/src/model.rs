@@ -11,6 +11,7 @@ mod deadline;
 pub(crate) mod device;
 mod hold;
 mod initialization;
+mod moves;
 mod node;
 mod pdb;
 mod pod;
@@ -23,6 +24,7 @@ mod snapshot;
 mod storage;
 mod tenants;
 mod ticket;
+mod turnover;
 mod warning;
 pub mod wire;
 
@@ -49,4 +51,5 @@ pub use storage::{Attachment, Storage, StorageClass, Volume, VolumeClaim, Volume
 pub(crate) use storage::{EBS_DRIVER, both};
 pub use tenants::Tenants;
 pub use ticket::{Ticket, unresolved_launches};
+pub use turnover::turnover;
 pub use warning::{ENDS_AT, INTERRUPTED, ends_at, warned_at};

@@ -4,25 +4,27 @@
 //! disjoint, stay within the allowance together, and are valid both together and alone, so all can start at once.
 
 mod budgets;
+mod evictions;
 mod follow;
 mod proposal;
 mod roll;
 mod saving;
 mod search;
 mod simulator;
+mod spare;
 mod stay;
-mod stranding;
 
 use std::collections::BTreeMap;
 
 use smol_str::SmolStr;
 
+pub use self::evictions::{EVICTION_PRICE, claim_for};
 pub use self::follow::recheck;
 pub use self::proposal::{Destination, Proposal, Transfer};
 pub use self::roll::replace;
 pub use self::search::consolidate;
+pub use self::spare::spare;
 pub use self::stay::Stay;
-pub use self::stranding::Strandings;
 
 /// How many nodes each pool's budget still allows. A pool that is absent allows none.
 pub type Allowance = BTreeMap<SmolStr, usize>;

@@ -9,11 +9,13 @@
 //! 4. [`output`] writes those as launches, and finds a [`refusal`] for each pod that is left.
 //!
 //! [`routing`] says beforehand whose plan a pod belongs to, and [`buffers`] where CapacityBuffers have their room.
-//! Moves of running pods use the same stages, and then a [`rehearsal`].
+//! [`place`] repeats the second and third stage with more slack for as long as a [`rehearsal`] says that it pays, for
+//! waiting pods and for moves alike.
 
 mod buffers;
 mod output;
 mod pack;
+mod place;
 mod problem;
 mod refusal;
 mod rehearsal;
@@ -33,11 +35,11 @@ pub(crate) use self::output::LaunchTerms;
 use self::output::hold_back;
 pub use self::output::{Launch, template_claim};
 pub(crate) use self::pack::NewNode;
+pub(crate) use self::place::{Harm, Placed, Pods, place};
 pub(crate) use self::problem::{LeavingBy, Problem, SPOT_TYPES, displaced_pods};
 use self::problem::{commanded_pods, concerned_classes};
 pub use self::problem::{committed_prices, paid_by, waiting_pods};
 pub use self::refusal::{PoolRefusal, Refusal};
-pub(crate) use self::rehearsal::{Stranded, rehearse};
 pub use self::routing::{has_other_pool, route};
 pub use self::rules::Daemon;
 pub(crate) use self::rules::{NodeFilter, attachments, node_refusal, reaches_volumes};
@@ -55,6 +57,8 @@ pub struct Options {
     /// A claim may list fewer values than `minValues` asks for, when no more can hold its first pod.
     pub relax_min_values: bool,
     pub spot_to_spot: bool,
+    /// kube-scheduler prefers the fullest node, and not the emptiest.
+    pub most_allocated: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -132,9 +136,8 @@ pub fn plan(inputs: Inputs, wanted: &dyn Fn(&PodClass) -> bool) -> Plan {
         deferred = defer_buffer_pods(&problem, &mut standing);
     }
     let usage = state.usage.clone();
-    let mut solver = Solver::new(&problem, state);
-    solver.unhinted = cluster.unhinted;
-    let mut left = solver.solve(standing.into_iter().filter(|&entry| is_wanted(entry)).collect());
+    standing.retain(|&entry| is_wanted(entry));
+    let Placed { mut solver, mut left, .. } = place(&Solver::new(&problem, state), &standing, Pods::Waiting);
     left.extend(deferred.into_iter().filter(|&entry| is_wanted(entry)));
 
     let covered = problem.discounts.paid(&solver.state.usage) - problem.discounts.paid(&usage);

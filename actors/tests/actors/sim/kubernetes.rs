@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use joiner_api::labels::annotations::POD_DELETION_COST;
 use joiner_api::resources::parse_amount;
+use joiner_api::taints::LEAVING_SOON;
 use joiner_cloud::simulated::{SimulatedCloud, kubelet};
 use serde_json::{Value, json};
 
@@ -146,7 +147,7 @@ fn schedule(store: &mut Store, surprises: &Surprises) {
 
 /// `None` when the pod does not fit. Pods ask for CPU alone, and the only anti-affinity is to their own app.
 pub fn cpu_left_with(store: &Store, node: &Object, pod: &Object) -> Option<i64> {
-    let is_closed = node.taints().next().is_some() || node["spec"]["unschedulable"] == true;
+    let is_closed = node.taints().any(|key| key != LEAVING_SOON) || node["spec"]["unschedulable"] == true;
     if is_closed || !node.has_labels(&pod["spec"]["nodeSelector"]) {
         return None;
     }

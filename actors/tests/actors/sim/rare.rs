@@ -24,7 +24,9 @@ pub fn met(store: &Store, instances: &[Instance]) -> impl Iterator<Item = Rare> 
     let is_moving = |claim: &Object| claim.annotation(annotations::COMMAND).is_some();
     let is_misled = |pod: &Object| {
         let host = node(string(&pod["status"]["nominatedNodeName"])).filter(|_| pod.node_name().is_empty());
-        let open = host.filter(|host| host.taints().next().is_none() && host["spec"]["unschedulable"] != true);
+        let open = host.filter(|host| {
+            host.taints().all(|key| key == joiner_api::taints::LEAVING_SOON) && host["spec"]["unschedulable"] != true
+        });
         open.is_some_and(|host| cpu_left_with(store, &host, pod).is_none())
     };
     let has_void_ticket = |claim: &Object| {

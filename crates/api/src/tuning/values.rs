@@ -1,49 +1,11 @@
 //! The single values that annotations take. Each error completes the sentence "VALUE is ignored: ...".
 
-use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
 
 use crate::duration::parse_with_days;
-
-/// The least that a consolidation must save.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum MinSaving {
-    /// Of what the removed nodes cost, from 0 to 1.
-    Share(f64),
-    DollarsPerHour(f64),
-}
-
-impl MinSaving {
-    /// In dollars an hour, for nodes that cost `price_before`.
-    pub fn dollars(self, price_before: f64) -> f64 {
-        match self {
-            Self::Share(share) => share * price_before,
-            Self::DollarsPerHour(dollars) => dollars,
-        }
-    }
-}
-
-impl FromStr for MinSaving {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let dollars = || text.trim_end_matches("/h").strip_prefix('$').and_then(decimal).map(Self::DollarsPerHour);
-        let saving = share(text).map(Self::Share).or_else(dollars);
-        saving.ok_or_else(|| "it is neither a percentage such as 5% nor dollars an hour such as $0.10".into())
-    }
-}
-
-impl fmt::Display for MinSaving {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Share(share) => write!(f, "{}%", (share * 1e8).round() / 1e6),
-            Self::DollarsPerHour(dollars) => write!(f, "${dollars}/h"),
-        }
-    }
-}
 
 /// How much earlier than `expire-after` a node may expire.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -88,6 +50,10 @@ pub fn parse_count(text: &str, least: usize) -> Result<usize, String> {
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     parse_with_days(text).ok_or_else(|| "it is not a duration such as 30m, 12h or 7d".into())
+}
+
+pub(super) fn parse_dollars(text: &str) -> Result<f64, String> {
+    decimal(text.strip_prefix('$').unwrap_or(text)).ok_or_else(|| "it is not an amount of dollars such as $0.05".into())
 }
 
 pub(super) fn parse_lifetime(text: &str) -> Result<Duration, String> {

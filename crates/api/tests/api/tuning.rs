@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use jiff::civil::date;
 use joiner_api::NodePool;
-use joiner_api::tuning::{self, Freeze, GroupMax, Jitter, MinSaving, Tuning};
+use joiner_api::tuning::{self, Freeze, GroupMax, Jitter, Tuning};
 use proptest::prelude::*;
 
 /// The keys lack their `joiner.sh/`.
@@ -20,7 +20,7 @@ fn good_values_are_read() {
         ("budget-nodes-per-hour", " 0 "),
         ("expire-after", "1d12h"),
         ("expire-jitter", "2h"),
-        ("consolidate-min-saving", "$0.10"),
+        ("eviction-price", "$0.10"),
         ("evict-surge", "true"),
         ("recent-disruptions", "{}"),
     ]);
@@ -29,15 +29,8 @@ fn good_values_are_read() {
     assert_eq!(tuning.budget_nodes_per_hour, Some(0));
     assert_eq!(tuning.expire_after, Some(Duration::from_hours(36)));
     assert_eq!(tuning.expire_jitter, Jitter::Length(Duration::from_hours(2)));
-    assert_eq!(tuning.consolidate_min_saving, Some(MinSaving::DollarsPerHour(0.1)));
+    assert_eq!(tuning.eviction_price, Some(0.1));
     assert!(tuning.evict_surge);
-}
-
-#[test]
-fn a_minimum_saving_is_read_as_it_is_printed() {
-    for saving in [MinSaving::DollarsPerHour(5.0), MinSaving::Share(0.25)] {
-        assert_eq!(saving.to_string().parse(), Ok(saving));
-    }
 }
 
 #[test]
@@ -54,9 +47,9 @@ fn a_bad_value_is_listed_and_leaves_the_default() {
         ("expire-after", "-1h"),
         ("expire-after", "40d"),
         ("expire-jitter", "10%"),
-        ("consolidate-min-saving", "5"),
-        ("consolidate-min-saving", "101%"),
-        ("consolidate-min-saving", "$NaN"),
+        ("consolidate-min-saving", "5%"),
+        ("eviction-price", "-1"),
+        ("eviction-price", "$NaN"),
         ("consolidate-min-age", "soon"),
         ("evict-surge", "yes"),
         ("limit-group", "Team A"),

@@ -242,7 +242,7 @@ pub fn is_subject(cluster: &Snapshot, claim: &Claim, reason: Reason) -> bool {
 
 /// Whether no pod on the node counts. A low enough deletion cost or priority makes a pod count for nothing.
 pub fn is_empty(cluster: &Snapshot, node: &Node) -> bool {
-    !cluster.pods_on(&node.name).iter().any(|pod| pod.is_reschedulable() && pod.eviction_cost() > 0.0)
+    !cluster.pods_on(&node.name).iter().any(|pod| pod.is_reschedulable() && cluster.eviction_weight(pod) > 0.0)
 }
 
 pub(super) fn subject<'a>(cluster: &'a Snapshot, claim: &Claim, reason: Reason) -> Result<&'a Arc<Node>, Blocker> {

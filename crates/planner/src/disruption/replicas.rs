@@ -125,5 +125,5 @@ fn worth(cluster: &Snapshot, local: &LocalVolumes, claim: &Claim, now: Timestamp
     let age = now.duration_since(claim.created()).as_secs_f64();
     let lifetime = claim.object.spec.expire_after.duration().filter(|lifetime| !lifetime.is_zero());
     let life_left = lifetime.map_or(1.0, |lifetime| (1.0 - age / lifetime.as_secs_f64()).clamp(0.0, 1.0));
-    (tier, pods.map(|pod| pod.eviction_cost()).sum::<f64>() * life_left)
+    (tier, pods.map(|pod| cluster.eviction_weight(pod)).sum::<f64>() * life_left)
 }

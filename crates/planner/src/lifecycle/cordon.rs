@@ -1,11 +1,15 @@
-//! Keeps the room that was bought for DaemonSets, by cordoning a new Node until their pods are bound.
+//! Cordons a new Node until its DaemonSets have their pods there, and until hints can be written for it.
 //!
 //! Pods that have been waiting reach a Node before its daemons exist, and a daemon of ordinary priority cannot preempt
 //! them. The DaemonSet controller gives every one of its pods a toleration for the cordon.
+//!
+//! kube-scheduler drops a hint for a Node that is not Ready. Under the cordon it is Joiner that opens the Node, and so
+//! can write the hints just before.
 
 use jiff::{SignedDuration, Timestamp};
 use joiner_api::{Labels, Taint, conditions};
 
+use super::hints::is_contested;
 use crate::Snapshot;
 use crate::model::{Claim, DaemonSet, Node};
 
@@ -40,9 +44,10 @@ fn awaited<'a>(
 }
 
 /// Whether the Node is cordoned as it registers. One that somebody else has cordoned stays theirs to open.
-pub(super) fn is_due(cluster: &Snapshot, claim: &Claim, node: &Node) -> bool {
+pub(super) fn is_due(cluster: &Snapshot, claim: &Claim, node: &Node, is_clear: bool) -> bool {
     let is_new = !claim.is(conditions::REGISTERED) && !node.unschedulable && !node.taints.iter().any(Taint::is_cordon);
-    is_new && awaited(cluster, claim, node, &claim.labels).next().is_some()
+    let awaits_hints = || !is_clear && !cluster.unhinted && claim.replaces.is_empty() && is_contested(cluster, claim);
+    is_new && (awaited(cluster, claim, node, &claim.labels).next().is_some() || awaits_hints())
 }
 
 /// `clear_since` is when nothing but the cordon was first seen to keep pods off the Node.

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::{Itertools, iproduct};
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use joiner_api::{Resources, conditions, resources};
 use smol_str::SmolStr;
 
+use super::startup::is_clear;
 use crate::Snapshot;
 use crate::model::{Claim, ClassId, Pod, PodClass, Spread, Ticket};
 use crate::schedule::reaches_volumes;
@@ -22,8 +23,11 @@ const BATCH_SPAN: SignedDuration = SignedDuration::from_secs(10);
 pub const HOLD_AT_MOST: Duration = Duration::from_secs(8);
 /// Nodes of one plan open together, or the first would take the pods that the others were bought for.
 const WAIT_FOR_SIBLINGS: Duration = Duration::from_secs(2);
-/// The pods of the Nodes yet to come would take any seat that no hint holds, and strand its owner for a whole boot.
-const WAIT_WITH_UNHELD_SEATS: Duration = Duration::from_secs(6);
+/// The pods of the Nodes yet to come would take any seat that no hint holds, and strand its owner for a second launch.
+/// That takes about this long, so a longer wait would gain nothing.
+const WAIT_WITH_UNHELD_SEATS: SignedDuration = SignedDuration::from_secs(45);
+/// The owners of fewer such seats find room in the seats that the intruders leave.
+const FEW_UNHELD_SEATS: u32 = 8;
 /// So few hints are written too quickly for the scheduler to drop others meanwhile.
 const FEW_HINTS: usize = 8;
 
@@ -148,20 +152,45 @@ pub struct HintRound {
 
 impl HintRound {
     /// Otherwise the Nodes open.
-    pub fn needs_another<'c>(&self, cluster: &Snapshot, held: &'c [Arc<Claim>]) -> bool {
-        let classes = |claim: &'c Arc<Claim>| claim.seats.keys().filter_map(|&id| cluster.pod_class(id));
-        let has_unheld_seats =
-            held.iter().any(|claim| classes(claim).any(|class| spoils_itself(cluster, class, claim)));
-        let wait = if has_unheld_seats { WAIT_WITH_UNHELD_SEATS } else { WAIT_FOR_SIBLINGS };
+    pub fn needs_another(&self, cluster: &Snapshot, held: &[Arc<Claim>]) -> bool {
         let awaits_daemons = |own: &Claim| {
-            let mut cordoned = cluster.claims_in(&own.pool).filter(|other| is_cordoned(cluster, other));
+            let is_nearly_open = |other: &&Arc<Claim>| is_cordoned(cluster, other) && is_up(cluster, other);
+            let mut cordoned = cluster.claims_in(&own.pool).filter(is_nearly_open);
             cordoned.any(|other| held.iter().all(|claim| claim.name != other.name))
         };
         let awaits = || {
-            self.waited < wait && held.first().is_some_and(|own| awaits_siblings(cluster, own) || awaits_daemons(own))
+            self.waited < WAIT_FOR_SIBLINGS
+                && held.first().is_some_and(|own| awaits_siblings(cluster, own) || awaits_daemons(own))
         };
         self.waited < HOLD_AT_MOST && (self.hints > FEW_HINTS || self.newcomers > 0 || awaits())
     }
+}
+
+/// Whether the Node stays closed until the others that are starting can open, because no hint holds some of its seats.
+pub fn opens_last(cluster: &Snapshot, claim: &Claim, now: Timestamp) -> bool {
+    let unheld = |claim: &Claim| -> u32 {
+        let is_unheld = |id: &ClassId| cluster.pod_class(*id).is_some_and(|it| spoils_itself(cluster, it, claim));
+        claim.seats.iter().filter(|(id, _)| claim.replaces.is_empty() && is_unheld(id)).map(|(_, &seats)| seats).sum()
+    };
+    let ready = cluster.node_of(claim).and_then(|node| node.condition("Ready")).map(|ready| ready.since);
+    let Some(ready) = ready.filter(|&since| now.duration_since(since) < WAIT_WITH_UNHELD_SEATS) else { return false };
+    let closed = || cluster.claims_in(&claim.pool).filter(|it| it.replaces.is_empty() && is_closed(cluster, it));
+    // One that is much older is stuck.
+    let is_coming = |other: &Arc<Claim>| {
+        (other.is_launched() && other.created() <= ready && !is_up(cluster, other))
+            && claim.created().duration_since(other.created()) < WAIT_WITH_UNHELD_SEATS
+    };
+    unheld(claim) > 0
+        && closed().any(is_coming)
+        && closed().fold(0, |sum: u32, other| sum.saturating_add(unheld(other))) > FEW_UNHELD_SEATS
+}
+
+/// Whether nothing but Joiner keeps pods off its Node.
+fn is_up(cluster: &Snapshot, claim: &Claim) -> bool {
+    cluster.node_of(claim).is_some_and(|node| match claim.is(conditions::REGISTERED) {
+        true => is_clear(claim, node),
+        false => node.is_ready(),
+    })
 }
 
 /// Whether Nodes planned together with this one have yet to appear. A pod that spreads over zones would lose its hint

@@ -178,7 +178,7 @@ fn registration(cluster: &Snapshot, claim: &Claim, node: &Arc<Node>) -> Registra
     }
     let mut labels = claim.labels.clone();
     labels.insert(labels::REGISTERED.into(), "true".into());
-    let cordon = cordon::is_due(cluster, claim, node);
+    let cordon = cordon::is_due(cluster, claim, node, closure(claim, node, &taints).is_none());
     taints.extend(cordon.then(Taint::cordon));
     if claim.is_initialized() || (!cordon && obstacle(cluster, claim, node, &taints).is_none()) {
         labels.insert(labels::INITIALIZED.into(), "true".into());

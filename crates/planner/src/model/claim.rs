@@ -36,7 +36,7 @@ pub struct Claim {
     /// The claims that this one replaces. Stored as a comma list.
     pub replaces: Vec<SmolStr>,
     pub command: Option<Command>,
-    /// How many moves in a row stranded the pods that it was bought for.
+    /// How often in a row the pods that it was bought for had been moved.
     pub strandings: Option<u32>,
     /// Without `spec.requirements`, so it must be written with patches only.
     pub object: NodeClaim,

@@ -79,6 +79,10 @@ impl Node {
         self.labels.get(labels::NODE_POOL)
     }
 
+    pub fn is_leaving_soon(&self) -> bool {
+        self.taints.iter().any(|taint| taint.key == taints::LEAVING_SOON)
+    }
+
     pub fn is_tainted_disrupted(&self) -> bool {
         self.taints.iter().any(|taint| taint.key == taints::DISRUPTED)
     }

@@ -97,6 +97,7 @@ pub struct Pod {
     pub grace_period_seconds: i64,
     pub protection: Protection,
     pub deletion_cost: i32,
+    pub disruption_cost: Option<i32>,
     pub surge: Surge,
     /// The PersistentVolumeClaims that it mounts.
     pub volume_claims: Box<[SmolStr]>,
@@ -134,6 +135,7 @@ impl Pod {
             protection: Protection::new(annotation(annotations::DO_NOT_DISRUPT), status.start_time),
             surge: Surge::new(annotation(Surge::ANNOTATION)),
             deletion_cost: annotation(annotations::POD_DELETION_COST).and_then(|cost| cost.parse().ok()).unwrap_or(0),
+            disruption_cost: annotation(annotations::DISRUPTION_COST).and_then(|cost| cost.parse().ok()),
             unschedulable: scheduled.is_some_and(|condition| condition.reason == "Unschedulable"),
             bound_at: scheduled.filter(|condition| condition.status == "True").and_then(|c| c.last_transition_time),
             ready: status.condition("Ready").map(|condition| condition.status == "True"),
@@ -211,12 +213,6 @@ impl Pod {
         let stuck = self.deletion.is_some_and(|due| now.duration_since(due) > SignedDuration::from_mins(1));
         let stays = self.class.is_owned_by("Node") || (self.class.is_daemon() && self.tolerates_drain());
         !(self.is_terminal() || stuck || stays)
-    }
-
-    /// How much an eviction hurts. An ordinary pod costs 1.
-    pub fn eviction_cost(&self) -> f64 {
-        let cost = 1.0 + f64::from(self.deletion_cost) / 2f64.powi(27) + f64::from(self.class.priority) / 2f64.powi(25);
-        cost.clamp(-10.0, 10.0)
     }
 }
 

@@ -10,11 +10,12 @@ use std::sync::{Arc, LazyLock};
 
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use joiner_api::{CapacityBuffer, EC2NodeClass, Labels, NodeOverlay, Resources, labels};
 use smol_str::{SmolStr, format_smolstr};
 
 use super::class_index::ClassIndex;
+use super::moves::{IN_A_ROW_WITHIN, Moves};
 use super::{
     Buffer, Claim, ClassId, DaemonSet, Devices, Key, Node, Pdb, Pod, PodClass, Pool, Seats, Setbacks, Storage, Tenants,
     Workload,
@@ -35,6 +36,8 @@ pub struct Snapshot {
     pub devices: Devices,
     /// Placement hints are off or forbidden, so kube-scheduler will put new pods where it likes.
     pub unhinted: bool,
+    /// Joiner writes the pods' deletion costs, so they say nothing of what an eviction costs.
+    pub writes_deletion_costs: bool,
     /// By pool: setbacks that its annotation does not show yet. The brake must hold even if it cannot be written.
     pub unsaved_setbacks: OrdMap<SmolStr, Arc<Setbacks>>,
     buffers: OrdMap<Key, Arc<Buffer>>,
@@ -43,6 +46,7 @@ pub struct Snapshot {
     pods: OrdMap<Key, Arc<Pod>>,
     unbound: OrdMap<Key, Arc<Pod>>,
     nominated: OrdMap<Key, Arc<Pod>>,
+    moves: Moves,
     tenants: OrdMap<SmolStr, Arc<Tenants>>,
     classes: OrdMap<ClassId, (Arc<PodClass>, usize)>,
     pub(crate) class_index: ClassIndex,
@@ -81,7 +85,16 @@ impl Snapshot {
     /// Answers with the pod that it replaces.
     pub fn put_pod(&mut self, mut pod: Pod) -> Option<Arc<Pod>> {
         pod.class = self.share_class(&pod.class);
-        let old = self.remove_pod(&pod.key);
+        let old = self.take_pod(&pod.key);
+        match &old {
+            Some(old) if old.uid == pod.uid => {
+                let grace = SignedDuration::from_secs(pod.grace_period_seconds);
+                if let Some(due) = pod.deletion {
+                    self.note_departure(old, due.checked_sub(grace).ok());
+                }
+            }
+            _ => self.note_arrival(&pod),
+        }
         if let Some(set) = daemon_set_of(&pod.class) {
             let newest = self.daemon_classes.entry(set).or_default().entry(pod.class.id).or_insert(pod.created);
             *newest = pod.created.max(*newest);
@@ -99,6 +112,51 @@ impl Snapshot {
     }
 
     pub fn remove_pod(&mut self, key: &Key) -> Option<Arc<Pod>> {
+        let pod = self.take_pod(key)?;
+        self.note_departure(&pod, None);
+        self.moves.forget(key);
+        Some(pod)
+    }
+
+    fn note_departure(&mut self, pod: &Pod, at: Option<Timestamp>) {
+        let claim = self.host_of(pod).filter(|claim| claim.leaving_by().is_some());
+        let Some(drained) = claim.and_then(|claim| claim.deletion()) else { return };
+        if pod.is_active() && pod.is_reschedulable() {
+            let at = at.map_or(drained, |at| at.max(drained));
+            self.moves.evicted(pod.class.kin, at, self.moves_of(pod, at).saturating_add(1));
+        }
+    }
+
+    fn note_arrival(&mut self, pod: &Pod) {
+        self.moves.forget(&pod.key);
+        match pod.original().and_then(|key| self.pods.get(&key)) {
+            Some(original) => self.moves.set(&pod.key, self.moves_of(original, pod.created).saturating_add(1)),
+            None => self.moves.created(pod),
+        }
+    }
+
+    fn host_of(&self, pod: &Pod) -> Option<&Arc<Claim>> {
+        self.claim_of(self.nodes.get(pod.node.as_ref()?)?)
+    }
+
+    /// How many of Joiner's moves in a row led to this pod. After a restart, that is known only of the pods that a move
+    /// stranded, from the claim that was bought for them.
+    pub fn moves_of(&self, pod: &Pod, now: Timestamp) -> u32 {
+        let recorded = || {
+            let claim = self.host_of(pod).filter(|claim| pod.created <= claim.created())?;
+            claim.strandings.filter(|_| self.seats(claim).contains_key(&pod.class.kin))
+        };
+        let is_recent = now.duration_since(pod.created).unsigned_abs() <= IN_A_ROW_WITHIN;
+        is_recent.then(|| self.moves.of(&pod.key).or_else(recorded)).flatten().unwrap_or(0)
+    }
+
+    /// How much evicting the pod hurts, as Karpenter weighs it. An ordinary pod weighs 1.
+    pub fn eviction_weight(&self, pod: &Pod) -> f64 {
+        let stated = pod.disruption_cost.unwrap_or(if self.writes_deletion_costs { 0 } else { pod.deletion_cost });
+        (1.0 + f64::from(stated) / 2f64.powi(27) + f64::from(pod.class.priority) / 2f64.powi(25)).clamp(-10.0, 10.0)
+    }
+
+    fn take_pod(&mut self, key: &Key) -> Option<Arc<Pod>> {
         let pod = self.pods.remove(key)?;
         match &pod.node {
             Some(node) => {

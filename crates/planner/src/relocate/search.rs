@@ -1,17 +1,18 @@
 //! Chooses which sets of nodes to try removing, and which of the savings found to take.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use itertools::Itertools;
 use joiner_api::{conditions, resources};
+use smol_str::SmolStr;
 
 use super::budgets::BudgetsLeft;
 use super::saving::Appraiser;
 use super::simulator::{Candidate, Simulator};
-use super::{Allowance, Outcome, Stay, stranding};
+use super::{Allowance, Outcome, Stay};
 use crate::Snapshot;
-use crate::model::{Claim, guarded_evictions};
+use crate::model::{Claim, guarded_evictions, turnover};
 use crate::schedule::Inputs;
 
 /// The sizes of the sets that are tried. One command that is much larger would seldom survive its recheck.
@@ -25,26 +26,29 @@ const CHOICE: usize = 8;
 
 /// Removes nodes, or replaces any number with any number, wherever that lowers the cost.
 pub fn consolidate(inputs: Inputs, candidates: &[Arc<Claim>], allowance: &Allowance) -> Outcome {
-    let simulator = Simulator::new(inputs, candidates, allowance, |claim| has_settled(inputs.cluster, claim));
-    let (appraiser, all) = (Appraiser::new(&simulator), &simulator.candidates);
+    let of_pool = |pool: &SmolStr| Some((pool.clone(), turnover(inputs.cluster, pool, inputs.now)?));
+    let turnovers: BTreeMap<_, _> = allowance.keys().filter_map(of_pool).collect();
+    // Where pods keep arriving, the nodes that are to stay never settle.
+    let welcomes = |claim: &Claim| {
+        let is_rolling = || inputs.cluster.node_of(claim).is_some_and(|node| node.is_leaving_soon());
+        (turnovers.contains_key(&claim.pool) || has_settled(inputs.cluster, claim))
+            && !(claim.is(conditions::DRIFTED) && is_rolling())
+    };
+    let simulator = Simulator::new(inputs, candidates, allowance, welcomes);
+    let (appraiser, all) = (Appraiser::new(&simulator, &turnovers), &simulator.candidates);
     let members = |set: &[usize]| -> Vec<&Candidate> { set.iter().map(|&index| &all[index]).collect() };
     let evictions: Vec<_> =
         all.iter().map(|candidate| guarded_evictions(inputs.cluster, &candidate.claim, inputs.now)).collect();
     let mut budgets = BudgetsLeft::new(inputs, all, &evictions, allowance);
-    let (mut outcome, pauses) = (Outcome::default(), stranding::pauses(inputs.cluster, inputs.now));
+    let mut outcome = Outcome::default();
 
     let by = |key: &dyn Fn(&Candidate) -> f64, among: &[usize]| -> Vec<usize> {
         among.iter().map(|&i| (key(&all[i]), i)).sorted_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, i)| i).collect()
     };
-    let dearest_per_pod = |candidate: &Candidate| -candidate.price.unwrap_or(0.0) / candidate.eviction_cost;
+    let dearest_per_pod = |candidate: &Candidate| -candidate.price.unwrap_or(0.0) / candidate.evictions.weight;
     let enough = allowance.values().fold(0, |sum: usize, &nodes| sum.saturating_add(nodes)).saturating_mul(CHOICE);
     let (mut found, mut movable) = (Vec::new(), Vec::new());
     for index in by(&dearest_per_pod, &(0..all.len()).collect_vec()) {
-        let mut pods = simulator.problem.entries[all[index].entries.clone()].iter().map(|entry| &entry.pod);
-        if let Some((pod, &until)) = pods.find_map(|pod| Some((pod.key.clone(), pauses.get(&pod.class.kin)?))) {
-            outcome.stays.push((all[index].claim.name.clone(), Stay::Stranded { pod, until }));
-            continue;
-        }
         if let Some(pdb) = budgets.contested_pdb(index).filter(|_| !budgets.allows(&[index])) {
             outcome.stays.push((all[index].claim.name.clone(), Stay::PdbInUse { pdb: pdb.clone() }));
             continue;
@@ -93,6 +97,10 @@ pub fn consolidate(inputs: Inputs, candidates: &[Arc<Claim>], allowance: &Allowa
         } else if simulator.holds_alone(&members(&set), &saving.proposal, !taken.is_empty()).is_ok() {
             simulator.advance(&mut state, saving.after);
             budgets.spend(&set);
+            // One place under a limit is made at a time, as the pods that wait may need no more.
+            if set.iter().any(|&index| appraiser.crowded.contains(&all[index].claim.pool)) {
+                found.clear();
+            }
             taken.extend(set);
             outcome.proposals.push(saving.proposal);
         }

@@ -4,13 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use joiner_api::CapacityType;
-
+use super::evictions::Evictions;
 use super::{Allowance, Destination, Proposal, Stay, Transfer, follow};
-use crate::Snapshot;
 use crate::model::Claim;
 use crate::schedule::{
-    self, Assignment, Inputs, Launch, LaunchTerms, Layout, NewNode, Placement, Problem, Solver, State, Stranded,
+    self, Assignment, Harm, Inputs, LaunchTerms, NewNode, Placed, Placement, Pods, Problem, Solver, State,
 };
 
 /// A search explains many failures, and keeps few.
@@ -31,18 +29,7 @@ pub(super) struct Candidate {
     /// Its pods, among the problem's.
     pub entries: Range<usize>,
     pub price: Option<f64>,
-    pub eviction_cost: f64,
-}
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct Style {
-    /// Buys nothing else, when set.
-    pub only: Option<CapacityType>,
-    /// Buys nodes of equal size for all the pods. That saves less, but the scheduler can do less harm.
-    pub is_loose: bool,
-    pub layout: Layout,
-    /// Each new node is larger by this many times its pods.
-    pub spare: i64,
+    pub evictions: Evictions,
 }
 
 impl<'a> Simulator<'a> {
@@ -86,29 +73,35 @@ impl<'a> Simulator<'a> {
                 node: problem.node_named(&claim.name).filter(|&node| !problem.nodes[node].leaving)?,
                 entries: pods.start + offset..pods.end + offset,
                 price: inputs.catalog.price_of(claim),
-                eviction_cost: eviction_cost(cluster, claim),
+                evictions: Evictions::of(cluster, claim, inputs.now),
             })
         };
         let candidates = ranges.into_iter().filter_map(candidate).collect();
         Self { problem, base, candidates, first_movable: offset }
     }
 
-    /// Places every pod of the set, on a copy of `state`.
-    pub fn solve(&self, state: &State, set: &[&Candidate], style: Style) -> Result<Solver<'_>, Stay> {
+    /// A solver on a copy of `state` that has lost these nodes.
+    pub fn without(&self, state: &State, set: &[&Candidate]) -> Result<Solver<'_>, Stay> {
         if set.iter().any(|candidate| state.promised.contains(candidate.node)) {
             return Err(Stay::Awaited);
         }
         let mut solver = Solver::new(&self.problem, state.clone());
-        (solver.only, solver.unhinted, solver.buys_for_all) = (style.only, style.is_loose, style.is_loose);
-        (solver.layout, solver.spare) = (style.layout, style.spare);
         set.iter().for_each(|candidate| solver.state.remove(&self.problem, candidate.node));
-        match solver.solve(set.iter().flat_map(|candidate| candidate.entries.clone()).collect()).first() {
-            Some(&entry) => {
-                let entry = &self.problem.entries[entry];
-                Err(Stay::NoPlace { pod: entry.pod.key.clone(), refusal: solver.explain(entry.class, POOLS_EXPLAINED) })
-            }
-            None => Ok(solver),
-        }
+        Ok(solver)
+    }
+
+    /// Places every pod of the set. New nodes that cost `ceiling` or more are not rehearsed.
+    pub fn place<'w>(&self, start: &Solver<'w>, set: &[&Candidate], ceiling: f64) -> Result<Placed<'w>, Stay> {
+        let entries: Vec<_> = set.iter().flat_map(|candidate| candidate.entries.clone()).collect();
+        let mut placed = schedule::place(start, &entries, Pods::Moving { ceiling });
+        let Some(entry) = placed.left.first().map(|&entry| &self.problem.entries[entry]) else { return Ok(placed) };
+        Err(Stay::NoPlace { pod: entry.pod.key.clone(), refusal: placed.solver.explain(entry.class, POOLS_EXPLAINED) })
+    }
+
+    /// Why a move is not made that would do more harm than this.
+    pub fn within(&self, placed: &Placed, most: Harm) -> Result<(), Stay> {
+        let Some(entry) = placed.stranded.filter(|_| placed.harm > most) else { return Ok(()) };
+        Err(Stay::TooTight { pod: self.problem.entries[entry].pod.key.clone(), is_parted: placed.harm == Harm::Parted })
     }
 
     pub fn propose(
@@ -155,26 +148,6 @@ impl<'a> Simulator<'a> {
         set.iter().map(|candidate| (candidate.claim.name.clone(), of(candidate))).collect()
     }
 
-    /// A pod that would find no room with kube-scheduler choosing, and not the plan.
-    pub fn rehearse(
-        &self,
-        state: &State,
-        set: &[&Candidate],
-        new_nodes: &[NewNode],
-        launches: &[Launch],
-    ) -> Option<Stranded> {
-        let mut state = state.clone();
-        set.iter().for_each(|candidate| state.remove(&self.problem, candidate.node));
-        let entries = set.iter().flat_map(|candidate| candidate.entries.clone()).collect();
-        let new: Vec<_> = new_nodes.iter().zip(launches.iter().map(Launch::settled_labels)).collect();
-        schedule::rehearse(&self.problem, &state, entries, &new)
-    }
-
-    pub fn too_tight(&self, stranded: &Stranded) -> Stay {
-        let pod = self.problem.entries[stranded.entry].pod.key.clone();
-        Stay::TooTight { pod, is_parted: stranded.for_good }
-    }
-
     /// A proposal that was planned `after_others` must not depend on them, as they may fail.
     pub fn holds_alone(&self, set: &[&Candidate], proposal: &Proposal, after_others: bool) -> Result<(), Stay> {
         if after_others { follow::follow(self, set, proposal, false).map(drop) } else { Ok(()) }
@@ -184,10 +157,4 @@ impl<'a> Simulator<'a> {
         after.keep_within(&self.problem, state);
         *state = after;
     }
-}
-
-/// How much removing the node hurts: 1 for the node, and about 1 for each pod that must move.
-pub(super) fn eviction_cost(cluster: &Snapshot, claim: &Claim) -> f64 {
-    let pods = cluster.node_of(claim).map_or(&[][..], |node| cluster.pods_on(&node.name));
-    1.0 + pods.iter().filter(|pod| pod.is_reschedulable()).map(|pod| pod.eviction_cost().max(0.0)).sum::<f64>()
 }

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use jiff::Timestamp;
+use jiff::SignedDuration;
 use joiner_api::CapacityType;
-use joiner_api::tuning::{CONSOLIDATE_MIN_SAVING, MinSaving};
+use joiner_api::tuning::EVICTION_PRICE;
 
 use crate::model::{Key, Pause};
 use crate::schedule::Refusal;
@@ -29,11 +29,6 @@ pub enum Stay {
     },
     /// Pods that must share a host move while no other node of their pool is being replaced.
     AwaitsItsTurn,
-    /// Consolidation has stranded such pods several times in a row.
-    Stranded {
-        pod: Key,
-        until: Timestamp,
-    },
     /// Its pool's replacements keep drifting too.
     BackingOff(Pause),
     /// Other nodes are using all that a PDB of its pods allows.
@@ -52,14 +47,13 @@ pub enum Stay {
     },
     /// No instance type, or too few for `minValues`, is cheaper in every zone that it may launch in.
     TooFewCheaperTypes,
-    /// The saving, in dollars an hour, is too small a part of the pool's price to move a node in its first hour.
-    TooYoung {
+    /// The saving, in dollars an hour, would not make up for the price of the evictions while it lasts.
+    TooBrief {
         saving: f64,
-    },
-    /// In dollars an hour.
-    BelowMinSaving {
-        saving: f64,
-        least: MinSaving,
+        lasting: SignedDuration,
+        evictions: f64,
+        /// It would in a calm pool whose pods had not just been moved.
+        may_pay: bool,
     },
     /// A commitment pays for it, so a cheaper node would save nothing.
     Committed {
@@ -90,17 +84,8 @@ impl fmt::Display for Stay {
             Self::TooTight { pod, .. } => {
                 write!(f, "its pods would only just fit elsewhere, and kube-scheduler would likely strand pod {pod}")
             }
-            Self::Stranded { pod, until } => {
-                write!(
-                    f,
-                    "earlier moves kept leaving pods like {pod} without room, so it is not moved until {until:.0}"
-                )
-            }
             Self::BackingOff(pause) => pause.fmt(f),
             Self::PdbInUse { pdb } => write!(f, "other nodes that are leaving use all that PDB {pdb} allows"),
-            Self::BelowMinSaving { saving, least } => {
-                write!(f, "a saving of ${saving:.4}/h is below the {least} that {CONSOLIDATE_MIN_SAVING} asks for")
-            }
             Self::UnknownPrice => f.write_str("its price is unknown"),
             Self::PricesLate { of: CapacityType::Spot } => {
                 f.write_str("spot prices have not loaded yet, and no node is replaced on an estimate")
@@ -115,9 +100,12 @@ impl fmt::Display for Stay {
             Self::NothingCheaper { price, replacement } => {
                 write!(f, "replacing it would save too little: ${replacement:.4}/h instead of ${price:.4}/h")
             }
-            Self::TooYoung { saving } => {
-                write!(f, "a saving of only ${saving:.4}/h waits until the node is an hour old")
-            }
+            Self::TooBrief { saving, lasting, evictions, .. } => write!(
+                f,
+                "a saving of ${saving:.4}/h is expected to last {:#}, too short to pay ${evictions:.2} for the \
+                 evictions ({EVICTION_PRICE})",
+                SignedDuration::from_mins(lasting.as_mins().max(1))
+            ),
             Self::Committed { annotation } => {
                 write!(f, "{annotation} already pays for it, and no other place for its pods lowers the bill")
             }

@@ -81,32 +81,45 @@ struct Packer<'w> {
     contenders: RefCell<fill::Contenders>,
 }
 
-/// Answers with the nodes, which it takes from `remaining`, and the entries that this leaves no node for.
+/// How much a packing allows for kube-scheduler choosing otherwise.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Style {
+    #[default]
+    Tight,
+    /// The spread pods of each domain share so many nodes.
+    Bundled(usize),
+    /// Each domain of a spread gets an even share of the other pods too.
+    Dealt,
+    /// Likewise, and on nodes of one size.
+    Even,
+}
+
+/// Answers with the nodes, which it takes from `remaining`, and the entries that this leaves no node for. `None` if
+/// the style does not suit these pods.
 pub(crate) fn pack<'w>(
     pool: &'w CompiledPool<'w>,
-    items: impl Iterator<Item = Item<'w>>,
+    items: &[Item<'w>],
     remaining: &mut Remaining,
-    unhinted: bool,
-) -> (Vec<NewNode>, FxHashSet<usize>) {
-    let items: Vec<_> = items.collect();
-    let loose = Packed::new(pool, &items, &[], remaining);
-    let bundled = |nodes| {
-        let bundles = bundle::gather(pool, &items, remaining, nodes);
-        let packed = (!bundles.is_empty()).then(|| Packed::new(pool, &items, &bundles, remaining));
-        packed.filter(|packed| packed.may_replace(&loose, bundle::PREMIUM))
+    style: Style,
+) -> Option<(Vec<NewNode>, FxHashSet<usize>)> {
+    let packed = match style {
+        Style::Tight => Packed::new(pool, items, &[], remaining),
+        Style::Bundled(nodes) => Packed::new(pool, items, &bundle::gather(pool, items, remaining, nodes)?, remaining),
+        Style::Dealt => Packed::new(pool, &evenly::over_domains(pool, items)?, &[], remaining),
+        Style::Even => {
+            evenly::on_equal_nodes(pool, evenly::over_domains(pool, items).as_deref().unwrap_or(items), remaining)?
+        }
     };
-    let even = || evenly::pack(pool, &items, remaining, &loose);
-    let sturdier = || unhinted.then(even).flatten().or_else(|| (1..=bundle::MOST_NODES).find_map(bundled));
-    let packed = loose.left.is_empty().then(sturdier).flatten().unwrap_or(loose);
-    *remaining = packed.remaining;
-    (packed.new_nodes, packed.left)
+    (style == Style::Tight || packed.left.is_empty()).then(|| {
+        *remaining = packed.remaining;
+        (packed.new_nodes, packed.left)
+    })
 }
 
 struct Packed {
     new_nodes: Vec<NewNode>,
     left: FxHashSet<usize>,
     remaining: Remaining,
-    price: f64,
 }
 
 impl Packed {
@@ -136,7 +149,6 @@ impl Packed {
         let effort = effort_for(items.len());
         let packer = Packer { pool, groups, frontier, effort, spent: Cell::new(0), contenders: RefCell::default() };
         let packing = packer.polish(packer.best_of_styles(&counts, remaining));
-        let price = packing.price();
         let node = |load: Load| {
             let mut node = NewNode::new(pool, load.purchase, load.flexibility);
             for (group, count) in load.members {
@@ -151,18 +163,7 @@ impl Packed {
         };
         let new_nodes = packing.loads.into_iter().map(node).collect();
         let left = members.into_iter().flatten().map(|index| items[index].entry).collect();
-        Self { new_nodes, left, remaining: packing.remaining, price }
-    }
-
-    /// It must hold every pod, and leave the cloud as much choice.
-    fn may_replace(&self, other: &Self, premium: f64) -> bool {
-        self.left.is_empty()
-            && self.price <= other.price * premium
-            && self.least_flexibility() >= other.least_flexibility()
-    }
-
-    fn least_flexibility(&self) -> Option<(u32, u32)> {
-        self.new_nodes.iter().map(|node| (node.flexibility.min_values.iter().sum(), node.flexibility.spot_types)).min()
+        Self { new_nodes, left, remaining: packing.remaining }
     }
 }
 

@@ -4,6 +4,7 @@
 //! unpacked, the round is undone and repeated with fewer.
 
 mod committed;
+mod peers;
 mod pin;
 mod retry;
 mod scan;
@@ -26,7 +27,7 @@ use self::scan::Scan;
 pub(crate) use self::seating::seat;
 pub(crate) use self::state::State;
 pub(crate) use self::together::{groups, has_host_group};
-use super::pack::{self, Item, NewNode};
+use super::pack::{self, Item, NewNode, Style};
 use super::problem::{CompiledClass, CompiledPool, Level, OfferSet, Problem};
 use super::refusal::PoolRefusal;
 use crate::model::PodClass;
@@ -52,6 +53,17 @@ pub(crate) enum Layout {
     Apart,
 }
 
+/// The ways in which a plan can leave room for kube-scheduler to choose otherwise.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Slack {
+    pub style: Style,
+    /// Counts on no node that exists.
+    pub buys_for_all: bool,
+    pub layout: Layout,
+    /// Each new node is larger by this many times its pods, where the pool has such a node.
+    pub spare: i64,
+}
+
 #[derive(Clone)]
 pub(crate) struct Solver<'w> {
     pub(crate) problem: &'w Problem<'w>,
@@ -61,13 +73,9 @@ pub(crate) struct Solver<'w> {
     pub new_nodes: Vec<NewNode>,
     /// Buys nothing else, when set.
     pub only: Option<CapacityType>,
-    /// Packs for pods that the scheduler places as it likes.
-    pub unhinted: bool,
-    /// Counts on no node that exists, which leaves their room as slack.
-    pub buys_for_all: bool,
-    pub layout: Layout,
-    /// Each new node is larger by this many times its pods, where the pool has such a node.
-    pub spare: i64,
+    pub slack: Slack,
+    /// Some pool's pods have been packed in the slack's style. It may suit none.
+    pub is_styled: bool,
     /// The classes whose preferences are given up from the start.
     plain: FxHashSet<usize>,
 }
@@ -105,17 +113,15 @@ impl<'w> Solver<'w> {
             placed: Vec::new(),
             new_nodes: Vec::new(),
             only: None,
-            unhinted: false,
-            buys_for_all: false,
-            layout: Layout::Packed,
-            spare: 0,
+            slack: Slack::default(),
+            is_styled: false,
             plain: FxHashSet::default(),
         }
     }
 
     /// Answers with the entries that have no place.
     pub fn solve(&mut self, waiting: Vec<usize>) -> Vec<usize> {
-        let left = match self.layout {
+        let left = match self.slack.layout {
             Layout::Packed => self.rounds_with_retries(waiting),
             Layout::Whole => self.place_on_one_node(waiting),
             Layout::Apart => {
@@ -123,7 +129,7 @@ impl<'w> Solver<'w> {
                 self.rounds(rest)
             }
         };
-        if self.spare > 0 {
+        if self.slack.spare > 0 {
             self.enlarge_new_nodes();
         }
         if !self.problem.discounts.is_empty() {
@@ -204,12 +210,14 @@ impl<'w> Solver<'w> {
         for entries in entries.chunk_by(|&a, &b| problem.entries[a].class == problem.entries[b].class) {
             let levels = self.levels(entries[0]);
             let mut scans = vec![Scan::default(); levels.len()];
+            let mut orders = vec![None; levels.len()];
             let mut place = |entry: usize| {
-                let attempts = levels.iter().zip(&mut scans).map(|(level, scan)| {
-                    if !self.buys_for_all && self.try_existing_nodes(entry, level, scan) {
+                let attempts = itertools::izip!(levels, &mut scans, &mut orders).map(|(level, scan, order)| {
+                    if !self.slack.buys_for_all && self.try_existing_nodes(entry, level, scan) {
                         return Attempt::Placed;
                     }
-                    self.try_pools(entry, level, quotas, &mut round)
+                    let pools = order.get_or_insert_with(|| self.pools_by_price(entry, level, entries.len()));
+                    self.try_pools(entry, level, pools, quotas, &mut round)
                 });
                 matches!({ attempts }.find(|attempt| !matches!(attempt, Attempt::Refused)), Some(Attempt::Placed))
             };
@@ -263,6 +271,7 @@ impl<'w> Solver<'w> {
         &mut self,
         entry: usize,
         level: &'w Level,
+        pools: &[&'w CompiledPool<'w>],
         quotas: &BTreeMap<usize, usize>,
         round: &mut RoundState<'w>,
     ) -> Attempt {
@@ -270,7 +279,7 @@ impl<'w> Solver<'w> {
         if class.extras.is_some() && !self.state.equip_new(problem, class, level, false) {
             return Attempt::Refused;
         }
-        for pool in problem.pools_for(level).filter(|_| level.rules.beside.is_empty()) {
+        for &pool in pools.iter().filter(|_| level.rules.beside.is_empty()) {
             let Ok(offer_set) = self.offer_set(pool, class, level) else { continue };
             let remaining = self.state.remaining(pool);
             let mut price = |offer_set: &OfferSet| {
@@ -311,14 +320,21 @@ impl<'w> Solver<'w> {
                 Item::new(problem, queued.entry, queued.offer_set.clone(), &queued.level.rules.host)
             };
             let mut remaining = self.state.remaining(pool);
-            let (new_nodes, left) = pack::pack(pool, queue.iter().map(item), &mut remaining, self.unhinted);
+            let items = queue.iter().map(item).collect_vec();
+            let styled = pack::pack(pool, &items, &mut remaining, self.slack.style);
+            self.is_styled |= styled.is_some();
+            let (new_nodes, left) =
+                styled.or_else(|| pack::pack(pool, &items, &mut remaining, Style::Tight)).unwrap_or_default();
             self.state.set_remaining(pool, remaining);
             for node in &new_nodes {
                 self.state.count_on_hosts(&node.host, 1);
             }
             self.new_nodes.extend(new_nodes);
             for queued in queue.into_iter().filter(|queued| left.contains(&queued.entry)) {
-                let mut later = problem.pools[index + 1..].iter();
+                // A dearer pool of the same weight comes before any lighter one, and is asked in the next round.
+                let is_open = |peer: &CompiledPool| self.has_offer(peer, &queued);
+                let has_peer = problem.pools[..index].iter().filter(|other| peers::are(pool, other)).any(is_open);
+                let mut later = problem.pools[index + 1..].iter().filter(|_| !has_peer);
                 match later.find_map(|next| Some((next.index, self.offer_set_in(next, index, &queued)?))) {
                     Some((next, offer_set)) => queues.entry(next).or_default().push(QueuedPod { offer_set, ..queued }),
                     None => unpacked.push(queued),

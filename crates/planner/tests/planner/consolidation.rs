@@ -296,18 +296,6 @@ fn balanced_asks_that_the_share_saved_be_half_the_share_disturbed() {
 }
 
 #[test]
-fn a_saving_below_the_pools_floor_is_left() {
-    let outcome = |floor: &str| {
-        let floor = json!({ "metadata": { "annotations": { "joiner.sh/consolidate-min-saving": floor } } });
-        running(cluster().with(pool("default").patch(floor)), "a", "m.8", "3").consolidate()
-    };
-    for floor in ["90%", "$5"] {
-        assert!(outcome(floor).stays[0].1.to_string().contains("joiner.sh/consolidate-min-saving"), "{floor}");
-    }
-    assert_eq!((outcome("10%").proposals.len(), outcome("$0.01").proposals.len()), (1, 1));
-}
-
-#[test]
 fn a_pdb_that_a_running_command_will_use_up_holds_the_next_node() {
     let outcome = |allowed: u32| {
         let leaving = node("b").of_type("m.8").command(&command("c", Phase::Committed, &[]));

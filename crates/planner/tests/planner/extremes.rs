@@ -131,7 +131,7 @@ fn odd_pool(dice: &mut Dice, name: &str) -> PoolBuilder {
                 annotated(annotated(pool, "limit-group", "odd".into()), "limit-group-max", dice.pick(&most))
             }
             9 => annotated(pool, dice.pick(&["expire-after", "consolidate-min-age"]), dice.pick(&SPANS).into()),
-            _ => annotated(pool, "consolidate-min-saving", number(dice)),
+            _ => annotated(pool, "eviction-price", number(dice)),
         };
     }
     let pool = pool.weight(dice.pick(&[1, 100]));

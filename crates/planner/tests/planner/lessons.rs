@@ -3,7 +3,6 @@
 use joiner_api::labels::ZONE;
 use joiner_api::labels::annotations::{POD_CLASSES, POD_KINS};
 use joiner_api::resources::NVIDIA_GPU;
-use joiner_planner::model::Phase;
 use serde_json::json;
 
 use crate::fixtures::*;
@@ -94,15 +93,4 @@ fn a_claim_that_names_only_classes_still_seats_their_pods_and_those_of_their_kin
     let mut cluster = draining.with(running.terminating()).with(pod("web").cpu("4").named("next"));
     cluster.snapshot.put_claim(joiner_planner::model::Claim::new(written).unwrap());
     assert_eq!(cluster.plan().host_of("next"), Some("new"));
-}
-
-#[test]
-fn a_stranding_is_seen_although_the_moved_pod_had_other_labels() {
-    let running = pod("web").cpu("9").label(ZONE, "a");
-    let mut moved = command("c", Phase::Committed, &[(&running, "a")]);
-    moved.moves[0].kin = Some(running.build().class.kin);
-    let cluster = cluster().with(pool("default")).with(node("b").command(&moved).deleting()).with(pod("web").cpu("9"));
-    let strandings = joiner_planner::relocate::Strandings::new(&cluster.snapshot);
-    let claim = strandings.claim_for(&cluster.plan().launches[0], "new");
-    assert_eq!(claim.metadata.annotations.unwrap()[joiner_api::labels::annotations::STRANDED], "1");
 }

@@ -14,7 +14,23 @@ fn the_heaviest_pool_wins_whatever_the_price() {
 }
 
 #[test]
-fn equal_weights_go_to_the_name_that_sorts_last() {
+fn of_equal_weights_the_pool_that_is_cheapest_for_so_many_pods_wins() {
+    let types = [instance_type("m.1", 1, 4, 0.06), instance_type("m.8", 8, 32, 0.4)];
+    let pools = vec![pool("a").types(&["m.1"]), pool("b").types(&["m.8"]), pool("c").types(&["m.8"]).zones(&["x"])];
+    let cluster = cluster_selling(types).with(pools);
+    let pool_for = |pods| cluster.clone().with(pod("p").replicas(pods)).plan().pool_of("p-0").to_owned();
+    assert_eq!([1, 16].map(pool_for), ["a", "b"]);
+}
+
+#[test]
+fn when_the_cheapest_pool_is_full_its_equal_comes_before_a_lighter_one() {
+    let equals = vec![pool("a").weight(5).limit("cpu", "2"), pool("b").weight(5).types(&["m.8"])];
+    let plan = cluster().with(equals).with(pool("light")).with(pod("p").cpu("2").replicas(2)).plan();
+    assert_eq!((plan.pool_of("p-0"), plan.pool_of("p-1")), ("a", "b"));
+}
+
+#[test]
+fn equal_weights_and_prices_go_to_the_name_that_sorts_last() {
     assert_eq!(cluster().with(["a", "c", "b"].map(pool).to_vec()).with(pod("p")).plan().pool_of("p"), "c");
 }
 

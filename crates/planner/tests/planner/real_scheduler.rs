@@ -1,11 +1,10 @@
 //! Cases in which a plan that ignored what kube-scheduler does meanwhile would strand a pod or buy without end.
 
 use itertools::Itertools;
-use joiner_api::labels::annotations::{POD_CLASSES, STRANDED};
 use joiner_api::labels::{HOSTNAME, ZONE};
 use joiner_api::resources::{CPU, PODS};
-use joiner_planner::model::Surge;
 use joiner_planner::relocate::{self, Stay};
+use joiner_planner::schedule::Options;
 use serde_json::json;
 
 use crate::fixtures::*;
@@ -49,26 +48,17 @@ fn only_its_replacements_get_the_room_of_a_node_that_is_being_replaced() {
     cluster.plan().assert_refused("p", &["nodes limit"]);
 }
 
-#[test]
-fn a_small_node_bought_for_a_leftover_pod_is_not_tidied_away_at_once() {
-    let proposals = |age: i64| {
-        let mut cluster = cluster().with(pool("default"));
-        for name in ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j"] {
-            cluster = cluster.with(node(name).of_type("m.32")).with(pod(name).cpu("31").on(name));
-        }
-        let leftover = node("small").of_type("m.1").created(ago(age));
-        cluster.with(leftover).with(pod("late").on("small")).consolidate().proposals.len()
-    };
-    assert_eq!((proposals(60), proposals(7200)), (0, 1));
-}
-
 /// With 6 CPUs `used` on node c, the largest pod of node a goes there, where a tight plan wants the two others.
-fn emptying_a(used: &str, sizes: &[i64]) -> relocate::Outcome {
+fn tight_around_a(used: &str, sizes: &[i64]) -> Cluster {
     let sized = |&cpus: &i64| instance_type(&format!("t.{cpus}"), cpus, 100, 0.1 * cpus as f64);
     let start = cluster_selling(sizes.iter().map(sized)).with(pool("default"));
     let nodes = ["a", "b", "c"].map(|name| node(name).of_type("t.10")).to_vec();
     let pods = [("p", "3", "a"), ("q", "2", "a"), ("r", "2", "a"), ("s", "7", "b"), ("t", used, "c")];
-    let cluster = start.with(nodes).with(pods.map(|(name, cpu, host)| pod(name).cpu(cpu).on(host)).to_vec());
+    start.with(nodes).with(pods.map(|(name, cpu, host)| pod(name).cpu(cpu).on(host)).to_vec())
+}
+
+fn emptying_a(used: &str, sizes: &[i64]) -> relocate::Outcome {
+    let cluster = tight_around_a(used, sizes);
     cluster.relocate(relocate::consolidate, &[cluster.claim("a")], &cluster.allowing(1))
 }
 
@@ -89,6 +79,13 @@ fn a_move_is_not_made_when_the_scheduler_would_strand_a_pod() {
 }
 
 #[test]
+fn a_scheduler_that_packs_follows_the_move_that_one_that_spreads_would_spoil() {
+    let mut cluster = tight_around_a("6", &[10]);
+    cluster.options = Options { most_allocated: true, ..Options::default() };
+    assert_eq!(cluster.relocate(relocate::consolidate, &[cluster.claim("a")], &cluster.allowing(1)).proposals.len(), 1);
+}
+
+#[test]
 fn the_spread_pods_of_a_zone_share_a_node_that_has_room_for_any_services_odd_pod() {
     let sized = |cpus: i64| instance_type(&format!("t.{cpus}"), cpus, 4 * cpus, 0.04 * cpus as f64).resource(PODS, 500);
     let mut cluster = cluster_selling([1, 2, 4, 8, 16, 32].map(sized)).with(pool("default"));
@@ -104,41 +101,6 @@ fn the_spread_pods_of_a_zone_share_a_node_that_has_room_for_any_services_odd_pod
     };
     assert_eq!(plan.launches.iter().filter_map(room_for_spread_pods).collect::<Vec<_>>(), [24, 24, 24]);
     assert!(plan.lower_bound <= 610.0 * 0.04 + 1e-6, "spare room is no part of the bound");
-}
-
-#[test]
-fn pods_that_moves_keep_stranding_are_left_alone_for_ever_longer() {
-    let web = pod("web");
-    let seats = json!({ String::from(web.build().class.id): 1 }).to_string();
-    let bought = |count: &str, age: i64| {
-        let marked = node("a").of_type("m.8").annotate_claim(STRANDED, count).annotate_claim(POD_CLASSES, &seats);
-        cluster().with(pool("default")).with(marked.created(ago(age))).with(web.clone().named("running").on("a"))
-    };
-    let is_paused = |count, age| matches!(bought(count, age).consolidate().stays[..], [(_, Stay::Stranded { .. })]);
-    let cases = [("2", 60), ("3", 60), ("3", 2000), ("4", 2000), ("many", 60)];
-    assert_eq!(cases.map(|(count, age)| is_paused(count, age)), [false, true, false, true, false]);
-
-    let mark = |cluster: Cluster| {
-        let cluster = cluster.with(web.clone().cpu("9").named("stranded"));
-        let claim = relocate::Strandings::new(&cluster.snapshot).claim_for(&cluster.plan().launches[0], "new");
-        claim.metadata.annotations.unwrap().remove(STRANDED)
-    };
-    let moved = command("c", joiner_planner::model::Phase::Committed, &[(&web.clone().cpu("9"), "a")]);
-    let draining = || node("b").command(&moved).deleting();
-    assert_eq!(mark(bought("2", 60)), None, "a service that grows is not stranded");
-    assert_eq!(mark(bought("2", 60).with(draining())).as_deref(), Some("1"));
-    assert_eq!(mark(bought("2", 60).with(draining().annotate_claim(STRANDED, "4"))).as_deref(), Some("5"));
-}
-
-#[test]
-fn a_stranded_stand_in_counts_as_the_pod_that_it_stands_in_for() {
-    let since = ago(5).to_string();
-    let old = pod("web").annotate(Surge::ANNOTATION, &since).on("b");
-    let stand_in = pod("web").named("new").owned_by("Pod", "web").annotate(Surge::ANNOTATION, "stand-in");
-    let moved = command("c", joiner_planner::model::Phase::Committed, &[(&old, "a")]);
-    let cluster = cluster().with(pool("default")).with(node("b").command(&moved).deleting()).with(vec![old, stand_in]);
-    let claim = relocate::Strandings::new(&cluster.snapshot).claim_for(&cluster.plan().launches[0], "new");
-    assert_eq!(claim.metadata.annotations.unwrap()[STRANDED], "1");
 }
 
 #[test]

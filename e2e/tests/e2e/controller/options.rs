@@ -91,7 +91,7 @@ async fn expired_nodes_are_replaced_a_zone_at_a_time() -> Result<()> {
 }
 
 #[tokio::test]
-async fn consolidation_waits_for_a_minimum_age_and_a_minimum_saving() -> Result<()> {
+async fn consolidation_waits_for_a_minimum_age_and_for_a_saving_that_pays_for_its_evictions() -> Result<()> {
     let scene = Scene::start(&[]).await?;
     let pool = |types| pool_of("default", types).set("spec.disruption", "{consolidateAfter: 0s}");
     let (narrow, wide) = (pool("m5.xlarge"), pool("m5.large, m5.xlarge"));
@@ -100,13 +100,13 @@ async fn consolidation_waits_for_a_minimum_age_and_a_minimum_saving() -> Result<
 
     scene.apply(tuned(wide.clone(), &[("consolidate-min-age", "1h")])).await?;
     scene.event("Unconsolidatable", "joiner.sh/consolidate-min-age").await?;
-    scene.apply(tuned(wide.clone(), &[("consolidate-min-saving", "60%")])).await?;
-    scene.event("Unconsolidatable", "joiner.sh/consolidate-min-saving").await?;
+    scene.apply(tuned(wide.clone(), &[("eviction-price", "$5")])).await?;
+    scene.event("Unconsolidatable", "joiner.sh/eviction-price").await?;
     stays(&scene, &before, 1).await?;
 
     let balanced = wide.set("spec.disruption.consolidationPolicy", "Balanced");
     let balanced = balanced.set("spec.template.spec.requirements.0.values", "[c5.large, m5.xlarge]");
-    scene.apply(tuned(balanced, &[("consolidate-min-saving", "$0.01")])).await?;
+    scene.apply(tuned(balanced, &[("eviction-price", "$0.001")])).await?;
     assert_eq!(scene.fleet_when("the pod has moved", has_replaced(&before)).await?.types(), ["c5.large"]);
     scene.event("ConsolidationApproved", "1 node to 1").await.map(drop)
 }
@@ -229,7 +229,7 @@ async fn explain_names_the_option_that_holds_a_node_or_a_pod() -> Result<()> {
     let frozen = tuned(pool("m5.large, m5.xlarge"), &[("budget-freeze", "01-01..12-31")]);
     let options = [
         ("consolidate-min-age", "1h"),
-        ("consolidate-min-saving", "60%"),
+        ("eviction-price", "$5"),
         ("commitment-ours", "reserved-instances type=m5.xlarge count=1"),
         ("expire-after", "1s"),
     ];

@@ -3,7 +3,7 @@ use std::fs;
 use anyhow::Result;
 use joiner_e2e::project_path;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinitionSpec;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::alerts;
 use super::helm::{Rendered, items, read_yaml, text};
@@ -87,6 +87,16 @@ async fn hints_turned_off_take_their_permission_along() -> Result<()> {
     let off = Rendered::with("settings: {featureGates: {placementHints: false}}").await?;
     assert!(may_hint(&Rendered::with("").await?) && !may_hint(&off));
     assert!(off.env("FEATURE_GATES")?[0].ends_with(",PlacementHints=false"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn deletion_costs_bring_the_right_to_patch_pods() -> Result<()> {
+    let is_right = |rule: &Value| rule["resources"][0] == "pods" && rule["verbs"].to_string().contains("patch");
+    let may_patch = |chart: &Rendered| chart.0.iter().filter_map(|it| it["rules"].as_array()).flatten().any(is_right);
+    let on = Rendered::with("settings: {featureGates: {podDeletionCostManagement: true}}").await?;
+    assert!(may_patch(&on) && !may_patch(&Rendered::with("").await?));
+    assert!(on.env("FEATURE_GATES")?[0].ends_with(",PodDeletionCostManagement=true"));
     Ok(())
 }
 

@@ -13,18 +13,6 @@ use super::Item;
 use crate::schedule::problem::{CompiledPool, Remaining};
 use crate::schedule::rules::{Amounts, Counter, HostCounts, amounts};
 
-/// The most that bundles may multiply the price by. Stranded pods cost more, and wait for a second launch.
-pub(super) const PREMIUM: f64 = 1.03;
-
-/// A domain's pods are dealt to more nodes than one only when the cheapest types are too small for them all.
-pub(super) const MOST_NODES: usize = 3;
-
-/// Fewer pods end up on few nodes anyway, and the spare room would cost too much.
-const FEWEST: usize = 24;
-
-/// Fewer spread pods than one in this many seldom strand any.
-const RARE: usize = 20;
-
 #[derive(Clone)]
 pub(super) struct Bundle {
     /// Of one offer set.
@@ -32,13 +20,8 @@ pub(super) struct Bundle {
     pub need: Amounts,
 }
 
-/// Whether the spread pods are worth the trouble, among all of a plan's.
-pub(super) fn are_many(spread: usize, all: usize) -> bool {
-    spread >= FEWEST.max(all / RARE)
-}
-
 /// So many bundles for each domain, or none at all.
-pub(super) fn gather(pool: &CompiledPool, items: &[Item], remaining: &Remaining, nodes: usize) -> Vec<Bundle> {
+pub(super) fn gather(pool: &CompiledPool, items: &[Item], remaining: &Remaining, nodes: usize) -> Option<Vec<Bundle>> {
     let mut by_offer_set: BTreeMap<u32, BTreeMap<Counter, Vec<usize>>> = BTreeMap::new();
     let may_share = |item: &Item| *item.host == HostCounts::default();
     for (index, item) in items.iter().enumerate().filter(|(_, item)| may_share(item)) {
@@ -46,9 +29,8 @@ pub(super) fn gather(pool: &CompiledPool, items: &[Item], remaining: &Remaining,
         by_offer_set.entry(item.offer_set.id).or_default().entry(spread).or_default().push(index);
     }
     let services = || by_offer_set.values().flatten();
-    let spread: usize = services().map(|(_, pods)| pods.len()).sum();
-    if by_offer_set.len() < 2 || !are_many(spread, items.len()) {
-        return Vec::new();
+    if by_offer_set.len() < 2 {
+        return None;
     }
     let most = services().map(|(&spread, pods)| (spread, pods.len())).into_grouping_map().max();
     let mut bundles = Vec::new();
@@ -67,12 +49,12 @@ pub(super) fn gather(pool: &CompiledPool, items: &[Item], remaining: &Remaining,
         let flexibility = pool.flexibility(&first.offer_set.offers, first.need, remaining);
         let is_held = |bundle: &Bundle| {
             let purchase = pool.cheapest_alone(&first.offer_set.offers, &bundle.need, remaining);
-            bundle.items.len() > 1 && purchase.is_some_and(|(_, own)| own == flexibility)
+            !bundle.items.is_empty() && purchase.is_some_and(|(_, own)| own == flexibility)
         };
         if !dealt.iter().all(is_held) {
-            return Vec::new();
+            return None;
         }
         bundles.append(&mut dealt);
     }
-    bundles
+    Some(bundles)
 }

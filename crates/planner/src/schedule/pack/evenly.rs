@@ -12,41 +12,21 @@ use smol_str::SmolStr;
 
 use super::frontier::{Choice, Frontier};
 use super::new_node::NewNode;
-use super::{Item, Packed, bundle};
+use super::{Item, Packed};
 use crate::schedule::problem::{CompiledPool, Remaining, millionths};
 use crate::schedule::rules::{Amounts, amounts, fits};
-
-/// The most that this may multiply the price by. Stranded pods cost more, and wait for a second launch.
-const PREMIUM: f64 = 1.11;
-
-/// With fewer pods, or fewer sizes of pod, the scheduler can do little harm.
-const FEWEST_PODS: usize = 24;
-const FEWEST_SIZES: usize = 4;
 
 /// How many instance types are tried, cheapest fleet first.
 const TRIES: usize = 8;
 
-/// `None` if `tight` is as sturdy, or far cheaper.
-pub(super) fn pack<'w>(
-    pool: &'w CompiledPool<'w>,
-    items: &[Item<'w>],
-    remaining: &Remaining,
-    tight: &Packed,
-) -> Option<Packed> {
-    let dealt = over_domains(pool, items);
-    let is_affordable = |packed: &Packed| packed.may_replace(tight, PREMIUM);
-    let uniform = on_equal_nodes(pool, dealt.as_deref().unwrap_or(items), remaining).filter(is_affordable);
-    uniform.or_else(|| Some(Packed::new(pool, &dealt?, &[], remaining)).filter(is_affordable))
-}
-
-/// The same pods, each held to one domain. `None` if too few of them have a required spread.
-fn over_domains<'w>(pool: &CompiledPool, items: &[Item<'w>]) -> Option<Vec<Item<'w>>> {
+/// The same pods, each held to one domain. `None` if no required spread sends some of them to several.
+pub(super) fn over_domains<'w>(pool: &CompiledPool, items: &[Item<'w>]) -> Option<Vec<Item<'w>>> {
     let keys = items.iter().filter_map(|item| Some(item.spread?.1)).counts();
-    let (key, spread) = keys.into_iter().max_by_key(|&(key, pods)| (pods, key))?;
+    let (key, _) = keys.into_iter().max_by_key(|&(key, pods)| (pods, key))?;
     let spreading = items.iter().filter(|item| item.spread.is_some_and(|(_, own)| own == key));
     let domains: BTreeSet<&SmolStr> =
         spreading.filter_map(|item| item.offer_set.requirements.get(key)?.single()).collect();
-    if domains.len() < 2 || !bundle::are_many(spread, items.len()) {
+    if domains.len() < 2 {
         return None;
     }
     let mut dealt = items.to_vec();
@@ -61,27 +41,31 @@ fn over_domains<'w>(pool: &CompiledPool, items: &[Item<'w>]) -> Option<Vec<Item<
     Some(dealt)
 }
 
-/// The pods of an offer set that are too few or too alike are packed as usual. `None` if all are.
-fn on_equal_nodes<'w>(pool: &'w CompiledPool<'w>, items: &[Item<'w>], remaining: &Remaining) -> Option<Packed> {
+/// The pods of an offer set that are all of one size are packed as usual. `None` if all are.
+pub(super) fn on_equal_nodes<'w>(
+    pool: &'w CompiledPool<'w>,
+    items: &[Item<'w>],
+    remaining: &Remaining,
+) -> Option<Packed> {
     let mut by_offer_set: BTreeMap<u32, Vec<&Item>> = BTreeMap::new();
     for item in items.iter().sorted_by_key(|item| Reverse(item.need)) {
         by_offer_set.entry(item.offer_set.id).or_default().push(item);
     }
     let (mut remaining, mut new_nodes, mut rest) = (remaining.clone(), Vec::new(), Vec::new());
     for pods in by_offer_set.into_values() {
-        if pods.len() >= FEWEST_PODS && pods.iter().map(|pod| pod.need).dedup().count() >= FEWEST_SIZES {
+        if !pods.iter().map(|pod| pod.need).all_equal() {
             new_nodes.extend(equal_nodes(pool, &pods, &mut remaining)?);
         } else {
             rest.extend(pods.into_iter().cloned());
         }
     }
-    let price = new_nodes.iter().map(|node| node.purchase.price).sum1::<f64>()?;
-    let mut packed = Packed { new_nodes, left: Default::default(), remaining, price };
-    if !rest.is_empty() {
-        let rest = Packed::new(pool, &rest, &[], &packed.remaining);
-        packed.new_nodes.extend(rest.new_nodes);
-        packed = Packed { new_nodes: packed.new_nodes, price: price + rest.price, ..rest };
+    if new_nodes.is_empty() {
+        return None;
+    } else if rest.is_empty() {
+        return Some(Packed { new_nodes, left: Default::default(), remaining });
     }
+    let mut packed = Packed::new(pool, &rest, &[], &remaining);
+    packed.new_nodes.extend(new_nodes);
     Some(packed)
 }
 
@@ -93,7 +77,9 @@ fn equal_nodes(pool: &CompiledPool, pods: &[&Item], remaining: &mut Remaining) -
     let room = |choice: &Choice| pool.sizes().room(choice.offer.kind);
     let is_usable = |choice: &&Choice| !choice.exotic && !choice.reserved && fits(&mix.largest, room(choice));
     let fleets = frontier.choices.iter().filter(is_usable).map(|choice| (choice, mix.nodes_of(room(choice))));
-    let cheapest = fleets.sorted_by_key(|&(choice, nodes)| (millionths(choice.price * nodes as f64), nodes));
+    let cheapest = fleets.sorted_by_key(|&(choice, nodes)| {
+        (millionths(choice.price_at(mix.total[0] / nodes as i64) * nodes as f64), nodes)
+    });
     let priced = |(choice, nodes)| {
         Some((choice, nodes, pool.cheapest(&offer_set.offers, room(choice), &flexibility, remaining)?))
     };

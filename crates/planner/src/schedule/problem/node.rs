@@ -47,7 +47,7 @@ const WATCH_SKEW: SignedDuration = SignedDuration::from_secs(30);
 static NOBODY: LazyLock<Tenants> = LazyLock::new(Tenants::default);
 
 impl<'a> ExistingNode<'a> {
-    /// In the order in which they are filled: working nodes first.
+    /// In the order in which they are filled: working nodes first, and of those the ones that are to stay.
     ///
     /// Every plan starts here, so the objects are joined by hashing rather than through the snapshot's ordered indexes.
     pub(crate) fn all(cluster: &'a Snapshot, now: Timestamp, leaving_by: &LeavingBy) -> Vec<Self> {
@@ -69,13 +69,18 @@ impl<'a> ExistingNode<'a> {
                 None => nodes.push(Self::of_node(node, common, tenants_of(node))),
             }
         }
-        let mut starting = Vec::new();
+        let (mut shunned, mut starting) = (Vec::new(), Vec::new());
         for (claim, node) in claims {
             let (node, common_labels) = node.unzip();
             let existing =
                 Self::of_claim(cluster, claim, node, node.map_or(&NOBODY, |node| tenants_of(node)), now, leaving_by);
-            if existing.initialized { nodes.push(Self { common_labels, ..existing }) } else { starting.push(existing) }
+            match existing.initialized {
+                true if existing.is_leaving_soon() => shunned.push(Self { common_labels, ..existing }),
+                true => nodes.push(Self { common_labels, ..existing }),
+                false => starting.push(existing),
+            }
         }
+        nodes.append(&mut shunned);
         nodes.append(&mut starting);
         nodes
     }
@@ -130,6 +135,10 @@ impl<'a> ExistingNode<'a> {
         if !leaving && claim.leaving_by().is_some() {
             taints.to_mut().retain(|taint| taint.key != taints::DISRUPTED);
         }
+        // No node is bought to keep a pod off it.
+        if node.is_some_and(|node| node.is_leaving_soon()) {
+            taints.to_mut().retain(|taint| taint.key != taints::LEAVING_SOON);
+        }
         Self {
             name: &claim.name,
             claim: Some(claim),
@@ -147,6 +156,10 @@ impl<'a> ExistingNode<'a> {
     /// Until then its size and most of its labels are open, and it takes only the pods that it was planned for.
     pub(crate) fn is_launched(&self) -> bool {
         self.claim.is_none_or(|claim| claim.is_launched())
+    }
+
+    pub(crate) fn is_leaving_soon(&self) -> bool {
+        self.model.is_some_and(|node| node.is_leaving_soon())
     }
 
     pub(crate) fn label(&self, key: &str) -> Option<&SmolStr> {

@@ -96,7 +96,7 @@ impl<'w> Solver<'w> {
         if items.is_empty() {
             return false;
         }
-        let (new_nodes, _) = pack::pack(pool, items.into_iter(), &mut remaining, false);
+        let (new_nodes, _) = pack::pack(pool, &items, &mut remaining, pack::Style::Tight).unwrap_or_default();
 
         let priced =
             new_nodes.into_iter().map(|node| (self.price_otherwise(&node, &origins, usage), node)).collect_vec();

@@ -127,8 +127,8 @@ impl<'w> Solver<'w> {
 
     /// For the first of a set of pods that all want to share a host.
     pub(super) fn try_own_node(&mut self, entry: usize, level: &'w Level) -> bool {
-        let (problem, class) = (self.problem, self.problem.class_of(entry));
-        problem.pools_for(level).any(|pool| {
+        let class = self.problem.class_of(entry);
+        self.pools_by_price(entry, level, 1).into_iter().any(|pool| {
             self.offer_set(pool, class, level).is_ok_and(|offer_set| self.open_node(entry, level, pool, &offer_set))
         })
     }
@@ -167,7 +167,7 @@ impl<'w> Solver<'w> {
     /// In CPU and memory, by which kube-scheduler chooses.
     pub(super) fn enlarge_new_nodes(&mut self) {
         for node in self.new_nodes.iter_mut().filter(|node| node.commitment.is_none()) {
-            let (pool, more) = (&self.problem.pools[node.pool], [0, 1].map(|axis| node.load[axis] * self.spare));
+            let (pool, more) = (&self.problem.pools[node.pool], [0, 1].map(|axis| node.load[axis] * self.slack.spare));
             let mut remaining = self.state.remaining(pool);
             let Some(purchase) = node.cheapest_with(pool, &node.offer_sets[0], &more, &remaining) else {
                 continue;

@@ -273,10 +273,14 @@ impl State {
             class.bare_levels().iter().any(|level| self.domains_allow(problem, &level.rules, |key| settled.get(key)))
                 && self.equip(problem, class, &may_meet, true);
         if allowed {
-            self.count_on_hosts(&class.membership.host, 1);
-            self.count_among(problem, &class.membership, settled, &[], false, 1);
+            self.count_on_new(problem, class, settled);
         }
         allowed
+    }
+
+    pub(crate) fn count_on_new(&mut self, problem: &Problem, class: &CompiledClass, settled: &Labels) {
+        self.count_on_hosts(&class.membership.host, 1);
+        self.count_among(problem, &class.membership, settled, &[], false, 1);
     }
 
     /// Takes a node out of the cluster, with its pods and its share of the pool's limits.
@@ -303,8 +307,8 @@ impl State {
         }
     }
 
-    pub(crate) fn remaining(&mut self, pool: &CompiledPool) -> Remaining {
-        let mut headroom = self.headroom.entry(pool.index).or_insert_with(|| pool.headroom()).clone();
+    pub(crate) fn remaining(&self, pool: &CompiledPool) -> Remaining {
+        let mut headroom = self.headroom.get(&pool.index).cloned().unwrap_or_else(|| pool.headroom());
         // A shared limit that has been passed stops only the nodes that would add to it.
         for (left, &line) in headroom.iter_mut().rev().zip(pool.shared.iter().rev()) {
             *left = self.shared_headroom[line].max(0);

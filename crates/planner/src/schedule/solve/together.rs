@@ -111,7 +111,7 @@ impl<'w> Solver<'w> {
     /// The nodes that suit most of the followers, and of those the emptiest.
     fn spare_places(&self, leader: usize, seekers: &[&CompiledClass]) -> Vec<Place<'w>> {
         let (problem, state) = (self.problem, &self.state);
-        let levels = problem.class_of(leader).bare_levels().iter().filter(|_| !self.buys_for_all);
+        let levels = problem.class_of(leader).bare_levels().iter().filter(|_| !self.slack.buys_for_all);
         let allowed = levels.flat_map(|level| {
             let nodes = level.feasible.nodes(problem).iter().copied();
             nodes.filter(move |&node| {
@@ -183,8 +183,9 @@ impl<'w> Solver<'w> {
         let class = self.problem.class_of(entry);
         class.bare_levels().iter().any(|level| {
             (leads && self.try_own_node(entry, level))
-                || (!self.buys_for_all && self.try_existing_nodes(entry, level, &mut Scan::default()))
-                || ((class.needs_a_host() || self.layout != Layout::Apart) && self.try_new_nodes(entry, level, false))
+                || (!self.slack.buys_for_all && self.try_existing_nodes(entry, level, &mut Scan::default()))
+                || ((class.needs_a_host() || self.slack.layout != Layout::Apart)
+                    && self.try_new_nodes(entry, level, false))
                 || self.try_own_node(entry, level)
         })
     }

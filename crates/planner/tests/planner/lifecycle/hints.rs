@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use joiner_api::labels::{ZONE, annotations};
-use joiner_planner::lifecycle::{HintRound, awaits_siblings, hint_lifetime, hints, is_contested};
+use joiner_planner::lifecycle::{HintRound, awaits_siblings, hint_lifetime, hints, is_contested, opens_last};
 
 use super::*;
 
@@ -109,15 +109,31 @@ fn nodes_open_after_a_round_with_little_to_do_or_when_time_is_up() {
 }
 
 #[test]
-fn a_node_with_seats_that_no_hint_holds_waits_longer_for_the_others() {
-    let waits = |web: PodBuilder| {
-        let own = seating(closed("a").created(ago(40)), &[(&web, 2)]);
-        let cluster = cluster().with(own).with(booting(36)).with(web.replicas(2));
-        let round = |seconds| HintRound { waited: Duration::from_secs(seconds), ..HintRound::default() };
-        [1, 4, 6].map(|seconds| round(seconds).needs_another(&cluster.snapshot, &[cluster.claim("a")]))
+fn a_node_with_many_seats_that_no_hint_holds_opens_last_but_not_much_later() {
+    let waits = |web: &PodBuilder, seats: u32, ready_for: i64, other: Stage| {
+        let own =
+            seating(closed("a").created(ago(60)).node_condition("Ready", "True", ago(ready_for)), &[(web, seats)]);
+        let other = seating(node("b").stage(other).created(ago(55)), &[(&pod("api"), 1)]);
+        let cluster = cluster().with(vec![own, other]).with(web.clone().replicas(9));
+        opens_last(&cluster.snapshot, &cluster.claim("a"), NOW)
     };
-    assert_eq!(waits(pod("web")), [true, false, false]);
-    assert_eq!(waits(pod("web").spread(spread(ZONE, "web"))), [true, true, false]);
+    let (plain, web) = (pod("web"), pod("web").spread(spread(ZONE, "web")));
+    assert!(waits(&web, 9, 30, Stage::Launched));
+    assert!(!waits(&plain, 9, 30, Stage::Launched) && !waits(&web, 2, 30, Stage::Launched));
+    assert!(!waits(&web, 9, 45, Stage::Launched) && !waits(&web, 9, 30, Stage::Initialized));
+}
+
+#[test]
+fn a_node_that_is_not_ready_yet_is_cordoned_so_that_its_hints_can_be_written_when_it_opens() {
+    let is_cordoned = |machine: NodeBuilder, unhinted| {
+        let seated =
+            seating(machine.taint("karpenter.sh/unregistered:NoExecute"), &[(&pod("web"), 1), (&pod("api"), 1)]);
+        let mut cluster = cluster().with(seated.created(ago(20)));
+        cluster.snapshot.unhinted = unhinted;
+        matches!(step(&cluster), Some(Step::Register(registration)) if registration.cordon)
+    };
+    assert!(is_cordoned(closed("a").not_ready(), false));
+    assert!(!is_cordoned(closed("a"), false) && !is_cordoned(closed("a").not_ready(), true));
 }
 
 #[test]

@@ -1,0 +1,123 @@
+//! Keeps the soft taints of a pool's Nodes and the deletion costs of their pods, and takes them off when Joiner stops.
+
+use std::time::Duration;
+
+use actix::prelude::*;
+use futures::{StreamExt, stream};
+use joiner_api::labels::annotations::POD_DELETION_COST;
+use joiner_api::{Taint, taints};
+use joiner_cluster::{ApiError, Changes, Kind, Object, Tenure};
+use joiner_planner::disruption::{self, steer, unsteer};
+use serde_json::json;
+use tokio::time::Instant;
+use tracing::{debug, error};
+
+use crate::messages::Unsteer;
+use crate::passes::{Alarm, Passes, rest};
+use crate::planning::Planner;
+use crate::writes::Write;
+
+/// A rollout takes longer than this over each step, so marks that are this old still steer it.
+const GATHER: Duration = Duration::from_secs(3);
+/// A pass is paid for by a pause this many times as long as it computed.
+const IDLE_FACTOR: u32 = 50;
+/// Protections run out, and budgets open, with no change to the cluster.
+const AT_REST: Duration = Duration::from_mins(5);
+/// Few, so that they leave the pool's other writes their turn.
+const WRITES_AT_ONCE: usize = 4;
+/// Many, as the replica has only moments left.
+const LAST_WRITES_AT_ONCE: usize = 50;
+const AFTER_REFUSAL: Duration = Duration::from_mins(1);
+
+pub(crate) struct Steering {
+    tenure: Tenure,
+    planner: Planner,
+    not_before: Instant,
+    alarm: Alarm,
+}
+
+impl Steering {
+    pub fn new(tenure: &Tenure, planner: Planner) -> Self {
+        Self { tenure: tenure.clone(), planner, not_before: Instant::now(), alarm: Alarm::default() }
+    }
+}
+
+impl Actor for Steering {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        let own = [Kind::Pools, Kind::Claims, Kind::Nodes, Kind::Pods].map(|kind| kind.of(self.tenure.pool()));
+        ctx.add_stream(self.tenure.kube().subscribe(own));
+    }
+}
+
+impl StreamHandler<Changes> for Steering {
+    fn handle(&mut self, _: Changes, ctx: &mut Context<Self>) {
+        self.wake(GATHER, ctx);
+    }
+}
+
+impl Handler<Unsteer> for Steering {
+    type Result = AtomicResponse<Self, ()>;
+
+    /// The pass under way goes no further, as the actor attends to nothing else until it stops.
+    fn handle(&mut self, _: Unsteer, _: &mut Context<Self>) -> Self::Result {
+        let tenure = self.tenure.clone();
+        let clearing =
+            async move { write(&tenure, unsteer(&tenure.kube().snapshot(), tenure.pool()), LAST_WRITES_AT_ONCE).await };
+        AtomicResponse::new(Box::pin(clearing.into_actor(self).map(|_, _, ctx| ctx.stop())))
+    }
+}
+
+impl Passes for Steering {
+    fn alarm(&mut self) -> &mut Alarm {
+        &mut self.alarm
+    }
+
+    fn pass(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Duration> {
+        let (tenure, planner) = (self.tenure.clone(), self.planner.clone());
+        if !tenure.kube().is_synced() || Instant::now() < self.not_before {
+            return rest(GATHER);
+        }
+        let pool = tenure.pool().clone();
+        let work = planner.guarded(("steering", [pool.clone()].into()), move |inputs| {
+            let began = Instant::now();
+            (steer(inputs, &pool), began.elapsed())
+        });
+        let steering = async move {
+            let (marks, cost) = planner.search(work).await.answer;
+            (write(&tenure, marks, WRITES_AT_ONCE).await, cost)
+        };
+        Box::pin(steering.into_actor(self).map(|(failure, cost), this, _| {
+            this.not_before = Instant::now() + cost * IDLE_FACTOR;
+            let Some(error) = failure else { return AT_REST };
+            if error.code().is_some_and(|code| [400, 403, 422].contains(&code)) {
+                // A missing right or an admission policy would refuse every pass alike.
+                error!(controller = "steering", NodePool = %this.tenure.pool(), %error, "Reconciler error");
+                this.not_before = Instant::now() + AFTER_REFUSAL;
+            } else {
+                debug!(NodePool = %this.tenure.pool(), %error, "could not mark a node that is meant to go");
+            }
+            GATHER
+        }))
+    }
+}
+
+/// The taints go first. Answers with the last failure.
+async fn write(tenure: &Tenure, marks: disruption::Steering, at_once: usize) -> Option<ApiError> {
+    let taints = marks.taints.iter().map(|(node, wanted)| {
+        let others = node.taints.iter().filter(|taint| taint.key != taints::LEAVING_SOON).cloned();
+        let all: Vec<_> = others.chain(wanted.then(Taint::leaving_soon)).collect();
+        Write::Patch(node.target(), json!({ "spec": { "taints": all } }))
+    });
+    let costs = marks.costs.iter().map(|(pod, cost)| {
+        let annotations = json!({ POD_DELETION_COST: cost.map(|cost| cost.to_string()) });
+        Write::Patch(pod.target(), json!({ "metadata": { "annotations": annotations } }))
+    });
+    let mut outcomes = stream::iter(taints.chain(costs)).map(|write| write.send(tenure)).buffer_unordered(at_once);
+    let mut failure = None;
+    while let Some(outcome) = outcomes.next().await {
+        failure = outcome.err().filter(|error| *error != ApiError::NotFound).or(failure);
+    }
+    failure
+}

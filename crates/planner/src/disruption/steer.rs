@@ -1,0 +1,90 @@
+//! Saves without evicting: marks the nodes that are meant to go, so that rollouts, Jobs and scale-downs empty them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use joiner_api::conditions;
+use smol_str::SmolStr;
+
+use super::Reason;
+use super::budget::Usage;
+use super::candidate::is_of_age;
+use super::local::LocalVolumes;
+use super::timers::consolidate_after;
+use crate::Snapshot;
+use crate::model::{Claim, Node, Pod};
+use crate::relocate;
+use crate::schedule::Inputs;
+
+/// The writes that would bring one pool's marks up to date.
+#[derive(Debug, Default)]
+pub struct Steering {
+    /// Each Node with whether it is to have the taint.
+    pub taints: Vec<(Arc<Node>, bool)>,
+    /// Each pod with the deletion cost that it is to have, if any.
+    pub costs: Vec<(Arc<Pod>, Option<i32>)>,
+}
+
+/// Why a node is meant to go, as the base of its pods' deletion costs. A ReplicaSet removes the lowest first.
+const SPARE: i32 = -100;
+const DRIFTED: i32 = -200;
+const DISRUPTED: i32 = i32::MIN;
+
+pub fn steer(inputs: Inputs, pool: &str) -> Steering {
+    let Inputs { cluster, now, .. } = inputs;
+    let Some(model) = cluster.pools.get(pool) else { return unsteer(cluster, pool) };
+    let working = cluster.claims_in(pool).filter(|claim| claim.is_initialized());
+    let (leaving, mut fleet): (Vec<_>, Vec<_>) = working
+        .filter_map(|claim| Some((claim, cluster.node_of(claim)?)))
+        .partition(|(claim, node)| claim.is_deleting() || node.is_tainted_disrupted());
+    fleet.retain(|(_, node)| node.is_ready() && !node.unschedulable);
+
+    let usage = Usage { nodes: fleet.len(), unavailable: 0 };
+    let local = std::cell::LazyCell::new(|| LocalVolumes::find(cluster));
+    let may_go = |claim: &Claim, node: &Node, reason| {
+        let is_pinned = |pod: &Arc<Pod>| pod.is_reschedulable() && (pod.is_protected(now) || pod.is_bare());
+        usage.limit(model, reason, now) > 0
+            && !node.do_not_disrupt
+            && is_of_age(cluster, claim, reason, now).is_ok()
+            && !cluster.pods_on(&node.name).iter().any(is_pinned)
+            && local.on(node).is_none()
+    };
+    let is_rolling = |(claim, node): &mut (&Arc<Claim>, &Arc<Node>)| {
+        claim.is(conditions::DRIFTED) && may_go(claim, node, Reason::Drifted)
+    };
+    let mut going: BTreeMap<_, _> = leaving.iter().map(|(claim, _)| (claim.name.clone(), DISRUPTED)).collect();
+    going.extend(fleet.extract_if(.., is_rolling).map(|(claim, _)| (claim.name.clone(), DRIFTED)));
+    // During a roll, the free room is for the pods that have yet to move.
+    if consolidate_after(model).is_some() && !going.values().any(|&base| base == DRIFTED) {
+        let spare = relocate::spare(inputs, &fleet, |claim, node| may_go(claim, node, Reason::Empty));
+        going.extend(spare.iter().map(|claim| (claim.name.clone(), SPARE)));
+    }
+    writes(cluster, pool, &going)
+}
+
+/// Takes all of the pool's marks off.
+pub fn unsteer(cluster: &Snapshot, pool: &str) -> Steering {
+    writes(cluster, pool, &BTreeMap::new())
+}
+
+fn writes(cluster: &Snapshot, pool: &str, going: &BTreeMap<SmolStr, i32>) -> Steering {
+    let mut steering = Steering::default();
+    for (claim, node) in cluster.claims_in(pool).filter_map(|claim| Some((claim, cluster.node_of(claim)?))) {
+        let base = going.get(&claim.name).copied();
+        // A command's own taint says more, and this one is left as it is in case the command is undone.
+        if base != Some(DISRUPTED) && node.deletion.is_none() && node.is_leaving_soon() != base.is_some() {
+            steering.taints.push((node.clone(), base.is_some()));
+        }
+        if !cluster.writes_deletion_costs {
+            continue;
+        }
+        let pods = cluster.pods_on(&node.name).iter().filter(|pod| pod.is_active() && pod.is_reschedulable());
+        // The emptier node goes first. The rank changes only when its pods halve, which spares most writes.
+        let rank = pods.clone().count().checked_ilog2().unwrap_or(0) as i32;
+        let cost = base.map(|base| if base == DISRUPTED { base } else { base + rank });
+        let is_outdated = |pod: &&Arc<Pod>| cost.map_or(pod.deletion_cost < 0, |cost| cost != pod.deletion_cost);
+        let outdated = pods.filter(|pod| pod.class.is_owned_by("ReplicaSet")).filter(is_outdated);
+        steering.costs.extend(outdated.map(|pod| (pod.clone(), cost)));
+    }
+    steering
+}

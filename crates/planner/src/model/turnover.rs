@@ -1,0 +1,36 @@
+//! How fast a pool's pods come and go by themselves, which is how long any layout of them lasts.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::Snapshot;
+
+/// Recent arrivals are counted in this many spans of equal length.
+const SPANS: usize = 6;
+/// In seconds: a HorizontalPodAutoscaler's period. It doubles, until the spans cover a day.
+const SHORTEST_SPAN: i64 = 15;
+const DOUBLINGS: usize = 11;
+
+/// The time in which as many pods arrive as the pool runs. `None` if none keep arriving.
+///
+/// The rate is that of the median span, so one burst, rollout or scale-down is no turnover however large it is. It is
+/// taken at several lengths of span, because some pools change by the minute and others by the hour.
+pub fn turnover(cluster: &Snapshot, pool: &str, now: Timestamp) -> Option<SignedDuration> {
+    let (mut pods, mut arrivals) = (0u32, [[0u32; SPANS]; DOUBLINGS]);
+    for (claim, node) in cluster.claims_in(pool).filter_map(|claim| Some((claim, cluster.node_of(claim)?))) {
+        for pod in cluster.pods_on(&node.name).iter().filter(|pod| pod.is_reschedulable()) {
+            pods += 1;
+            // The others are the pods that the node was bought for, and those that Joiner has moved.
+            if pod.created > claim.created() && cluster.moves_of(pod, now) == 0 {
+                let age = (now.duration_since(pod.created).as_secs().max(0) / SHORTEST_SPAN) as usize;
+                for (doublings, spans) in arrivals.iter_mut().enumerate() {
+                    spans.get_mut(age >> doublings).into_iter().for_each(|count| *count += 1);
+                }
+            }
+        }
+    }
+    let at_length = |(doublings, mut spans): (usize, [u32; SPANS])| {
+        spans.sort_unstable();
+        ((SHORTEST_SPAN << doublings) * i64::from(pods)).checked_div(spans[(SPANS - 1) / 2].into())
+    };
+    arrivals.into_iter().enumerate().filter_map(at_length).min().map(SignedDuration::from_secs)
+}
