@@ -134,6 +134,9 @@ pub(super) fn launching(kube: &Kube, launch: &Launch, claim: &str) {
     if let Some(commitment) = &launch.commitment {
         info!(NodeClaim = claim, %commitment, "filling commitment");
     }
+    if launch.headroom > 0 {
+        info!(NodeClaim = claim, pods = launch.headroom, "keeping headroom for expected pod(s)");
+    }
     debug!(
         NodeClaim = claim,
         instance_types = launch.instance_types().take(TYPES_LOGGED).map(|kind| &kind.name).join(", "),

@@ -26,6 +26,7 @@ pub const BUDGET_ZONES_AT_ONCE: &str = "joiner.sh/budget-zones-at-once";
 pub const EXPIRE_AFTER: &str = "joiner.sh/expire-after";
 pub const EXPIRE_JITTER: &str = "joiner.sh/expire-jitter";
 pub const EVICTION_PRICE: &str = "joiner.sh/eviction-price";
+pub const HEADROOM: &str = "joiner.sh/headroom";
 pub const CONSOLIDATE_MIN_AGE: &str = "joiner.sh/consolidate-min-age";
 pub const EVICT_SURGE: &str = "joiner.sh/evict-surge";
 pub const LIMIT_GROUP: &str = "joiner.sh/limit-group";
@@ -34,7 +35,7 @@ pub const SPOT_AVOID_RECLAIMED: &str = "joiner.sh/spot-avoid-reclaimed";
 pub const SPOT_REPLACE_ON_ADVICE: &str = "joiner.sh/spot-replace-on-advice";
 pub const DRIFT_TERMINATE_FIRST: &str = "joiner.sh/drift-terminate-first";
 
-pub const ALL: [&str; 14] = [
+pub const ALL: [&str; 15] = [
     BUDGET_TIME_ZONE,
     BUDGET_FREEZE,
     BUDGET_NODES_PER_HOUR,
@@ -42,6 +43,7 @@ pub const ALL: [&str; 14] = [
     EXPIRE_AFTER,
     EXPIRE_JITTER,
     EVICTION_PRICE,
+    HEADROOM,
     CONSOLIDATE_MIN_AGE,
     EVICT_SURGE,
     LIMIT_GROUP,
@@ -67,6 +69,8 @@ pub struct Tuning {
     pub expire_jitter: Jitter,
     /// In dollars.
     pub eviction_price: Option<f64>,
+    /// From 0 to 1.
+    pub headroom: Option<f64>,
     pub consolidate_min_age: Option<Duration>,
     pub evict_surge: bool,
     /// Sorted by name, each once.
@@ -105,6 +109,7 @@ impl Tuning {
             expire_after: reader.one(EXPIRE_AFTER, values::parse_lifetime),
             expire_jitter: reader.one(EXPIRE_JITTER, str::parse).unwrap_or_default(),
             eviction_price: reader.one(EVICTION_PRICE, values::parse_dollars),
+            headroom: reader.one(HEADROOM, values::parse_share),
             consolidate_min_age: reader.one(CONSOLIDATE_MIN_AGE, parse_duration),
             evict_surge: reader.switch(EVICT_SURGE),
             limit_groups: limits::read(&mut reader),

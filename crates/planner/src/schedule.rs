@@ -10,9 +10,10 @@
 //!
 //! [`routing`] says beforehand whose plan a pod belongs to, and [`buffers`] where CapacityBuffers have their room.
 //! [`place`] repeats the second and third stage with more slack for as long as a [`rehearsal`] says that it pays, for
-//! waiting pods and for moves alike.
+//! waiting pods and for moves alike. [`headroom`] adds to a purchase the pods that are likely to need it next.
 
 mod buffers;
+mod headroom;
 mod output;
 mod pack;
 mod place;
@@ -109,18 +110,32 @@ pub struct Unplaced {
 
 /// Plans the waiting pods and buffer pods whose class is `wanted`. Room that was promised to any other pod stays taken.
 pub fn plan(inputs: Inputs, wanted: &dyn Fn(&PodClass) -> bool) -> Plan {
+    let (plain, _) = plan_with(inputs, wanted, Vec::new());
+    let expected = headroom::expected(inputs, &plain, wanted);
+    let roomier = (!expected.is_empty()).then(|| plan_with(inputs, wanted, expected));
+    match roomier {
+        Some((roomier, true)) if headroom::is_affordable(inputs, &plain, &roomier) => roomier,
+        _ => plain,
+    }
+}
+
+/// Also answers whether the limits would allow each of the plan's nodes once more.
+fn plan_with(inputs: Inputs, wanted: &dyn Fn(&PodClass) -> bool, expected: Vec<Arc<Pod>>) -> (Plan, bool) {
     let cluster = inputs.cluster;
     let (pending, commanded) = (waiting_pods(cluster, inputs.now), commanded_pods(cluster, &Claim::leaving_by));
-    let concerned = concerned_classes(pending.iter().chain(cluster.buffer_pods()).chain(&commanded), wanted);
+    let all = pending.iter().chain(cluster.buffer_pods()).chain(&commanded).chain(&expected);
+    let concerned = concerned_classes(all, wanted);
     let is_concerned = |pod: &Arc<Pod>| concerned.contains(&pod.class.id);
     let mut pods: Vec<_> = pending.into_iter().filter(is_concerned).collect();
     let real = pods.len();
     pods.extend(cluster.buffer_pods().filter(|pod| is_concerned(pod)).cloned());
     let waiting = pods.len();
     pods.extend(commanded.into_iter().filter(is_concerned));
+    let known = pods.len();
+    pods.extend(expected);
     let problem = Problem::new(inputs, pods, &Claim::leaving_by);
     let mut state = State::new(&problem);
-    let (mut seated, mut standing) = seat(&problem, &mut state, 0..problem.entries.len());
+    let (mut seated, mut standing) = seat(&problem, &mut state, 0..known);
     let mut wanted_classes: Vec<_> = problem.classes.iter().map(|class| wanted(&class.model)).collect();
     // The classes of a group may have different owners. That of its newest pod is the one that has just been woken.
     let unseated: Vec<_> = standing.iter().copied().filter(|&entry| entry < real).collect();
@@ -137,14 +152,16 @@ pub fn plan(inputs: Inputs, wanted: &dyn Fn(&PodClass) -> bool) -> Plan {
     }
     let usage = state.usage.clone();
     standing.retain(|&entry| is_wanted(entry));
+    standing.extend(known..problem.entries.len());
     let Placed { mut solver, mut left, .. } = place(&Solver::new(&problem, state), &standing, Pods::Waiting);
-    left.extend(deferred.into_iter().filter(|&entry| is_wanted(entry)));
+    left.extend(deferred);
+    left.retain(|&entry| is_wanted(entry));
+    let is_within_limits = solver.could_buy_again();
 
     let covered = problem.discounts.paid(&solver.state.usage) - problem.discounts.paid(&usage);
     let mut plan = Plan { lower_bound: solver.lower_bound(), covered, ..Plan::default() };
-    let seated = seated.into_iter().filter(|&(entry, _)| is_wanted(entry));
-    let seated = seated.map(|(entry, node)| (entry, Assignment::Existing(node)));
-    for (entry, assignment) in seated.chain(solver.placed.iter().copied()) {
+    let seated = seated.into_iter().map(|(entry, node)| (entry, Assignment::Existing(node)));
+    for (entry, assignment) in seated.chain(solver.placed.iter().copied()).filter(|&(entry, _)| is_wanted(entry)) {
         let pod = &problem.entries[entry].pod;
         plan.order.push(pod.key.clone());
         if let Assignment::Existing(node) = assignment {
@@ -160,7 +177,7 @@ pub fn plan(inputs: Inputs, wanted: &dyn Fn(&PodClass) -> bool) -> Plan {
     plan.unplaced = by_class.into_iter().map(explain).collect();
     plan.launches = solver.launches(|_| LaunchTerms::default()).into_iter().flatten().collect();
     hold_back(inputs, &mut plan);
-    plan
+    (plan, is_within_limits)
 }
 
 /// The cluster as it will be once the pods that already wait have taken the room that is theirs.

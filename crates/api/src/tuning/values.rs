@@ -56,6 +56,10 @@ pub(super) fn parse_dollars(text: &str) -> Result<f64, String> {
     decimal(text.strip_prefix('$').unwrap_or(text)).ok_or_else(|| "it is not an amount of dollars such as $0.05".into())
 }
 
+pub(super) fn parse_share(text: &str) -> Result<f64, String> {
+    share(text).ok_or_else(|| "it is not a percentage from 0% to 100%".into())
+}
+
 pub(super) fn parse_lifetime(text: &str) -> Result<Duration, String> {
     Some(parse_duration(text)?).filter(|length| !length.is_zero()).ok_or_else(|| "it must be above zero".into())
 }

@@ -64,7 +64,7 @@ fn requests(launch: &Launch, claim: &Claim) -> Option<String> {
     for pod in &launch.pods {
         total.add(&pod.class.requests);
     }
-    if launch.pods.is_empty() {
+    if launch.pods.is_empty() && launch.headroom == 0 {
         return Some("is for no pod".into());
     }
     (!total.fits_in(&claim.requests)).then(|| format!("requests {}, and its pods {total}", claim.requests))

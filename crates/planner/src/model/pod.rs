@@ -14,6 +14,8 @@ use super::{PodClass, wire};
 
 /// The phase of a pod that stands for a CapacityBuffer's room, and exists only in memory.
 pub(super) const VIRTUAL: &str = "Virtual";
+/// The phase of a copy that stands for a plan's headroom, and never leaves that plan.
+const EXPECTED: &str = "Expected";
 
 /// The owners that make a pod again, whether or not the reference says `controller`.
 const WORKLOADS: [&str; 6] = ["ReplicaSet", "StatefulSet", "DaemonSet", "Job", "ReplicationController", "Node"];
@@ -154,6 +156,17 @@ impl Pod {
     /// Whether it only stands for the room that a CapacityBuffer keeps.
     pub fn is_virtual(&self) -> bool {
         self.phase == VIRTUAL
+    }
+
+    /// One more like it, which may yet be created.
+    pub(crate) fn expected(&self, index: usize) -> Self {
+        // No real pod has brackets in its name.
+        let key = Key::new(self.key.namespace.clone(), format_smolstr!("{}[{index}]", self.key.name));
+        Self { key, node: None, nominated_node: None, phase: EXPECTED.into(), ..self.clone() }
+    }
+
+    pub(crate) fn is_expected(&self) -> bool {
+        self.phase == EXPECTED
     }
 
     /// The CapacityBuffer of a virtual pod.

@@ -12,7 +12,7 @@ const DOUBLINGS: usize = 11;
 
 /// The time in which as many pods arrive as the pool runs. `None` if none keep arriving.
 ///
-/// The rate is that of the median span, so one burst, rollout or scale-down is no turnover however large it is. It is
+/// The rate is that of the middle spans, so one burst, rollout or scale-down is no turnover however large it is. It is
 /// taken at several lengths of span, because some pools change by the minute and others by the hour.
 pub fn turnover(cluster: &Snapshot, pool: &str, now: Timestamp) -> Option<SignedDuration> {
     let (mut pods, mut arrivals) = (0u32, [[0u32; SPANS]; DOUBLINGS]);
@@ -30,7 +30,9 @@ pub fn turnover(cluster: &Snapshot, pool: &str, now: Timestamp) -> Option<Signed
     }
     let at_length = |(doublings, mut spans): (usize, [u32; SPANS])| {
         spans.sort_unstable();
-        ((SHORTEST_SPAN << doublings) * i64::from(pods)).checked_div(spans[(SPANS - 1) / 2].into())
+        let middle = &spans[1..SPANS - 2];
+        let arrivals = Some(middle.iter().sum::<u32>()).filter(|_| middle[1] > 0)?;
+        Some((SHORTEST_SPAN << doublings) * middle.len() as i64 * i64::from(pods) / i64::from(arrivals))
     };
     arrivals.into_iter().enumerate().filter_map(at_length).min().map(SignedDuration::from_secs)
 }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use joiner_api::{labels, resources};
 
 use super::Allowance;
-use super::simulator::Simulator;
+use super::simulator::{Candidate, Simulator};
 use crate::Snapshot;
 use crate::model::{Claim, Node};
 use crate::schedule::Inputs;
@@ -18,7 +18,8 @@ const STEADINESS: f64 = 1.25;
 /// CPU and memory.
 type Size = [i64; 2];
 
-/// The nodes of one pool's `fleet` that `may_go`, and whose pods would all fit on the rest with nothing bought.
+/// The nodes of one pool's `fleet` that `may_go`, that the rest have room for together, and each of whose pods could
+/// run elsewhere.
 pub fn spare(
     inputs: Inputs,
     fleet: &[(&Arc<Claim>, &Arc<Node>)],
@@ -27,23 +28,14 @@ pub fn spare(
     let chosen = by_size(inputs, fleet, may_go);
     let Some(first) = chosen.first() else { return chosen };
     let simulator = Simulator::new(inputs, &chosen, &Allowance::from([(first.pool.clone(), 1)]), |_| true);
-    let mut state = simulator.base.clone();
-    simulator.candidates.iter().for_each(|candidate| state.open.remove(candidate.node));
-    let mut spare = Vec::new();
-    for candidate in &simulator.candidates {
-        let emptied = simulator.without(&state, &[candidate]).ok().and_then(|mut solver| {
-            let is_placed = solver.solve(candidate.entries.clone().collect()).is_empty();
-            (is_placed && solver.new_nodes.is_empty()).then_some(solver.state)
-        });
-        match emptied {
-            Some(after) => {
-                state = after;
-                spare.push(candidate.claim.clone());
-            }
-            None => state.open.insert(candidate.node),
-        }
-    }
-    spare
+    // kube-scheduler heeds the taint before any preference, so only the pods' hard rules count.
+    let could_empty = |candidate: &&Candidate| {
+        simulator.without(&simulator.base, &[candidate]).is_ok_and(|mut solver| {
+            solver.use_spare_room(candidate.entries.clone().collect());
+            solver.placed.len() == candidate.entries.len()
+        })
+    };
+    simulator.candidates.iter().filter(could_empty).map(|candidate| candidate.claim.clone()).collect()
 }
 
 /// As many as the fleet's free room adds up to, those first that free the most dollars for each pod.

@@ -53,17 +53,27 @@ impl Solver<'_> {
         let of_pool = |(pool, new_nodes): (usize, Vec<&NewNode>)| {
             let pool = &self.problem.pools[pool];
             let mut demand = Amounts::from_elem(0, self.problem.axes.count());
-            let classes = || new_nodes.iter().flat_map(|node| &node.entries).map(|&entry| self.problem.class_of(entry));
+            let entries = new_nodes.iter().flat_map(|node| &node.entries);
+            let real = entries.filter(|&&entry| !self.problem.entries[entry].pod.is_expected());
+            let classes = || real.clone().map(|&entry| self.problem.class_of(entry));
             classes().for_each(|class| amounts::add(&mut demand, &class.own_need, 1));
             let mut seen = FxHashSet::default();
             let levels = classes().flat_map(|class| class.bare_levels());
             let feasible_sets =
                 levels.map(|level| &level.feasible).filter(|feasible| seen.insert(Rc::as_ptr(feasible)));
             let offer_sets: Vec<_> = feasible_sets.filter_map(|feasible| feasible.offer_set(pool).ok()).collect();
-            pack::lower_bound(pool, offer_sets.iter(), &demand)
+            if offer_sets.is_empty() { 0.0 } else { pack::lower_bound(pool, offer_sets.iter(), &demand) }
         };
         let by_pool = self.new_nodes.iter().into_group_map_by(|node| node.pool);
         by_pool.into_iter().sorted_by_key(|&(pool, _)| pool).map(of_pool).sum()
+    }
+
+    /// Whether the limits leave room for one more of any new node.
+    pub fn could_buy_again(&self) -> bool {
+        self.new_nodes.iter().all(|node| {
+            let pool = &self.problem.pools[node.pool];
+            self.state.remaining(pool).covers(&node.purchase, pool)
+        })
     }
 
     pub fn capacity_type(&self, node: &NewNode) -> CapacityType {

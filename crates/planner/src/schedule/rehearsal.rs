@@ -57,20 +57,22 @@ pub(crate) fn of_move(before: &State, plan: &Solver) -> Rehearsal {
 pub(crate) fn of_launch(before: &State, plan: &Solver) -> Rehearsal {
     let (problem, unhinted) = (plan.problem, plan.problem.inputs.cluster.unhinted);
     let is_free = |entry: usize| unhinted || problem.class_of(entry).own_spread().is_some();
-    let mut free = plan.placed.iter().map(|&(entry, _)| entry).filter(|&entry| is_free(entry)).collect_vec();
+    let is_real = |entry: usize| !problem.entries[entry].pod.is_expected();
+    let is_hinted = |entry: usize| is_real(entry) && !is_free(entry);
+    let mut free = plan.placed.iter().map(|&(entry, _)| entry).filter(|&it| is_real(it) && is_free(it)).collect_vec();
     if free.is_empty() {
         return Rehearsal::default();
     }
     free.sort_by_key(|&entry| (problem.entries[entry].pod.created, entry));
     let (nodes, _) = nodes_in_play(problem, before, &free);
     let mut state = before.clone();
-    for &(entry, assignment) in plan.placed.iter().filter(|&&(entry, _)| !is_free(entry)) {
+    for &(entry, assignment) in plan.placed.iter().filter(|&&(entry, _)| is_hinted(entry)) {
         if let Assignment::Existing(node) = assignment {
             state.try_put(problem, entry, node);
         }
     }
     let mut hinted = Scheduler::new(plan, state, &nodes);
-    hinted.seat(|entry| !is_free(entry));
+    hinted.seat(is_hinted);
     let run = |(backwards, waves): (bool, usize)| {
         let (mut scheduler, mut waiting) = (hinted.clone(), free.clone());
         if backwards {

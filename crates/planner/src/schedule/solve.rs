@@ -173,11 +173,12 @@ impl<'w> Solver<'w> {
         }
     }
 
-    /// Large pods first, as small ones fill the gaps. The rest of the key only makes the order repeatable.
+    /// Real pods first, and then large ones, as small ones fill the gaps. The rest of the key only makes the order repeatable.
     fn sorted(&self, mut entries: Vec<usize>) -> Vec<usize> {
         entries.sort_by_cached_key(|&index| {
             let (entry, class) = (&self.problem.entries[index], self.problem.class_of(index));
-            (class.follows(), Reverse((class.need[0], class.need[1])), entry.class, entry.pod.created, index)
+            let turn = (entry.pod.is_expected(), class.follows());
+            (turn, Reverse((class.need[0], class.need[1])), entry.class, entry.pod.created, index)
         });
         entries
     }

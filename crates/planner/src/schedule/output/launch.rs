@@ -27,7 +27,9 @@ const MOST_TYPES: usize = 600;
 pub struct Launch {
     pub pool: Arc<Pool>,
     pub pods: Vec<Arc<Pod>>,
-    /// Of the pods, and of the daemons that every listed type runs.
+    /// For how many more it keeps room, which are only expected.
+    pub headroom: usize,
+    /// Of all those pods, and of the daemons that every listed type runs.
     pub requests: Resources,
     /// The whole bill in dollars an hour, at its cheapest offering and with the CPU credits of `requests`.
     pub price: f64,
@@ -69,9 +71,10 @@ impl Launch {
         if limited {
             types.retain(|&kind| fits(sizes.charge(kind), &allowed));
         }
-        let pods: Vec<_> = node.entries.iter().map(|&entry| problem.entries[entry].pod.clone()).collect();
+        let mut pods: Vec<_> = node.entries.iter().map(|&entry| problem.entries[entry].pod.clone()).collect();
         let mut requests = Resources::default();
         pods.iter().for_each(|pod| requests.add(&pod.class.requests));
+        let headroom = pods.extract_if(.., |pod| pod.is_expected()).count();
         let has_credits = listing.count_credits(pool, &mut types, requests.get(resources::CPU), terms.highest_price);
         let relaxed = truncate(pool, node, &mut types, terms.most_types.unwrap_or(MOST_TYPES))?;
         requests.add(&least_overhead(pool, &types));
@@ -92,7 +95,19 @@ impl Launch {
 
         let (pool, market, narrowed) = (pool.model.clone(), pool.market.clone(), listing.narrowed.clone());
         let commitment = node.commitment.map(|index| problem.discounts.commitments[index].annotation.clone());
-        Some(Self { pool, pods, requests, price, commitment, market, types, capacity_types, narrowed, relaxed })
+        Some(Self {
+            pool,
+            pods,
+            headroom,
+            requests,
+            price,
+            commitment,
+            market,
+            types,
+            capacity_types,
+            narrowed,
+            relaxed,
+        })
     }
 
     /// Cheapest first.

@@ -1,0 +1,151 @@
+//! Room that a purchase keeps for pods that no plan can see, because they would otherwise wait for a second launch.
+//!
+//! It is planned as copies of real pods. Nothing is bought for them alone, and nothing holds their room afterwards.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use itertools::Itertools;
+use jiff::SignedDuration;
+use joiner_api::{labels, resources};
+use rustc_hash::FxHashSet;
+
+use super::{Inputs, Launch, Plan};
+use crate::model::{ClassId, Pod, PodClass, Pool, Spread};
+
+/// The most that is kept for growth, as a share of the requests of a pool that states none. More shortens the waits of
+/// the replay benchmark by little.
+const HEADROOM: f64 = 0.08;
+/// Two periods of a HorizontalPodAutoscaler.
+const GROWTH_WITHIN: SignedDuration = SignedDuration::from_secs(30);
+/// A node takes about twice as long to come.
+const GROWTH_AHEAD: f64 = 2.0;
+/// The pods of one scale-up are created with no pause as long as this.
+const BETWEEN_STEPS: SignedDuration = SignedDuration::from_secs(3);
+
+/// The most that is kept for odd pods, as a share of the pods that wait. A second launch for them costs about as much.
+const MOST_FOR_ODD_PODS: f64 = 0.04;
+
+/// The pods to plan beside those of this plan.
+pub(super) fn expected(inputs: Inputs, plan: &Plan, wanted: &dyn Fn(&PodClass) -> bool) -> Vec<Arc<Pod>> {
+    let placed = || plan.placements.iter().map(|placement| &placement.pod);
+    let waiting = || plan.launches.iter().flat_map(|launch| &launch.pods).chain(placed());
+    let seekers = waiting().map(|pod| &pod.class).filter(|class| !class.affinity.is_empty()).unique_by(|it| it.id);
+    let sought = seekers.flat_map(|class| &class.affinity).map(|term| &term.selector).collect_vec();
+    // A real pod must not count on the company of a copy, and a copy's volumes and devices are not known.
+    let may_copy = |pod: &Pod| {
+        (pod.volume_claims.is_empty() && pod.device_claims.is_empty() && pod.class.affinity.is_empty())
+            && !pod.is_virtual()
+            && !sought.iter().any(|selector| selector.matches(&pod.class.labels))
+            && wanted(&pod.class)
+    };
+    let mut models = Vec::new();
+    for launches in by_pool(plan).into_values() {
+        let pool = &launches[0].pool;
+        if most_of(pool) > 0.0 && inputs.cluster.setbacks(&pool.name).is_empty() {
+            let is_hosted = |host: &str| inputs.cluster.claims().get(host).is_some_and(|claim| claim.pool == pool.name);
+            let hosted = plan.placements.iter().filter(|placement| is_hosted(&placement.host)).map(|it| &it.pod);
+            let waiting = launches.iter().flat_map(|launch| &launch.pods).chain(hosted).collect_vec();
+            models.extend(odd_pods(&launches, &waiting, &may_copy));
+            models.extend(growth(inputs, pool, &waiting, &may_copy));
+        }
+    }
+    models.into_iter().enumerate().map(|(index, pod)| Arc::new(pod.expected(index))).collect()
+}
+
+/// Whether the `roomier` plan serves the same pods from the same pools, and adds no more to a bill than it may.
+pub(super) fn is_affordable(inputs: Inputs, plain: &Plan, roomier: &Plan) -> bool {
+    let price = |launches: &[&Launch]| launches.iter().map(|launch| launch.price).sum::<f64>();
+    let is_within = |(plain, roomier): (&Vec<&Launch>, &Vec<&Launch>)| {
+        let pool = &plain[0].pool;
+        let running = inputs.cluster.claims_in(&pool.name).filter_map(|claim| inputs.catalog.price_of(claim));
+        // Twice the share of the requests, as nodes come in steps.
+        price(roomier) - price(plain) <= 2.0 * most_of(pool) * (running.sum::<f64>() + price(plain))
+    };
+    let (before, after) = (by_pool(plain), by_pool(roomier));
+    plain.order.len() == roomier.order.len()
+        && before.keys().eq(after.keys())
+        && before.values().zip(after.values()).all(is_within)
+}
+
+fn most_of(pool: &Pool) -> f64 {
+    pool.tuning.headroom.unwrap_or(HEADROOM)
+}
+
+fn by_pool(plan: &Plan) -> BTreeMap<&str, Vec<&Launch>> {
+    plan.launches.iter().map(|launch| (launch.pool.name.as_str(), launch)).into_group_map().into_iter().collect()
+}
+
+/// No hint holds a pod with a required spread, and kube-scheduler picks the domains that get a service's odd pods. One
+/// that takes the room of another service's pod stops that whole service.
+fn odd_pods<'p>(launches: &[&Launch], waiting: &[&'p Arc<Pod>], may_copy: &dyn Fn(&Pod) -> bool) -> Vec<&'p Arc<Pod>> {
+    let is_hard = |spread: &&Spread| spread.required && spread.key != labels::HOSTNAME;
+    let services = waiting.iter().copied().unique_by(|pod| pod.class.kin).filter(|pod| may_copy(pod));
+    let services = services.filter_map(|pod| Some((pod, &pod.class.spreads.iter().find(is_hard)?.key))).collect_vec();
+    if services.len() < 2 {
+        return Vec::new();
+    }
+    let (whole, settled) = (Size::of(waiting), launches.iter().map(|launch| launch.settled_labels()).collect_vec());
+    // Each service leaves a domain about half a pod off its plan, so this is two standard deviations of their sum.
+    let mut missing = services.iter().map(|(pod, _)| whole.share(pod).powi(2)).sum::<f64>().sqrt();
+    let (mut left, mut copies) = (MOST_FOR_ODD_PODS, Vec::new());
+    for (pod, key) in services.into_iter().sorted_by(|a, b| whole.share(b.0).total_cmp(&whole.share(a.0))) {
+        let domains = settled.iter().filter_map(|labels| labels.get(key)).collect::<BTreeSet<_>>().len();
+        let (each, all) = (whole.share(pod), whole.share(pod) * domains as f64);
+        if missing > 0.0 && domains > 1 && all <= left {
+            (missing, left) = (missing - each, left - all);
+            copies.extend(std::iter::repeat_n(pod, domains));
+        }
+    }
+    copies
+}
+
+/// While services keep scaling up, as many more of their pods as would come while a node starts. One scale-up is no
+/// trend, and a rollout or a Job has no older pods of its kin.
+fn growth<'p>(
+    Inputs { cluster, now, .. }: Inputs<'p>,
+    pool: &Pool,
+    waiting: &[&'p Arc<Pod>],
+    may_copy: &dyn Fn(&Pod) -> bool,
+) -> Vec<&'p Arc<Pod>> {
+    // What proves too much must be given back.
+    if pool.object.spec.disruption.consolidate_after.duration().is_none() {
+        return Vec::new();
+    }
+    let nodes = cluster.claims_in(&pool.name).filter_map(|claim| cluster.node_of(claim));
+    let running = nodes.flat_map(|node| cluster.pods_on(&node.name)).filter(|pod| pod.is_reschedulable()).collect_vec();
+    let is_new = |pod: &Pod| now.duration_since(pod.created) <= GROWTH_WITHIN;
+    let standing: FxHashSet<ClassId> = running.iter().filter(|pod| !is_new(pod)).map(|pod| pod.class.kin).collect();
+    let is_growth = |pod: &&Arc<Pod>| {
+        (is_new(pod) && standing.contains(&pod.class.kin) && !pod.class.is_owned_by("Job"))
+            && cluster.moves_of(pod, now) == 0
+            && may_copy(pod)
+    };
+    let unbound = waiting.iter().filter(|pod| pod.node.is_none());
+    let new = running.iter().chain(unbound).copied().filter(is_growth).sorted_by_key(|pod| pod.created).collect_vec();
+    if !new.iter().tuple_windows().any(|(a, b)| b.created.duration_since(a.created) >= BETWEEN_STEPS) {
+        return Vec::new();
+    }
+    let whole = Size::of(&running);
+    let times = GROWTH_AHEAD.min(most_of(pool) / new.iter().map(|pod| whole.share(pod)).sum::<f64>());
+    let count = (new.len() as f64 * times) as usize;
+    (0..count).map(|index| new[index * new.len() / count]).collect()
+}
+
+/// Of some pods together: in CPU, in memory and in number.
+struct Size([f64; 3]);
+
+impl Size {
+    const AXES: [&str; 3] = [resources::CPU, resources::MEMORY, resources::PODS];
+
+    fn of(pods: &[&Arc<Pod>]) -> Self {
+        Self(Self::AXES.map(|name| pods.iter().map(|pod| pod.class.requests.get(name) as f64).sum()))
+    }
+
+    /// A pod that requests nothing still takes a slot.
+    fn share(&self, pod: &Pod) -> f64 {
+        let [cpu, memory, slots] =
+            [0, 1, 2].map(|axis| pod.class.requests.get(Self::AXES[axis]) as f64 / self.0[axis].max(1.0));
+        Some(cpu.midpoint(memory)).filter(|&share| share > 0.0).unwrap_or(slots)
+    }
+}
