@@ -98,7 +98,7 @@ pub fn start(Parts { settings, client, cloud, clock, seed, threads }: Parts) -> 
         cloud: cloud.clone(),
         stock: stock.clone(),
         planner,
-        steering: Vec::new(),
+        steering: Some(Vec::new()),
     });
     let winner = supervisor.clone().recipient();
 

@@ -39,7 +39,8 @@ pub(crate) struct Supervisor {
     pub metrics: Addr<Metrics>,
     pub searches: Addr<Searches>,
     pub inventory: Addr<Inventory>,
-    pub steering: Vec<Addr<Steering>>,
+    /// `None` once the replica is stopping.
+    pub steering: Option<Vec<Addr<Steering>>>,
 }
 
 impl Actor for Supervisor {
@@ -84,7 +85,7 @@ impl Handler<Unsteer> for Supervisor {
     type Result = ResponseFuture<()>;
 
     fn handle(&mut self, _: Unsteer, _: &mut Context<Self>) -> Self::Result {
-        Box::pin(join_all(self.steering.drain(..).map(|steering| steering.send(Unsteer))).map(drop))
+        Box::pin(join_all(self.steering.take().into_iter().flatten().map(|steering| steering.send(Unsteer))).map(drop))
     }
 }
 
@@ -125,8 +126,10 @@ impl Supervisor {
             tenure.start(Drift::new(searcher.clone(), reason, self.settings.clone()));
         }
         tenure.start(Timers::new(tenure));
-        self.steering.retain(Addr::connected);
-        self.steering.push(tenure.start(Steering::new(tenure, self.planner.clone())));
+        if let Some(steering) = &mut self.steering {
+            steering.retain(Addr::connected);
+            steering.push(tenure.start(Steering::new(tenure, self.planner.clone())));
+        }
         tenure.start(Consolidation::new(searcher, &savings));
     }
 }

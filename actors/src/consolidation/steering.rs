@@ -9,7 +9,7 @@ use joiner_api::{Taint, taints};
 use joiner_cluster::{ApiError, Changes, Kind, Object, Tenure};
 use joiner_planner::disruption::{self, steer, unsteer};
 use serde_json::json;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tracing::{debug, error};
 
 use crate::messages::Unsteer;
@@ -19,14 +19,16 @@ use crate::writes::Write;
 
 /// A rollout takes longer than this over each step, so marks that are this old still steer it.
 const GATHER: Duration = Duration::from_secs(3);
-/// A pass is paid for by a pause this many times as long as it computed.
-const IDLE_FACTOR: u32 = 50;
+/// A pass is paid for by a pause this many times as long as it computed, for each pool. All pools together then take
+/// a twentieth of a thread at most.
+const IDLE_FACTOR: u32 = 20;
 /// Protections run out, and budgets open, with no change to the cluster.
 const AT_REST: Duration = Duration::from_mins(5);
 /// Few, so that they leave the pool's other writes their turn.
 const WRITES_AT_ONCE: usize = 4;
 /// Many, as the replica has only moments left.
 const LAST_WRITES_AT_ONCE: usize = 50;
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
 const AFTER_REFUSAL: Duration = Duration::from_mins(1);
 
 pub(crate) struct Steering {
@@ -63,9 +65,7 @@ impl Handler<Unsteer> for Steering {
     /// The pass under way goes no further, as the actor attends to nothing else until it stops.
     fn handle(&mut self, _: Unsteer, _: &mut Context<Self>) -> Self::Result {
         let tenure = self.tenure.clone();
-        let clearing =
-            async move { write(&tenure, unsteer(&tenure.kube().snapshot(), tenure.pool()), LAST_WRITES_AT_ONCE).await };
-        AtomicResponse::new(Box::pin(clearing.into_actor(self).map(|_, _, ctx| ctx.stop())))
+        AtomicResponse::new(Box::pin(clear(tenure).into_actor(self).map(|(), _, ctx| ctx.stop())))
     }
 }
 
@@ -82,7 +82,7 @@ impl Passes for Steering {
         let pool = tenure.pool().clone();
         let work = planner.guarded(("steering", [pool.clone()].into()), move |inputs| {
             let began = Instant::now();
-            (steer(inputs, &pool), began.elapsed())
+            (steer(inputs, &pool), began.elapsed() * inputs.cluster.pools.len() as u32)
         });
         let steering = async move {
             let (marks, cost) = planner.search(work).await.answer;
@@ -91,8 +91,7 @@ impl Passes for Steering {
         Box::pin(steering.into_actor(self).map(|(failure, cost), this, _| {
             this.not_before = Instant::now() + cost * IDLE_FACTOR;
             let Some(error) = failure else { return AT_REST };
-            if error.code().is_some_and(|code| [400, 403, 422].contains(&code)) {
-                // A missing right or an admission policy would refuse every pass alike.
+            if is_refusal(&error) {
                 error!(controller = "steering", NodePool = %this.tenure.pool(), %error, "Reconciler error");
                 this.not_before = Instant::now() + AFTER_REFUSAL;
             } else {
@@ -101,6 +100,25 @@ impl Passes for Steering {
             GATHER
         }))
     }
+}
+
+/// Goes on until the snapshot shows no mark, since a write may conflict or cross one of the last pass.
+async fn clear(tenure: Tenure) {
+    loop {
+        let marks = unsteer(&tenure.kube().snapshot(), tenure.pool());
+        if marks.taints.is_empty() && marks.costs.is_empty() {
+            return;
+        }
+        if let Some(error) = write(&tenure, marks, LAST_WRITES_AT_ONCE).await.filter(is_refusal) {
+            return error!(NodePool = %tenure.pool(), %error, "could not take the steering marks off");
+        }
+        sleep(LOOK_AGAIN).await;
+    }
+}
+
+/// A missing right or an admission policy, which would refuse every try alike.
+fn is_refusal(error: &ApiError) -> bool {
+    error.code().is_some_and(|code| [400, 403, 422].contains(&code))
 }
 
 /// The taints go first. Answers with the last failure.

@@ -23,7 +23,7 @@ pub use self::follow::recheck;
 pub use self::proposal::{Destination, Proposal, Transfer};
 pub use self::roll::replace;
 pub use self::search::consolidate;
-pub use self::spare::spare;
+pub use self::spare::{MOST_MARKED, spare};
 pub use self::stay::Stay;
 
 /// How many nodes each pool's budget still allows. A pool that is absent allows none.

@@ -21,6 +21,7 @@ fn good_values_are_read() {
         ("expire-after", "1d12h"),
         ("expire-jitter", "2h"),
         ("eviction-price", "$0.10"),
+        ("headroom", "25%"),
         ("evict-surge", "true"),
         ("recent-disruptions", "{}"),
     ]);
@@ -29,7 +30,7 @@ fn good_values_are_read() {
     assert_eq!(tuning.budget_nodes_per_hour, Some(0));
     assert_eq!(tuning.expire_after, Some(Duration::from_hours(36)));
     assert_eq!(tuning.expire_jitter, Jitter::Length(Duration::from_hours(2)));
-    assert_eq!(tuning.eviction_price, Some(0.1));
+    assert_eq!((tuning.eviction_price, tuning.headroom), (Some(0.1), Some(0.25)));
     assert!(tuning.evict_surge);
 }
 
@@ -50,6 +51,7 @@ fn a_bad_value_is_listed_and_leaves_the_default() {
         ("consolidate-min-saving", "5%"),
         ("eviction-price", "-1"),
         ("eviction-price", "$NaN"),
+        ("headroom", "101%"),
         ("consolidate-min-age", "soon"),
         ("evict-surge", "yes"),
         ("limit-group", "Team A"),

@@ -14,9 +14,9 @@ use rand::{RngExt, SeedableRng};
 use serde_json::json;
 use smol_str::{SmolStr, format_smolstr};
 
+use crate::Figures;
 use crate::demand::Pace;
-use crate::fixtures::{Cluster, NOW, NodeBuilder, Stage, cluster_selling, daemon_set, node_name, pod, pool};
-use crate::{Figures, scheduler};
+use crate::fixtures::{Cluster, NOW, NodeBuilder, Stage, cluster_selling, daemon_set, node_name, pod, pool, scheduler};
 
 /// Seconds that a pod takes to start, and to stop.
 const POD_TAKES: i64 = 4;

@@ -13,7 +13,7 @@ use super::local::LocalVolumes;
 use super::timers::consolidate_after;
 use crate::Snapshot;
 use crate::model::{Claim, Node, Pod};
-use crate::relocate;
+use crate::relocate::{self, MOST_MARKED};
 use crate::schedule::Inputs;
 
 /// The writes that would bring one pool's marks up to date.
@@ -25,12 +25,13 @@ pub struct Steering {
     pub costs: Vec<(Arc<Pod>, Option<i32>)>,
 }
 
-/// Why a node is meant to go, as the base of its pods' deletion costs. A ReplicaSet removes the lowest first.
+/// Why a node is meant to go, as the base of its pods' deletion costs. A ReplicaSet removes the lowest first. All
+/// are so near zero that one which is left behind does not change what its pod's eviction weighs.
 const SPARE: i32 = -100;
 const DRIFTED: i32 = -200;
-const DISRUPTED: i32 = i32::MIN;
+const DISRUPTED: i32 = -300;
 
-pub fn steer(inputs: Inputs, pool: &str) -> Steering {
+pub fn steer<'a>(inputs: Inputs<'a>, pool: &str) -> Steering {
     let Inputs { cluster, now, .. } = inputs;
     let Some(model) = cluster.pools.get(pool) else { return unsteer(cluster, pool) };
     let working = cluster.claims_in(pool).filter(|claim| claim.is_initialized());
@@ -42,7 +43,9 @@ pub fn steer(inputs: Inputs, pool: &str) -> Steering {
     let usage = Usage { nodes: fleet.len(), unavailable: 0 };
     let local = std::cell::LazyCell::new(|| LocalVolumes::find(cluster));
     let may_go = |claim: &Claim, node: &Node, reason| {
-        let is_pinned = |pod: &Arc<Pod>| pod.is_reschedulable() && (pod.is_protected(now) || pod.is_bare());
+        let is_barred = |pod| cluster.pdbs_of(pod).enumerate().any(|(nth, pdb)| nth > 0 || pdb.forbids_all);
+        let is_pinned =
+            |pod: &'a Arc<Pod>| pod.is_reschedulable() && (pod.is_protected(now) || pod.is_bare() || is_barred(pod));
         usage.limit(model, reason, now) > 0
             && !node.do_not_disrupt
             && is_of_age(cluster, claim, reason, now).is_ok()
@@ -52,12 +55,16 @@ pub fn steer(inputs: Inputs, pool: &str) -> Steering {
     let is_rolling = |(claim, node): &mut (&Arc<Claim>, &Arc<Node>)| {
         claim.is(conditions::DRIFTED) && may_go(claim, node, Reason::Drifted)
     };
-    let mut going: BTreeMap<_, _> = leaving.iter().map(|(claim, _)| (claim.name.clone(), DISRUPTED)).collect();
-    going.extend(fleet.extract_if(.., is_rolling).map(|(claim, _)| (claim.name.clone(), DRIFTED)));
-    // During a roll, the free room is for the pods that have yet to move.
-    if consolidate_after(model).is_some() && !going.values().any(|&base| base == DRIFTED) {
-        let spare = relocate::spare(inputs, &fleet, |claim, node| may_go(claim, node, Reason::Empty));
-        going.extend(spare.iter().map(|claim| (claim.name.clone(), SPARE)));
+    let rolling: Vec<_> = fleet.extract_if(.., is_rolling).collect();
+    let mut going: BTreeMap<_, _> = leaving.iter().map(|(claim, _)| (claim.name.clone(), Some(DISRUPTED))).collect();
+    // A roll of a whole pool would otherwise patch all of its pods at once.
+    let mut queue: Vec<_> = rolling.iter().map(|&(claim, _)| claim.clone()).collect();
+    (Reason::Drifted.method().prioritize)(cluster, &mut queue);
+    let turns = queue.iter().enumerate();
+    going.extend(turns.map(|(turn, claim)| (claim.name.clone(), (turn < MOST_MARKED).then_some(DRIFTED))));
+    if consolidate_after(model).is_some() {
+        let spare = relocate::spare(inputs, &fleet, &rolling, |claim, node| may_go(claim, node, Reason::Empty));
+        going.extend(spare.iter().map(|claim| (claim.name.clone(), Some(SPARE))));
     }
     writes(cluster, pool, &going)
 }
@@ -67,13 +74,14 @@ pub fn unsteer(cluster: &Snapshot, pool: &str) -> Steering {
     writes(cluster, pool, &BTreeMap::new())
 }
 
-fn writes(cluster: &Snapshot, pool: &str, going: &BTreeMap<SmolStr, i32>) -> Steering {
+/// `going` has the claims to taint, each with the base of its pods' costs if they get any.
+fn writes(cluster: &Snapshot, pool: &str, going: &BTreeMap<SmolStr, Option<i32>>) -> Steering {
     let mut steering = Steering::default();
     for (claim, node) in cluster.claims_in(pool).filter_map(|claim| Some((claim, cluster.node_of(claim)?))) {
-        let base = going.get(&claim.name).copied();
+        let (is_going, base) = (going.contains_key(&claim.name), going.get(&claim.name).copied().flatten());
         // A command's own taint says more, and this one is left as it is in case the command is undone.
-        if base != Some(DISRUPTED) && node.deletion.is_none() && node.is_leaving_soon() != base.is_some() {
-            steering.taints.push((node.clone(), base.is_some()));
+        if base != Some(DISRUPTED) && node.deletion.is_none() && node.is_leaving_soon() != is_going {
+            steering.taints.push((node.clone(), is_going));
         }
         if !cluster.writes_deletion_costs {
             continue;

@@ -1,6 +1,6 @@
 //! Room that a purchase keeps for pods that no plan can see, because they would otherwise wait for a second launch.
 //!
-//! It is planned as copies of real pods. Nothing is bought for them alone, and nothing holds their room afterwards.
+//! It is planned as copies of real pods. A plan that buys nothing gets none, and nothing holds the room afterwards.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use joiner_api::{labels, resources};
 use rustc_hash::FxHashSet;
 
 use super::{Inputs, Launch, Plan};
-use crate::model::{ClassId, Pod, PodClass, Pool, Spread};
+use crate::model::{Pod, PodClass, Pool, Spread};
 
 /// The most that is kept for growth, as a share of the requests of a pool that states none. More shortens the waits of
 /// the replay benchmark by little.
@@ -101,7 +101,7 @@ fn odd_pods<'p>(launches: &[&Launch], waiting: &[&'p Arc<Pod>], may_copy: &dyn F
 }
 
 /// While services keep scaling up, as many more of their pods as would come while a node starts. One scale-up is no
-/// trend, and a rollout or a Job has no older pods of its kin.
+/// trend, and the pods of a rollout or a Job only take the place of others.
 fn growth<'p>(
     Inputs { cluster, now, .. }: Inputs<'p>,
     pool: &Pool,
@@ -115,11 +115,11 @@ fn growth<'p>(
     let nodes = cluster.claims_in(&pool.name).filter_map(|claim| cluster.node_of(claim));
     let running = nodes.flat_map(|node| cluster.pods_on(&node.name)).filter(|pod| pod.is_reschedulable()).collect_vec();
     let is_new = |pod: &Pod| now.duration_since(pod.created) <= GROWTH_WITHIN;
-    let standing: FxHashSet<ClassId> = running.iter().filter(|pod| !is_new(pod)).map(|pod| pod.class.kin).collect();
+    let old = running.iter().filter(|pod| !is_new(pod)).map(|pod| &pod.class).unique_by(|class| class.kin);
+    let releases = old.filter(|class| !class.is_owned_by("Job")).into_group_map_by(|class| workload(class));
+    let standing: FxHashSet<_> = releases.values().filter_map(|own| Some(own.iter().exactly_one().ok()?.kin)).collect();
     let is_growth = |pod: &&Arc<Pod>| {
-        (is_new(pod) && standing.contains(&pod.class.kin) && !pod.class.is_owned_by("Job"))
-            && cluster.moves_of(pod, now) == 0
-            && may_copy(pod)
+        is_new(pod) && standing.contains(&pod.class.kin) && cluster.moves_of(pod, now) == 0 && may_copy(pod)
     };
     let unbound = waiting.iter().filter(|pod| pod.node.is_none());
     let new = running.iter().chain(unbound).copied().filter(is_growth).sorted_by_key(|pod| pod.created).collect_vec();
@@ -130,6 +130,13 @@ fn growth<'p>(
     let times = GROWTH_AHEAD.min(most_of(pool) / new.iter().map(|pod| whole.share(pod)).sum::<f64>());
     let count = (new.len() as f64 * times) as usize;
     (0..count).map(|index| new[index * new.len() / count]).collect()
+}
+
+/// A Deployment names each ReplicaSet after itself and a hash of the release.
+fn workload(class: &PodClass) -> (&str, &str) {
+    let owner = class.owner.as_ref().map_or("", |owner| &owner.name);
+    let deployment = owner.rsplit_once('-').filter(|_| class.labels.contains_key("pod-template-hash"));
+    (&class.namespace, deployment.map_or(owner, |(name, _)| name))
 }
 
 /// Of some pods together: in CPU, in memory and in number.

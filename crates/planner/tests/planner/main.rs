@@ -17,6 +17,7 @@ mod disruption;
 mod evictions;
 mod extremes;
 mod forecast;
+mod headroom;
 mod lessons;
 mod lifecycle;
 mod overlays;

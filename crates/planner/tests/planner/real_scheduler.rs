@@ -2,7 +2,6 @@
 
 use itertools::Itertools;
 use joiner_api::labels::{HOSTNAME, ZONE};
-use joiner_api::resources::{CPU, PODS};
 use joiner_planner::relocate::{self, Stay};
 use joiner_planner::schedule::Options;
 use serde_json::json;
@@ -86,29 +85,16 @@ fn a_scheduler_that_packs_follows_the_move_that_one_that_spreads_would_spoil() {
 }
 
 #[test]
-fn the_spread_pods_of_a_zone_share_a_node_that_has_room_for_any_services_odd_pod() {
-    let sized = |cpus: i64| instance_type(&format!("t.{cpus}"), cpus, 4 * cpus, 0.04 * cpus as f64).resource(PODS, 500);
-    let mut cluster = cluster_selling([1, 2, 4, 8, 16, 32].map(sized)).with(pool("default"));
-    cluster.add(pod("plain").cpu("1").memory("4Gi").replicas(550));
-    for name in ["x", "y", "z"] {
-        cluster.add(pod(name).cpu("2").memory("8Gi").spread(spread(ZONE, name)).replicas(10));
-    }
-    let plan = cluster.plan();
-    let room_for_spread_pods = |launch: &joiner_planner::schedule::Launch| {
-        let plain = launch.pods.iter().filter(|pod| pod.class.spreads.is_empty()).count();
-        let least = launch.instance_types().map(|kind| kind.allocatable.get(CPU)).min()?;
-        (plain < launch.pods.len()).then(|| least / 1000 - plain as i64)
-    };
-    assert_eq!(plan.launches.iter().filter_map(room_for_spread_pods).collect::<Vec<_>>(), [24, 24, 24]);
-    assert!(plan.lower_bound <= 610.0 * 0.04 + 1e-6, "spare room is no part of the bound");
-}
-
-#[test]
-fn without_hints_each_zone_of_a_spread_has_room_for_its_share_of_the_other_pods() {
-    let pods = vec![pod("web").spread(spread(ZONE, "web")).replicas(24), pod("batch").replicas(72)];
-    let mut cluster = cluster().with(pool("default")).with(pods);
+fn without_hints_a_plan_pays_for_slack_where_the_tightest_would_strand_pods() {
+    let service = |name: &str, cpu: &str| pod(name).cpu(cpu).memory("1Gi");
+    let mut cluster = cluster().with(pool("default")).with(service("batch", "1").replicas(150));
+    cluster.add(service("web", "500m").spread(spread(ZONE, "web")).replicas(60));
+    let tight = cluster.plan();
     cluster.snapshot.unhinted = true;
-    assert_eq!(cluster.plan().pods_by_zone(), [32, 32, 32]);
+    let loose = cluster.plan();
+    let [before, after] = [&tight, &loose].map(|plan| scheduler::stranded(&cluster, plan));
+    assert!(before >= 10 && after <= before / 5, "{before} and then {after} on {:?}", loose.fleet());
+    assert!(loose.price() <= 1.1 * tight.price());
 }
 
 #[test]
@@ -116,17 +102,6 @@ fn without_hints_or_spreads_the_cloud_still_chooses_the_zones() {
     let mut cluster = cluster().with(pool("default")).with(pod("batch").replicas(96));
     cluster.snapshot.unhinted = true;
     assert!(cluster.plan().orders.iter().all(|order| order.zones() == ZONES));
-}
-
-#[test]
-fn without_hints_a_mix_of_pods_gets_nodes_of_one_size() {
-    let sized = |cpus: usize| pod(&format!("app-{cpus}")).cpu(&cpus.to_string()).replicas(12);
-    let mut cluster = cluster().with(pool("default")).with((1..=4).map(sized).collect::<Vec<_>>());
-    let tight = cluster.plan();
-    cluster.snapshot.unhinted = true;
-    let even = cluster.plan();
-    assert!(!tight.fleet().iter().all_equal() && even.fleet().iter().all_equal(), "{:?}", even.fleet());
-    assert!(even.left_out().is_empty() && even.price() <= 1.11 * tight.price());
 }
 
 #[test]

@@ -39,6 +39,7 @@ fn the_node_that_is_quickest_to_empty_is_marked_until_its_room_is_needed() {
 #[test]
 fn a_node_that_could_not_go_is_not_marked() {
     let loner = |name: &str| pod("loner").named(name).apart(term(HOSTNAME, "loner"));
+    let aloof = |name: &str| pod("aloof").named(name).prefer_apart(1, term(HOSTNAME, "aloof"));
     let cases = [
         two_nodes().with(pool("default").consolidate_after("Never")),
         two_nodes().with(pool("default").budget("0")),
@@ -46,10 +47,20 @@ fn a_node_that_could_not_go_is_not_marked() {
         two_nodes().with(vec![pod("web").do_not_disrupt().on("a"), pod("db").do_not_disrupt().on("b")]),
         two_nodes().with(vec![loner("web").on("a"), loner("db").on("b")]),
         two_nodes().with(node("b").zone("b")),
+        two_nodes().with(vec![pdb("web", 0).forbidding_all(), pdb("db", 0).forbidding_all()]),
+        two_nodes().with(vec![aloof("web").on("a"), aloof("db").on("b")]),
     ];
     for (index, cluster) in cases.iter().enumerate() {
         assert_eq!(taints(&steered(cluster)), [""; 0], "case {index}");
     }
+}
+
+#[test]
+fn a_node_that_cannot_go_holds_up_the_marks_of_no_other() {
+    let tied = pod("web").select(HOSTNAME, &node_name("a")).on("a");
+    assert_eq!(taints(&steered(&two_nodes().with(tied))), ["+node-b"]);
+    let stuck = two_nodes().with(node("c").of_type("m.1").drifted()).with(pod("old").on("c"));
+    assert_eq!(taints(&steered(&stuck)), ["+node-a", "+node-c"]);
 }
 
 #[test]
@@ -68,6 +79,8 @@ fn a_roll_marks_its_nodes_and_moves_no_pod_onto_one_whose_turn_is_yet_to_come() 
         (outcome.proposals[0].launches.len(), outcome.proposals[0].placements.len())
     };
     assert_eq!(first(&rolling), (1, 0));
+    let alone = rolling.relocate(relocate::replace, &[rolling.claim("a")], &rolling.allowing(1));
+    assert_eq!(alone.proposals[0].placements.len(), 0, "nor onto one that is held up for now");
     assert_eq!(first(&rolling.with(pool("default").types(&["sold-out"]))), (0, 1), "unless nothing can be bought");
 }
 
@@ -82,7 +95,7 @@ fn deletion_costs_are_written_only_behind_the_gate_and_only_on_the_pods_of_repli
     ]);
     assert_eq!(costs(&steered(&cluster)), []);
     cluster.snapshot.writes_deletion_costs = true;
-    assert_eq!(costs(&steered(&cluster)), [("web", Some(-99)), ("api", None), ("old", Some(i32::MIN))]);
+    assert_eq!(costs(&steered(&cluster)), [("web", Some(-99)), ("api", None), ("old", Some(-300))]);
 }
 
 #[test]
