@@ -76,8 +76,9 @@ fn relocated(
         Ok((proposal, solver.state))
     };
     // A pod that went to a node whose turn is yet to come would be moved twice.
-    let later =
-        simulator.problem.nodes.iter().positions(|node| node.claim.is_some_and(|it| it.is(conditions::DRIFTED)));
+    let marked = simulator.problem.nodes.iter().positions(|node| node.is_leaving_soon());
+    let later = simulator.candidates.iter().map(|other| other.node).chain(marked);
+    let later = later.filter(|&node| simulator.problem.nodes[node].claim.is_some_and(|it| it.is(conditions::DRIFTED)));
     let later = later.filter(|&node| node != candidate.node && state.open.contains(node)).collect_vec();
     attempt(&later).or_else(|stay| match stay {
         Stay::NoPlace { .. } if !later.is_empty() => attempt(&[]),

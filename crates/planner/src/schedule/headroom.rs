@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use jiff::SignedDuration;
-use joiner_api::{labels, resources};
+use joiner_api::{Resources, labels, resources};
 use rustc_hash::FxHashSet;
 
 use super::{Inputs, Launch, Plan};
@@ -42,7 +42,9 @@ pub(super) fn expected(inputs: Inputs, plan: &Plan, wanted: &dyn Fn(&PodClass) -
     let mut models = Vec::new();
     for launches in by_pool(plan).into_values() {
         let pool = &launches[0].pool;
-        if most_of(pool) > 0.0 && inputs.cluster.setbacks(&pool.name).is_empty() {
+        // The headroom of a claim cannot be seen until it has launched, and would be bought again.
+        let is_clear = inputs.cluster.claims_in(&pool.name).all(|claim| claim.is_launched() || claim.is_deleting());
+        if most_of(pool) > 0.0 && is_clear && inputs.cluster.setbacks(&pool.name).is_empty() {
             let is_hosted = |host: &str| inputs.cluster.claims().get(host).is_some_and(|claim| claim.pool == pool.name);
             let hosted = plan.placements.iter().filter(|placement| is_hosted(&placement.host)).map(|it| &it.pod);
             let waiting = launches.iter().flat_map(|launch| &launch.pods).chain(hosted).collect_vec();
@@ -139,20 +141,23 @@ fn workload(class: &PodClass) -> (&str, &str) {
     (&class.namespace, deployment.map_or(owner, |(name, _)| name))
 }
 
-/// Of some pods together: in CPU, in memory and in number.
-struct Size([f64; 3]);
+/// The requests of some pods together.
+struct Size(Resources);
 
 impl Size {
-    const AXES: [&str; 3] = [resources::CPU, resources::MEMORY, resources::PODS];
-
     fn of(pods: &[&Arc<Pod>]) -> Self {
-        Self(Self::AXES.map(|name| pods.iter().map(|pod| pod.class.requests.get(name) as f64).sum()))
+        let mut all = Resources::default();
+        pods.iter().for_each(|pod| all.add(&pod.class.requests));
+        Self(all)
     }
 
-    /// A pod that requests nothing still takes a slot.
+    /// The mean of its shares of CPU and memory. A pod that requests neither still takes a slot.
     fn share(&self, pod: &Pod) -> f64 {
-        let [cpu, memory, slots] =
-            [0, 1, 2].map(|axis| pod.class.requests.get(Self::AXES[axis]) as f64 / self.0[axis].max(1.0));
-        Some(cpu.midpoint(memory)).filter(|&share| share > 0.0).unwrap_or(slots)
+        let of = |name: &str| pod.class.requests.get(name) as f64 / self.0.get(name).max(1) as f64;
+        match [of(resources::CPU), of(resources::MEMORY)] {
+            [0.0, 0.0] => of(resources::PODS),
+            [0.0, only] | [only, 0.0] => only,
+            [cpu, memory] => cpu.midpoint(memory),
+        }
     }
 }

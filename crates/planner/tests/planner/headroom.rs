@@ -30,14 +30,16 @@ fn headroom(cluster: &Cluster) -> usize {
 
 #[test]
 fn a_service_that_keeps_scaling_up_gets_room_for_its_next_minute() {
-    let cluster = grown(pool("default"), &pod("web"), &[17, 2]);
+    let mut cluster = grown(pool("default"), &pod("web"), &[17, 2]);
     let plan = cluster.plan();
     assert_eq!((headroom(&cluster), plan.order.len()), (8, 4));
     assert_dollars(plan.price(), 12.0 * 0.05);
     assert_dollars(plan.lower_bound, 4.0 * 0.05);
 
-    let next = cluster.with_claims_of(&plan).with(pod("other").replicas(8)).plan();
-    assert_eq!((next.launches.len(), next.placements.len()), (0, 12), "any pod may take the room");
+    assert_eq!(headroom(&cluster.clone().with_claims_of(&plan).with(pod("late"))), 0, "it is bought once");
+    cluster.fulfil(&plan.launches, &plan.placements);
+    let next = cluster.with(pod("other").replicas(8)).plan();
+    assert_eq!((next.launches.len(), next.placements.len()), (0, 8), "any pod may take the room");
 }
 
 #[test]

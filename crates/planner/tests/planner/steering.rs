@@ -79,7 +79,8 @@ fn a_roll_marks_its_nodes_and_moves_no_pod_onto_one_whose_turn_is_yet_to_come() 
         (outcome.proposals[0].launches.len(), outcome.proposals[0].placements.len())
     };
     assert_eq!(first(&rolling), (1, 0));
-    let alone = rolling.relocate(relocate::replace, &[rolling.claim("a")], &rolling.allowing(1));
+    let marked = rolling.clone().with(node("b").drifted().taint(MARK));
+    let alone = marked.relocate(relocate::replace, &[marked.claim("a")], &marked.allowing(1));
     assert_eq!(alone.proposals[0].placements.len(), 0, "nor onto one that is held up for now");
     assert_eq!(first(&rolling.with(pool("default").types(&["sold-out"]))), (0, 1), "unless nothing can be bought");
 }
