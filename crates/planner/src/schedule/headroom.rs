@@ -2,7 +2,8 @@
 //!
 //! It is planned as copies of real pods. A plan that buys nothing gets none, and nothing holds the room afterwards.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -13,18 +14,22 @@ use rustc_hash::FxHashSet;
 use super::{Inputs, Launch, Plan};
 use crate::model::{Pod, PodClass, Pool, Spread};
 
-/// The most that is kept for growth, as a share of the requests of a pool that states none. More shortens the waits of
-/// the replay benchmark by little.
-const HEADROOM: f64 = 0.08;
-/// Two periods of a HorizontalPodAutoscaler.
-const GROWTH_WITHIN: SignedDuration = SignedDuration::from_secs(30);
-/// A node takes about twice as long to come.
-const GROWTH_AHEAD: f64 = 2.0;
+/// The most that is kept for growth, as a share of the requests of a pool that states none. In the replay benchmark, more
+/// adds to the bill and hardly shortens the waits.
+const HEADROOM: f64 = 0.05;
+/// Spans two steps of a HorizontalPodAutoscaler.
+const GROWTH_WITHIN: SignedDuration = SignedDuration::from_secs(20);
+/// Growth goes on while this node starts, and while the next one does.
+const GROWTH_AHEAD: f64 = 5.0;
 /// The pods of one scale-up are created with no pause as long as this.
 const BETWEEN_STEPS: SignedDuration = SignedDuration::from_secs(3);
 
-/// The most that is kept for odd pods, as a share of the pods that wait. A second launch for them costs about as much.
-const MOST_FOR_ODD_PODS: f64 = 0.04;
+/// The bursts that get a margin, in pods. A node is too much for a smaller one, and a larger one has gaps enough.
+const BURST: RangeInclusive<usize> = 100..=2000;
+/// The largest margin, as a share of the pods that wait. A second launch for them costs about as much.
+const MOST_MARGIN: f64 = 0.04;
+/// About so many large pods of a burst find their room taken, after kube-scheduler has dropped their hints.
+const LOST_SEATS: usize = 3;
 
 /// The pods to plan beside those of this plan.
 pub(super) fn expected(inputs: Inputs, plan: &Plan, wanted: &dyn Fn(&PodClass) -> bool) -> Vec<Arc<Pod>> {
@@ -48,7 +53,7 @@ pub(super) fn expected(inputs: Inputs, plan: &Plan, wanted: &dyn Fn(&PodClass) -
             let is_hosted = |host: &str| inputs.cluster.claims().get(host).is_some_and(|claim| claim.pool == pool.name);
             let hosted = plan.placements.iter().filter(|placement| is_hosted(&placement.host)).map(|it| &it.pod);
             let waiting = launches.iter().flat_map(|launch| &launch.pods).chain(hosted).collect_vec();
-            models.extend(odd_pods(&launches, &waiting, &may_copy));
+            models.extend(margin(&launches, &waiting, &may_copy));
             models.extend(growth(inputs, pool, &waiting, &may_copy));
         }
     }
@@ -78,31 +83,42 @@ fn by_pool(plan: &Plan) -> BTreeMap<&str, Vec<&Launch>> {
     plan.launches.iter().map(|launch| (launch.pool.name.as_str(), launch)).into_group_map().into_iter().collect()
 }
 
-/// No hint holds a pod with a required spread, and kube-scheduler picks the domains that get a service's odd pods. One
-/// that takes the room of another service's pod stops that whole service.
-fn odd_pods<'p>(launches: &[&Launch], waiting: &[&'p Arc<Pod>], may_copy: &dyn Fn(&Pod) -> bool) -> Vec<&'p Arc<Pod>> {
-    let is_hard = |spread: &&Spread| spread.required && spread.key != labels::HOSTNAME;
-    let services = waiting.iter().copied().unique_by(|pod| pod.class.kin).filter(|pod| may_copy(pod));
-    let services = services.filter_map(|pod| Some((pod, &pod.class.spreads.iter().find(is_hard)?.key))).collect_vec();
-    if services.len() < 2 {
+/// What kube-scheduler's own choices take from a burst's plan.
+///
+/// No hint holds a pod with a required spread, and the scheduler picks the domains that get a service's odd pods. One
+/// that takes the room of another service's pod stops that whole service. So each domain gets the largest of them again.
+fn margin<'p>(launches: &[&Launch], waiting: &[&'p Arc<Pod>], may_copy: &dyn Fn(&Pod) -> bool) -> Vec<&'p Arc<Pod>> {
+    // Pods of one size fit in any order.
+    if !BURST.contains(&waiting.len()) || waiting.iter().map(|pod| &pod.class.requests).all_equal() {
         return Vec::new();
     }
     let (whole, settled) = (Size::of(waiting), launches.iter().map(|launch| launch.settled_labels()).collect_vec());
+    let pods = waiting.iter().filter(|pod| may_copy(pod)).map(|&pod| (pod, whole.share(pod)));
+    let pods = pods.sorted_by(|a, b| b.1.total_cmp(&a.1)).collect_vec();
+    let is_hard = |spread: &&Spread| spread.required && spread.key != labels::HOSTNAME;
+    let spreading = |&(pod, share): &(&'p Arc<Pod>, f64)| {
+        let key = &pod.class.spreads.iter().find(is_hard)?.key;
+        Some((pod, share, settled.iter().filter_map(|labels| labels.get(key)).unique().count()))
+    };
+    let services = pods.iter().unique_by(|(pod, _)| pod.class.kin).filter_map(spreading).collect_vec();
     // Each service leaves a domain about half a pod off its plan, so this is two standard deviations of their sum.
-    let mut missing = services.iter().map(|(pod, _)| whole.share(pod).powi(2)).sum::<f64>().sqrt();
-    let (mut left, mut copies) = (MOST_FOR_ODD_PODS, Vec::new());
-    for (pod, key) in services.into_iter().sorted_by(|a, b| whole.share(b.0).total_cmp(&whole.share(a.0))) {
-        let domains = settled.iter().filter_map(|labels| labels.get(key)).collect::<BTreeSet<_>>().len();
-        let (each, all) = (whole.share(pod), whole.share(pod) * domains as f64);
-        if missing > 0.0 && domains > 1 && all <= left {
-            (missing, left) = (missing - each, left - all);
+    let mut missing = services.iter().map(|(_, share, _)| share.powi(2)).sum::<f64>().sqrt();
+    let (mut left, mut copies) = (MOST_MARGIN, Vec::new());
+    for (pod, share, domains) in services {
+        if missing > 0.0 && share * domains as f64 <= left {
+            (missing, left) = (missing - share, left - share * domains as f64);
             copies.extend(std::iter::repeat_n(pod, domains));
         }
+    }
+    // That room is in pieces that any pod can use, so only what it lacks is added.
+    if let Some(&(pod, share)) = pods.get(pods.len() / 10) {
+        let lacking = (LOST_SEATS as f64 - (MOST_MARGIN - left) / share).min(left / share);
+        copies.extend(std::iter::repeat_n(pod, lacking as usize));
     }
     copies
 }
 
-/// While services keep scaling up, as many more of their pods as would come while a node starts. One scale-up is no
+/// While services keep scaling up, as many more of their pods as would come while nodes start. One scale-up is no
 /// trend, and the pods of a rollout or a Job only take the place of others.
 fn growth<'p>(
     Inputs { cluster, now, .. }: Inputs<'p>,

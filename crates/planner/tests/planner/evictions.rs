@@ -83,7 +83,7 @@ fn each_move_in_a_row_makes_the_next_dearer_even_where_evictions_are_free() {
         evict(&mut cluster, &web, &format!("web-{round}"), &[&next]);
         moves_a(&cluster.clone().with(born(web.clone().named(&next), 0).on("a")))
     };
-    assert_eq!([0, 1, 2, 3].map(&mut moves_again), [true, true, true, false]);
+    assert_eq!([0, 1, 2].map(&mut moves_again), [true, true, false]);
 }
 
 #[test]

@@ -29,23 +29,23 @@ fn headroom(cluster: &Cluster) -> usize {
 }
 
 #[test]
-fn a_service_that_keeps_scaling_up_gets_room_for_its_next_minute() {
+fn a_service_that_keeps_scaling_up_gets_room_for_its_next_pods() {
     let mut cluster = grown(pool("default"), &pod("web"), &[17, 2]);
     let plan = cluster.plan();
-    assert_eq!((headroom(&cluster), plan.order.len()), (8, 4));
-    assert_dollars(plan.price(), 12.0 * 0.05);
+    assert_eq!((headroom(&cluster), plan.order.len()), (6, 4));
+    assert_dollars(plan.price(), 10.0 * 0.05);
     assert_dollars(plan.lower_bound, 4.0 * 0.05);
 
     assert_eq!(headroom(&cluster.clone().with_claims_of(&plan).with(pod("late"))), 0, "it is bought once");
     cluster.fulfil(&plan.launches, &plan.placements);
-    let next = cluster.with(pod("other").replicas(8)).plan();
-    assert_eq!((next.launches.len(), next.placements.len()), (0, 8), "any pod may take the room");
+    let next = cluster.with(pod("other").replicas(6)).plan();
+    assert_eq!((next.launches.len(), next.placements.len()), (0, 6), "any pod may take the room");
 }
 
 #[test]
 fn growth_is_followed_only_up_to_the_pools_share() {
-    let steep = |pool| headroom(&grown(pool, &pod("web"), &[27, 22, 17, 12, 7, 2]));
-    assert_eq!([pool("default"), allowing("15%"), allowing("0%")].map(steep), [10, 19, 0]);
+    let ahead = |share| headroom(&grown(allowing(share), &pod("web"), &[17, 2]));
+    assert_eq!(["0%", "10%", "50%"].map(ahead), [0, 12, 20]);
 }
 
 #[test]
@@ -54,14 +54,14 @@ fn nothing_is_bought_ahead_without_a_trend_or_where_it_could_do_harm() {
     let release =
         |hash: &str| pod("api").label("pod-template-hash", hash).owned_by("ReplicaSet", &format!("api-{hash}"));
     let rolling = grown(pool("default"), &release("2"), &[17, 2]).with(node("e").of_type("m.2"));
-    assert_eq!(headroom(&rolling.clone().with(release("2").on("e").replicas(2))), 8, "a rollout that has ended");
+    assert_eq!(headroom(&rolling.clone().with(release("2").on("e").replicas(2))), 6, "a rollout that has ended");
     let cases = [
         ("a slow rollout", rolling.with(vec![release("1").named("old").on("e"), release("2").on("e")])),
         ("one scale-up", grown(pool("default"), &web, &[3, 2])),
         ("long ago", grown(pool("default"), &web, &[90, 60])),
         ("a rollout", grown(pool("default"), &pod("next-release"), &[17, 2])),
         ("never given back", grown(pool("default").consolidate_after("Never"), &web, &[17, 2])),
-        ("near a limit", grown(pool("default").limit("cpu", "142"), &web, &[17, 2])),
+        ("near a limit", grown(pool("default").limit("cpu", "140"), &web, &[17, 2])),
         ("room enough", grown(pool("default"), &web, &[17, 2]).with(node("e").of_type("m.4"))),
         ("company", grown(pool("default"), &web, &[17, 2]).with(pod("cache").near(term(HOSTNAME, "web")))),
     ];
@@ -90,4 +90,10 @@ fn a_large_burst_leaves_each_zone_room_for_the_odd_pods_of_its_spreads() {
     }
     assert!(plan.price() <= 1.05 * plan.lower_bound);
     assert_eq!(headroom(&burst(30)), 0, "in a small one it would cost too much");
+}
+
+#[test]
+fn a_large_burst_of_mixed_pods_has_room_for_a_few_whose_hints_are_lost() {
+    let alike = cluster().with(pool("default")).with(pod("small").replicas(150));
+    assert_eq!([&alike, &alike.clone().with(pod("large").cpu("2").replicas(50))].map(headroom), [0, 3]);
 }
