@@ -3,6 +3,9 @@ apiVersion: karpenter.sh/v1
 kind: NodePool
 metadata:
   name: small
+  annotations:
+    # A cent an hour would otherwise take a minute to count as lasting.
+    joiner.sh/eviction-price: $0
 spec:
   template:
     spec:

@@ -85,16 +85,15 @@ fn a_scheduler_that_packs_follows_the_move_that_one_that_spreads_would_spoil() {
 }
 
 #[test]
-fn without_hints_a_plan_pays_for_slack_where_the_tightest_would_strand_pods() {
+fn without_hints_the_pods_that_may_go_anywhere_leave_each_zone_room_for_a_spread() {
     let service = |name: &str, cpu: &str| pod(name).cpu(cpu).memory("1Gi");
     let mut cluster = cluster().with(pool("default")).with(service("batch", "1").replicas(150));
     cluster.add(service("web", "500m").spread(spread(ZONE, "web")).replicas(60));
-    let tight = cluster.plan();
     cluster.snapshot.unhinted = true;
-    let loose = cluster.plan();
-    let [before, after] = [&tight, &loose].map(|plan| scheduler::stranded(&cluster, plan));
-    assert!(before >= 10 && after <= before / 5, "{before} and then {after} on {:?}", loose.fleet());
-    assert!(loose.price() <= 1.1 * tight.price());
+    let plan = cluster.plan();
+    // On the tightest packing, the batch fills a zone and all but one pod of the spread wait.
+    assert!(scheduler::stranded(&cluster, &plan) <= 6, "{:?}", plan.fleet());
+    assert!(plan.price() <= 1.1 * plan.lower_bound);
 }
 
 #[test]

@@ -1,12 +1,13 @@
 //! A model of how kube-scheduler chooses among the nodes that a pod may run on.
 //!
-//! It shuns a node that is leaving soon, prefers the one with the fewest pods of the same workload, and then the
-//! emptiest, or with `MostAllocated` the fullest.
+//! It shuns a node that is leaving soon, prefers the host and the zone with the fewest pods of the same workload, and then
+//! the emptiest, or with `MostAllocated` the fullest.
 
 use std::rc::Rc;
 
 use joiner_api::{Labels, Taint, labels, resources};
 use rustc_hash::{FxHashMap, FxHashSet};
+use smol_str::SmolStr;
 
 use crate::model::ClassId;
 use crate::schedule::pack::NewNode;
@@ -18,6 +19,8 @@ use crate::schedule::solve::{Solver, State};
 const TAINT_WEIGHT: f64 = 3.0;
 const SPREAD_WEIGHT: f64 = 2.0;
 const DEFAULT_SKEWS: f64 = 6.0;
+/// What a pod of the same workload in the zone counts for, among three zones: ln(3 + 2).
+const IN_ZONE: f64 = 1.6;
 
 /// In a large cluster the scheduler scores only some of the nodes, going on from where it stopped. This is the fewest.
 const SCORED: usize = 100;
@@ -33,6 +36,8 @@ pub(super) struct Scheduler<'r> {
     hosts: Vec<Host<'r>>,
     existing: usize,
     next: usize,
+    /// Of each class that has been tried, how many pods the hosts of each zone have.
+    by_zone: FxHashMap<ClassId, Vec<f64>>,
 }
 
 /// A node that the pods may land on.
@@ -41,6 +46,7 @@ struct Host<'r> {
     size: Pair,
     free: Pair,
     is_leaving_soon: bool,
+    zone: usize,
     place: Place<'r>,
     /// Of each class, how many pods it has.
     kin: FxHashMap<ClassId, usize>,
@@ -62,7 +68,12 @@ impl<'r> Scheduler<'r> {
             let labels = known.entry((node.pool, node.purchase.rank, offer_sets));
             hosts.push(Host::new(problem, node, labels.or_insert_with(|| likely_labels(problem, node).into()).clone()));
         }
-        Self { state, problem, hosts, existing: nodes.len(), next: 0 }
+        let mut zones = FxHashMap::default();
+        for host in &mut hosts {
+            let (name, count) = (host.label(problem, labels::ZONE).cloned(), zones.len());
+            host.zone = *zones.entry(name).or_insert(count);
+        }
+        Self { state, problem, hosts, existing: nodes.len(), next: 0, by_zone: FxHashMap::default() }
     }
 
     /// Puts these of the new nodes' pods where they were planned.
@@ -101,6 +112,11 @@ impl<'r> Scheduler<'r> {
     fn bind(&mut self, entry: usize, open: usize) -> bool {
         let (problem, class) = (self.problem, self.problem.class_of(entry));
         let need = [0, 1].map(|axis| class.own_need[axis] as f64);
+        self.by_zone.entry(class.model.id).or_insert_with(|| {
+            let mut counts = vec![0.0; self.hosts.iter().map(|host| host.zone + 1).max().unwrap_or(0)];
+            self.hosts.iter().for_each(|host| counts[host.zone] += host.kin(problem, class) as f64);
+            counts
+        });
         let mut unseen = (self.next.min(open)..open).chain(0..self.next.min(open));
         loop {
             let has_room = |&index: &usize| [0, 1].iter().all(|&axis| need[axis] <= self.hosts[index].free[axis]);
@@ -113,6 +129,7 @@ impl<'r> Scheduler<'r> {
             {
                 let host = &mut self.hosts[index];
                 host.kin.insert(class.model.id, kin as usize + 1);
+                self.by_zone.entry(class.model.id).and_modify(|counts| counts[host.zone] += 1.0);
                 host.free = [0, 1].map(|axis| host.free[axis] - need[axis]);
                 return true;
             }
@@ -131,10 +148,10 @@ impl<'r> Scheduler<'r> {
         let mut ranked: Vec<_> = hosts.into_iter().map(rate).collect();
         // Only a pod with no spread of its own gets the scheduler's default one.
         if class.model.spreads.is_empty() {
-            let weight = (ranked.len() as f64 + 2.0).ln();
-            let (most, all) = ranked.iter().fold((0.0f64, 0.0), |(most, all), &(_, kin, _)| (most.max(kin), all + kin));
-            let scale = most * weight + DEFAULT_SKEWS + all / 2.0;
-            ranked.iter_mut().for_each(|(_, kin, score)| *score -= SPREAD_WEIGHT * *kin * weight / scale);
+            let (on_host, by_zone) = ((ranked.len() as f64 + 2.0).ln(), &self.by_zone[&class.model.id]);
+            let crowding = |index: usize, kin: f64| kin * on_host + by_zone[self.hosts[index].zone] * IN_ZONE;
+            let most = ranked.iter().map(|&(index, kin, _)| crowding(index, kin)).fold(0.0, f64::max) + DEFAULT_SKEWS;
+            ranked.iter_mut().for_each(|(index, kin, score)| *score -= SPREAD_WEIGHT * crowding(*index, *kin) / most);
         }
         ranked.sort_by(|a, b| b.2.total_cmp(&a.2));
         ranked
@@ -170,7 +187,7 @@ impl<'r> Host<'r> {
         let (model, is_leaving_soon) = (problem.nodes[node].model, problem.nodes[node].is_leaving_soon());
         let size =
             [resources::CPU, resources::MEMORY].map(|name| model.map_or(0, |node| node.allocatable.get(name)) as f64);
-        Self { size, free, is_leaving_soon, place: Place::Existing(node), kin: FxHashMap::default() }
+        Self { size, free, is_leaving_soon, zone: 0, place: Place::Existing(node), kin: FxHashMap::default() }
     }
 
     fn new(problem: &Problem, node: &'r NewNode, labels: Rc<Labels>) -> Self {
@@ -183,8 +200,16 @@ impl<'r> Host<'r> {
             size,
             free: [0, 1].map(|axis| room[axis] as f64),
             is_leaving_soon: false,
+            zone: 0,
             place,
             kin: FxHashMap::default(),
+        }
+    }
+
+    fn label<'s>(&'s self, problem: &'s Problem, key: &str) -> Option<&'s SmolStr> {
+        match &self.place {
+            Place::Existing(node) => problem.nodes[*node].label(key),
+            Place::New { labels, .. } => labels.get(key),
         }
     }
 
