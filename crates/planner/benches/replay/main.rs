@@ -22,7 +22,7 @@ use self::world::World;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PLOTTED_PRICES: [f64; 5] = [0.0, EVICTION_PRICE, 0.05, 0.25, 1000.0];
+const PLOTTED_PRICES: [f64; 5] = [0.0, EVICTION_PRICE, 0.1, 0.5, 1000.0];
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Figures {

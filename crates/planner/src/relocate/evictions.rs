@@ -12,7 +12,7 @@ use crate::model::Claim;
 use crate::schedule::Launch;
 
 /// In dollars, for an ordinary pod of a pool that states no price. The replay benchmark shows what others would do.
-pub const EVICTION_PRICE: f64 = 0.02;
+pub const EVICTION_PRICE: f64 = 0.025;
 
 /// Each move in a row makes the next this many times as dear, so that any loop of moves dies down.
 const AGAIN: f64 = 4.0;

@@ -11,6 +11,7 @@ use jiff::SignedDuration;
 use joiner_api::{Resources, labels, resources};
 use rustc_hash::FxHashSet;
 
+use super::place::GAPS_ENOUGH;
 use super::{Inputs, Launch, Plan};
 use crate::model::{Pod, PodClass, Pool, Spread};
 
@@ -24,8 +25,8 @@ const GROWTH_AHEAD: f64 = 5.0;
 /// The pods of one scale-up are created with no pause as long as this.
 const BETWEEN_STEPS: SignedDuration = SignedDuration::from_secs(3);
 
-/// The bursts that get a margin, in pods. A node is too much for a smaller one, and a larger one has gaps enough.
-const BURST: RangeInclusive<usize> = 100..=2000;
+/// The bursts that get a margin, in pods. A node is too much for a smaller one.
+const BURST: RangeInclusive<usize> = 100..=GAPS_ENOUGH;
 /// The largest margin, as a share of the pods that wait. A second launch for them costs about as much.
 const MOST_MARGIN: f64 = 0.04;
 /// About so many large pods of a burst find their room taken, after kube-scheduler has dropped their hints.
@@ -33,6 +34,9 @@ const LOST_SEATS: usize = 3;
 
 /// The pods to plan beside those of this plan.
 pub(super) fn expected(inputs: Inputs, plan: &Plan, wanted: &dyn Fn(&PodClass) -> bool) -> Vec<Arc<Pod>> {
+    if plan.launches.is_empty() {
+        return Vec::new();
+    }
     let placed = || plan.placements.iter().map(|placement| &placement.pod);
     let waiting = || plan.launches.iter().flat_map(|launch| &launch.pods).chain(placed());
     let seekers = waiting().map(|pod| &pod.class).filter(|class| !class.affinity.is_empty()).unique_by(|it| it.id);

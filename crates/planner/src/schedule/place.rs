@@ -18,6 +18,9 @@ const BILLED_HOURS: f64 = 1.0;
 /// No slack costs less than this share of the bill, so a smaller risk is simply run.
 const LEAST_PREMIUM: f64 = 0.01;
 
+/// With more waiting pods than this, the gaps on their many nodes hold the few that no hint does.
+pub(super) const GAPS_ENOUGH: usize = 2000;
+
 const FOR_WAITING: [Style; 5] = [Style::Bundled(1), Style::Bundled(2), Style::Bundled(3), Style::Even, Style::Dealt];
 
 /// The scheduler prefers the emptiest node, so a larger one draws pods away from where their followers would not fit.
@@ -71,8 +74,11 @@ pub(crate) fn place<'w>(start: &Solver<'w>, entries: &[usize], pods: Pods) -> Pl
         Pods::Waiting => (false, f64::INFINITY),
         Pods::Moving { ceiling } => (true, ceiling * BILLED_HOURS),
     };
-    let is_moot =
-        if is_moving { !best.left.is_empty() || best.bill >= ceiling } else { best.solver.new_nodes.is_empty() };
+    let has_gaps = entries.len() > GAPS_ENOUGH && !start.problem.inputs.cluster.unhinted;
+    let is_moot = match is_moving {
+        true => !best.left.is_empty() || best.bill >= ceiling,
+        false => best.solver.new_nodes.is_empty() || has_gaps,
+    };
     if is_moot {
         return best;
     }
