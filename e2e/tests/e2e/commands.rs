@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use joiner_api::{NodeClaim, labels};
 use joiner_e2e::manifests::{self, Manifest};
 use joiner_e2e::{Scene, binary, project_path, until};
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -62,8 +63,12 @@ async fn commands_foretell_and_explain_what_the_controller_does() -> Result<()> 
 
     scene.add_replica("joiner-0", &[]).await?;
     let fleet = scene.settled().await?;
+    // kube-scheduler may yet strand a pod, which then gets a node in a second launch.
+    let first_node = scene.list::<Node>().await?.iter().filter_map(ResourceExt::creation_timestamp).min();
+    let mut first_launch = fleet.claims.clone();
+    first_launch.retain(|claim| claim.creation_timestamp() <= first_node);
     for plan in [of_files, of_cluster] {
-        plan_matches_the_claims(&plan, &fleet.claims);
+        plan_matches_the_claims(&plan, &first_launch);
     }
     let (_, top) = ask(&scene, "top", &[]).await?;
     assert_eq!([&top["total"]["nodes"], &top["total"]["pods"]], [fleet.nodes.len(), 33]);
