@@ -20,9 +20,9 @@ const DEAR_FOR: Backoff = Backoff::new(Duration::from_mins(30), Duration::from_h
 
 /// Demand follows the day, so no saving is counted on for more than a quarter of one.
 pub(super) const LONGEST_SAVING: SignedDuration = SignedDuration::from_hours(6);
-/// A node that has stood for a minute is expected to stand for two hours. One that was bought a moment ago tells more
-/// of a change that is under way than of what will last.
-const STANDING: i32 = 120;
+/// A node that has stood for a minute is expected to stand for two and a half hours. One that was bought a moment ago
+/// tells more of a change that is under way than of what will last.
+const STANDING: i32 = 150;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Evictions {

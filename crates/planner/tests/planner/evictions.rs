@@ -37,8 +37,8 @@ fn a_saving_must_pay_for_its_evictions_within_six_hours() {
 #[test]
 fn a_saving_on_a_node_that_has_just_come_has_to_wait() {
     let aged = |seconds| oversized(priced("$0.10"), node("a").created(ago(seconds)));
-    assert!(matches!(aged(50).consolidate().stays[..], [(_, Stay::TooBrief { may_pay: true, .. })]));
-    assert!(moves_a(&aged(65)));
+    assert!(matches!(aged(40).consolidate().stays[..], [(_, Stay::TooBrief { may_pay: true, .. })]));
+    assert!(moves_a(&aged(52)));
 }
 
 /// Beside the oversized node runs a full one, whose pods have these ages.
