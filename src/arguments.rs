@@ -2,11 +2,22 @@
 
 use std::ffi::OsString;
 use std::path::Path;
+use std::time::Duration;
 
 use clap::{ArgMatches, Command};
+use jiff::SignedDuration;
+use joiner_api::tuning::parse_duration;
 
 /// kubectl runs a program of this name for `kubectl joiner`.
 const PLUGIN: &str = "kubectl-joiner";
+/// Any time that is this far off can still be written.
+const LONGEST: Duration = Duration::from_hours(10 * 366 * 24);
+
+/// A length of time that is more than none, such as `90m` or `7d`.
+pub fn length(text: &str) -> Result<SignedDuration, &'static str> {
+    let length = parse_duration(text).ok().filter(|length| (Duration::from_secs(1)..=LONGEST).contains(length));
+    length.and_then(|it| it.try_into().ok()).ok_or("expected a duration such as 30m, 2h or 7d, of ten years at most")
+}
 
 pub fn parse(mut parser: Command, mut arguments: Vec<OsString>) -> ArgMatches {
     if arguments.first().is_some_and(|program| Path::new(program).file_stem().is_some_and(|name| name == PLUGIN)) {

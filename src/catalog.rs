@@ -42,7 +42,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
 #[cfg(feature = "aws")]
 async fn ask_aws(args: &Args) -> anyhow::Result<CatalogFile> {
-    Ok(joiner_aws::save_catalog(args.region.as_deref(), args.pricing_profile.as_deref()).await?)
+    let saved = joiner_aws::save_catalog(args.region.as_deref(), args.pricing_profile.as_deref()).await;
+    saved.map_err(|error| match error {
+        joiner_aws::SaveError::Aws(cause) => {
+            anyhow::anyhow!(
+                "cannot ask AWS: {cause}. Check the network and the credentials, or pass --simulated for estimates"
+            )
+        }
+        other => other.into(),
+    })
 }
 
 #[cfg(not(feature = "aws"))]

@@ -2,6 +2,7 @@
 
 mod controller;
 mod follow;
+mod history;
 mod leases;
 
 use std::path::PathBuf;
@@ -48,7 +49,7 @@ pub struct ClusterArgs {
     /// The kubeconfig context to use
     #[arg(long, value_name = "NAME")]
     pub context: Option<String>,
-    /// The namespace of pods and workloads. For `doctor`, that of the controller
+    /// The namespace of pods and workloads. For `doctor`, `pause` and `resume`, that of the controller
     #[arg(short, long, value_name = "NAME")]
     pub namespace: Option<String>,
     /// How long to wait for each answer of the API server
@@ -195,6 +196,14 @@ impl Connection {
         self.list(&resource.path(""), &ListParams::default()).await
     }
 
+    /// A snapshot that has the objects of one resource alone.
+    pub async fn read_only(&self, resource: Resource) -> Result<Snapshot, Failure> {
+        let failed = |error| Failure::cluster(anyhow!("cannot list {} objects: {error}", resource.kind()));
+        let mut reading = Reading::default();
+        self.list_raw(resource).await.map_err(failed)?.0.iter().for_each(|object| reading.put(resource, object.get()));
+        Ok(reading.snapshot)
+    }
+
     pub async fn read(&self) -> Result<Reading, Failure> {
         Ok(self.read_with_versions().await?.0)
     }
@@ -203,9 +212,11 @@ impl Connection {
         let (controller, buffers) = tokio::join!(Controller::find(self, None), self.list_raw(Resource::Buffers));
         let (controller, has_buffers) = (controller.ok().flatten(), buffers.is_ok_and(|(all, _)| !all.is_empty()));
         // ReplicaSets alone can outnumber pods, and only a buffer needs them.
-        let is_needed = |resource: &Resource| match resource.is_for_devices() {
-            true => controller.as_ref().is_some_and(Controller::plans_devices),
-            false => has_buffers || !resource.is_for_buffers(),
+        let is_needed = |resource: &Resource| match resource {
+            // It comes with the other Leases.
+            Resource::Pause => false,
+            _ if resource.is_for_devices() => controller.as_ref().is_some_and(Controller::plans_devices),
+            _ => has_buffers || !resource.is_for_buffers(),
         };
         let needed: Vec<_> = Resource::ALL.into_iter().filter(is_needed).collect();
         let lists = join_all(needed.iter().map(|&resource| self.list_raw(resource))).await;

@@ -1,6 +1,8 @@
 //! `joiner explain`: why a pod waits, why a node stays, and what a pool can do. The reasons are the planner's.
 
 mod advice;
+mod class;
+mod gone;
 mod node;
 mod pod;
 mod pool;
@@ -8,10 +10,12 @@ mod stuck;
 
 use anyhow::anyhow;
 use clap::{Args, ValueEnum};
+use joiner_planner::history;
 use joiner_planner::model::Key;
 use serde::Serialize;
 
-pub use self::advice::{class_remedy, remedies};
+pub use self::advice::{class_remedy, for_closure as closure_remedy, remedies};
+pub use self::gone::departure;
 pub use self::node::surge_wait;
 pub use self::pod::inherited_daemon;
 pub use self::pool::{class_faults, pool_faults, setbacks, unreadiness};
@@ -25,8 +29,9 @@ use crate::view::{PriceSource, View, ViewArgs, Viewer};
 const EXAMPLES: &str = "\
 Examples:
   joiner explain pod web-7d4b9c-x2x9z -n shop   Why it is pending
-  joiner explain node ip-10-0-3-7.ec2.internal  Why it is still here
+  joiner explain node ip-10-0-3-7.ec2.internal  Why it is still here, or why it went
   joiner explain nodepool/default               What it can buy, and what holds it back
+  joiner explain ec2nodeclass default           What it selects, and which nodes lack that
 
 Exit codes: 0 explained, 2 bad flags, 3 the cluster cannot be read, 4 there is no such object.";
 
@@ -57,6 +62,8 @@ pub enum Kind {
     NodeClaim,
     #[value(aliases = ["nodepools", "nodepool.karpenter.sh", "pool"])]
     NodePool,
+    #[value(aliases = ["ec2nodeclasses", "ec2nodeclass.karpenter.k8s.aws", "ec2nc", "nodeclass", "class"])]
+    Ec2NodeClass,
 }
 
 #[derive(Default, Serialize)]
@@ -82,15 +89,30 @@ pub struct Entry {
 
 pub async fn run(args: ExplainArgs) -> Result<Exit, Failure> {
     let connection = args.connection.connect().await?;
-    let reading = connection.read().await?;
+    let mut reading = connection.read().await?;
+    let is_there = reading.snapshot.nodes().contains_key(args.name.as_str())
+        || reading.snapshot.claims().contains_key(args.name.as_str());
+    // The rest of the answer does without the history, which not everyone may read.
+    let history = match args.kind {
+        Kind::Pod | Kind::Node | Kind::NodeClaim if !is_there => {
+            connection.history(&mut reading).await.unwrap_or_default()
+        }
+        _ => Vec::new(),
+    };
     let view = Viewer::new(&args.view, &reading, &Input::default())?.view(reading);
-    let mut explanation = explain(&view, args.kind, &args.name, &connection.namespace)?;
+    let mut explanation = explain(&view, &history, args.kind, &args.name, &connection.namespace)?;
     explanation.warnings.extend(view.warnings.iter().cloned().chain(who_decides(&view)));
     args.output.print(&explanation)?;
     Ok(Exit::Fine)
 }
 
-fn explain(view: &View, kind: Kind, name: &str, namespace: &str) -> Result<Explanation, Failure> {
+fn explain(
+    view: &View,
+    history: &[history::Entry],
+    kind: Kind,
+    name: &str,
+    namespace: &str,
+) -> Result<Explanation, Failure> {
     let cluster = &view.cluster;
     let missing = |kind: &str, known: Vec<&str>| {
         Failure::not_found(format!("there is no {kind} {name:?}{}", suggestion(name, known)))
@@ -102,7 +124,8 @@ fn explain(view: &View, kind: Kind, name: &str, namespace: &str) -> Result<Expla
         Kind::Pod => {
             let key =
                 name.split_once('/').map_or_else(|| Key::new(namespace, name), |(space, name)| Key::new(space, name));
-            cluster.pods().get(&key).map(|pod| pod::explain(view, pod)).ok_or_else(|| pod::missing(view, &key))
+            let found = cluster.pods().get(&key).map(|pod| pod::explain(view, history, pod));
+            found.or_else(|| gone::pod(view, history, &key)).ok_or_else(|| pod::missing(view, &key))
         }
         // People have one name or the other to hand, and mean the machine.
         Kind::Node | Kind::NodeClaim => {
@@ -113,16 +136,19 @@ fn explain(view: &View, kind: Kind, name: &str, namespace: &str) -> Result<Expla
                 (None, None) => {
                     let known =
                         cluster.nodes().keys().chain(cluster.claims().keys()).map(|name| name.as_str()).collect();
-                    Err(missing(if matches!(kind, Kind::Node) { "Node" } else { "NodeClaim" }, known))
+                    let kind = if matches!(kind, Kind::Node) { "Node" } else { "NodeClaim" };
+                    gone::node(view, history, name).ok_or_else(|| missing(kind, known))
                 }
             }
         }
         Kind::NodePool => (cluster.pools.get(name).map(|pool| pool::explain(view, pool)))
             .ok_or_else(|| missing("NodePool", cluster.pools.keys().map(|name| name.as_str()).collect())),
+        Kind::Ec2NodeClass => (cluster.node_classes.get(name).map(|class| class::explain(view, name, class)))
+            .ok_or_else(|| missing("EC2NodeClass", cluster.node_classes.keys().map(|name| name.as_str()).collect())),
     }
 }
 
-fn who_decides(view: &View) -> Option<Remark> {
+pub fn who_decides(view: &View) -> Option<Remark> {
     view.leases.as_ref()?;
     let message = match view.leader() {
         Some(leader) if leader.is_joiner => return None,

@@ -8,6 +8,7 @@ mod sources;
 mod yaml;
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -25,6 +26,8 @@ pub struct Input {
     /// In order of kind, namespace and name, so that the order of files plays no part.
     pub manifests: Vec<Manifest>,
     pub warnings: Vec<Remark>,
+    /// The custom kinds that were passed over, and show no sign of making pods.
+    pub podless: BTreeSet<String>,
 }
 
 #[derive(Default)]
@@ -34,6 +37,9 @@ struct Reader {
     manifests: BTreeMap<(String, String, String), Manifest>,
     objects: usize,
     mistakes: Vec<Remark>,
+    podless: BTreeSet<String>,
+    /// Read last, as what they refer to may come later.
+    referring: Vec<Manifest>,
     warnings: Vec<Remark>,
 }
 
@@ -102,10 +108,22 @@ impl Reader {
         self.objects += 1;
         manifest.role = match kinds::role_of(&manifest) {
             Ok(Some(role)) => role,
-            Ok(None) => return self.warnings.extend(kinds::unplanned(&manifest)),
+            Ok(None) => {
+                let warning = kinds::unplanned(&manifest);
+                self.podless.extend((warning.is_none() && kinds::is_custom(&manifest)).then(|| manifest.kind().into()));
+                return self.warnings.extend(warning);
+            }
             Err(mistake) => return self.mistakes.push(mistake),
         };
         manifest.forget_server_fields();
+        let spec = &manifest.value["spec"];
+        if manifest.kind() == "Rollout"
+            && spec["workloadRef"].is_object()
+            && spec["template"]["spec"]["containers"].is_null()
+        {
+            manifest.settle_identity(&self.namespace, self.objects);
+            return self.referring.push(manifest);
+        }
         let mut faults = self.schemas.apply(&mut manifest.value);
         if faults.is_empty() {
             faults = rules::faults(&manifest);
@@ -125,9 +143,30 @@ impl Reader {
         self.manifests.insert(key, manifest);
     }
 
-    fn finish(self) -> Result<Input, Failure> {
+    /// An Argo Rollout may take its template from a Deployment, and may then scale that down.
+    fn follow_reference(&mut self, mut rollout: Manifest) {
+        let reference =
+            rollout.value["spec"].as_object_mut().and_then(|spec| spec.remove("workloadRef")).unwrap_or_default();
+        let [kind, name] = ["kind", "name"].map(|field| reference[field].as_str().unwrap_or_default().to_owned());
+        let why = format!("its pods are left out, because {kind} {name} is not in the input");
+        let Some(source) = self.manifests.get_mut(&(kind, rollout.namespace().to_owned(), name)) else {
+            return self.warnings.push(rollout.remark(&"spec.workloadRef".into(), why));
+        };
+        rollout.value["spec"]["template"] = source.get(&source.template().unwrap_or_default()).clone();
+        if reference["scaleDown"].as_str().is_some_and(|when| when != "never") && source.role == Role::Workload {
+            source.value["spec"]["replicas"] = 0.into();
+        }
+        self.admit(rollout);
+    }
+
+    fn finish(mut self) -> Result<Input, Failure> {
+        std::mem::take(&mut self.referring).into_iter().for_each(|rollout| self.follow_reference(rollout));
         if self.mistakes.is_empty() {
-            Ok(Input { manifests: self.manifests.into_values().collect(), warnings: self.warnings })
+            Ok(Input {
+                manifests: self.manifests.into_values().collect(),
+                warnings: self.warnings,
+                podless: self.podless,
+            })
         } else {
             Err(Failure::mistakes(self.mistakes))
         }

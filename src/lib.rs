@@ -3,12 +3,16 @@
 mod arguments;
 mod catalog;
 mod cluster;
+mod cost;
 mod doctor;
 mod explain;
+mod history;
 mod input;
 pub mod logs;
 mod output;
+mod pause;
 mod plan;
+mod rollout;
 mod run;
 pub mod serve;
 pub mod settings;
@@ -34,10 +38,21 @@ struct Cli {
 enum Command {
     /// Show what manifests would buy, or what would become of a cluster
     Plan(plan::PlanArgs),
-    /// Say why a pod is pending, why a node stays, or what holds a pool back
+    /// Say why a pod is pending, why a node stays, or what holds a pool or a class back
     Explain(explain::ExplainArgs),
     /// Watch pools, nodes, prices, pending pods and disruptions
     Top(top::TopArgs),
+    /// Show what each roll is doing, and when it will end
+    #[command(alias = "rollouts")]
+    Rollout(rollout::RolloutArgs),
+    /// Stop drift and consolidation, in some pools or in all
+    Pause(pause::PauseArgs),
+    /// Let them go on, and release a halted roll
+    Resume(pause::ResumeArgs),
+    /// Show which nodes came and went, why, and with which pods
+    History(history::HistoryArgs),
+    /// Split the bill, and show what has been saved and what blocks more
+    Cost(cost::CostArgs),
     /// Check the CRDs, RBAC, Leases, node classes, the queue and IAM
     Doctor(doctor::DoctorArgs),
     /// Save a region's instance types and prices to a file
@@ -59,6 +74,11 @@ pub fn main() -> ExitCode {
         Command::Plan(args) => answer(plan::run(args)),
         Command::Explain(args) => answer(explain::run(args)),
         Command::Top(args) => answer(top::run(args)),
+        Command::Rollout(args) => answer(rollout::run(args)),
+        Command::Pause(args) => answer(pause::pause(args)),
+        Command::Resume(args) => answer(pause::resume(args)),
+        Command::History(args) => answer(history::run(args)),
+        Command::Cost(args) => answer(cost::run(args)),
         Command::Doctor(args) => answer(doctor::run(args)),
         Command::Catalog(args) => {
             answer(async { catalog::run(args).await.map(|()| Exit::Fine).map_err(Failure::input) })

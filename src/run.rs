@@ -138,10 +138,12 @@ fn for_actors(settings: &Settings, namespace: String) -> anyhow::Result<joiner_a
             settings.scheduler_scoring,
             !settings.ignore_dra_requests,
             &settings.limit_cluster_max.clone().unwrap_or_default(),
+            settings.wave_size,
         ),
         kube_qps: settings.kube_client_qps,
         kube_burst: settings.kube_client_burst,
         state_metrics: !settings.disable_cluster_state_observability,
+        has_queue: settings.cloud == CloudKind::Simulated || settings.aws.interruption_queue.is_some(),
         gates: Gates {
             reserved_capacity: gates.reserved_capacity,
             node_repair: gates.node_repair,

@@ -12,6 +12,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use clap::{Arg, ArgAction, Args, ValueEnum};
 use joiner_api::tuning::GroupMax;
+use joiner_planner::model::WaveSize;
 
 pub use self::gates::FeatureGates;
 
@@ -51,6 +52,10 @@ pub struct Settings {
     #[arg(long, env = "JOINER_LIMIT_CLUSTER_MAX", value_name = "JOINER_LIMIT_CLUSTER_MAX")]
     #[arg(help_heading = "Scheduling")]
     pub limit_cluster_max: Option<GroupMax>,
+    /// How many nodes drift takes at once over all pools, unless one pool's budget allows more: a number or a share
+    #[arg(long, env = "JOINER_WAVE_SIZE", value_name = "JOINER_WAVE_SIZE", default_value = "20%")]
+    #[arg(help_heading = "Scheduling")]
+    pub wave_size: WaveSize,
 
     /// Requests a second to the API server
     #[arg(long, env, default_value = "200", value_parser = parse::positive, help_heading = "Kubernetes")]

@@ -25,7 +25,7 @@ pub use self::edits::Edit;
 pub use self::prices::PriceSource;
 use self::prices::Prices;
 use self::rules::Rules;
-pub use self::workloads::{Workload, workload_of};
+pub use self::workloads::Workload;
 use crate::cluster::{Leases, Reading};
 use crate::input::{Input, Remark};
 use crate::output::Failure;
@@ -37,7 +37,7 @@ pub struct ViewArgs {
     /// Instance types and prices saved by `joiner catalog` [default: built-in estimates]
     #[arg(long, value_name = "FILE", env = "JOINER_CATALOG_FILE")]
     catalog: Option<PathBuf>,
-    /// The AWS region [default: the one whose zones are named, or us-east-1]
+    /// The AWS region. Without --catalog, instances still have the prices of us-east-1 [default: the one whose zones are named, or us-east-1]
     #[arg(long, value_name = "NAME")]
     region: Option<String>,
     /// As for `joiner run` [default: those of the cluster's controller, or else whichever the objects need]
@@ -85,7 +85,8 @@ impl Viewer {
     }
 
     pub fn view(&mut self, reading: Reading) -> View {
-        let Reading { snapshot, leases, warnings, .. } = reading;
+        let Reading { mut snapshot, leases, warnings, .. } = reading;
+        snapshot.pauses = leases.as_ref().map(|leases| leases.pauses.clone()).unwrap_or_default().into();
         let mut view = View {
             cluster: snapshot,
             catalog: Catalog::default(),

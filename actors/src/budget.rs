@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::prelude::*;
+use itertools::Itertools;
 use joiner_cluster::{Changes, Event, Kind, Object, Tenure};
-use joiner_planner::disruption::budget::{self, Backoff, Closure, Turns, Usage};
+use joiner_planner::disruption::budget::{self, Backoff, Closure, Turns, Usage, wave};
 use joiner_planner::disruption::{Reason, is_subject};
 use joiner_planner::model::Pool;
 use joiner_telemetry::Series;
@@ -22,6 +23,8 @@ use crate::passes::{Alarm, Passes, rest, until};
 const ASK_AGAIN: Duration = Duration::from_millis(500);
 /// A closed budget opens by an edit, which is noticed anyway, or at a time that is known. This only repeats the event.
 const ASK_AGAIN_WHEN_CLOSED: Duration = Duration::from_mins(1);
+/// Each asking counts all of the cluster's claims, and every pool may be waiting.
+const ASK_AGAIN_FOR_WAVE: Duration = Duration::from_secs(2);
 const GAUGE_DELAY: Duration = Duration::from_secs(2);
 /// Within the hour for which Kubernetes keeps an event.
 const REMIND: Duration = Duration::from_mins(30);
@@ -76,7 +79,7 @@ impl Budget {
     }
 
     fn post_gauges(&mut self) {
-        let (standing, now) = (self.standing(), self.tenure.kube().now());
+        let (standing, cluster, now) = (self.standing(), self.tenure.kube().snapshot(), self.tenure.kube().now());
         let post = |gauge, value: &dyn Fn(&Pool, Usage, Reason) -> usize| {
             let series = standing.iter().flat_map(|(pool, usage)| {
                 Reason::ALL.iter().map(move |&reason| {
@@ -86,23 +89,23 @@ impl Budget {
             });
             self.gauges.do_send(Post::new(&self.tenure, gauge, series));
         };
-        post("karpenter_nodepools_allowed_disruptions", &|pool, usage, reason| usage.limit(pool, reason, now));
+        post("karpenter_nodepools_allowed_disruptions", &|pool, usage, reason| {
+            usage.limit(&cluster, pool, reason, now)
+        });
         post("karpenter_nodepools_nodes_consuming_budgets", &|_, usage, _| usage.unavailable);
 
-        let cluster = self.tenure.kube().snapshot();
         let count = |&reason: &Reason| {
             let subjects =
                 cluster.claims_in(self.tenure.pool()).filter(|claim| is_subject(&cluster, claim, reason)).count();
-            if subjects == 0 {
-                self.staying.remove(&reason);
-            }
             Series::new(&[("reason", reason.method().label)], subjects as f64)
         };
         let eligible: Vec<_> = Reason::ALL.iter().map(count).collect();
-        let staying = self.staying.values().flatten();
-        let series = |(cause, nodes): (&&str, &usize)| {
-            Series::new(&[("nodepool", self.tenure.pool()), ("reason", cause)], *nodes as f64)
-        };
+        for (&reason, causes) in &mut self.staying {
+            causes.retain(|name, _| cluster.claims().get(name).is_some_and(|it| is_subject(&cluster, it, reason)));
+        }
+        // A node that stays for several reasons counts under the first.
+        let staying = Reason::ALL.iter().filter_map(|reason| self.staying.get(reason)).flatten().unique_by(|it| it.0);
+        let series = |(_, cause): (_, &&str)| Series::new(&[("nodepool", self.tenure.pool()), ("reason", cause)], 1.0);
         self.gauges.do_send(Post::new(&self.tenure, "joiner_nodes_staying", staying.map(series)));
         self.gauges.do_send(Post::new(&self.tenure, "karpenter_voluntary_disruption_eligible_nodes", eligible));
     }
@@ -136,10 +139,11 @@ impl Passes for Budget {
     fn pass(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Duration> {
         self.post_gauges();
         let Some((pool, _)) = self.standing() else { return rest(REMIND) };
+        let is_paused = self.tenure.kube().snapshot().pauses.of(&pool.name, self.tenure.kube().now()).is_some();
         self.report_bad_values(&pool);
         // Schedules and dates turn on the minute.
         let to_next_minute = Duration::from_secs(60 - self.tenure.kube().now().as_second().unsigned_abs() % 60);
-        rest(if budget::follows_the_clock(&pool) { to_next_minute } else { REMIND })
+        rest(if is_paused || budget::follows_the_clock(&pool) { to_next_minute } else { REMIND })
     }
 }
 
@@ -148,8 +152,8 @@ impl Handler<Ask> for Budget {
 
     fn handle(&mut self, Ask(reason): Ask, _: &mut Context<Self>) -> Offer {
         let Some((pool, usage)) = self.standing() else { return Offer::Wait(ASK_AGAIN_WHEN_CLOSED) };
-        let (kube, now) = (self.tenure.kube(), self.tenure.kube().now());
-        if let Some((closure, ends)) = budget::closed(&pool, reason, now).first() {
+        let (kube, cluster, now) = (self.tenure.kube(), self.tenure.kube().snapshot(), self.tenure.kube().now());
+        if let Some((closure, ends)) = budget::closed(&cluster, &pool, reason, now).first() {
             self.explain_closed(&pool, reason, closure);
             let wait = ends.map_or(ASK_AGAIN_WHEN_CLOSED, |ends| until(ends, now));
             return Offer::Wait(wait.clamp(ASK_AGAIN, ASK_AGAIN_WHEN_CLOSED));
@@ -157,10 +161,17 @@ impl Handler<Ask> for Budget {
         if let Some(pause) = self.backoffs.get(&reason).and_then(|backoff| backoff.remaining(now)) {
             return Offer::Wait(kube.dice().jitter(pause.unsigned_abs()));
         }
-        let this_hour = budget::left_this_hour(&kube.snapshot(), &pool, &self.permitted, now);
-        match self.turns.ask(reason, |reason| usage.room(&pool, reason, now).min(this_hour), now) {
+        let this_hour = budget::left_this_hour(&cluster, &pool, &self.permitted, now);
+        match self.turns.ask(reason, |reason| usage.room(&cluster, &pool, reason, now).min(this_hour), now) {
             0 => Offer::Wait(ASK_AGAIN),
-            room => Offer::Room(room),
+            room => wave::room(&cluster, &pool, reason, now).map_or_else(
+                |_| {
+                    // The other reasons may have the pool's places meanwhile.
+                    self.turns.served(reason);
+                    Offer::Wait(kube.dice().jitter(ASK_AGAIN_FOR_WAVE))
+                },
+                |of_wave| Offer::Room(room.min(of_wave)),
+            ),
         }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Each pool looks among its own nodes when they change. Searches looks for moves that span pools.
 
+mod blocked;
 mod steering;
 mod timers;
 
@@ -13,6 +14,7 @@ use joiner_planner::backoff::Backoff;
 use joiner_planner::disruption::Reason;
 use tokio::time::Instant;
 
+pub(crate) use self::blocked::report_blocked;
 pub(crate) use self::steering::Steering;
 pub(crate) use self::timers::Timers;
 use crate::disruption::Searcher;

@@ -1,6 +1,7 @@
 //! Replaces a pool's drifted nodes, as fast as its budgets allow. Each reason of upkeep has such an actor.
 
 mod detector;
+mod health_gate;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use joiner_planner::disruption::Reason;
 use tokio::time::Instant;
 
 pub(crate) use self::detector::Detector;
+pub(crate) use self::health_gate::HealthGate;
 use crate::Settings;
 use crate::disruption::Searcher;
 use crate::disruption::round::Outcome;

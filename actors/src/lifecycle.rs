@@ -24,6 +24,7 @@ use actix::{Actor, ActorFutureExt, AsyncContext, Context, Recipient, StreamHandl
 use joiner_api::conditions;
 use joiner_cluster::{Changes, Kind, Kube, Tenure};
 use joiner_planner::Snapshot;
+use joiner_planner::history::Change;
 use joiner_planner::lifecycle::{self as decide, Cause, Fate, Next, Policy, Step};
 use joiner_planner::model::{Claim, Node, initialization_timeout};
 use joiner_telemetry::reconciled;
@@ -240,6 +241,11 @@ impl Lifecycle {
             return;
         }
         if let Some(claim) = subject.claim() {
+            let news = Change::shown_by(claim, now).filter(|change| track.chronicled < Some(*change));
+            if news.is_some() {
+                track.chronicled = news;
+                report::chronicle(&self.kube, &cluster, &self.launcher.stock.catalog(), claim);
+            }
             self.watch_outcome(&cluster, claim, ctx);
         }
         let track = &self.tracks[&name];

@@ -116,8 +116,8 @@ pub(crate) struct Served {
     pub staying: Causes,
 }
 
-/// How many nodes have to stay, by cause.
-pub(crate) type Causes = BTreeMap<&'static str, usize>;
+/// The claims that have to stay, each with its cause.
+pub(crate) type Causes = BTreeMap<SmolStr, &'static str>;
 
 /// Drift, Consolidation, Searches → Commands.
 #[derive(Message)]

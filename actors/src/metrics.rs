@@ -8,7 +8,7 @@ use std::time::Duration;
 use actix::prelude::*;
 use futures::{StreamExt, stream};
 use joiner_cluster::{Changes, Kind, Kube, Subscription};
-use joiner_telemetry::{History, Observer, Scope};
+use joiner_telemetry::{History, Observer, PoolCounters, Scope};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -23,7 +23,9 @@ pub(crate) struct Metrics {
     stock: Stock,
     ownership: Ownership,
     observer: Observer,
+    opened: PoolCounters,
     readings: watch::Sender<Readings>,
+    has_queue: bool,
 }
 
 #[derive(Clone, Default)]
@@ -45,8 +47,38 @@ pub(crate) fn scope(kube: &Kube, stock: &Stock, ownership: &Ownership) -> Scope 
 }
 
 impl Metrics {
-    pub fn new(kube: Kube, stock: Stock, ownership: Ownership, readings: watch::Sender<Readings>) -> Self {
-        Self { kube, stock, ownership, observer: Observer::default(), readings }
+    pub fn new(
+        kube: Kube,
+        stock: Stock,
+        ownership: Ownership,
+        readings: watch::Sender<Readings>,
+        has_queue: bool,
+    ) -> Self {
+        Self {
+            kube,
+            stock,
+            ownership,
+            observer: Observer::default(),
+            opened: PoolCounters::default(),
+            readings,
+            has_queue,
+        }
+    }
+
+    fn observe(&mut self, changes: &Changes) {
+        let scope = scope(&self.kube, &self.stock, &self.ownership);
+        for name in changes.keys(Kind::Pools).filter(|name| scope.pools.contains_key(*name)) {
+            self.open(name);
+        }
+        self.observer.observe(&scope, changes).into_iter().for_each(|event| self.kube.record(event));
+        self.publish();
+    }
+
+    fn open(&mut self, name: &str) {
+        let cluster = self.kube.snapshot();
+        let Some(pool) = cluster.pools.get(name) else { return };
+        self.opened.open(&cluster, pool);
+        advice::of(pool, self.has_queue).into_iter().for_each(|event| self.kube.record(event));
     }
 
     fn publish(&self) {
@@ -72,11 +104,7 @@ impl Actor for Metrics {
 
 impl StreamHandler<Changes> for Metrics {
     fn handle(&mut self, changes: Changes, _: &mut Context<Self>) {
-        let scope = scope(&self.kube, &self.stock, &self.ownership);
-        let edited = changes.keys(Kind::Pools).filter(|name| scope.pools.contains_key(*name));
-        let advice = edited.filter_map(|name| scope.cluster.pools.get(name)).flat_map(|it| advice::contradictions(it));
-        self.observer.observe(&scope, &changes).into_iter().chain(advice).for_each(|event| self.kube.record(event));
-        self.publish();
+        self.observe(&changes);
     }
 }
 
@@ -94,6 +122,10 @@ impl Handler<Post> for Metrics {
     type Result = ();
 
     fn handle(&mut self, post: Post, _: &mut Context<Self>) {
+        // The winning of a pool is no change in the cluster, and this is the first that is heard of it.
+        if !self.opened.has(post.tenure.pool()) {
+            self.open(post.tenure.pool());
+        }
         self.readings.send_modify(|Readings { posts, .. }| {
             posts.retain(|old| !(old.tenure.has_ended() || (old.gauge == post.gauge && old.tenure == post.tenure)));
             posts.push(Arc::new(post));

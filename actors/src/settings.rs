@@ -23,6 +23,8 @@ pub struct Settings {
     pub kube_burst: u32,
     /// Whether to export a series for each node, pod and claim.
     pub state_metrics: bool,
+    /// Whether interruptions are announced.
+    pub has_queue: bool,
     pub gates: Gates,
 }
 
@@ -61,6 +63,7 @@ impl Default for Settings {
             kube_qps: 200,
             kube_burst: 300,
             state_metrics: true,
+            has_queue: true,
             gates: Gates::default(),
         }
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{Addr, Context, Recipient};
+use futures::future;
 use joiner_cloud::Cloud;
 use joiner_cluster::{Api, Clock, Dice, Kube, Rate, Resource, Tenure};
 use joiner_planner::Snapshot;
@@ -27,7 +28,7 @@ use crate::{Monitor, Ownership, Settings, Stock, Threads};
 /// It takes up to four requests in a row, and a pod is given 30 s to stop.
 const HANDOVER_DEADLINE: Duration = Duration::from_secs(25);
 
-/// What those 30 s leave for taking the steering marks off first.
+/// What those 30 s leave for taking the steering marks off first, and writing the history.
 const UNSTEER_DEADLINE: Duration = Duration::from_secs(3);
 
 /// All that a replica takes from the outside world.
@@ -59,7 +60,7 @@ pub fn start(Parts { settings, client, cloud, clock, seed, threads }: Parts) -> 
     let watched = Resource::ALL.into_iter().filter(|&resource| settings.watches(resource)).collect();
     let mut blank = Snapshot::default();
     settings.planner.impose(&mut blank);
-    let kube = Kube::new(api(client), watched, blank, clock, Dice::new(seed));
+    let kube = Kube::new(api(client), settings.namespace.clone(), watched, blank, clock, Dice::new(seed));
 
     let (settings, cloud) = (Arc::new(settings), Arc::new(Metered(cloud)) as Arc<dyn Cloud>);
     let (stocker, reader, elector) = (watch::Sender::default(), watch::Sender::default(), watch::Sender::default());
@@ -80,6 +81,7 @@ pub fn start(Parts { settings, client, cloud, clock, seed, threads }: Parts) -> 
     let life = Tenure::new(&kube, "".into(), 0, || false);
     life.spawn(vitals.heartbeat("actors"));
     life.spawn(kube.clone().send_events());
+    life.spawn(kube.clone().keep_history());
     let catalog = Cataloguer::new(kube.clone(), cloud.clone(), planner.clone(), ownership.clone(), &settings, stocker);
     let catalog = life.start(catalog);
     let router = life.start(Router::new(kube.clone(), planner.clone(), stock.clone(), settings.batch_idle));
@@ -87,7 +89,7 @@ pub fn start(Parts { settings, client, cloud, clock, seed, threads }: Parts) -> 
     let (shards, mailbox) = actix::dev::channel::channel(0);
     let shards = Addr::new(shards);
     let supervisor = life.start(Supervisor {
-        metrics: life.start(Metrics::new(kube.clone(), stock.clone(), ownership.clone(), reader)),
+        metrics: life.start(Metrics::new(kube.clone(), stock.clone(), ownership.clone(), reader, settings.has_queue)),
         searches: life.start(Searches::new(kube.clone(), planner.clone())),
         inventory: life.start(Inventory::new(cloud.clone())),
         catalog: catalog.clone().recipient(),
@@ -120,8 +122,9 @@ pub fn start(Parts { settings, client, cloud, clock, seed, threads }: Parts) -> 
 impl Running {
     /// Finishes the writes under way, hands the pools and the duties to the other replicas, and stops.
     pub async fn shut_down(self) {
-        if tokio::time::timeout(UNSTEER_DEADLINE, self.supervisor.send(Unsteer)).await.is_err() {
-            tracing::error!("stopping before all steering marks are off");
+        let last_writes = future::join(self.supervisor.send(Unsteer), self.monitor.kube.flush_history());
+        if tokio::time::timeout(UNSTEER_DEADLINE, last_writes).await.is_err() {
+            tracing::error!("stopping before all steering marks are off and the history is written");
         }
         if tokio::time::timeout(HANDOVER_DEADLINE, self.shards.send(Leave)).await.is_err() {
             tracing::error!("stopping before the handover is complete");

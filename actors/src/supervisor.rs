@@ -12,9 +12,9 @@ use joiner_planner::disruption::Reason;
 use joiner_shard::Subject;
 
 use crate::budget::Budget;
-use crate::consolidation::{Consolidation, Steering, Timers};
+use crate::consolidation::{self, Consolidation, Steering, Timers};
 use crate::disruption::{Commands, Searcher};
-use crate::drift::{Detector, Drift};
+use crate::drift::{Detector, Drift, HealthGate};
 use crate::duties::Duties;
 use crate::interruption::Interruption;
 use crate::inventory::Inventory;
@@ -68,8 +68,7 @@ impl Handler<Won> for Supervisor {
             }
             // Claims made without a pool are launched and terminated, but never planned or disrupted.
             Subject::Pool(pool) if pool.is_empty() => self.start_lifecycle(&tenure, Scope::Claims),
-            Subject::Pool(pool) => {
-                joiner_telemetry::open_pool(&pool);
+            Subject::Pool(_) => {
                 self.start_lifecycle(&tenure, Scope::Claims);
                 self.start_provisioner(&tenure);
                 if self.settings.planner.stages().any(|stage| stage == Stage::Scale) {
@@ -125,7 +124,15 @@ impl Supervisor {
         for reason in upkeep {
             tenure.start(Drift::new(searcher.clone(), reason, self.settings.clone()));
         }
+        tenure.start(HealthGate::new(tenure, self.planner.clone()));
         tenure.start(Timers::new(tenure));
+        if self.settings.state_metrics {
+            tenure.spawn(consolidation::report_blocked(
+                tenure.clone(),
+                self.planner.clone(),
+                self.metrics.clone().recipient(),
+            ));
+        }
         if let Some(steering) = &mut self.steering {
             steering.retain(Addr::connected);
             steering.push(tenure.start(Steering::new(tenure, self.planner.clone())));

@@ -36,6 +36,8 @@ settings:
   disableClusterStateObservability: false
   # Joiner. One cap on all pools together, such as "cpu=1000,nodes=50,dollars-per-hour=25".
   limitClusterMax: ""
+  # Joiner. How many nodes drift takes at once over all pools, such as 10 or "5%". Empty: 20%.
+  waveSize: ""
   # MostAllocated, if kube-scheduler is set to that. Empty: LeastAllocated.
   schedulerScoring: ""
   featureGates:

@@ -268,3 +268,48 @@ tests:
             exp_annotations:
               summary: Replica a keeps losing its Lease, and its pools with it.
               runbook_url: docs/runbooks.md#joinerreplicaflapping
+
+  - name: one roll halts, and one has a pod that is only slow to start
+    interval: 1m
+    input_series:
+      - {series: 'joiner_roll_halted{nodepool="bad"}', values: 0 1x10}
+      - {series: 'joiner_roll_halted{nodepool="slow"}', values: 0 1 0x10}
+    alert_rule_test:
+      - {alertname: JoinerRollHalted, eval_time: 2m}
+      - alertname: JoinerRollHalted
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, nodepool: bad}
+            exp_annotations:
+              summary: The roll of NodePool bad has halted, because pods fail on new nodes.
+              runbook_url: docs/runbooks.md#joinerrollhalted
+
+  - name: one roll stands still, and one goes on after a closed night
+    interval: 5m
+    input_series:
+      - {series: 'joiner_roll_idle_seconds{nodepool="stuck"}', values: 0+300x30}
+      - {series: 'joiner_roll_idle_seconds{nodepool="night"}', values: 0x16 40000 40300 60x12}
+    alert_rule_test:
+      - {alertname: JoinerRollStuck, eval_time: 90m}
+      - alertname: JoinerRollStuck
+        eval_time: 120m
+        exp_alerts:
+          - exp_labels: {severity: warning, nodepool: stuck}
+            exp_annotations:
+              summary: The roll of NodePool stuck has finished no node for over an hour.
+              runbook_url: docs/runbooks.md#joinerrollstuck
+
+  - name: a pause is forgotten
+    interval: 5m
+    input_series:
+      - {series: 'joiner_nodepool_paused{nodepool="web"}', values: 1x300}
+      - {series: 'joiner_nodepool_paused{nodepool="batch"}', values: 0x300}
+    alert_rule_test:
+      - {alertname: JoinerPausedForLong, eval_time: 23h}
+      - alertname: JoinerPausedForLong
+        eval_time: 24h30m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Disruption has been paused for a day in 1 of the NodePools.
+              runbook_url: docs/runbooks.md#joinerpausedforlong

@@ -122,6 +122,33 @@ groups:
           summary: Interruption notices wait over 30 seconds before Joiner acts on them.
           runbook_url: docs/runbooks.md#joinerinterruptionqueuelagging
 
+  - name: joiner-rolls
+    rules:
+      - alert: JoinerRollHalted
+        expr: max by (nodepool) (joiner_roll_halted) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The roll of NodePool {{ $labels.nodepool }} has halted, because pods fail on new nodes.
+          runbook_url: docs/runbooks.md#joinerrollhalted
+
+      # A roll whose budget has just opened has been idle since it closed, and gets as long again as a node may take.
+      - alert: JoinerRollStuck
+        expr: max by (nodepool) (joiner_roll_idle_seconds) > 3600
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The roll of NodePool {{ $labels.nodepool }} has finished no node for over an hour.
+          runbook_url: docs/runbooks.md#joinerrollstuck
+
+      - alert: JoinerPausedForLong
+        expr: count(joiner_nodepool_paused == 1) > 0
+        for: 24h
+        labels: {severity: warning}
+        annotations:
+          summary: Disruption has been paused for a day in {{ $value }} of the NodePools.
+          runbook_url: docs/runbooks.md#joinerpausedforlong
+
   - name: joiner-replicas
     rules:
       # Only the replica that holds the leader's Lease exports this series, and no replica acts without such a one.

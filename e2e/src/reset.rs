@@ -34,6 +34,7 @@ pub async fn reset(client: &Client) -> Result<()> {
         (api::<Lease>(client, Some("kube-node-lease")), all()),
         (api::<Lease>(client, Some("kube-system")), all().labels("!apiserver.kubernetes.io/identity")),
         (api::<ConfigMap>(client, Some("kube-system")), all().fields("metadata.name=joiner-simulated-cloud")),
+        (api::<ConfigMap>(client, Some("kube-system")), all().labels("joiner.sh/history")),
         (api::<Event>(client, default), all()),
     ];
     until("the cluster is empty", async || {

@@ -7,6 +7,8 @@ use serde_json::Value;
 
 use super::{Connection, ReadError};
 
+const QUEUE: &str = "INTERRUPTION_QUEUE";
+
 #[derive(Debug, Clone)]
 pub struct Controller {
     pub namespace: String,
@@ -17,6 +19,8 @@ pub struct Controller {
     pub ready: u64,
     /// Those that are written out in the Deployment, by the name of their variable.
     settings: BTreeMap<String, String>,
+    /// Others may come from a ConfigMap or a Secret.
+    has_unseen_settings: bool,
 }
 
 impl Controller {
@@ -46,6 +50,12 @@ impl Controller {
             service_account: pod["serviceAccountName"].as_str().unwrap_or("default").into(),
             wanted: deployment["spec"]["replicas"].as_u64().unwrap_or(1),
             ready: deployment["status"]["readyReplicas"].as_u64().unwrap_or(0),
+            has_unseen_settings: container["envFrom"].is_array()
+                || container["env"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .any(|it| it["name"] == QUEUE && it["valueFrom"].is_object()),
             settings: variables.chain(flags).filter(|(_, value)| !value.is_empty()).collect(),
         }
     }
@@ -56,6 +66,10 @@ impl Controller {
 
     pub fn plans_devices(&self) -> bool {
         self.setting("IGNORE_DRA_REQUESTS") == Some("false")
+    }
+
+    pub fn lacks_queue(&self) -> bool {
+        self.setting(QUEUE).is_none() && self.setting("JOINER_CLOUD") != Some("simulated") && !self.has_unseen_settings
     }
 
     pub fn lease_namespace(&self) -> &str {

@@ -1,4 +1,4 @@
-//! Who leads, who owns each pool, and what the replicas have found sold out or reclaimed.
+//! Who leads, who owns each pool, what is paused, and what the replicas have found sold out or reclaimed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use joiner_api::Shortage;
 use joiner_api::instance_type::{PoolShortage, SpentQuota};
 use joiner_planner::catalog::Reclaim;
+use joiner_planner::model::Pauses;
 use joiner_shard::Subject;
 use joiner_shard::lease::{self, Object};
 use kube::api::ListParams;
@@ -20,6 +21,9 @@ const STALE_AFTER: SignedDuration = SignedDuration::from_secs(60);
 
 #[derive(Debug, Clone, Default)]
 pub struct Leases {
+    /// Where the controller keeps its records, if that is known.
+    pub home: Option<String>,
+    pub pauses: Pauses,
     pub leader: Option<Member>,
     pub members: Vec<Member>,
     /// The replica of each pool.
@@ -40,11 +44,27 @@ pub struct Member {
 
 impl Leases {
     pub async fn read(connection: &Connection, controller: Option<&Controller>) -> Result<Self, ReadError> {
-        let path = lease::collection(controller.map(Controller::lease_namespace));
+        Self::read_in(connection, controller, None).await
+    }
+
+    /// `namespace` is where to look if no controller has been found.
+    pub async fn read_in(
+        connection: &Connection,
+        controller: Option<&Controller>,
+        namespace: Option<&str>,
+    ) -> Result<Self, ReadError> {
+        let namespace = controller.map(Controller::lease_namespace).or(namespace);
+        let path = lease::collection(namespace);
         let not_of_nodes = ListParams::default().fields("metadata.namespace!=kube-node-lease");
         let duties = controller.and_then(|it| it.setting("LEADER_ELECTION_NAME")).unwrap_or(lease::DEFAULT_DUTIES);
-        let mut leases = Self::default();
-        for lease in connection.list::<Object>(&path, &not_of_nodes).await?.0 {
+        let (all, _) = connection.list::<Object>(&path, &not_of_nodes).await?;
+        let leading = all.iter().filter(|lease| lease.name() == duties).max_by_key(|lease| &lease.spec.renew_time);
+        let home = namespace.or(leading.map(Object::namespace));
+        let pause = all.iter().find(|it| it.name() == Pauses::LEASE && home.is_none_or(|home| home == it.namespace()));
+        let pauses = Pauses::new(pause.into_iter().flat_map(Object::annotations));
+        let mut leases =
+            Self { home: home.or(pause.map(Object::namespace)).map(Into::into), pauses, ..Self::default() };
+        for lease in all {
             let Some((subject, holder)) = lease.subject(duties).zip(Member::holding(&lease)) else { continue };
             match subject {
                 Subject::Pool(pool) => drop(leases.owners.insert(pool.into(), holder.name)),

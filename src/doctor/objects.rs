@@ -2,15 +2,19 @@
 
 use joiner_api::EC2NodeClass;
 use joiner_api::conditions::{self, Condition};
+use joiner_planner::disruption::Reason;
+use joiner_planner::disruption::budget::{self, Closure};
 use joiner_planner::disruption::drift::Refused;
 
 use super::{Area, Check};
 use crate::cluster::Connection;
-use crate::explain::{class_faults, class_remedy, inherited_daemon, pool_faults, setbacks, unreadiness};
+use crate::explain::{
+    class_faults, class_remedy, closure_remedy, inherited_daemon, pool_faults, setbacks, unreadiness,
+};
 use crate::input::Input;
 use crate::output::Failure;
 use crate::output::units::count;
-use crate::view::{View, ViewArgs, Viewer, workload_of};
+use crate::view::{View, ViewArgs, Viewer};
 
 const CLASSES: Area = Area("classes");
 const POOLS: Area = Area("pools");
@@ -62,6 +66,10 @@ fn of_pools(view: &View) -> Vec<Check> {
     for (name, pool) in &view.cluster.pools {
         let fix = format!("joiner explain nodepool {name}");
         findings.extend(setbacks(view, name).into_iter().map(|why| POOLS.fail(format!("{name}: {why}"), &fix)));
+        if let Some(stop) = budget::stop(&view.cluster, pool, Reason::Drifted, view.now) {
+            let report = if matches!(stop, Closure::Paused(_)) { Area::warn } else { Area::fail };
+            findings.push(report(POOLS, format!("{name}: {stop}"), closure_remedy(name, &stop).unwrap_or_default()));
+        }
         match unreadiness(pool) {
             Some(why) => findings.push(POOLS.fail(format!("{name} is not ready: {why}"), fix)),
             None => findings
@@ -70,7 +78,7 @@ fn of_pools(view: &View) -> Vec<Check> {
     }
     for pod in Refused::find(&view.cluster).inherited(&view.cluster) {
         let (why, remedy) = inherited_daemon(pod);
-        findings.push(POOLS.warn(format!("pod {} of {} waits: {why}", pod.key, workload_of(pod)), remedy));
+        findings.push(POOLS.warn(format!("pod {} of {} waits: {why}", pod.key, pod.workload()), remedy));
     }
     if view.cluster.pools.is_empty() {
         findings.push(POOLS.warn(

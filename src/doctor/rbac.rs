@@ -4,7 +4,7 @@ use futures::{StreamExt, stream};
 use itertools::Itertools;
 use joiner_api::NodePool;
 use joiner_api::tuning::{EVICT_SURGE, Tuning};
-use joiner_cluster::Resource;
+use joiner_cluster::{Resource, history};
 use kube::api::{ListParams, PostParams};
 use kube::core::Request;
 use serde_json::{Value, json};
@@ -19,8 +19,9 @@ const AT_ONCE: usize = 16;
 /// The group, the resources and the verbs.
 type Rule = (&'static str, &'static str, &'static str);
 
-const ALWAYS: [Rule; 13] = [
-    ("", "namespaces persistentvolumeclaims persistentvolumes", "list watch"),
+const ALWAYS: [Rule; 14] = [
+    ("", "namespaces persistentvolumeclaims persistentvolumes services", "list watch"),
+    ("elbv2.k8s.aws", "targetgroupbindings", "list watch"),
     ("apps", "daemonsets", "list watch"),
     ("policy", "poddisruptionbudgets", "list watch"),
     ("storage.k8s.io", "csinodes storageclasses volumeattachments", "list watch"),
@@ -35,6 +36,7 @@ const ALWAYS: [Rule; 13] = [
     ("", "events pods/eviction", "create"),
 ];
 const LEASES: Rule = ("coordination.k8s.io", "leases", "get list watch create update patch delete");
+const HISTORY: Rule = ("", "configmaps", "create patch");
 const HINTS: [Rule; 1] = [("", "pods/status", "patch")];
 const OVERLAYS: [Rule; 2] =
     [("karpenter.sh", "nodeoverlays", "list watch"), ("karpenter.sh", "nodeoverlays/status", "patch")];
@@ -87,8 +89,9 @@ pub async fn check(connection: &Connection, controller: Option<&Controller>, nam
     });
     let review = async |(group, resource, verb): Rule| {
         let (kind, part) = resource.split_once('/').unwrap_or((resource, ""));
-        let namespace = if group == LEASES.0 { home } else { "" };
-        let what = json!({"group": group, "resource": kind, "subresource": part, "verb": verb, "namespace": namespace});
+        let namespace = if [LEASES.1, HISTORY.1].contains(&resource) { home } else { "" };
+        let name = if resource == HISTORY.1 { history::HEAD } else { "" };
+        let what = json!({"group": group, "resource": kind, "name": name, "subresource": part, "verb": verb, "namespace": namespace});
         ((resource, verb), is_allowed(connection, account, what).await)
     };
     let answers: Vec<_> = stream::iter(wanted).map(review).buffered(AT_ONCE).collect().await;
@@ -122,8 +125,9 @@ fn rules(controller: Option<&Controller>, surges: bool) -> Vec<Rule> {
     let setting =
         |name: &str| controller.and_then(|it| it.setting(name)).map(String::from).or_else(|| std::env::var(name).ok());
     let gates: FeatureGates = setting("FEATURE_GATES").and_then(|list| list.parse().ok()).unwrap_or_default();
-    let parts: [(bool, &[Rule]); 8] = [
+    let parts: [(bool, &[Rule]); 9] = [
         (true, &ALWAYS),
+        (true, &[HISTORY]),
         (setting("DISABLE_LEADER_ELECTION").is_none_or(|value| value != "true"), &[LEASES]),
         (gates.placement_hints, &HINTS),
         (gates.pod_deletion_cost_management && !surges, &[("", "pods", "patch")]),

@@ -7,7 +7,7 @@ use joiner_api::labels::{self, annotations::DO_NOT_DISRUPT};
 use joiner_api::{Requirement, resources, tuning};
 use joiner_planner::disruption::budget::Closure;
 use joiner_planner::disruption::{Blocker, Hindrance};
-use joiner_planner::model::Claim;
+use joiner_planner::model::{Claim, Halt};
 use joiner_planner::relocate::Stay;
 use joiner_planner::schedule::{PoolRefusal, Refusal};
 
@@ -29,9 +29,11 @@ pub fn for_refusal(view: &View, pool: &str, refusal: &PoolRefusal) -> Option<Str
             format!("Set the label {key} in the template of NodePool {pool}, or stop selecting it{end}")
         }
         PoolRefusal::Label { key, .. } if key == labels::NODE_POOL => {
-            format!("Name a pool that exists and suits the pod in its selector on {key}.")
+            format!("To use NodePool {pool}, name it in the pod's selector on {key}.")
         }
-        PoolRefusal::Label { key, .. } => format!("Widen NodePool {pool} on {key}, or change what the pod selects."),
+        PoolRefusal::Label { key, pool: Some(own), .. } => {
+            format!("To use NodePool {pool}, have the pod select {key} {own}.")
+        }
         PoolRefusal::NoTypes => format!("Loosen the requirements of NodePool {pool}{}.", narrowest(view, pool)),
         PoolRefusal::NoTypeMatches { key, wanted } => {
             format!(
@@ -196,6 +198,13 @@ pub fn for_closure(pool: &str, closure: &Closure) -> Option<String> {
         Closure::Zero { schedule: None, .. } => {
             Some(format!("Raise the budget of 0 nodes in spec.disruption.budgets of NodePool {pool}."))
         }
+        Closure::Paused(_) => Some("To end the pause: joiner resume".into()),
+        Closure::Halted(Halt { pod, .. }) => Some(format!(
+            "Undo or mend the edit, and the bad nodes go first. If pod {pod} failed for another cause: joiner resume"
+        )),
+        Closure::Successor { pod } => Some(format!("Mend pod {pod}, or stop waiting for it: joiner resume {pool}")),
+        Closure::WaveFull { .. } => Some("Wait, or raise JOINER_WAVE_SIZE.".into()),
+        Closure::Canary { pool } => Some(format!("Wait, or see what holds the canary: joiner rollout {pool}")),
         Closure::Zero { .. } | Closure::Full { .. } => {
             Some(format!("Wait, or raise spec.disruption.budgets of NodePool {pool}."))
         }

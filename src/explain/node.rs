@@ -24,10 +24,11 @@ pub fn unclaimed(view: &View, node: &Node) -> Explanation {
 
 /// The pod that a node's drain keeps until its stand-in is Ready.
 pub fn surge_wait(view: &View, claim: &Claim) -> Option<surge::Wait> {
-    match lifecycle::next(&view.cluster, claim, &Facts::default(), Policy::default(), view.now).holdup {
-        Some(Holdup::Surge(wait)) => Some(wait),
-        _ => None,
-    }
+    if let Some(Holdup::Surge(wait)) = holdup(view, claim) { Some(wait) } else { None }
+}
+
+fn holdup(view: &View, claim: &Claim) -> Option<Holdup> {
+    lifecycle::next(&view.cluster, claim, &Facts::default(), Policy::default(), view.now).holdup
 }
 
 pub fn explain(view: &View, claim: &Claim, as_node: bool) -> Explanation {
@@ -91,13 +92,15 @@ fn standing(view: &View, claim: &Claim, prospect: &Prospect, it: &mut Explanatio
 
 fn departing(view: &View, claim: &Claim, leaving: &Leaving, it: &mut Explanation) {
     it.conclude("Leaving", format!("is leaving: {leaving}"));
-    if let Some(cause) = claim.annotation("joiner.sh/deleted-for") {
+    if let Some(cause) = claim.annotation(joiner_api::labels::annotations::DELETED_FOR) {
         it.reason("Deleted for", cause);
     }
     let Some(node) = view.cluster.node_of(claim).filter(|_| claim.is_deleting()) else { return };
     draining(view, node, it);
-    if let Some(wait) = surge_wait(view, claim) {
-        it.reason("Surge", wait);
+    match holdup(view, claim) {
+        Some(Holdup::Surge(wait)) => it.reason("Surge", wait),
+        Some(Holdup::Traffic(wait)) => it.reason("Load balancer", wait),
+        _ => {}
     }
     for kind in [conditions::VOLUMES_DETACHED, conditions::INSTANCE_TERMINATING] {
         if let Some(found) = conditions::get(claim.conditions(), kind) {

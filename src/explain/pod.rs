@@ -6,6 +6,7 @@ use itertools::Itertools;
 use joiner_api::conditions;
 use joiner_api::labels::{self, annotations::DO_NOT_DISRUPT};
 use joiner_planner::disruption::drift::Refused;
+use joiner_planner::history::Entry;
 use joiner_planner::model::{Key, Pod, Protection};
 use joiner_planner::schedule::{self, Launch};
 
@@ -13,7 +14,7 @@ use super::{Explanation, Stuck, node};
 use crate::input::Remark;
 use crate::output::Failure;
 use crate::output::units::{age, count, few, hourly, suggestion};
-use crate::view::{View, offering_of, workload_of};
+use crate::view::{View, offering_of};
 
 pub fn missing(view: &View, key: &Key) -> Failure {
     let (here, elsewhere): (Vec<_>, Vec<_>) = view.cluster.pods().keys().partition(|it| it.namespace == key.namespace);
@@ -26,14 +27,17 @@ pub fn missing(view: &View, key: &Key) -> Failure {
     Failure::not_found(format!("there is no pod {:?} in namespace {}{hint}", key.name, key.namespace))
 }
 
-pub fn explain(view: &View, pod: &Arc<Pod>) -> Explanation {
+pub fn explain(view: &View, history: &[Entry], pod: &Arc<Pod>) -> Explanation {
     let mut it = Explanation::new(format!("Pod {}", pod.key));
-    it.fact("Workload", workload_of(pod));
+    it.fact("Workload", pod.workload());
     it.fact("Requests", &pod.class.requests);
     for term in pod.class.node_terms.iter().filter(|term| !term.is_empty()) {
         it.fact("Selects", term.iter().map(|(key, wanted)| format!("{key} {wanted}")).join(", "));
     }
     it.fact("Age", age(view.now.duration_since(pod.created)));
+    if let Some(entry) = history.iter().rfind(|entry| entry.gave_rise_to(pod)) {
+        it.fact("Made after", format!("node {} {}", entry.node, super::departure(entry, view.now)));
+    }
     if pod.protection == Protection::Invalid {
         let why = format!("{DO_NOT_DISRUPT} protects nothing: its value must be \"true\" or a duration such as 2h");
         it.warnings.push(Remark::about(&it.object, why));
@@ -92,7 +96,7 @@ fn bound(view: &View, pod: &Pod, name: &str, it: &mut Explanation) {
 
 fn tied(view: &View, pod: &Pod, it: &mut Explanation) {
     it.conclude("Ignored", "belongs to one node, so no node is bought for it");
-    let cause = workload_of(pod);
+    let cause = pod.workload();
     let crowded = view.cluster.claims().values().filter(|claim| {
         let mark = conditions::get(claim.conditions(), conditions::DRIFTED);
         mark.is_some_and(|mark| mark.status == "True" && mark.message.ends_with(cause.as_str()))

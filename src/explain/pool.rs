@@ -4,16 +4,17 @@ use itertools::Itertools;
 use joiner_api::ec2_node_class::IMAGE_MIN_AGE;
 use joiner_api::{CapacityType, EC2NodeClass, Resources, conditions, resources};
 use joiner_planner::catalog::{Avoided, Market, Offer};
+use joiner_planner::disruption::budget::Closure;
 use joiner_planner::disruption::{self, Reason, budget};
 use joiner_planner::lifecycle::{Availability, usage};
-use joiner_planner::model::{COMMITMENT_PREFIX, Pool, bad_commitments};
+use joiner_planner::model::{COMMITMENT_PREFIX, Pool, UNWARNED_SPOT, bad_commitments};
 use joiner_planner::schedule::{self, PoolRefusal, Refusal};
 use kube::ResourceExt;
 
 use super::{Explanation, advice};
 use crate::input::{Field, Remark};
 use crate::output::units::{count, few, hourly, monthly, total};
-use crate::view::{View, workload_of};
+use crate::view::View;
 
 /// Why it cannot launch nodes, if it cannot.
 pub fn unreadiness(pool: &Pool) -> Option<String> {
@@ -49,6 +50,9 @@ pub fn pool_faults(view: &View, pool: &Pool) -> Vec<(Field, String)> {
     } else if on_offer(view, pool).is_empty() {
         let advice = advice::for_refusal(view, &pool.name, &PoolRefusal::NoTypes).unwrap_or_default();
         found.push(("spec.template.spec.requirements".into(), format!("it can buy nothing. {advice}")));
+    }
+    if view.rules.lacks_queue && pool.allows_spot() {
+        found.push(("spec".into(), format!("it {UNWARNED_SPOT}")));
     }
     if !view.rules.planner.manages(pool) {
         found.push(("spec.replicas".into(), "it gets no nodes, because the StaticCapacity feature gate is off".into()));
@@ -146,6 +150,10 @@ pub fn explain(view: &View, pool: &Pool) -> Explanation {
             it.conclude("AtLimit", format!("has {fleet}, and has reached its {resource} limit"));
             it.advise([format!("Raise spec.limits.{resource} of NodePool {}.", pool.name)]);
         }
+        _ if let Some(stop) = budget::stop(&view.cluster, pool, Reason::Drifted, view.now) => {
+            let state = if matches!(stop, Closure::Paused(_)) { "Paused" } else { "Halted" };
+            it.conclude(state, format!("has {fleet}, and {stop}"));
+        }
         _ if !setbacks.is_empty() => it.conclude("BackingOff", format!("has {fleet}, and is backing off")),
         _ => it.conclude("Ready", format!("is ready, and has {fleet}")),
     }
@@ -187,8 +195,8 @@ fn refusals(view: &View, pool: &Pool, it: &mut Explanation) -> Option<String> {
         else {
             continue;
         };
-        it.reason("Turns away", format!("{} of {}: {why}", count(unplaced.pods.len(), "pod"), workload_of(first)));
-        if !matches!(why, PoolRefusal::Taint(_) | PoolRefusal::Label { .. }) {
+        it.reason("Turns away", format!("{} of {}: {why}", count(unplaced.pods.len(), "pod"), first.workload()));
+        if why.distance() == 0 {
             it.advise(advice::for_refusal(view, &pool.name, why));
         }
         let is_limit = matches!(why, PoolRefusal::Limit { .. } | PoolRefusal::SharedLimit(_));
@@ -202,15 +210,7 @@ fn class_conditions(view: &View, pool: &Pool, it: &mut Explanation) {
     let Some(class) = view.cluster.node_classes.get(name) else {
         return it.advise([format!("Create EC2NodeClass {name}, or name another in spec.template.spec.nodeClassRef.")]);
     };
-    let faults = class
-        .status
-        .iter()
-        .flat_map(|status| &status.conditions)
-        .filter(|it| it.status != "True" && it.type_ != conditions::READY);
-    for fault in faults {
-        it.reason(format!("EC2NodeClass {name}"), format!("{}: {} ({})", fault.type_, fault.message, fault.reason));
-        it.advise(advice::class_remedy(name, fault));
-    }
+    super::class::faults(name, class, it);
 }
 
 fn disruption(view: &View, pool: &Pool, it: &mut Explanation) {

@@ -1,6 +1,7 @@
 //! Which kinds a plan reads, and which only look like them.
 
 use joiner_cluster::Resource;
+use serde_json::Value;
 
 use super::{Field, Manifest, Remark};
 use crate::output::units::closest;
@@ -15,7 +16,7 @@ pub enum Role {
     Context,
 }
 
-const WORKLOADS: [(&str, &str); 7] = [
+const WORKLOADS: [(&str, &str); 8] = [
     ("v1", "Pod"),
     ("v1", "ReplicationController"),
     ("apps/v1", "Deployment"),
@@ -23,6 +24,7 @@ const WORKLOADS: [(&str, &str); 7] = [
     ("apps/v1", "StatefulSet"),
     ("batch/v1", "Job"),
     ("batch/v1", "CronJob"),
+    ("argoproj.io/v1alpha1", "Rollout"),
 ];
 const CONTEXT: [(&str, &str); 3] = [
     ("autoscaling/v2", "HorizontalPodAutoscaler"),
@@ -34,11 +36,43 @@ const RENAMED: [(&str, &str); 3] =
     [("Provisioner", "NodePool"), ("AWSNodeTemplate", "EC2NodeClass"), ("Machine", "NodeClaim")];
 /// What a running cluster makes for itself. A plan takes these from the cluster or does without.
 const OF_THE_FLEET: [Resource; 4] = [Resource::Nodes, Resource::Claims, Resource::CsiNodes, Resource::Attachments];
+/// These bear only on when a node goes.
+const OF_DRAINS: [Resource; 3] = [Resource::Services, Resource::TargetGroupBindings, Resource::Pause];
+/// Operators run these even with an empty spec, or make pods from what they point to.
+const MAKE_PODS: [&str; 12] = [
+    "Alertmanager",
+    "Application",
+    "ApplicationSet",
+    "HelmChart",
+    "HelmRelease",
+    "Kustomization",
+    "OpenTelemetryCollector",
+    "PipelineRun",
+    "Prometheus",
+    "PrometheusAgent",
+    "TaskRun",
+    "ThanosRuler",
+];
+/// A custom resource that has one of these fields, at any depth, is likely to make pods.
+const POD_FIELDS: [&str; 11] = [
+    "container",
+    "containers",
+    "image",
+    "imageName",
+    "instances",
+    "nodeSelector",
+    "nodeSets",
+    "podTemplate",
+    "replicas",
+    "requests",
+    "tolerations",
+];
 
 fn known() -> impl Iterator<Item = (&'static str, &'static str, Role)> {
     let workloads = WORKLOADS.into_iter().map(|(version, kind)| (version, kind, Role::Workload));
     let context = CONTEXT.into_iter().map(|(version, kind)| (version, kind, Role::Context));
-    workloads.chain(context).chain(Resource::ALL.map(|it| (it.api_version(), it.kind(), Role::Watched(it))))
+    let watched = Resource::ALL.into_iter().filter(|it| !OF_DRAINS.contains(it));
+    workloads.chain(context).chain(watched.map(|it| (it.api_version(), it.kind(), Role::Watched(it))))
 }
 
 fn group(api_version: &str) -> &str {
@@ -84,10 +118,23 @@ pub fn role_of(manifest: &Manifest) -> Result<Option<Role>, Remark> {
     }
 }
 
-/// A warning for an object that is left out although it runs pods.
+/// Whether it is of a kind that Kubernetes itself does not have, so that only its operator knows what it makes.
+pub fn is_custom(manifest: &Manifest) -> bool {
+    let group = group(manifest.value["apiVersion"].as_str().unwrap_or_default());
+    group.contains('.') && !group.ends_with(".k8s.io") && !group.starts_with("karpenter.")
+}
+
+/// A warning for an object that is left out although it may make pods.
 pub fn unplanned(manifest: &Manifest) -> Option<Remark> {
-    let runs_pods = manifest.value.pointer("/spec/template/spec/containers").is_some();
-    runs_pods.then(|| manifest.remark(&Field::default(), "its pods are left out, because this kind is not known"))
+    fn shapes_pods(value: &Value) -> bool {
+        let mut fields = value.as_object().into_iter().flatten();
+        fields.any(|(key, value)| POD_FIELDS.contains(&key.as_str()) || shapes_pods(value))
+            || value.as_array().into_iter().flatten().any(shapes_pods)
+    }
+    let may_make_pods =
+        is_custom(manifest) && (MAKE_PODS.contains(&manifest.kind()) || shapes_pods(&manifest.value["spec"]));
+    let message = "any pods that it makes are left out, because this kind is not known";
+    may_make_pods.then(|| manifest.remark(&Field::default(), message))
 }
 
 pub fn is_namespaced(kind: &str) -> bool {

@@ -5,6 +5,8 @@ use std::fmt::Display;
 use itertools::Itertools;
 use jiff::SignedDuration;
 
+use super::Failure;
+
 /// AWS's own month.
 pub const HOURS_A_MONTH: f64 = 730.0;
 
@@ -57,6 +59,13 @@ pub fn age(span: SignedDuration) -> String {
         seconds @ ..172_800 => format!("{}h", seconds / 3600),
         seconds => format!("{}d", seconds / 86_400),
     }
+}
+
+/// Fails unless each of the names is that of a pool.
+pub fn known_pools<'a>(names: &[String], pools: impl Iterator<Item = &'a str> + Clone) -> Result<(), Failure> {
+    let unknown = names.iter().find(|name| !pools.clone().contains(name.as_str()));
+    unknown
+        .map_or(Ok(()), |it| Err(Failure::not_found(format!("there is no NodePool {it:?}{}", suggestion(it, pools)))))
 }
 
 /// The first few of a list that may be long.

@@ -14,7 +14,7 @@ use super::warnings;
 use crate::explain::Stuck;
 use crate::input::{Input, Remark};
 use crate::output::units::{rounded, total};
-use crate::view::{PriceSource, View, offering_of, workload_of};
+use crate::view::{PriceSource, View, offering_of};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -118,7 +118,7 @@ impl NewNode {
         let cheapest = same.iter().filter(|choice| choice.price == same[0].price);
         let pods = view.cluster.pods_on(&claim.name).iter().chain(&purchase.stand_ins);
         let workloads: BTreeMap<_, _> =
-            pods.clone().filter(|pod| !pod.class.is_daemon()).counts_by(|pod| workload_of(pod)).into_iter().collect();
+            pods.clone().filter(|pod| !pod.class.is_daemon()).counts_by(|pod| pod.workload()).into_iter().collect();
         let requested = |name: &str| pods.clone().map(|pod| pod.class.requests.get(name)).sum();
         Self {
             pool: claim.pool.to_string(),

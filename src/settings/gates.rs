@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use joiner_api::tuning::GroupMax;
+use joiner_planner::model::WaveSize;
 use joiner_planner::schedule::Options;
 use joiner_planner::{decide, limits};
 
@@ -47,6 +48,7 @@ impl FeatureGates {
         scoring: Scoring,
         plans_devices: bool,
         cluster_max: &GroupMax,
+        wave_size: WaveSize,
     ) -> decide::Settings {
         decide::Settings {
             options: Options {
@@ -60,6 +62,7 @@ impl FeatureGates {
             deletion_costs: self.pod_deletion_cost_management,
             plans_devices,
             cluster_max: limits::amounts(cluster_max),
+            wave_size,
         }
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use joiner_api::{Quantities, conditions, resources};
-use joiner_planner::disruption::{self, Leaving};
+use joiner_planner::disruption::budget::{self, Closure};
+use joiner_planner::disruption::{self, Leaving, Reason};
 use joiner_planner::model::{Claim, Pod, Pool};
 use joiner_planner::schedule;
 use serde::Serialize;
@@ -14,7 +15,7 @@ use crate::explain::{surge_wait, unreadiness};
 use crate::input::Remark;
 use crate::output::units::rounded;
 use crate::plan::{Bill, Cost, Usage};
-use crate::view::{PriceSource, View, offering_of, workload_of};
+use crate::view::{PriceSource, View, offering_of};
 
 pub struct Filter<'a> {
     pub pool: Option<&'a str>,
@@ -52,6 +53,9 @@ pub struct PoolRow {
     pub name: String,
     pub ready: bool,
     pub owner: Option<String>,
+    /// Why it disrupts nothing: it is paused, or its roll has halted.
+    pub stopped: Option<String>,
+    pub paused: bool,
     pub drifted: usize,
     pub limits: Quantities,
     /// How much of its tightest limit is used.
@@ -155,8 +159,11 @@ impl PoolRow {
         let share = |(name, limit): (&smol_str::SmolStr, i64)| {
             if limit > 0 { (100.0 * used.get(name) as f64 / limit as f64) as i64 } else { 100 }
         };
+        let stop = budget::stop(&view.cluster, pool, Reason::Drifted, view.now);
         Self {
             name: pool.name.to_string(),
+            paused: matches!(stop, Some(Closure::Paused(_))),
+            stopped: stop.map(|stop| stop.to_string()),
             ready: unreadiness(pool).is_none(),
             owner: view.owner_of(&pool.name).cloned(),
             drifted: claims.iter().filter(|claim| claim.is(conditions::DRIFTED)).count(),
@@ -210,7 +217,10 @@ impl DisruptionRow {
         let command = claim.leaving_by();
         let marked =
             conditions::get(claim.conditions(), conditions::DISRUPTION_REASON).map(|mark| mark.reason.as_str());
-        let reason = command.map(|it| it.reason.method().name).or(claim.annotation("joiner.sh/deleted-for")).or(marked);
+        let reason = command
+            .map(|it| it.reason.method().name)
+            .or(claim.annotation(joiner_api::labels::annotations::DELETED_FOR))
+            .or(marked);
         let progress = match command {
             _ if claim.is(conditions::INSTANCE_TERMINATING) => "its instance is terminating".into(),
             _ if claim.is_deleting() => match surge_wait(view, claim) {
@@ -280,6 +290,6 @@ fn pending(view: &View, filter: &Filter) -> Vec<PendingRow> {
         stuck,
         reason,
     };
-    let rows = pods.into_group_map_by(|pod| (workload_of(pod), fate(pod))).into_iter().map(row);
+    let rows = pods.into_group_map_by(|pod| (pod.workload(), fate(pod))).into_iter().map(row);
     rows.sorted_by(|a, b| (!a.stuck, &a.workload, &a.reason).cmp(&(!b.stuck, &b.workload, &b.reason))).collect()
 }

@@ -68,8 +68,11 @@ impl Overview {
         let others = if unmanaged > 0 { format!(", {} in no pool", count(unmanaged, "node")) } else { String::new() };
         let controller =
             self.controller.map_or("No controller is seen to lead".into(), |name| format!("{name} is in charge"));
+        let stopped = self.pools.iter().filter_map(|pool| pool.stopped.as_ref()).collect::<Vec<_>>();
+        let stop =
+            stopped.first().map(|why| format!(" In {}, {why}.", count(stopped.len(), "pool"))).unwrap_or_default();
         format!(
-            "{} pending, {} leaving{others}. {controller}.",
+            "{} pending, {} leaving{others}. {controller}.{stop}",
             count(pending, "pod"),
             count(self.disruptions.len(), "node")
         )
@@ -91,6 +94,8 @@ impl PoolRow {
             self.name.clone(),
             match (self.ready, self.drifted) {
                 (false, _) => "NotReady".into(),
+                _ if self.paused => "Paused".into(),
+                _ if self.stopped.is_some() => "Halted".into(),
                 (true, 0) => "Ready".into(),
                 (true, drifted) => format!("{drifted} drifted"),
             },

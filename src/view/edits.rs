@@ -23,6 +23,12 @@ pub struct Edit {
 
 pub fn apply(view: &mut View, input: &Input) -> Result<Vec<Edit>, Failure> {
     view.warnings.extend(input.warnings.iter().cloned());
+    if !input.podless.is_empty() {
+        view.assumptions.push(format!(
+            "Objects of these kinds are taken to make no pods: {}.",
+            Vec::from_iter(input.podless.clone()).join(", ")
+        ));
+    }
     let mut edits = Vec::new();
     for manifest in input.manifests.iter().filter(|manifest| manifest.kind() != "Pod") {
         let Some(resource) = Resource::ALL.into_iter().find(|resource| resource.kind() == manifest.kind()) else {

@@ -37,6 +37,8 @@ pub struct PriceSource {
     file: Option<String>,
     saved_at: Option<Timestamp>,
     pub region: String,
+    /// The region whose instance prices they are.
+    prices_of: String,
     currency: String,
     pub estimated: bool,
     pub description: String,
@@ -54,8 +56,10 @@ impl Prices {
             let region = args.region.as_deref().or(likeliest).unwrap_or(USUAL_REGION);
             let within = named.iter().filter(|zone| *zone != region && region_of(zone) == Some(region));
             let file = built_in(region, within.chain(&real).collect());
+            let whose =
+                if region == USUAL_REGION { "AWS's own".into() } else { format!("for {region}, whose prices differ") };
             let description = format!(
-                "built-in estimates for {region}, not AWS's own. For those: joiner catalog > FILE, then --catalog FILE"
+                "built-in estimates for {USUAL_REGION}, not {whose}. For those: joiner catalog > FILE, then --catalog FILE"
             );
             return Ok(Self { source: PriceSource::new(&file, None, description), file });
         };
@@ -77,6 +81,7 @@ impl PriceSource {
     fn new(catalog: &CatalogFile, file: Option<String>, description: String) -> Self {
         Self {
             source: if file.is_some() { "file" } else { "built-in" },
+            prices_of: if file.is_some() { &catalog.region } else { USUAL_REGION }.into(),
             saved_at: file.is_some().then_some(catalog.saved_at),
             file,
             region: catalog.region.to_string(),
@@ -87,7 +92,7 @@ impl PriceSource {
     }
 
     pub fn brief(&self) -> &str {
-        self.file.as_deref().unwrap_or("built-in estimates")
+        self.file.as_deref().unwrap_or("built-in estimates for us-east-1")
     }
 }
 

@@ -15,6 +15,8 @@ pub struct Rules {
     /// Nothing told which gates are on, so every object is taken to be meant.
     pub gates_assumed: bool,
     pub planner: decide::Settings,
+    /// The controller is known to have no interruption queue.
+    pub lacks_queue: bool,
     pub types: TypeSettings,
 }
 
@@ -44,7 +46,9 @@ impl Rules {
                 scoring.unwrap_or(Scoring::LeastAllocated),
                 controller.is_some_and(Controller::plans_devices),
                 &setting("JOINER_LIMIT_CLUSTER_MAX").and_then(|it| it.parse().ok()).unwrap_or_default(),
+                setting("JOINER_WAVE_SIZE").and_then(|it| it.parse().ok()).unwrap_or_default(),
             ),
+            lacks_queue: controller.is_some_and(Controller::lacks_queue),
             types: TypeSettings {
                 vm_memory_overhead: (setting("VM_MEMORY_OVERHEAD_PERCENT").and_then(|it| it.parse().ok()))
                     .unwrap_or(usual.vm_memory_overhead),

@@ -24,21 +24,11 @@ pub struct Workload {
     pub class: Arc<PodClass>,
 }
 
-/// Such as `Deployment default/web`.
-pub fn workload_of(pod: &Pod) -> String {
-    let Some(owner) = &pod.class.owner else { return format!("Pod {}", pod.key) };
-    let hash = pod.class.labels.get(TEMPLATE_HASH).filter(|_| owner.kind == "ReplicaSet");
-    match hash.and_then(|hash| owner.name.strip_suffix(hash.as_str())?.strip_suffix('-')) {
-        Some(deployment) => format!("Deployment {}/{deployment}", pod.key.namespace),
-        None => format!("{} {}/{}", owner.kind, pod.key.namespace, owner.name),
-    }
-}
-
 pub fn apply(view: &mut View, manifests: &[Manifest]) -> Result<Vec<Edit>, Box<Remark>> {
     let given: BTreeSet<_> = manifests.iter().map(|it| (it.kind(), it.namespace(), it.name())).collect();
     let mut running: BTreeMap<String, Vec<Arc<Pod>>> = BTreeMap::new();
     for pod in view.cluster.pods().values().filter(|pod| pod.is_active()) {
-        running.entry(workload_of(pod)).or_default().push(pod.clone());
+        running.entry(pod.workload()).or_default().push(pod.clone());
     }
     let context: Vec<_> = manifests.iter().filter(|it| it.role == Role::Context).cloned().collect();
     let (mut edits, mut made) = (Vec::new(), 0usize);

@@ -34,3 +34,11 @@ fn with_no_region_it_says_how_to_give_one() {
     assert!(!failed.status.success() && failed.stdout.is_empty());
     assert!(String::from_utf8_lossy(&failed.stderr).contains("--region"), "{failed:?}");
 }
+
+#[test]
+fn with_no_network_it_says_so_in_one_plain_line() {
+    let failed = catalog(&["--region", "eu-west-1"]);
+    let said = String::from_utf8_lossy(&failed.stderr);
+    assert!(said.starts_with("error: cannot ask AWS") && said.contains("--simulated"), "{said}");
+    assert!(said.lines().count() == 1 && !said.contains('{'), "{said}");
+}

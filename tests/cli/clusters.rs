@@ -337,7 +337,7 @@ fn doctor_names_the_calls_that_aws_refuses_and_a_queue_that_is_missing() {
     let without_keys = finish(&mut command, "");
     assert!(without_keys.code == 0 && without_keys.out.contains("AWS cannot be asked"), "{without_keys:#?}");
     let outcome = finish(command.envs([("AWS_ACCESS_KEY_ID", "dummy"), ("AWS_SECRET_ACCESS_KEY", "dummy")]), "");
-    assert_snapshot!(outcome.transcript().split_once("no bad annotation\n").unwrap().1);
+    assert_snapshot!(outcome.transcript().split_once("Fix: joiner explain nodepool batch\n").unwrap().1);
 }
 
 #[test]

@@ -34,7 +34,7 @@ fn from_the_server() -> String {
 
 #[test]
 fn every_form_gives_the_plan_of_the_clean_file() {
-    let unrelated = "---\n{apiVersion: v1, kind: Service}\n---\n{apiVersion: x.example/v9, kind: NodePool}\n";
+    let unrelated = "---\n{apiVersion: v1, kind: Service}\n---\n{apiVersion: networking.k8s.io/v1, kind: Ingress}\n";
     let anchors = clean()
         .replace("matchLabels: {", "matchLabels: &labels {")
         .replace("{labels: {app: web}}", "{labels: {<<: *labels}}");

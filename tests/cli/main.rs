@@ -1,6 +1,7 @@
 mod catalog;
 mod clusters;
 mod files;
+mod fixes;
 mod logs;
 mod plan;
 mod reference;

@@ -202,3 +202,35 @@ fn plugin_goes_by_its_own_name_and_shells_get_completions() {
         assert!(joiner(&format!("completion {shell}")).out.contains("max-drift"));
     }
 }
+
+#[test]
+fn argo_rollouts_are_read_and_other_objects_that_may_make_pods_are_named() {
+    let own = workload("Rollout", "canary", "replicas: 2", "1").replace("apps/v1", "argoproj.io/v1alpha1");
+    let others = "---
+apiVersion: argoproj.io/v1alpha1
+kind: Rollout
+metadata: {name: referring}
+spec: {replicas: 3, workloadRef: {apiVersion: apps/v1, kind: Deployment, name: web, scaleDown: onsuccess}}
+---
+{apiVersion: monitoring.coreos.com/v1, kind: Prometheus, metadata: {name: main}, spec: {}}
+---
+{apiVersion: postgresql.cnpg.io/v1, kind: Cluster, metadata: {name: db}, spec: {instances: 3}}
+---
+{apiVersion: monitoring.coreos.com/v1, kind: ServiceMonitor, metadata: {name: web}, spec: {}}
+---
+{apiVersion: x.example/v9, kind: NodePool}
+";
+    let answer =
+        plan("-o json", [POOL, &own, others, &workload("Deployment", "web", "replicas: 9", "1")].concat()).json();
+    assert_eq!(answer["summary"]["pods"], 5);
+    let left_out = answer["warnings"].as_array().unwrap().iter().filter(|it| it.to_string().contains("left out"));
+    assert_eq!(left_out.map(|it| &it["object"]).collect::<Vec<_>>(), ["Prometheus main", "Cluster db"]);
+    assert!(answer["assumptions"].to_string().contains("make no pods: NodePool, ServiceMonitor."), "{answer:#}");
+}
+
+#[test]
+fn built_in_prices_are_not_passed_off_as_another_regions() {
+    let answer = plan("--region sa-east-1 -o json", [POOL, &workload("Deployment", "web", "", "1")].concat()).json();
+    assert_eq!([&answer["prices"]["region"], &answer["prices"]["pricesOf"]], ["sa-east-1", "us-east-1"]);
+    assert!(answer["prices"]["description"].to_string().contains("for us-east-1, not for sa-east-1"));
+}

@@ -17,7 +17,11 @@ use crate::writes::{Write, edit, with_condition};
 /// Does nothing to a claim that is already leaving.
 pub(super) async fn mark(tenure: &Tenure, name: &str, command: &Command) -> Result<(), ApiError> {
     let is_free = |claim: &Claim| !claim.is_deleting() && claim.leaving_by().is_none();
-    edit(tenure, name, |_, claim| is_free(claim).then(|| record(claim, Some(command)))).await?;
+    edit(tenure, name, |_, claim| is_free(claim).then(|| record(claim, Some(command)))).await.map(drop)
+}
+
+/// Keeps new pods off the Node of a claim that has the command's record.
+pub(super) async fn close(tenure: &Tenure, name: &str, command: &Command) -> Result<(), ApiError> {
     let held = |claim: &Claim| carries(claim, Some(&command.id));
     if edit(tenure, name, |cluster, claim| taint(cluster, claim, true).filter(|_| held(claim))).await? {
         info!(NodeClaim = name, command = %command.id, "tainted node");

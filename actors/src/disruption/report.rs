@@ -6,9 +6,10 @@ use std::time::Duration;
 use itertools::Itertools;
 use joiner_api::labels;
 use joiner_cluster::{Event, Kube, Object};
-use joiner_planner::disruption::{Blocker, Cancel, Evaluation, Queued, Reason, Strategy, Why, members};
+use joiner_planner::disruption::{Blocker, Cancel, Evaluation, Queued, Reason, Why, members};
 use joiner_planner::model::{Claim, Command, Pod, Protection};
 use joiner_planner::relocate::{Proposal, Stay};
+use joiner_telemetry::{consolidation_type, decision, decision_labels};
 use metrics::{Label, counter, histogram};
 use smol_str::SmolStr;
 use tracing::{debug, info};
@@ -38,7 +39,9 @@ pub(super) fn evaluated(kube: &Kube, reason: Reason, evaluation: &Evaluation, to
             count_balanced(&claim.pool, "rejected", *score);
         }
         match why {
-            Why::Blocked(Blocker::Settling | Blocker::Leaving | Blocker::OtherZone { .. }) => {}
+            Why::Blocked(
+                Blocker::Settling | Blocker::Leaving | Blocker::OtherZone { .. } | Blocker::BadNodesFirst { .. },
+            ) => {}
             Why::Blocked(Blocker::UnderAge { .. } | Blocker::NeedsSuccessor) => {
                 unconsolidatable(kube, claim, why, &message)
             }
@@ -113,7 +116,7 @@ pub(super) fn committed(kube: &Kube, command: &Command, proposal: &Proposal) {
         NodePool = %command.pool,
         command = %command.id,
         reason = command.reason.method().label,
-        decision = decision(command),
+        decision = decision(!command.replacements.is_empty()),
         summary = %proposal,
         "disrupted-node-count" = command.candidates,
         "replacement-node-count" = command.replacements.len(),
@@ -166,6 +169,10 @@ pub(super) fn deleted(kube: &Kube, command: &Command, claim: &Claim) {
 }
 
 pub(super) fn cancelled(kube: &Kube, command: &Command, claims: &[Arc<Claim>], cancel: &Cancel) {
+    // Its nodes were never tainted.
+    if *cancel == Cancel::WaveFull {
+        return;
+    }
     info!(NodePool = %command.pool, command = %command.id, reason = command.reason.method().label, cause = %cancel, "cancelled disruption");
     let message = format!("Keeping the node after all ({}): {cancel}", command.reason);
     let reason = if command.reason.saves() { "ConsolidationRejected" } else { "DisruptionCancelled" };
@@ -187,22 +194,5 @@ fn count_balanced(pool: &str, decision: &'static str, score: f64) {
 }
 
 fn labels_of(command: &Command) -> Vec<Label> {
-    vec![
-        Label::new("decision", decision(command)),
-        Label::new("reason", command.reason.method().label),
-        Label::new("consolidation_type", consolidation_type(command.reason, command.candidates)),
-    ]
-}
-
-fn decision(command: &Command) -> &'static str {
-    if command.replacements.is_empty() { "delete" } else { "replace" }
-}
-
-fn consolidation_type(reason: Reason, nodes: usize) -> &'static str {
-    match reason.strategy() {
-        Strategy::Replace => "",
-        Strategy::Delete => "empty",
-        Strategy::Repack if nodes > 1 => "multi",
-        Strategy::Repack => "single",
-    }
+    decision_labels(command.reason, command.candidates, !command.replacements.is_empty())
 }

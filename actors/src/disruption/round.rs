@@ -148,7 +148,7 @@ pub(crate) async fn run(kube: &Kube, planner: &Planner, reason: Reason, pools: &
 fn causes(kube: &Kube, stays: &[(SmolStr, Why)]) -> BTreeMap<SmolStr, Causes> {
     let (cluster, mut by_pool) = (kube.snapshot(), BTreeMap::<_, Causes>::new());
     for (claim, why) in stays.iter().filter_map(|(name, why)| Some((cluster.claims().get(name)?, why))) {
-        *by_pool.entry(claim.pool.clone()).or_default().entry(why.label()).or_default() += 1;
+        by_pool.entry(claim.pool.clone()).or_default().insert(claim.name.clone(), why.label());
     }
     by_pool
 }

@@ -11,7 +11,10 @@ use joiner_api::labels::annotations;
 use joiner_api::{CapacityType, NodeClaim};
 use joiner_cluster::{ApiError, Kube, Object, Tenure};
 use joiner_planner::disruption::budget::hourly::{self, Booking};
-use joiner_planner::disruption::{self, COMMAND_TIMEOUT, Cancel, Reason, Step, drift, has_turn, members, replicas};
+use joiner_planner::disruption::budget::wave::{self, Turn};
+use joiner_planner::disruption::{
+    self, COMMAND_TIMEOUT, Cancel, Reason, Step, drift, has_turn, members, replicas, roll,
+};
 use joiner_planner::model::{Command, Phase, Pool};
 use joiner_planner::relocate::{Proposal, Transfer};
 use joiner_planner::{Snapshot, schedule};
@@ -80,6 +83,8 @@ impl Draft {
             names().map(|name| self.record(kube, Phase::Tentative, &self.proposal.transfers, name)).collect();
         written(join_all(names().zip(&records).map(|(name, record)| marks::mark(tenure, name, record))).await)?;
         self.seen(kube).await?;
+        self.joins_wave(kube).await?;
+        written(join_all(names().map(|name| marks::close(tenure, name, &self.command))).await)?;
         sleep(BINDING_LAG).await;
         let nodes = self.proposal.candidates.iter().filter_map(|claim| claim.node_name());
         written(join_all(nodes.map(|node| kube.refresh_pods(node))).await)?;
@@ -120,6 +125,17 @@ impl Draft {
         Command { phase, moves: moves.collect(), ..self.command.clone() }
     }
 
+    async fn joins_wave(&self, kube: &Kube) -> Result<(), Cancel> {
+        let until = Instant::now() + WATCH_PATIENCE;
+        loop {
+            match wave::turn_to_start(&kube.snapshot(), &self.command, kube.now()) {
+                Turn::Go => return Ok(()),
+                Turn::Wait if Instant::now() < until => sleep(GLANCE).await,
+                Turn::Wait | Turn::GiveWay => return Err(Cancel::WaveFull),
+            }
+        }
+    }
+
     /// Waits until the watch has passed the command's records, and so shows every command that was recorded earlier.
     async fn seen(&self, kube: &Kube) -> Result<(), Cancel> {
         let targets: Vec<_> = members(&kube.snapshot(), &self.command.id).map(|claim| claim.target()).collect();
@@ -132,9 +148,13 @@ impl Draft {
 /// Waits for the replacements of a committed command, and deletes its nodes.
 pub(super) async fn follow(tenure: &Tenure, command: &Command) -> Result<(), Cancel> {
     let kube = tenure.kube();
-    let mut refusals = Refusals::default();
+    let (mut refusals, mut is_ready) = (Refusals::default(), false);
     loop {
-        let is_current = sees_rivals(kube, command).await && kube.is_synced();
+        // The step that cannot be undone is judged once more, with the pause read from the API server.
+        let is_last_look = std::mem::take(&mut is_ready);
+        let is_current = sees_rivals(kube, command).await
+            && (!is_last_look || kube.refresh_pause().await.is_ok())
+            && kube.is_synced();
         let cluster = kube.snapshot();
         match disruption::next_step(&cluster, command, kube.now()) {
             // A pod that protects its node may be missing from a view that is behind.
@@ -143,14 +163,21 @@ pub(super) async fn follow(tenure: &Tenure, command: &Command) -> Result<(), Can
             Step::Cancel(cancel) => return Err(cancel),
             Step::Wait(awaited) => {
                 report::waiting(kube, command, &awaited);
+                let version = |cluster: &Snapshot, name| cluster.claims().get(name).and_then(|it| it.target().version);
+                let before = awaited.iter().map(|name| version(&cluster, name)).collect_vec();
                 drop(cluster);
-                change_to(kube, &awaited).await;
+                glance(kube, |now| awaited.iter().map(|name| version(now, name)).ne(before.iter().copied())).await;
             }
             Step::Queue(queued) => {
                 report::queued(kube, command, &queued);
                 drop(cluster);
                 sleep(REVIEW).await;
             }
+            Step::AwaitProbation(name) => {
+                drop(cluster);
+                glance(kube, |now| now.claims().get(&name).is_none_or(|it| !roll::lacks_probation(now, it))).await;
+            }
+            Step::AwaitWave => sleep(RETRY).await,
             Step::Turn { take } => {
                 let names = members(&cluster, &command.id).map(|claim| &claim.name);
                 refusals.bear(kube, join_all(names.map(|name| marks::turn(tenure, name, command, take))).await).await?;
@@ -159,6 +186,10 @@ pub(super) async fn follow(tenure: &Tenure, command: &Command) -> Result<(), Can
                 if let Some(booking) = next_booking(&cluster, &names, kube)? {
                     // Writing takes time, so the step is judged again afterwards.
                     refusals.bear(kube, vec![booking.send(tenure).await]).await?;
+                    continue;
+                }
+                if !is_last_look {
+                    is_ready = true;
                     continue;
                 }
                 let delete = async |name: &SmolStr| {
@@ -219,13 +250,10 @@ fn next_booking(cluster: &Snapshot, claims: &[SmolStr], kube: &Kube) -> Result<O
     Ok(needed)
 }
 
-async fn change_to(kube: &Kube, claims: &[SmolStr]) {
-    let versions = || {
-        let cluster = kube.snapshot();
-        claims.iter().map(|name| cluster.claims().get(name).and_then(|claim| claim.target().version)).collect_vec()
-    };
-    let (before, until) = (versions(), Instant::now() + REVIEW);
-    while Instant::now() < until && versions() == before {
+/// Waits until the next review, or until a cheap look shows that there is news.
+async fn glance(kube: &Kube, has_news: impl Fn(&Snapshot) -> bool) {
+    let until = Instant::now() + REVIEW;
+    while Instant::now() < until && !has_news(&kube.snapshot()) {
         sleep(GLANCE).await;
     }
 }

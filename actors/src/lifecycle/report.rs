@@ -8,14 +8,15 @@ use joiner_api::conditions;
 use joiner_api::node_claim::NodeClaimStatus;
 use joiner_api::{Labels, Resources, Taint, labels};
 use joiner_cluster::{ApiError, Event, Kube, Object};
-use joiner_planner::Snapshot;
+use joiner_planner::history::Entry;
 use joiner_planner::lifecycle::{Cause, Holdup, Means, Step};
 use joiner_planner::model::{Claim, Hold, Node, Pdb, Pod, Reason, deadline, holds};
+use joiner_planner::{Catalog, Snapshot};
 use metrics::{counter, histogram};
 use tracing::{error, info};
 
 use super::Subject;
-use crate::writes::{DELETED_FOR, transition};
+use crate::writes::transition;
 
 pub fn attains(claim: &Claim, status: &NodeClaimStatus, condition: &str) -> bool {
     !claim.is(condition) && conditions::is_true(&status.conditions, condition)
@@ -129,10 +130,22 @@ fn retired(kube: &Kube, claim: &Claim, cause: &Cause) {
     });
 }
 
+/// Tells the history that the claim has come or is going, and counts what that saves.
+pub(super) fn chronicle(kube: &Kube, cluster: &Snapshot, catalog: &Catalog, claim: &Claim) {
+    let Some(entry) = Entry::of(cluster, catalog, claim) else { return };
+    // A drain that has begun was counted by the pool's last owner.
+    let is_news = conditions::get(claim.conditions(), conditions::DRAINED).is_none();
+    if let Some(saving) = entry.hourly_saving.filter(|_| is_news && entry.is_consolidation()) {
+        counter!("joiner_consolidation_saved_microdollars_per_hour_total", "nodepool" => claim.pool.to_string())
+            .increment((saving * 1e6) as u64);
+    }
+    kube.chronicle(entry);
+}
+
 fn node_ended(node: &Node, claim: Option<&Claim>, now: Timestamp) {
     info!(node = %node.name, "deleted node");
     let (pool, zone) = (label(&node.labels, labels::NODE_POOL), label(&node.labels, labels::ZONE));
-    let noted = claim.and_then(|claim| claim.annotation(DELETED_FOR).or(voluntary_reason(claim)));
+    let noted = claim.and_then(|claim| claim.annotation(labels::annotations::DELETED_FOR).or(voluntary_reason(claim)));
     let reason = noted.unwrap_or("deleted").to_ascii_lowercase();
     counter!("karpenter_nodes_terminated_total", "nodepool" => pool.clone(), "zone" => zone).increment(1);
     counter!("karpenter_nodes_terminated", "nodepool" => pool.clone(), "reason" => reason).increment(1);
@@ -185,6 +198,7 @@ pub(super) fn holdup(kube: &Kube, cluster: &Snapshot, subject: &Subject, holdup:
             Event::normal(node.target(), "AwaitingVolumeDetachment", message)
         }
         Holdup::Surge(wait) => Event::normal(node.target(), "AwaitingSurge", format!("The drain waits: {wait}")),
+        Holdup::Traffic(wait) => Event::normal(node.target(), "AwaitingLoadBalancer", format!("Drained: {wait}")),
         Holdup::Finalizers(names) => {
             let message = format!("The NodeClaim stays while these finalizers hold its Node: {}", names.join(", "));
             Event::normal(node.target(), "AwaitingFinalizers", message)

@@ -6,6 +6,7 @@ use std::time::Duration;
 use joiner_api::Resources;
 use joiner_cluster::ApiError;
 use joiner_planner::backoff::Backoff;
+use joiner_planner::history::Change;
 use joiner_planner::lifecycle::{Facts, Fate, Step};
 use smol_str::SmolStr;
 use tokio::time::Instant;
@@ -35,6 +36,8 @@ pub struct Track {
     pub is_judged: bool,
     /// When the cloud is next asked whether its starting instance lives.
     pub ask_at: Instant,
+    /// What the history was last told of it.
+    pub chronicled: Option<Change>,
     pub gate: Gate,
     pub name_at: Instant,
     warning_seen: Option<Instant>,
@@ -55,6 +58,7 @@ impl Track {
             uid: uid.into(),
             facts: Facts::default(),
             first_seen: now,
+            chronicled: None,
             is_busy: false,
             is_launching: false,
             charge: None,

@@ -5,12 +5,18 @@ use std::time::Duration;
 use itertools::Itertools;
 use joiner_api::{Requirements, labels};
 use joiner_cluster::{Event, Object};
-use joiner_planner::model::Pool;
+use joiner_planner::model::{Pool, UNWARNED_SPOT};
 
 const EVERY: Duration = Duration::from_mins(30);
 
+pub(crate) fn of(pool: &Pool, has_queue: bool) -> Vec<Event> {
+    let unwarned =
+        || Event::warning(pool.target(), "NoInterruptionQueue", format!("The pool {UNWARNED_SPOT}")).every(EVERY);
+    contradictions(pool).into_iter().chain((!has_queue && pool.allows_spot()).then(unwarned)).collect()
+}
+
 /// Requirements that repeat a key all hold at once, where a user often expects any one to do.
-pub(crate) fn contradictions(pool: &Pool) -> Vec<Event> {
+fn contradictions(pool: &Pool) -> Vec<Event> {
     let specs = &pool.object.spec.template.spec.requirements;
     let together = Requirements::from_specs(specs);
     let repeated = specs.iter().map(|spec| labels::normalize(&spec.key)).duplicates();

@@ -80,10 +80,16 @@ impl Reporter {
             info!("no dynamic nodepools found");
         }
         let by_pool = plan.unplaced.iter().flat_map(|group| group.refusal.by_pool());
-        let typeless = by_pool.filter(|(_, refusal)| *refusal == PoolRefusal::NoTypes);
-        for pool in typeless.map(|(name, _)| name).unique().filter_map(|name| cluster.pools.get(name)) {
+        let typeless = by_pool.filter(|(_, why)| matches!(why, PoolRefusal::NoTypes | PoolRefusal::MinValues { .. }));
+        for (pool, why) in
+            typeless.unique_by(|it| &it.0).filter_map(|(name, why)| Some((cluster.pools.get(name)?, why)))
+        {
             info!(NodePool = %pool.name, "skipping, nodepool requirements filtered out all instance types");
-            let message = "NodePool requirements filtered out all compatible available instance types";
+            let mut message =
+                String::from("NodePool requirements filtered out all compatible available instance types");
+            if *why != PoolRefusal::NoTypes {
+                message += &format!(" due to minValues incompatibility: {why}");
+            }
             kube.record(
                 Event::warning(pool.target(), "NoCompatibleInstanceTypes", message).every(Duration::from_mins(1)),
             );

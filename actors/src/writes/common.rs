@@ -8,6 +8,7 @@ use joiner_api::conditions::{self, Condition};
 use joiner_api::labels::{self, TERMINATION_FINALIZER, annotations};
 use joiner_cloud::CloudError;
 use joiner_cluster::{ApiError, Event, Kube, Target, Tenure};
+use joiner_planner::history::Entry;
 use joiner_planner::lifecycle::Amendment;
 use joiner_planner::model::{Claim, Node};
 use metrics::counter;
@@ -15,9 +16,6 @@ use serde_json::{Value, json};
 use tracing::debug;
 
 use crate::spawn::Spawn;
-
-/// On a claim: why it was deleted, when that was not voluntary.
-pub(crate) const DELETED_FOR: &str = "joiner.sh/deleted-for";
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
@@ -41,14 +39,16 @@ pub(crate) async fn retire(
     target: Target,
     reason: &'static str,
 ) -> Result<(), ApiError> {
+    let (kube, before) = (tenure.kube(), tenure.kube().snapshot());
     tenure.delete(target.clone()).await?;
     count_disrupted(claim, reason);
+    Entry::went(&before, claim, reason, kube.now()).into_iter().for_each(|entry| kube.chronicle(entry));
     if claim.is(conditions::REGISTERED) {
         // Another replica may be the one that counts the Node's end. The note waits, to stay out of the drain's way.
         let writer = tenure.clone();
         tenure.spawn(async move {
             tokio::time::sleep(Duration::from_secs(2)).await;
-            let note = json!({ "metadata": { "annotations": { DELETED_FOR: reason } } });
+            let note = json!({ "metadata": { "annotations": { annotations::DELETED_FOR: reason } } });
             if let Err(error) = writer.patch(target.any_version(), note).await {
                 debug!(%error, "could not note why a nodeclaim was deleted");
             }

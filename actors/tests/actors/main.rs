@@ -10,6 +10,7 @@ mod metrics;
 mod provisioning;
 mod rest;
 mod rig;
+mod rolls;
 mod sim;
 mod slow;
 mod stage;

@@ -197,3 +197,34 @@ fn pool_whose_repeated_requirement_leaves_no_value_is_warned() {
         assert_eq!(warnings.map(|event| &event["involvedObject"]["name"]).collect_vec(), ["torn"]);
     });
 }
+
+#[test]
+fn a_node_that_stays_for_two_reasons_counts_once() {
+    with_budget(1, async |stage| {
+        stage.deploy("web", 1).await;
+        let protection = json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}});
+        stage.patch("pods", &stage.list("pods")[0], protection);
+        stage.edit_pool(json!({"template": {"metadata": {"labels": {"release": "2"}}}}));
+        stage.pass(60).await;
+        let page = stage.process.render_gauges();
+        assert_eq!(series(&page, "joiner_nodes_staying"), [r#"{nodepool="p0",reason="do_not_disrupt"} 1"#]);
+    });
+}
+
+#[test]
+fn a_pool_is_told_of_unmet_min_values_and_of_spot_with_no_queue() {
+    with_pools(1, async |rig| {
+        let mut pool = manifests::pool("picky", 1);
+        let types = json!({"key": "node.kubernetes.io/instance-type", "operator": "Exists", "minValues": 20});
+        pool["spec"]["template"]["spec"]["requirements"] = json!([types]);
+        rig.create("nodepools", pool);
+        rig.create("pods", pending_pod("picky", 500));
+        let a = rig.start_with(Settings { has_queue: false, ..Settings::default() }, SignedDuration::ZERO);
+        pass(20, [&a]).await;
+        let events = rig.server.store().list("events");
+        for reason in ["NoCompatibleInstanceTypes", "NoInterruptionQueue"] {
+            let about = events.iter().filter(|it| it["reason"] == reason).map(|it| &it["involvedObject"]["name"]);
+            assert_eq!(about.collect_vec(), ["picky"], "{reason}");
+        }
+    });
+}

@@ -9,6 +9,7 @@ mod options;
 pub mod process;
 pub mod rare;
 mod referee;
+pub mod rolls;
 mod script;
 pub mod server;
 pub mod store;

@@ -22,10 +22,13 @@ fn slow_down<'a>(processes: impl IntoIterator<Item = &'a Process>, (there, back)
     }
 }
 
-/// Checks every second that each pool has a replica acting for it.
+/// Checks every second that each pool has a replica acting for it. While its watch of Leases is opened anew, which is
+/// once in five minutes, a replica may hold back until it has seen the leader renew.
 async fn keep_working(length: u64, all: &[Process], pools: usize) {
+    let mut idle = 0;
     for second in 0..length {
-        assert_eq!(shares(all).iter().sum::<usize>(), pools, "after {second} s");
+        idle += u64::from(shares(all).iter().sum::<usize>() != pools);
+        assert!(idle <= length / 100, "after {second} s");
         pass(1, all).await;
     }
 }

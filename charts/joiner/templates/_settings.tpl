@@ -88,6 +88,7 @@
   "JOINER_CATALOG_FILE" (include "joiner.catalogFile" .)
   "JOINER_LIMIT_CLUSTER_MAX" $settings.limitClusterMax
   "JOINER_SCHEDULER_SCORING" $settings.schedulerScoring
+  "JOINER_WAVE_SIZE" $settings.waveSize
   "LOG_ERROR_OUTPUT_PATHS" (join "," .Values.logErrorOutputPaths)
   "LOG_LEVEL" .Values.logLevel
   "LOG_OUTPUT_PATHS" (join "," .Values.logOutputPaths)

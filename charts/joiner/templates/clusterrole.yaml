@@ -20,6 +20,13 @@ rules:
   - apiGroups: [karpenter.sh]
     resources: [nodeoverlays]
     verbs: [list, watch]
+  # Whether a load balancer targets instances.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch]
+  - apiGroups: [elbv2.k8s.aws]
+    resources: [targetgroupbindings]
+    verbs: [list, watch]
   # These two features can also be turned on from controller.env or envFrom, so their rights do not follow a value.
   # CapacityBuffers, and what gives their pods a shape.
   - apiGroups: [autoscaling.x-k8s.io]

@@ -13,6 +13,11 @@ rules:
     resources: [configmaps]
     resourceNames: [karpenter-global-settings]
     verbs: [list, watch]
+  # The history. Its pages are created by server-side apply, so that right too is held to these names.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [joiner-history{{ range until 64 }}, joiner-history-{{ . }}{{ end }}]
+    verbs: [create, patch]
 ---
 {{ include "joiner.binding" $own }}
 ---

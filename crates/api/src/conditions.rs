@@ -21,6 +21,7 @@ pub const INSTANCE_TERMINATING: &str = "InstanceTerminating";
 
 pub const NODE_CLASS_READY: &str = "NodeClassReady";
 pub const NODE_REGISTRATION_HEALTHY: &str = "NodeRegistrationHealthy";
+pub const ROLL_HALTED: &str = "RollHalted";
 
 pub const AMIS_READY: &str = "AMIsReady";
 pub const SUBNETS_READY: &str = "SubnetsReady";

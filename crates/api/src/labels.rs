@@ -123,6 +123,10 @@ pub mod annotations {
     pub const DRAINS_NEXT: &str = "joiner.sh/drains-next";
     /// On a pool: the claims that it gave up in the last hour, each with the time by which it was deleted.
     pub const RECENT_DISRUPTIONS: &str = "joiner.sh/recent-disruptions";
+    /// On a pool: how far its roll has got, and the pods whose successors it waits for.
+    pub const ROLL: &str = "joiner.sh/roll";
+    /// On a claim: why it was deleted, when that was not voluntary.
+    pub const DELETED_FOR: &str = "joiner.sh/deleted-for";
 }
 
 /// Whether the cloud or the pool's name, rather than the user, gives this label its value.

@@ -34,8 +34,10 @@ pub const LIMIT_GROUP_MAX: &str = "joiner.sh/limit-group-max";
 pub const SPOT_AVOID_RECLAIMED: &str = "joiner.sh/spot-avoid-reclaimed";
 pub const SPOT_REPLACE_ON_ADVICE: &str = "joiner.sh/spot-replace-on-advice";
 pub const DRIFT_TERMINATE_FIRST: &str = "joiner.sh/drift-terminate-first";
+pub const ROLL_ORDER: &str = "joiner.sh/roll-order";
+pub const LOAD_BALANCER_WAIT: &str = "joiner.sh/load-balancer-wait";
 
-pub const ALL: [&str; 15] = [
+pub const ALL: [&str; 17] = [
     BUDGET_TIME_ZONE,
     BUDGET_FREEZE,
     BUDGET_NODES_PER_HOUR,
@@ -51,6 +53,8 @@ pub const ALL: [&str; 15] = [
     SPOT_AVOID_RECLAIMED,
     SPOT_REPLACE_ON_ADVICE,
     DRIFT_TERMINATE_FIRST,
+    ROLL_ORDER,
+    LOAD_BALANCER_WAIT,
 ];
 
 /// Each node of the last hour is noted in an annotation, and those have a limited size.
@@ -78,6 +82,9 @@ pub struct Tuning {
     pub spot_avoid_reclaimed: bool,
     pub spot_replace_on_advice: bool,
     pub drift_terminate_first: bool,
+    /// Lower numbers roll first, and pools without one last.
+    pub roll_order: Option<usize>,
+    pub load_balancer_wait: Option<Duration>,
     pub bad: Vec<BadValue>,
 }
 
@@ -116,6 +123,8 @@ impl Tuning {
             spot_avoid_reclaimed: reader.switch(SPOT_AVOID_RECLAIMED),
             spot_replace_on_advice: reader.switch(SPOT_REPLACE_ON_ADVICE),
             drift_terminate_first: reader.switch(DRIFT_TERMINATE_FIRST),
+            roll_order: reader.one(ROLL_ORDER, |text| parse_count(text, 0)),
+            load_balancer_wait: reader.one(LOAD_BALANCER_WAIT, parse_duration),
             bad: Vec::new(),
         };
         if let Some(text) = reader.get(EXPIRE_JITTER).filter(|_| reader.get(EXPIRE_AFTER).is_none()) {
@@ -178,10 +187,11 @@ impl<'a> Reader<'a> {
     /// A misspelt freeze would otherwise fail in silence. Only the family's own subjects are looked at.
     fn check_names(&mut self) {
         let subject = |key: &'a str| key.split_once('-').map(|(subject, _)| subject);
+        let is_of_family = |key| ALL.into_iter().filter_map(subject).any(|known| Some(known) == subject(key));
         for (key, value) in self.annotations {
             if key == IMAGE_MIN_AGE {
                 self.bad.push(BadValue::new(key, value, "it belongs on the EC2NodeClass"));
-            } else if ALL.iter().any(|known| subject(known) == subject(key)) && !ALL.contains(&key.as_str()) {
+            } else if is_of_family(key) && !ALL.contains(&key.as_str()) {
                 self.bad.push(BadValue::new(key, value, "there is no such annotation"));
             }
         }

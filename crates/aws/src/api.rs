@@ -7,7 +7,7 @@ mod trust;
 
 use std::time::Instant;
 
-use aws_sdk_ec2::error::{DisplayErrorContext, ProvideErrorMetadata, SdkError};
+use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_ec2::primitives::DateTime;
 use aws_sdk_ec2::types::Filter;
 use aws_smithy_async::future::pagination_stream::PaginationStream;
@@ -104,9 +104,17 @@ pub(crate) fn cloud_error<E: ServiceError>(action: &'static str, error: &SdkErro
     let (code, message) = match (error, error.raw_response()) {
         (_, Some(response)) => (codes::UNREADABLE, format!("the answer has HTTP status {}", response.status())),
         (SdkError::TimeoutError(_), None) => (codes::TIMEOUT, "no answer in time".into()),
-        (_, None) => (codes::UNREACHABLE, DisplayErrorContext(error).to_string()),
+        (_, None) => (codes::UNREACHABLE, causes(error)),
     };
     CloudError { action, code: code.into(), message }
+}
+
+/// The SDK's own display of an error ends in a dump of all its fields.
+fn causes(error: &dyn std::error::Error) -> String {
+    let chain = std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string);
+    let telling: Vec<_> =
+        chain.filter(|cause| !["io error", "other", "client error (Connect)"].contains(&cause.as_str())).collect();
+    if telling.is_empty() { error.to_string() } else { telling.join(": ") }
 }
 
 /// An answer that succeeded, yet lacks what was asked for.

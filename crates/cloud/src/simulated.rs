@@ -10,6 +10,7 @@ mod places;
 mod queue;
 mod steering;
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -82,6 +83,8 @@ struct Shared {
     clock: Clock,
     account: Mutex<Account>,
     pace: Mutex<Pace>,
+    /// Those on which no pod starts.
+    failing_nodes: Mutex<BTreeSet<String>>,
     default_pace: Pace,
     notice_sent: Notify,
 }
@@ -93,7 +96,15 @@ impl SimulatedCloud {
         let default_pace = Pace { boot_time: options.boot_time, seed: options.seed };
         let (pace, notice_sent) = (Mutex::new(default_pace), Notify::new());
         Self {
-            shared: Arc::new(Shared { catalog, clock: options.clock, account, pace, default_pace, notice_sent }),
+            shared: Arc::new(Shared {
+                catalog,
+                clock: options.clock,
+                account,
+                pace,
+                default_pace,
+                notice_sent,
+                failing_nodes: Mutex::default(),
+            }),
             link: None,
         }
     }

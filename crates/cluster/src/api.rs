@@ -146,6 +146,23 @@ impl Api {
         deadline: Duration,
     ) -> Result<String, ApiError> {
         let format = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        self.send_as(format, method, path, body, deadline).await
+    }
+
+    /// A server-side apply, which RBAC can hold to a name even when it creates the object.
+    pub(crate) async fn apply(&self, path: &str, object: &Value) -> Result<String, ApiError> {
+        let path = format!("{path}?fieldManager=joiner&force=true");
+        self.send_as("application/apply-patch+yaml", Method::PATCH, &path, Some(object), DEADLINE).await
+    }
+
+    async fn send_as(
+        &self,
+        format: &str,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+        deadline: Duration,
+    ) -> Result<String, ApiError> {
         let request = Request::builder().method(&method).uri(path).header(header::CONTENT_TYPE, format);
         let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
         let request =

@@ -9,6 +9,7 @@ use futures::future::join_all;
 use http::Method;
 use jiff::Timestamp;
 use joiner_planner::Snapshot;
+use joiner_planner::history::Entry;
 use joiner_planner::model::{Claim, Key};
 use tracing::debug;
 
@@ -16,6 +17,7 @@ use crate::api::DEADLINE;
 use crate::changes::Hub;
 use crate::events::Recorder;
 use crate::feed::feed;
+use crate::history::Historian;
 use crate::store::Store;
 use crate::{Api, Dice, Event, Kind, Object, Resource, Subscription, Target, Topic};
 
@@ -35,14 +37,25 @@ struct Inner {
     hub: Arc<Hub>,
     store: Store,
     recorder: Recorder,
+    historian: Historian,
+    home: String,
 }
 
 impl Kube {
-    /// `blank` is the snapshot that the watches fill.
-    pub fn new(api: Api, watched: BTreeSet<Resource>, blank: Snapshot, clock: Clock, dice: Dice) -> Self {
+    /// `home` is the namespace of Joiner's own records, and `blank` the snapshot that the watches fill.
+    pub fn new(api: Api, home: String, watched: BTreeSet<Resource>, blank: Snapshot, clock: Clock, dice: Dice) -> Self {
         let hub = Arc::<Hub>::default();
         let store = Store::new(hub.clone(), watched, blank);
-        Self(Arc::new(Inner { api, clock, dice, hub, store, recorder: Recorder::default() }))
+        Self(Arc::new(Inner {
+            api,
+            clock,
+            dice,
+            hub,
+            store,
+            recorder: Recorder::default(),
+            historian: Historian::default(),
+            home,
+        }))
     }
 
     /// A task for each watched resource, which keeps it in the snapshot for ever.
@@ -50,7 +63,7 @@ impl Kube {
         let api = Arc::new(api);
         self.store().watched.iter().map(move |&resource| {
             let (api, kube) = (api.clone(), self.clone());
-            async move { feed(&api, kube.dice(), kube.store(), resource).await }
+            async move { feed(&api, kube.dice(), kube.store(), resource, kube.home()).await }
         })
     }
 
@@ -67,6 +80,21 @@ impl Kube {
             }
         };
         join_all((0..EVENTS_AT_ONCE).map(sender)).await;
+    }
+
+    /// Queues an entry for the history and the log. Never waits and never fails.
+    pub fn chronicle(&self, entry: Entry) {
+        self.0.historian.note(entry);
+    }
+
+    /// Writes what is [chronicled](Self::chronicle), for ever.
+    pub async fn keep_history(self) {
+        self.0.historian.keep(self.api(), self.home()).await;
+    }
+
+    /// Writes at once what has yet to be written.
+    pub async fn flush_history(&self) {
+        self.0.historian.flush(self.api(), self.home()).await;
     }
 
     /// For objects that the snapshot does not hold.
@@ -143,6 +171,10 @@ impl Kube {
         if let Some(node) = self.snapshot().node_of(claim) {
             self.record(event(node.target()));
         }
+    }
+
+    fn home(&self) -> &str {
+        &self.0.home
     }
 
     pub(crate) fn store(&self) -> &Store {

@@ -10,9 +10,9 @@ use crate::store::{Entry, Store};
 use crate::watch::{Mirror, WatchEvent, follow};
 use crate::{Api, Dice, Resource, Target};
 
-pub(crate) async fn feed(api: &Api, dice: &Dice, store: &Store, resource: Resource) {
+pub(crate) async fn feed(api: &Api, dice: &Dice, store: &Store, resource: Resource, home: &str) {
     loop {
-        let following = follow(api, dice, resource.path(""), Feed { store, resource });
+        let following = follow(api, dice, resource.watched_path(home), Feed { store, resource });
         future::select(pin!(store.distrusted()), pin!(following)).await;
         store.set_connected(resource, false);
     }

@@ -10,6 +10,7 @@ mod config_map;
 mod dice;
 mod events;
 mod feed;
+pub mod history;
 mod resource;
 mod store;
 mod tenure;

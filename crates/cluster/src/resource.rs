@@ -1,7 +1,7 @@
 //! Names the objects that are watched and written.
 
 use joiner_api::{EC2NodeClass, NodeOverlay};
-use joiner_planner::model::{Buffer, Claim, Key, Node, Pod, Pool};
+use joiner_planner::model::{Buffer, Claim, Key, Node, Pauses, Pod, Pool};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use smol_str::SmolStr;
 
@@ -29,10 +29,14 @@ pub enum Resource {
     DeviceClasses,
     DeviceSlices,
     DeviceClaims,
+    Services,
+    TargetGroupBindings,
+    /// The one Lease of [`Pauses`].
+    Pause,
 }
 
 impl Resource {
-    pub const ALL: [Self; 22] = [
+    pub const ALL: [Self; 25] = [
         Self::Pools,
         Self::NodeClasses,
         Self::Overlays,
@@ -55,6 +59,9 @@ impl Resource {
         Self::DeviceClasses,
         Self::DeviceSlices,
         Self::DeviceClaims,
+        Self::Services,
+        Self::TargetGroupBindings,
+        Self::Pause,
     ];
 
     /// Whether only CapacityBuffers need it.
@@ -69,7 +76,9 @@ impl Resource {
 
     /// Whether it counts as empty when it is not installed or may not be read.
     pub fn is_optional(self) -> bool {
-        self == Self::Overlays || self.is_for_buffers() || self.is_for_devices()
+        matches!(self, Self::Overlays | Self::Services | Self::TargetGroupBindings | Self::Pause)
+            || self.is_for_buffers()
+            || self.is_for_devices()
     }
 
     fn names(self) -> (&'static str, &'static str, &'static str) {
@@ -96,6 +105,9 @@ impl Resource {
             Self::DeviceClasses => ("resource.k8s.io/v1", "DeviceClass", "deviceclasses"),
             Self::DeviceSlices => ("resource.k8s.io/v1", "ResourceSlice", "resourceslices"),
             Self::DeviceClaims => ("resource.k8s.io/v1", "ResourceClaim", "resourceclaims"),
+            Self::Services => ("v1", "Service", "services"),
+            Self::TargetGroupBindings => ("elbv2.k8s.aws/v1beta1", "TargetGroupBinding", "targetgroupbindings"),
+            Self::Pause => ("coordination.k8s.io/v1", "Lease", "leases"),
         }
     }
 
@@ -105,6 +117,14 @@ impl Resource {
 
     pub fn kind(self) -> &'static str {
         self.names().1
+    }
+
+    /// What is watched of it, by a replica whose Leases are in `home`.
+    pub(crate) fn watched_path(self, home: &str) -> String {
+        match self {
+            Self::Pause => format!("{}?fieldSelector=metadata.name%3D{}", self.path(home), Pauses::LEASE),
+            _ => self.path(""),
+        }
     }
 
     /// The collection within a namespace, or across all if that is empty.

@@ -14,7 +14,7 @@ use joiner_api::Resources;
 pub use self::forecast::{Forecast, Purchase, Step};
 use crate::disruption::replicas::{self, Scaling};
 use crate::disruption::{self, Evaluation, Reason};
-use crate::model::{ClassId, Pause, Pool};
+use crate::model::{ClassId, Pause, Pool, WaveSize};
 use crate::schedule::{self, Inputs, Options, Plan};
 use crate::{Catalog, Snapshot};
 
@@ -31,6 +31,7 @@ pub struct Settings {
     pub plans_devices: bool,
     /// The most that all pools may have together. Empty: no limit.
     pub cluster_max: Resources,
+    pub wave_size: WaveSize,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -65,6 +66,7 @@ impl Default for Settings {
             deletion_costs: false,
             plans_devices: false,
             cluster_max: Resources::default(),
+            wave_size: WaveSize::default(),
         }
     }
 }
@@ -84,6 +86,7 @@ impl Settings {
     /// Puts into a snapshot those that the planner reads from there.
     pub fn impose(&self, cluster: &mut Snapshot) {
         cluster.cluster_max = self.cluster_max.clone();
+        cluster.wave_size = self.wave_size;
         cluster.devices.enabled = self.plans_devices;
         cluster.writes_deletion_costs = self.deletion_costs;
         cluster.unhinted = !self.placement_hints;

@@ -12,17 +12,21 @@ mod local;
 mod method;
 mod outlook;
 mod propose;
+mod protection;
 pub mod replicas;
+pub mod roll;
 mod steer;
 pub mod timers;
 mod turn;
 
+pub(crate) use candidate::is_of_age;
 pub use candidate::{Blocker, Screen, is_empty, is_subject};
 pub use command::{COMMAND_TIMEOUT, Cancel, Step, Stray, is_marked, members, next_step, strays, verify};
 pub(crate) use local::LocalVolumes;
 pub use method::{Method, Motive, Strategy};
-pub use outlook::{DriftNote, Hindrance, Leaving, Outlook, Prospect, outlook, outlooks};
+pub use outlook::{DriftNote, Hindrance, Leaving, Outlook, Prospect, outlook, outlooks, prospects};
 pub use propose::{Evaluation, Why, propose, propose_for_pool};
+pub(crate) use protection::protectors;
 pub use steer::{Steering, steer, unsteer};
 pub use turn::{Queued, has_turn};
 

@@ -6,6 +6,7 @@ mod admission;
 mod batch;
 mod cordon;
 mod drain;
+mod forwarding;
 mod garbage;
 mod hints;
 mod options;
@@ -20,6 +21,7 @@ mod termination;
 pub use admission::{planned_by, usage};
 pub use batch::{Admitter, Batch, Intake};
 pub use drain::{Means, Removal};
+pub use forwarding::Forwarding;
 pub use garbage::{Disposal, Listed, lost_claims, orphans, should_be_visible};
 pub use hints::{
     HOLD_AT_MOST, Hint, HintRound, awaits_siblings, hint_lifetime, hints, is_contested, is_worth_repeating, opens_last,

@@ -1,5 +1,6 @@
 //! The compact cluster state: API objects are read once, at the edge, into what decisions need.
 
+mod balancer;
 pub(crate) mod bounds;
 mod buffer;
 mod cel;
@@ -11,13 +12,14 @@ mod deadline;
 pub(crate) mod device;
 mod hold;
 mod initialization;
-mod moves;
 mod node;
+mod pauses;
 mod pdb;
 mod pod;
 mod pod_class;
 mod pool;
 mod requests;
+mod roll;
 mod selector;
 mod setbacks;
 mod snapshot;
@@ -28,6 +30,7 @@ mod turnover;
 mod warning;
 pub mod wire;
 
+pub use balancer::{Balancers, TargetGroupBinding};
 pub use buffer::{Buffer, MOST_BUFFER_PODS, Resolved, Unresolved, Workload};
 pub use claim::{Claim, Seats};
 pub use command::{Command, Move, Phase, Reason};
@@ -40,10 +43,12 @@ pub(crate) use hold::{is_latecomer, wave};
 pub use initialization::{INITIALIZATION_TIMEOUT, initialization_timeout};
 pub(crate) use initialization::{offered, unregistered_resources};
 pub use node::{Node, NodeCondition};
+pub use pauses::{Paused, Pauses};
 pub use pdb::{Pdb, guarded_evictions};
 pub use pod::{DaemonSet, Key, Pod, Protection, Surge};
 pub use pod_class::{ClassId, HostPort, Owner, PodClass, PodTerm, Preferred, Spread};
-pub use pool::Pool;
+pub use pool::{Pool, UNWARNED_SPOT};
+pub use roll::{Halt, Probation, Readiness, Roll, Stuck, WaveSize};
 pub use selector::Selector;
 pub use setbacks::{Fault, Miss, Pause, Setbacks, Streak};
 pub use snapshot::Snapshot;

@@ -116,6 +116,7 @@ pub struct Object {
 #[serde(default, rename_all = "camelCase")]
 struct Metadata {
     name: String,
+    namespace: SmolStr,
     resource_version: String,
     annotations: BTreeMap<String, SmolStr>,
 }
@@ -136,6 +137,18 @@ impl Object {
         let named = |key| self.metadata.annotations.get(key).cloned();
         let is_duties = (self.metadata.name == duties).then_some(Subject::Duties);
         is_duties.or(named(POOL_KEY).map(Subject::Pool)).or(named(MEMBER_KEY).map(Subject::Member))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.metadata.name
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.metadata.namespace
+    }
+
+    pub fn annotations(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.metadata.annotations.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
     pub fn facts(&self) -> Option<&str> {

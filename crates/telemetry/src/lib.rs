@@ -5,19 +5,21 @@
 
 mod cloud;
 mod conditions;
+mod cost;
 mod counters;
 mod nodes;
 mod observer;
 mod page;
 mod pods;
 mod pools;
+mod rolls;
 mod scope;
 mod scrape;
 mod vitals;
 mod zones;
 
 pub use cloud::Metered;
-pub use counters::{open_pool, open_replica, reconciled};
+pub use counters::{PoolCounters, consolidation_type, decision, decision_labels, open_replica, reconciled};
 pub use observer::{History, Observer};
 pub use page::Series;
 pub use scope::Scope;

@@ -10,7 +10,7 @@ use smol_str::SmolStr;
 use tokio::time::Instant;
 
 use crate::page::{self, Page};
-use crate::{History, Scope, Series, Vitals, conditions, nodes, pods, pools, zones};
+use crate::{History, Scope, Series, Vitals, conditions, cost, nodes, pods, pools, rolls, zones};
 
 pub struct Scrape<'a> {
     pub scope: Scope,
@@ -38,6 +38,7 @@ impl Scrape<'_> {
         self.vitals.render(&mut page);
         self.render_replica(&mut page);
         self.render_posted(&mut page);
+        rolls::render(scope, &mut page);
         if scope.duties {
             pools::render_offerings(scope, self.tables, &mut page);
             pods::render_pending(scope, &mut page);
@@ -46,6 +47,7 @@ impl Scrape<'_> {
         conditions::render(scope, self.state_metrics, &mut page)?;
         if self.state_metrics {
             pools::render(scope, &mut page);
+            cost::render(scope, &mut page);
             nodes::render(scope, &mut page)?;
             pods::render(scope, &self.history.decisions, self.route, &mut page)?;
         }

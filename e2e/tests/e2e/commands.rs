@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use joiner_api::{NodeClaim, labels};
 use joiner_e2e::manifests::{self, Manifest};
 use joiner_e2e::{Scene, binary, project_path, until};
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -130,4 +130,52 @@ async fn explain_agrees_with_the_event(scene: &Scene) -> Result<()> {
     let reason = explanation["reasons"][0]["text"].as_str().context("there is no reason")?;
     ensure!(explanation["state"] == "Unschedulable" && event.contains(reason), "{event}\n{explanation:#}");
     Ok(())
+}
+
+#[tokio::test]
+async fn a_roll_is_paused_followed_to_its_end_and_found_in_the_history() -> Result<()> {
+    let scene = Scene::start(&[]).await?;
+    let pool = manifests::pool_buying("default", "c6g.large", "on-demand");
+    scene.apply_all([pool.clone(), manifests::deployment("web", 2, "1", "1Gi")]).await?;
+    let before = scene.settled().await?;
+    let (node, pod) = (&before.nodes[0].name, scene.list::<Pod>().await?[0].name_any());
+
+    assert!(ask(&scene, "pause defualt", &[]).await.is_err_and(|it| it.to_string().contains("did you mean")));
+    let (code, paused) = ask(&scene, "pause --for 1h --reason drill", &[]).await?;
+    assert_eq!((code, &paused["paused"]["default"]["reason"]), (0, &json!("drill")));
+    let (_, shorter) = ask(&scene, "pause --for 1s", &[]).await?;
+    assert_eq!(shorter["paused"], paused["paused"]);
+    scene.apply(pool.set("spec.template.metadata", "{labels: {release: two}}")).await?;
+    scene.event("DisruptionBlocked", "(drill)").await?;
+    let (code, rollout) = ask(&scene, "rollout", &[]).await?;
+    let roll = &rollout["rolls"][0];
+    assert_eq!((code, &roll["state"], &roll["left"]), (0, &json!("Paused"), &json!(2)), "{rollout:#}");
+    assert_eq!(roll["causes"], json!(["label release=two"]));
+    assert!(roll["secondsLeft"].as_i64() > Some(3500), "{rollout:#}");
+    for command in ["top", "doctor --no-aws", "explain nodepool default", &format!("explain node {node}")] {
+        let (_, answer) = ask(&scene, command, &[]).await?;
+        assert!(answer.to_string().contains("(drill)"), "{command}: {answer:#}");
+    }
+    assert_eq!(ask(&scene, "explain ec2nodeclass default", &[]).await?.1["state"], "Rolling");
+
+    assert_eq!(ask(&scene, "resume default", &[]).await?.1["paused"], json!({}));
+    let mut watch = Command::new(binary()?);
+    let watched =
+        watch.args(["rollout", "--watch", "--timeout", "4m", "--kubeconfig"]).arg(scene.kubeconfig()).output().await?;
+    assert!(
+        watched.status.success() && String::from_utf8_lossy(&watched.stdout).contains("Done: 2 of 2"),
+        "{watched:?}"
+    );
+    let successor = scene.settled().await.and(scene.list::<Pod>().await)?[0].name_any();
+    for name in [&pod, &successor] {
+        let (_, history) = ask(&scene, &format!("history --pod {name}"), &[]).await?;
+        assert!(history["answer"].to_string().contains("drifted: the NodePool's template has changed"), "{history:#}");
+    }
+    assert_eq!(ask(&scene, &format!("explain node {node}"), &[]).await?.1["state"], "Gone");
+
+    let (_, cost) = ask(&scene, "cost --by label=app", &[]).await?;
+    let hourly = |part: &Value| part["hourly"].as_f64().unwrap_or(f64::NAN);
+    assert_eq!((&cost["shares"][0]["name"], &cost["shares"][0]["pods"]), (&json!("web"), &json!(2)));
+    assert!((hourly(&cost["shares"][0]) + hourly(&cost["idle"]) - hourly(&cost["bill"])).abs() < 1e-5, "{cost:#}");
+    ask(&scene, "resume", &[]).await.map(drop)
 }

@@ -40,11 +40,17 @@ fn is_clean(scratch: &Path) -> Result<bool> {
 }
 
 #[tokio::test]
-async fn tour_buys_consolidates_and_follows_an_overlay_then_cleans_up_on_ctrl_c() -> Result<()> {
+async fn tour_buys_consolidates_follows_an_overlay_and_halts_a_roll_then_cleans_up_on_ctrl_c() -> Result<()> {
     let (_turn, scratch) = (Scene::take_turn().await?, TempDir::new()?);
     let mut demo = demo(&scratch).spawn()?;
     let printed = read_until(&mut demo, "Press Ctrl-C").await?;
-    for part in ["All 33 pods run", "The cost fell", "moved from c6g.medium to m6g.medium", "export KUBECONFIG="] {
+    for part in [
+        "All 33 pods run",
+        "The cost fell",
+        "moved from c6g.medium to m6g.medium",
+        "Halted: 0 of 5 nodes done",
+        "export KUBECONFIG=",
+    ] {
         assert!(printed.contains(part), "{part:?} is not in:\n{printed}");
     }
     kill(Pid::from_raw(demo.id().context("the demo has ended")?.cast_signed()), Signal::SIGINT)?;

@@ -92,10 +92,11 @@ fn collect_garbage(store: &mut Store) {
 fn run_pods(store: &mut Store, cloud: &SimulatedCloud) {
     for pod in store.list("pods").iter().filter(|pod| !pod.node_name().is_empty()) {
         let has_kubelet = cloud.is_running(pod.node_name());
-        let has_node = store.get(&Address::new("nodes", "", pod.node_name())).is_ok();
-        if !has_node || (has_kubelet && pod.deletion().is_some_and(|deadline| deadline <= store.now())) {
+        let node = store.get(&Address::new("nodes", "", pod.node_name())).ok();
+        let starts = node.as_ref().is_some_and(|node| node.label(kubelet::PODS_FAIL).is_none());
+        if node.is_none() || (has_kubelet && pod.deletion().is_some_and(|deadline| deadline <= store.now())) {
             delete(store, "pods", pod, Some(0));
-        } else if has_kubelet && pod["status"]["phase"] == "Pending" {
+        } else if has_kubelet && starts && pod["status"]["phase"] == "Pending" {
             let containers: Vec<_> = serde_json::from_value(pod["spec"]["containers"].clone()).expect("a list");
             let status = kubelet::running_status(&containers, store.now());
             write(store, "pods", pod, json!({"status": status}));

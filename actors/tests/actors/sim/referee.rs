@@ -15,6 +15,7 @@ use super::bounds::Bounds;
 use super::kubernetes::amount;
 use super::object::{Object, string};
 use super::options::{self, Watch};
+use super::rolls;
 use super::server::Call;
 use super::store::{Address, Change, Store};
 use super::surprise::is_agent;
@@ -32,6 +33,7 @@ pub struct Notes {
     /// Instances that had a mishap, so that no pool's budget applies to them.
     pub stricken: BTreeSet<String>,
     pub bounds: Bounds,
+    pub rolls: rolls::Watch,
     /// For each launch id, the claims that have carried each ordinal.
     tickets: BTreeMap<String, BTreeMap<u64, BTreeSet<String>>>,
     /// The claim that each instance went to.
@@ -63,6 +65,7 @@ impl Referee {
             verdict: None,
             stricken: BTreeSet::new(),
             bounds: Bounds::default(),
+            rolls: rolls::Watch::default(),
             tickets: BTreeMap::new(),
             owners: BTreeMap::new(),
             belated: BTreeSet::new(),
@@ -104,6 +107,7 @@ impl Notes {
             "deployments" | "replicasets" => Err(format!("{} {} was written to", change.plural, change.after.name())),
             _ => Ok(()),
         };
+        let ruling = ruling.and(self.rolls.judge_write(store, change, &self.stricken));
         self.rule(ruling);
     }
 
@@ -150,6 +154,7 @@ impl Notes {
             self.chosen.insert(instance.into());
             self.within_budget(store, claim)?;
             self.options.judge_disruption(store, claim)?;
+            self.rolls.judge_disruption(store, call, claim)?;
         }
         Ok(())
     }

@@ -248,6 +248,9 @@ impl Call {
                     (!address.namespace.is_empty()).then(|| address.namespace.as_str()).into();
                 store.create(&address.plural, value)
             }
+            Method::PATCH if self.query.contains_key("fieldManager") && store.get(address).is_err() => {
+                store.create(&address.plural, self.body.clone())
+            }
             Method::PUT => store.replace(address, self.body.clone(), is_status),
             Method::PATCH => store.patch(address, &self.body, is_status),
             Method::DELETE => store.delete(address, &self.body),

@@ -11,6 +11,7 @@ use joiner_planner::model::INITIALIZATION_TIMEOUT;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::kubernetes::{delete, write};
 use super::object::string;
@@ -19,7 +20,7 @@ use super::surprise::Surprise;
 use super::wire::Trap;
 use super::witness::AMBUSH;
 use super::world::World;
-use super::{manifests, options};
+use super::{manifests, options, rolls};
 
 /// The last is never deleted and has no limit once the storm is over, so every pod can run somewhere.
 pub const POOLS: [&str; 3] = ["capped", "spot", "open"];
@@ -123,7 +124,7 @@ impl World {
         let note = |what: String| self.trace.note("user", what);
         let (pool, node) =
             (store.list("nodepools").choose(random).cloned(), store.list("nodes").choose(random).cloned());
-        match (random.random_range(0..16), pool, node) {
+        match (random.random_range(0..18), pool, node) {
             (0..=2, Some(pool), _) => {
                 let template = json!({"metadata": {"labels": {"revision": format!("r{}", store.version)}}});
                 note(format!("edits the template of pool {}", pool.name()));
@@ -165,6 +166,18 @@ impl World {
             (9 | 10, ..) => {
                 notes.bounds.unsettle(1);
                 self.ambush.store(true, Ordering::SeqCst);
+            }
+            (16, ..) if notes.rolls.paused.take().is_some() => {
+                note("resumes".into());
+                rolls::resume(&mut store);
+            }
+            (16 | 17, ..) if notes.rolls.paused.is_none() => {
+                let pool = random.random_ratio(1, 3).then(|| *POOLS.choose(random).unwrap());
+                note(format!("pauses {}", pool.unwrap_or("all pools")));
+                // The replacements of the commands that are undone are bought again later.
+                notes.bounds.unsettle_nodes(&store, |node| node.taints().contains(&taints::DISRUPTED));
+                notes.rolls.paused = Some((Instant::now(), pool));
+                rolls::pause(&mut store, pool);
             }
             _ => {
                 let set = store.get(&Address::new("replicasets", "default", APPS.choose(random).unwrap())).unwrap();

@@ -28,6 +28,11 @@ impl Spell {
         self.0.filter(|&end| Instant::now() < end)
     }
 
+    /// Whether it has held at some time since then.
+    pub fn reached(self, time: Instant) -> bool {
+        self.0 >= Some(time)
+    }
+
     pub fn is_on(self) -> bool {
         self.end().is_some()
     }

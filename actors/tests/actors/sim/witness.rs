@@ -95,7 +95,8 @@ fn describe(Change { plural, before, after, removed, .. }: &Change) -> Option<St
 }
 
 fn compare(key: &str, old: &Value, new: &Value, differences: &mut Vec<String>) {
-    const DULL: [&str; 6] = ["resourceVersion", "generation", "renewTime", "labels", "ownerReferences", "allocatable"];
+    const DULL: [&str; 7] =
+        ["entries", "resourceVersion", "generation", "renewTime", "labels", "ownerReferences", "allocatable"];
     match new {
         _ if DULL.contains(&key) || old == new => {}
         Value::Array(conditions) if key == "conditions" => {

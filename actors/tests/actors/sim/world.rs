@@ -28,6 +28,8 @@ const STEP: Duration = Duration::from_secs(1);
 pub const STORM: Duration = Duration::from_secs(100);
 /// How long the cluster must stay at rest, once the last fault is over and the last late write has landed.
 const REST: Duration = Duration::from_secs(10);
+/// Enough for a dead replica to be succeeded, and for a mark that another pool left to count as stray.
+const UNDOING: Duration = Duration::from_secs(180);
 /// Longer than the launch, registration and command timeouts, which may have to run one after another.
 const RECOVERY: Duration = Duration::from_mins(30);
 
@@ -112,6 +114,7 @@ impl World {
             self.wait(SIEGE / 3).await?;
             self.referee.notes().bounds.watch_siege(None);
         }
+        self.end_pause().await?;
         let calm_at = Instant::now();
         let mut resting_since = Instant::now();
         while resting_since.elapsed() < REST {
@@ -135,6 +138,22 @@ impl World {
     pub fn summary(&self) -> String {
         let met: String = self.met.iter().map(|state| format!(", met {state:?}")).collect();
         format!("{}{}{met}", self.referee.notes().bounds, self.script.summary())
+    }
+
+    /// Once it has lasted for long enough after the last fault to have undone every command.
+    async fn end_pause(&mut self) -> Result<(), String> {
+        if self.referee.notes().rolls.paused.is_none() {
+            return Ok(());
+        }
+        while self.wires.iter().any(|wire| wire.is_faulty()) {
+            self.step().await?;
+        }
+        self.wait(UNDOING).await?;
+        let (mut store, mut notes) = (self.server.store(), self.referee.notes());
+        notes.rolls.all_is_undone(&store)?;
+        notes.rolls.paused = None;
+        super::rolls::resume(&mut store);
+        Ok(())
     }
 
     async fn wait(&mut self, length: Duration) -> Result<(), String> {

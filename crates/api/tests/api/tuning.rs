@@ -104,3 +104,12 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn annotations_of_others_and_joiners_own_records_are_no_mistakes() {
+    let mut pool = joiner_api::NodePool::default();
+    let keys = ["example.com/owner", "joiner.sh/setbacks", "joiner.sh/roll", "joiner.sh/roll-ordre"];
+    pool.metadata.annotations = Some(keys.map(|key| (key.to_owned(), "1".to_owned())).into());
+    let bad: Vec<_> = Tuning::of(&pool).bad.into_iter().map(|bad| bad.annotation).collect();
+    assert_eq!(bad, ["joiner.sh/roll-ordre"]);
+}

@@ -30,6 +30,9 @@ pub use self::pods::{Container, running_status};
 pub use super::machine::healthy_conditions;
 use super::{CONFIG_MAP, Mishap, SimulatedCloud, lock, machine};
 
+/// No pod starts on a Node that has this label, as if its image were bad.
+pub const PODS_FAIL: &str = "joiner.sh/simulated-pods-fail";
+
 /// How often each loop looks for work.
 const TICK: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(1);
@@ -49,6 +52,11 @@ pub trait Machines: Sync {
         Pace::default()
     }
 
+    /// Whether pods become Ready on it.
+    fn starts_pods(&self, _node: &str) -> bool {
+        true
+    }
+
     /// Hears of every Node, whoever registered it.
     fn adopt(&self, _node: &Node) {}
 
@@ -65,6 +73,10 @@ impl Machines for SimulatedCloud {
         self.is_running(node)
     }
 
+    fn starts_pods(&self, node: &str) -> bool {
+        !lock(&self.shared.failing_nodes).contains(node)
+    }
+
     fn now(&self) -> Timestamp {
         self.now()
     }
@@ -74,6 +86,9 @@ impl Machines for SimulatedCloud {
     }
 
     fn adopt(&self, node: &Node) {
+        if node.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(PODS_FAIL)) {
+            lock(&self.shared.failing_nodes).extend(node.metadata.name.clone());
+        }
         self.adopt(node);
     }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use itertools::Itertools;
+use joiner_planner::model::Pauses;
 use serde::de::DeserializeOwned;
 use smol_str::SmolStr;
 
@@ -16,6 +17,16 @@ impl Kube {
         self.api().pace(target.resource).turn().await;
         let reply = self.heed_absence(&target, self.api().get(&target.path()).await)?;
         self.fold(target.resource, &reply)
+    }
+
+    /// Reads the pause into the snapshot. A watch can stall without failing, so only this shows that there is none.
+    pub async fn refresh_pause(&self) -> Result<(), ApiError> {
+        self.api().pace(Resource::Pause).turn().await;
+        match self.api().get(&format!("{}/{}", Resource::Pause.path(self.home()), Pauses::LEASE)).await {
+            Ok(reply) => self.fold(Resource::Pause, &reply).map(drop),
+            Err(ApiError::NotFound | ApiError::Refused { code: 403, .. }) => Ok(()),
+            Err(error) => Err(error),
+        }
     }
 
     /// Reads an object whole, and leaves the snapshot alone. It takes a turn as the lists of pods do.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 use joiner_planner::Snapshot;
-use joiner_planner::model::{Claim, Key, Node, Pod, Pool};
+use joiner_planner::model::{Claim, Key, Node, Pauses, Pod, Pool};
 use smol_str::SmolStr;
 
 use super::entry::Content;
@@ -59,6 +59,9 @@ impl Editor<'_> {
                 let changed = cluster.put_workload(workload);
                 return self.tell_if(changed, Resource::Buffers, key);
             }
+            Content::Service(targets) => return drop(cluster.balancers.services.insert(key.clone(), targets)),
+            Content::TargetGroupBinding(it) => return drop(cluster.balancers.bindings.insert(key.clone(), it)),
+            Content::Pauses(pauses) => return self.put_pauses(pauses),
             Content::DeviceClass(class) => set(&mut cluster.devices.classes, name, Arc::new(class)),
             Content::DeviceSlice(slice) => set(&mut cluster.devices.slices, name, slice.into()),
             Content::DeviceClaim(claim) => set(&mut cluster.devices.claims, key, claim.into()),
@@ -85,7 +88,14 @@ impl Editor<'_> {
                 let old = cluster.storage.attachments.remove(name);
                 return old.iter().for_each(|old| self.tell_about_node(Kind::Attachments, &old.node));
             }
-            Resource::Pools => cluster.pools.remove(name).is_some(),
+            Resource::Services => return drop(cluster.balancers.services.remove(key)),
+            Resource::TargetGroupBindings => return drop(cluster.balancers.bindings.remove(key)),
+            Resource::Pause => return self.put_pauses(Pauses::default()),
+            Resource::Pools => {
+                let old = cluster.pools.remove(name);
+                old.iter().filter(|old| old.roll.halt.is_some()).for_each(|_| self.tell_all_pools());
+                old.is_some()
+            }
             Resource::NodeClasses => cluster.node_classes.remove(name).is_some(),
             Resource::Overlays => cluster.overlays.remove(name).is_some(),
             Resource::DaemonSets => cluster.daemon_sets.remove(key).is_some(),
@@ -144,9 +154,22 @@ impl Editor<'_> {
         if self.snapshot.pools.get(&name).is_none_or(|old| standing(old) != standing(&pool)) {
             *self.routing_revision += 1;
         }
+        let halts_others =
+            self.snapshot.pools.get(&name).and_then(|old| old.roll.halt.as_ref()) != pool.roll.halt.as_ref();
         if set(&mut self.snapshot.pools, &name, Arc::new(pool)) {
-            self.publish(Kind::Pools, Some(&name), &name);
+            if halts_others { self.tell_all_pools() } else { self.publish(Kind::Pools, Some(&name), &name) }
         }
+    }
+
+    fn put_pauses(&mut self, pauses: Pauses) {
+        if *self.snapshot.pauses != pauses {
+            self.snapshot.pauses = pauses.into();
+            self.tell_all_pools();
+        }
+    }
+
+    fn tell_all_pools(&self) {
+        self.snapshot.pools.keys().for_each(|pool| self.publish(Kind::Pools, Some(pool), pool));
     }
 
     fn tell_if(&mut self, changed: bool, resource: Resource, key: &Key) {
@@ -168,7 +191,7 @@ impl Editor<'_> {
             _ if resource.is_for_buffers() => {
                 self.hub.publish(Kind::Buffers);
                 // Any pool may have a node that a buffer no longer needs.
-                self.snapshot.pools.keys().for_each(|pool| self.publish(Kind::Pools, Some(pool), pool));
+                self.tell_all_pools();
             }
             _ => self.hub.publish(Kind::Constraints),
         }
@@ -239,6 +262,9 @@ pub(super) fn keys(cluster: &Snapshot, resource: Resource) -> Vec<Key> {
         Resource::DeviceClasses => named(&cluster.devices.classes),
         Resource::DeviceSlices => named(&cluster.devices.slices),
         Resource::DeviceClaims => cluster.devices.claims.keys().cloned().collect(),
+        Resource::Services => cluster.balancers.services.keys().cloned().collect(),
+        Resource::TargetGroupBindings => cluster.balancers.bindings.keys().cloned().collect(),
+        Resource::Pause => Vec::from_iter((*cluster.pauses != Pauses::default()).then(|| Key::new("", Pauses::LEASE))),
     }
 }
 

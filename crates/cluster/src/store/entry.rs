@@ -4,8 +4,8 @@ use std::error::Error;
 
 use joiner_api::{CapacityBuffer, EC2NodeClass, Labels, NodeClaim, NodeOverlay, NodePool, Resources};
 use joiner_planner::model::{
-    Attachment, Claim, DaemonSet, DeviceClaim, DeviceClass, DeviceSlice, Key, Node, Pdb, Pod, Pool, StorageClass,
-    Volume, VolumeClaim, Workload, attach_limits, wire,
+    Attachment, Balancers, Claim, DaemonSet, DeviceClaim, DeviceClass, DeviceSlice, Key, Node, Pauses, Pdb, Pod, Pool,
+    Selector, StorageClass, TargetGroupBinding, Volume, VolumeClaim, Workload, attach_limits, wire,
 };
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -26,7 +26,7 @@ pub(crate) struct Entry {
 
 pub(super) enum Reading {
     Read(Content),
-    /// It is another provider's object.
+    /// It is another provider's object, or of no concern to Joiner.
     Foreign,
     /// Why, and for a pod the part of it that could be read.
     Failed(String, Option<Box<Pod>>),
@@ -54,6 +54,9 @@ pub(super) enum Content {
     DeviceClass(DeviceClass),
     DeviceSlice(Box<DeviceSlice>),
     DeviceClaim(Box<DeviceClaim>),
+    Service(Selector),
+    TargetGroupBinding(TargetGroupBinding),
+    Pauses(Pauses),
 }
 
 #[derive(Deserialize)]
@@ -119,7 +122,9 @@ impl Entry {
         let deleting = metadata.deletion_timestamp.is_some();
         let held = metadata.finalizers.is_some_and(|all| !all.is_empty())
             || metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0);
-        let (key, version) = (Key::new(metadata.namespace, metadata.name), metadata.resource_version.parse().ok());
+        // There is one pause, so the snapshot does not keep its namespace.
+        let namespace = if resource == Resource::Pause { SmolStr::default() } else { metadata.namespace };
+        let (key, version) = (Key::new(namespace, metadata.name), metadata.resource_version.parse().ok());
         let target = Target { resource, key, uid: metadata.uid, version };
         Self { reading: read(&target), target, lingers: deleting && held, is_finalized: deleting && !held }
     }
@@ -165,6 +170,12 @@ impl Content {
             Resource::DeviceClasses => Self::DeviceClass(from_str(text)?),
             Resource::DeviceSlices => Self::DeviceSlice(from_str(text)?),
             Resource::DeviceClaims => Self::DeviceClaim(from_str(text)?),
+            Resource::Services => return Ok(Balancers::targets_of(&from_str(text)?).map(Self::Service)),
+            Resource::TargetGroupBindings => Self::TargetGroupBinding(TargetGroupBinding::new(&from_str(text)?)?),
+            Resource::Pause => {
+                let Head::<wire::Metadata> { metadata } = from_str(text)?;
+                Self::Pauses(Pauses::new(metadata.annotations.iter().map(|(key, text)| (key.as_str(), text.as_str()))))
+            }
         }))
     }
 }

@@ -235,9 +235,14 @@ fn disrupts(stage: &Stage) -> bool {
     matches!(stage, Stage::Disrupt(_))
 }
 
-/// Commands under way are decided again, and every timer has run out.
+/// Commands under way are decided again, every timer has run out, and successors that have not failed are Ready.
 fn undecided(cluster: &Snapshot, now: Timestamp) -> Snapshot {
     let mut undecided = cluster.clone();
+    for name in cluster.pools.keys() {
+        let roll = &mut Arc::make_mut(&mut undecided.pools[name]).roll;
+        let is_mending = !std::mem::take(&mut roll.bad).is_empty();
+        roll.probations.retain(|_, probation| probation.has_failed() && !is_mending);
+    }
     for claim in cluster.claims().values().filter(|claim| !claim.is_deleting()) {
         let mut free = Claim::clone(claim);
         free.command = None;

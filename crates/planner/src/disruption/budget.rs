@@ -3,18 +3,18 @@
 mod calendar;
 pub mod hourly;
 mod standing;
+pub mod wave;
 pub mod zones;
 
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
-use joiner_api::conditions;
 use smol_str::SmolStr;
 
 pub use self::standing::{Closure, Standing, closed, standing};
-use super::{COMMAND_TIMEOUT, Cancel, Reason, replicas};
+use super::{COMMAND_TIMEOUT, Cancel, Reason, Strategy, replicas};
 use crate::Snapshot;
-use crate::model::{Claim, Pool};
+use crate::model::{Claim, Halt, Pool, Probation};
 
 /// A reason that stops asking loses its place in the queue after this long.
 const PATIENCE: SignedDuration = SignedDuration::from_secs(5);
@@ -29,8 +29,10 @@ const LONGEST_RETRY: SignedDuration = SignedDuration::from_secs(30);
 pub struct Usage {
     /// What a percentage is taken of.
     pub nodes: usize,
-    /// Those that are deleting for any cause, not Ready, in a command or under a permit.
+    /// Those that are deleting for any cause, not Ready, in a command, under a permit or on probation.
     pub unavailable: usize,
+    /// Those of them whose successors have failed.
+    pub failed: usize,
 }
 
 impl Usage {
@@ -44,13 +46,27 @@ impl Usage {
             usage.unavailable += usize::from(leaving || !node.is_ready() || permitted.contains(&claim.name));
         }
         // Without a replacement to wait for, a roll would otherwise go on while the new nodes have yet to start.
-        let missing = cluster.pools.get(pool).map_or(0, |pool| replicas::owed(pool).saturating_sub(usage.nodes));
-        Self { nodes: usage.nodes + missing, unavailable: usage.unavailable + missing }
+        let Some(pool) = cluster.pools.get(pool) else { return usage };
+        let missing = replicas::owed(pool).saturating_sub(usage.nodes);
+        let (gone, failed) = on_probation(cluster, pool)
+            .fold((0, 0), |(all, failed), it| (all + 1, failed + usize::from(it.has_failed())));
+        Self { nodes: usage.nodes + missing, unavailable: usage.unavailable + missing.max(gone), failed }
+    }
+
+    /// Of so many nodes, none of which is unavailable.
+    pub fn idle(nodes: usize) -> Self {
+        Self { nodes, ..Self::default() }
+    }
+
+    /// The places that are taken. A failure may last, and an empty node's going cannot make it worse.
+    pub fn taken(self, reason: Reason) -> usize {
+        self.unavailable - if reason.strategy() == Strategy::Delete { self.failed } else { 0 }
     }
 
     /// How many nodes may be unavailable at once. A budget that cannot be read allows none.
-    pub fn limit(self, pool: &Pool, reason: Reason, now: Timestamp) -> usize {
-        if calendar::freeze(pool, now).is_some() || pool.tuning.budget_nodes_per_hour == Some(0) {
+    pub fn limit(self, cluster: &Snapshot, pool: &Pool, reason: Reason, now: Timestamp) -> usize {
+        let is_shut = calendar::freeze(pool, now).is_some() || pool.tuning.budget_nodes_per_hour == Some(0);
+        if is_shut || stop(cluster, pool, reason, now).is_some() {
             return 0;
         }
         pool.object
@@ -61,20 +77,42 @@ impl Usage {
     }
 
     /// How many more nodes may be unavailable.
-    pub fn room(self, pool: &Pool, reason: Reason, now: Timestamp) -> usize {
-        self.limit(pool, reason, now).min(self.nodes).saturating_sub(self.unavailable)
+    pub fn room(self, cluster: &Snapshot, pool: &Pool, reason: Reason, now: Timestamp) -> usize {
+        self.limit(cluster, pool, reason, now).min(self.nodes).saturating_sub(self.taken(reason))
     }
 }
 
 fn is_counted(claim: &Claim) -> bool {
-    claim.is_initialized() && !claim.is(conditions::INSTANCE_TERMINATING)
+    claim.is_initialized() && !claim.is_vacated()
+}
+
+/// The probations whose nodes no longer count themselves. Bad nodes take their places over.
+fn on_probation<'a>(cluster: &'a Snapshot, pool: &'a Pool) -> impl Iterator<Item = &'a Probation> {
+    let has_left = |name: &SmolStr| cluster.claims().get(name).is_none_or(|claim| claim.is_vacated());
+    let open = pool.roll.probations.iter().filter(|(_, probation)| probation.holds_place() && pool.roll.bad.is_empty());
+    open.filter(move |(name, _)| has_left(name)).map(|(_, probation)| probation)
+}
+
+/// What stops the pool whatever its budgets say.
+pub fn stop(cluster: &Snapshot, pool: &Pool, reason: Reason, now: Timestamp) -> Option<Closure> {
+    let halt = || halt(cluster, pool).filter(|_| reason.strategy() != Strategy::Delete).cloned().map(Closure::Halted);
+    cluster.pauses.of(&pool.name, now).cloned().map(Closure::Paused).or_else(halt)
+}
+
+/// Its own, or that of a pool that shares an edit with it.
+pub fn halt<'a>(cluster: &'a Snapshot, pool: &'a Pool) -> Option<&'a Halt> {
+    let mut rolls = cluster.pools.values().map(|other| &other.roll);
+    pool.roll
+        .halt
+        .as_ref()
+        .or_else(|| rolls.find_map(|it| it.halt.as_ref().filter(|_| it.shares_an_edit_with(&pool.roll))))
 }
 
 /// The room in a pool's budgets, going by the cluster alone.
 pub fn room(cluster: &Snapshot, pool: &Pool, reason: Reason, now: Timestamp) -> usize {
     let permitted = BTreeSet::new();
     Usage::of(cluster, &pool.name, &permitted)
-        .room(pool, reason, now)
+        .room(cluster, pool, reason, now)
         .min(left_this_hour(cluster, pool, &permitted, now))
 }
 
@@ -94,7 +132,7 @@ pub fn admits(
     now: Timestamp,
 ) -> bool {
     claims.is_disjoint(permitted)
-        && claims.len() <= Usage::of(cluster, &pool.name, permitted).room(pool, reason, now)
+        && claims.len() <= Usage::of(cluster, &pool.name, permitted).room(cluster, pool, reason, now)
         && claims.len() <= left_this_hour(cluster, pool, permitted, now)
         && zones::allow(cluster, pool, &(permitted | claims))
 }
@@ -141,7 +179,8 @@ pub struct Backoff {
 impl Backoff {
     /// Commands that are cancelled together count once.
     pub fn cancelled(&mut self, cancel: &Cancel, now: Timestamp) {
-        if self.remaining(now).is_none() {
+        // The wave says itself when to try again.
+        if self.remaining(now).is_none() && *cancel != Cancel::WaveFull {
             let is_recent = now.duration_since(self.until) < COMMAND_TIMEOUT * 2;
             let longest = if cancel.is_failure() { LONGEST_BACKOFF } else { LONGEST_RETRY };
             self.pause = if is_recent { (self.pause * 2).clamp(FIRST_BACKOFF, longest) } else { FIRST_BACKOFF };

@@ -12,9 +12,8 @@ use smol_str::SmolStr;
 
 use super::budget::zones::{self, Zones};
 use super::local::LocalVolumes;
-use super::timers::consolidate_after;
 use super::turn::Queue;
-use super::{Reason, Strategy, drift, replicas};
+use super::{Reason, Strategy, drift, protection, replicas};
 use crate::Snapshot;
 use crate::limits::{self, Breach};
 use crate::model::{Claim, Key, Node, Pod, Pool, Protection, guarded_evictions, holds, is_held};
@@ -77,6 +76,8 @@ pub enum Blocker {
     AtSharedLimit { breach: Breach },
     #[error("its pods weigh nothing, but they fit on no other node")]
     NeedsSuccessor,
+    #[error("node {node} goes first, as pods have failed on it")]
+    BadNodesFirst { node: SmolStr },
     #[error("it keeps room for CapacityBuffer {buffer}")]
     HoldsBuffer { buffer: Key },
 }
@@ -146,14 +147,15 @@ impl<'a> Screen<'a> {
     }
 
     /// The dearest to check comes last.
-    const RULES: [Rule<Self>; 10] = [
+    const RULES: [Rule<Self>; 11] = [
         Self::is_known,
         |screen, _, node, _| {
             holds_no_data(screen.local.get_or_init(|| LocalVolumes::find(screen.inputs.cluster)), node)
         },
-        |screen, claim, node, reason| protections(screen.inputs.cluster, claim, node, reason, screen.inputs.now),
+        |screen, claim, node, reason| protection::check(screen.inputs.cluster, claim, node, reason, screen.inputs.now),
         |screen, claim, _, reason| is_of_age(screen.inputs.cluster, claim, reason, screen.inputs.now),
         Self::has_settled,
+        Self::follows_bad_nodes,
         Self::is_replaceable,
         Self::is_in_turn,
         Self::would_get_a_turn,
@@ -172,6 +174,13 @@ impl<'a> Screen<'a> {
     fn has_settled(&self, claim: &Claim, _: &Node, reason: Reason) -> Result<(), Blocker> {
         let age = claim.true_since(conditions::INITIALIZED).map(|since| self.inputs.now.duration_since(since));
         require(!reason.saves() || age >= Some(SETTLING), Blocker::Settling)
+    }
+
+    fn follows_bad_nodes(&self, claim: &Claim, _: &Node, reason: Reason) -> Result<(), Blocker> {
+        let cluster = self.inputs.cluster;
+        let bad = &cluster.pools[&claim.pool].roll.bad;
+        let first = bad.first().filter(|_| reason.strategy() != Strategy::Delete && !bad.contains(&claim.name));
+        first.map_or(Ok(()), |name| Err(Blocker::BadNodesFirst { node: cluster.host_name(name) }))
     }
 
     /// A replacement would stand idle while its command queued behind a pod that does not leave.
@@ -264,7 +273,7 @@ fn has_pods_to_move(cluster: &Snapshot, node: &Node, reason: Reason) -> Result<(
     require(reason.strategy() != Strategy::Repack || has_pods() || may_hold_buffer(), Blocker::Empty)
 }
 
-pub(super) fn is_of_age(cluster: &Snapshot, claim: &Claim, reason: Reason, now: Timestamp) -> Result<(), Blocker> {
+pub(crate) fn is_of_age(cluster: &Snapshot, claim: &Claim, reason: Reason, now: Timestamp) -> Result<(), Blocker> {
     let least = cluster.pools.get(&claim.pool).and_then(|pool| pool.tuning.consolidate_min_age);
     let Some(least) = least.filter(|_| reason.saves()) else { return Ok(()) };
     let until = claim.created().checked_add(least).unwrap_or(Timestamp::MAX);
@@ -276,7 +285,7 @@ pub(super) fn standing<'a>(cluster: &'a Snapshot, claim: &Claim, reason: Reason)
     let node = cluster.node_of(claim).filter(|_| claim.is_initialized()).ok_or(Blocker::Uninitialized)?;
     require(!claim.is_deleting() && node.deletion.is_none(), Blocker::Leaving)?;
     let pool = cluster.pools.get(&claim.pool).ok_or(Blocker::UnknownPool)?;
-    require(!reason.saves() || consolidate_after(pool).is_some(), Blocker::NeverConsolidated)?;
+    require(!reason.saves() || pool.consolidate_after().is_some(), Blocker::NeverConsolidated)?;
     (reason.method().applies)(cluster, pool, claim, node)?;
     Ok(node)
 }
@@ -290,49 +299,6 @@ pub(super) fn may_terminate_first(claim: &Claim, pool: &Pool) -> Result<(), Bloc
 
 pub(super) fn holds_no_data(local: &LocalVolumes, node: &Node) -> Result<(), Blocker> {
     local.on(node).map_or(Ok(()), |claim| Err(Blocker::LocalVolume { claim }))
-}
-
-/// A grace period is the owner's word that pods may delay a roll, but not stop it. It covers no roll of Joiner's own idea.
-fn overrides_pods(claim: &Claim, reason: Reason) -> bool {
-    let is_asked_for = || !drift::is_expiring(claim) && !drift::is_for_daemon_set(claim);
-    !reason.saves() && claim.object.spec.termination_grace_period.is_some() && is_asked_for()
-}
-
-pub(super) fn protections(
-    cluster: &Snapshot,
-    claim: &Claim,
-    node: &Node,
-    reason: Reason,
-    now: Timestamp,
-) -> Result<(), Blocker> {
-    require(!node.do_not_disrupt, Blocker::NodeProtected)?;
-    let mut pods = cluster.pods_on(&node.name).iter().filter(|pod| pod.is_active());
-    if let Some((pod, field)) = pods.clone().find_map(|pod| Some((pod, pod.unreadable.clone()?))) {
-        return Err(Blocker::PodUnreadable { pod: pod.key.clone(), field });
-    }
-    if overrides_pods(claim, reason) {
-        return Ok(());
-    }
-    if let Some(pod) = pods.clone().find(|pod| pod.is_protected(now)) {
-        return Err(Blocker::PodProtected { pod: pod.key.clone() });
-    }
-    if let Some(pod) = pods.clone().find(|pod| pod.is_bare()) {
-        return Err(Blocker::BarePod { pod: pod.key.clone() });
-    }
-    pods.try_for_each(|pod| if pod.is_drained(now) { evictable(cluster, pod) } else { Ok(()) })
-}
-
-fn evictable(cluster: &Snapshot, pod: &Pod) -> Result<(), Blocker> {
-    let mut pdbs = cluster.pdbs_of(pod);
-    match (pdbs.next(), pdbs.next()) {
-        (Some(first), Some(second)) => {
-            Err(Blocker::SeveralPdbs { pod: pod.key.clone(), names: format!("{}, {}", first.key, second.key) })
-        }
-        (Some(pdb), None) if pdb.allowed == 0 && !pdb.exempts(pod) => {
-            Err(Blocker::PdbExhausted { pdb: pdb.key.clone() })
-        }
-        _ => Ok(()),
-    }
 }
 
 /// Whether a command's node may yet send pods elsewhere. Terminating pods count: their successors may not exist yet.

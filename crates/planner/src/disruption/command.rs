@@ -9,11 +9,12 @@ use jiff::{SignedDuration, Timestamp};
 use joiner_api::{Taint, conditions};
 use smol_str::SmolStr;
 
-use super::budget::{Usage, zones};
+use super::budget::wave::{self, Turn};
+use super::budget::{self, Closure, Usage, zones};
 use super::candidate::{self, is_sending};
 use super::local::LocalVolumes;
 use super::turn::Queue;
-use super::{Blocker, Queued, Screen, Strategy, has_turn, replicas};
+use super::{Blocker, Queued, Screen, Strategy, has_turn, protection, replicas, roll};
 use crate::Snapshot;
 use crate::delivery::can_take_over;
 use crate::model::{Claim, Command, Key, Phase, guarded_evictions, initialization_timeout};
@@ -31,6 +32,10 @@ pub enum Step {
     /// For these replacements.
     Wait(Vec<SmolStr>),
     Queue(Queued),
+    /// For the health gate to note how the workloads of this claim's pods stand.
+    AwaitProbation(SmolStr),
+    /// For other pools' drains to end.
+    AwaitWave,
     /// Note on the claims that they drain next, or take that back.
     Turn {
         take: bool,
@@ -47,6 +52,10 @@ pub enum Cancel {
     Blocked { claim: SmolStr, blocker: Blocker },
     #[error("the disruption budget of NodePool {pool} has closed")]
     BudgetClosed { pool: SmolStr },
+    #[error("{0}")]
+    Stopped(Closure),
+    #[error("other pools have taken the places of the cluster's wave")]
+    WaveFull,
     #[error("the pods no longer fit: {0}")]
     NoRoom(String),
     #[error("{host}, which was to take some of the pods, is leaving, cordoned or not Ready")]
@@ -102,9 +111,14 @@ pub fn verify(
     // A smaller budget may have begun, or other nodes failed, since the permit was given.
     for pool in claims.iter().filter_map(|claim| cluster.pools.get(&claim.pool)).dedup_by(|a, b| a.name == b.name) {
         let usage = Usage::of(cluster, &pool.name, &BTreeSet::new());
-        if usage.unavailable > usage.limit(pool, command.reason, now) || !zones::allow(cluster, pool, &BTreeSet::new())
+        if usage.taken(command.reason) > usage.limit(cluster, pool, command.reason, now)
+            || !zones::allow(cluster, pool, &BTreeSet::new())
         {
             return Err(Cancel::BudgetClosed { pool: pool.name.clone() });
+        }
+        // The pools' records may not have shown the edit yet when the permit was given.
+        if let Some(canary) = wave::canary(cluster, pool, now).filter(|_| !command.reason.saves()) {
+            return Err(Cancel::Stopped(Closure::Canary { pool: canary.name.clone() }));
         }
     }
     if command.reason.strategy() == Strategy::Delete {
@@ -189,12 +203,26 @@ pub fn next_step(cluster: &Snapshot, command: &Command, now: Timestamp) -> Step 
         Some((_, pdb)) => Some(pdb),
         None => queue.recovering().find(|pdb| is_patient(pdb)).cloned(),
     };
-    let has_noted = queue.is_empty() || staying.iter().all(|claim| has_turn(claim));
-    match (awaited_pdb, queue.contested()) {
-        (Some(pdb), _) => stand_back(Step::Queue(Queued::Exhausted { pdb })),
-        (None, Some(queued)) => Step::Queue(queued),
-        (None, None) if has_noted => Step::Delete(staying.iter().map(|claim| claim.name.clone()).collect()),
-        (None, None) => Step::Turn { take: true },
+    if let Some(pdb) = awaited_pdb {
+        return stand_back(Step::Queue(Queued::Exhausted { pdb }));
+    }
+    if let Some(claim) = staying.iter().find(|claim| roll::lacks_probation(cluster, claim)) {
+        let is_queued = roll::is_full(&cluster.pools[&claim.pool].roll);
+        let is_late = now.duration_since(ready_since) >= COMMAND_TIMEOUT && !is_queued;
+        return if is_late {
+            Step::Cancel(Cancel::Incomplete)
+        } else {
+            stand_back(Step::AwaitProbation(claim.name.clone()))
+        };
+    }
+    let is_alone = queue.is_empty() && (command.reason.saves() || cluster.pools.len() == 1);
+    let has_noted = is_alone || staying.iter().all(|claim| has_turn(claim));
+    match (wave::turn_to_drain(cluster, command, now), queue.contested()) {
+        (Turn::GiveWay, _) => stand_back(Step::AwaitWave),
+        (_, Some(queued)) => Step::Queue(queued),
+        (Turn::Wait, None) => Step::AwaitWave,
+        (Turn::Go, None) if has_noted => Step::Delete(staying.iter().map(|claim| claim.name.clone()).collect()),
+        (Turn::Go, None) => Step::Turn { take: true },
     }
 }
 
@@ -225,16 +253,17 @@ fn evictions(cluster: &Snapshot, claims: &[Arc<Claim>], now: Timestamp) -> BTree
 /// The checks that are made both before committing and before deleting.
 fn may_leave(cluster: &Snapshot, command: &Command, claims: &[Arc<Claim>], now: Timestamp) -> Result<(), Cancel> {
     for name in claims.iter().map(|claim| &claim.pool).collect::<BTreeSet<_>>() {
-        let usage = Usage::of(cluster, name, &BTreeSet::new());
-        if cluster.pools.get(name).is_some_and(|pool| usage.limit(pool, command.reason, now) == 0) {
-            return Err(Cancel::BudgetClosed { pool: name.clone() });
+        let Some(pool) = cluster.pools.get(name) else { continue };
+        if Usage::of(cluster, name, &BTreeSet::new()).limit(cluster, pool, command.reason, now) == 0 {
+            let stop = budget::stop(cluster, pool, command.reason, now);
+            return Err(stop.map_or(Cancel::BudgetClosed { pool: name.clone() }, Cancel::Stopped));
         }
     }
     let local = LocalVolumes::find(cluster);
     for claim in claims {
         let node = candidate::standing(cluster, claim, command.reason).map_err(|blocker| blocked(claim, blocker))?;
         candidate::holds_no_data(&local, node).map_err(|blocker| blocked(claim, blocker))?;
-        candidate::protections(cluster, claim, node, command.reason, now).map_err(|blocker| blocked(claim, blocker))?;
+        protection::check(cluster, claim, node, command.reason, now).map_err(|blocker| blocked(claim, blocker))?;
         candidate::is_of_age(cluster, claim, command.reason, now).map_err(|blocker| blocked(claim, blocker))?;
     }
     not_counted_on(cluster, command, claims, now)?;

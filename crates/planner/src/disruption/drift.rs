@@ -3,6 +3,7 @@
 //! Drift replaces machines, so what cannot be judged is never drift.
 
 mod daemons;
+mod edits;
 mod expiry;
 mod timetable;
 
@@ -17,6 +18,7 @@ use joiner_api::{CapacityType, EC2NodeClass, Requirements, conditions, hash};
 use smol_str::SmolStr;
 
 pub use self::daemons::{Refused, daemons_since_is_due, room_for};
+pub(super) use self::edits::edits;
 pub use self::expiry::expires_gently;
 pub use self::timetable::Timetable;
 use crate::model::{Claim, Fault, Key, Miss, Pool};

@@ -78,7 +78,9 @@ const DRIFTED: Method = Method {
             let can_wait = !drift::is_advised(claim, &cluster.pools[&claim.pool]);
             let end = claim.object.spec.expire_after.after(claim.created()).filter(|_| drift::is_expiring(claim));
             let is_occupied = cluster.node_of(claim).is_some_and(|node| !is_empty(cluster, node));
-            (can_wait, end.unwrap_or(Timestamp::MAX), is_occupied, claim.true_since(conditions::DRIFTED))
+            let mut pods = cluster.node_of(claim).into_iter().flat_map(|node| cluster.pods_on(&node.name));
+            let is_sound = !pods.any(|pod| pod.is_reschedulable() && pod.ready == Some(false));
+            (can_wait, end.unwrap_or(Timestamp::MAX), is_occupied, is_sound, claim.true_since(conditions::DRIFTED))
         });
     },
 };

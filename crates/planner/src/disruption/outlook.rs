@@ -92,6 +92,16 @@ pub fn outlooks<'c>(inputs: Inputs, claims: impl IntoIterator<Item = &'c Arc<Cla
     claims.into_iter().map(|claim| explainer.outlook(claim)).collect()
 }
 
+/// As [`outlooks`], for one reason and for claims that are not leaving.
+pub fn prospects<'c>(
+    inputs: Inputs,
+    claims: impl IntoIterator<Item = &'c Arc<Claim>>,
+    reason: Reason,
+) -> Vec<Prospect> {
+    let mut explainer = Explainer::new(inputs);
+    claims.into_iter().map(|claim| explainer.prospect(claim, reason)).collect()
+}
+
 struct Explainer<'a> {
     inputs: Inputs<'a>,
     screen: Screen<'a>,
@@ -215,9 +225,13 @@ impl fmt::Display for Leaving {
                 match step {
                     None => f.write_str("it is marked, and the move is being checked again"),
                     Some(Step::Queue(queued)) => queued.fmt(f),
-                    Some(Step::Turn { .. }) => f.write_str("it is taking its turn at a PodDisruptionBudget"),
+                    Some(Step::AwaitWave) => {
+                        f.write_str("it waits for the drains of other pools in the cluster's wave")
+                    }
                     Some(Step::Wait(awaited)) => write!(f, "it waits for {} to be ready", awaited.join(", ")),
-                    Some(Step::Delete(_) | Step::Done) => f.write_str("it is about to be drained"),
+                    Some(Step::Turn { .. } | Step::AwaitProbation(_) | Step::Delete(_) | Step::Done) => {
+                        f.write_str("it is about to be drained")
+                    }
                     Some(Step::Cancel(cancel)) => write!(f, "it will stay after all: {cancel}"),
                 }?;
                 write!(f, " ({})", command.reason)

@@ -35,6 +35,7 @@ impl Why {
             Self::Blocked(Blocker::LocalVolume { .. }) => "local_volume",
             Self::Blocked(Blocker::BarePod { .. }) => "bare_pod",
             Self::Blocked(Blocker::UnderAge { .. }) => "min_age",
+            Self::Blocked(Blocker::BadNodesFirst { .. }) => "bad_nodes_first",
             Self::Blocked(Blocker::OtherZone { .. }) => "other_zone",
             Self::Blocked(Blocker::AtNodeLimit | Blocker::AtNodeLimitForDaemonSet | Blocker::AtSharedLimit { .. }) => {
                 "node_limit"

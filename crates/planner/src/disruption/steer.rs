@@ -1,16 +1,16 @@
 //! Saves without evicting: marks the nodes that are meant to go, so that rollouts, Jobs and scale-downs empty them.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use joiner_api::conditions;
 use smol_str::SmolStr;
 
-use super::Reason;
-use super::budget::Usage;
+use super::budget::{self, Usage};
 use super::candidate::is_of_age;
 use super::local::LocalVolumes;
-use super::timers::consolidate_after;
+use super::{Blocker, Reason, protectors};
 use crate::Snapshot;
 use crate::model::{Claim, Node, Pod};
 use crate::relocate::{self, MOST_MARKED};
@@ -31,7 +31,7 @@ const SPARE: i32 = -100;
 const DRIFTED: i32 = -200;
 const DISRUPTED: i32 = -300;
 
-pub fn steer<'a>(inputs: Inputs<'a>, pool: &str) -> Steering {
+pub fn steer(inputs: Inputs, pool: &str) -> Steering {
     let Inputs { cluster, now, .. } = inputs;
     let Some(model) = cluster.pools.get(pool) else { return unsteer(cluster, pool) };
     let working = cluster.claims_in(pool).filter(|claim| claim.is_initialized());
@@ -40,16 +40,14 @@ pub fn steer<'a>(inputs: Inputs<'a>, pool: &str) -> Steering {
         .partition(|(claim, node)| claim.is_deleting() || node.is_tainted_disrupted());
     fleet.retain(|(_, node)| node.is_ready() && !node.unschedulable);
 
-    let usage = Usage { nodes: fleet.len(), unavailable: 0 };
-    let local = std::cell::LazyCell::new(|| LocalVolumes::find(cluster));
+    let (usage, local) = (Usage::idle(fleet.len()), LazyCell::new(|| LocalVolumes::find(cluster)));
+    let limits: BTreeMap<_, _> = Reason::ALL.iter().map(|&it| (it, usage.limit(cluster, model, it, now))).collect();
     let may_go = |claim: &Claim, node: &Node, reason| {
-        let is_barred = |pod| cluster.pdbs_of(pod).enumerate().any(|(nth, pdb)| nth > 0 || pdb.forbids_all);
-        let is_pinned =
-            |pod: &'a Arc<Pod>| pod.is_reschedulable() && (pod.is_protected(now) || pod.is_bare() || is_barred(pod));
-        usage.limit(model, reason, now) > 0
-            && !node.do_not_disrupt
+        // A budget that is only used up for now opens again.
+        let passes = |it| matches!(it, Blocker::PdbExhausted { pdb } if !cluster.pdbs[&pdb].forbids_all);
+        limits[&reason] > 0
             && is_of_age(cluster, claim, reason, now).is_ok()
-            && !cluster.pods_on(&node.name).iter().any(is_pinned)
+            && protectors(cluster, claim, node, reason, now).all(passes)
             && local.on(node).is_none()
     };
     let is_rolling = |(claim, node): &mut (&Arc<Claim>, &Arc<Node>)| {
@@ -62,7 +60,8 @@ pub fn steer<'a>(inputs: Inputs<'a>, pool: &str) -> Steering {
     (Reason::Drifted.method().prioritize)(cluster, &mut queue);
     let turns = queue.iter().enumerate();
     going.extend(turns.map(|(turn, claim)| (claim.name.clone(), (turn < MOST_MARKED).then_some(DRIFTED))));
-    if consolidate_after(model).is_some() {
+    // While a roll is halted, any mark on an old node would send its pods' successors to the new ones.
+    if model.consolidate_after().is_some() && budget::halt(cluster, model).is_none() {
         let spare = relocate::spare(inputs, &fleet, &rolling, |claim, node| may_go(claim, node, Reason::Empty));
         going.extend(spare.iter().map(|claim| (claim.name.clone(), Some(SPARE))));
     }

@@ -2,7 +2,6 @@
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use joiner_api::conditions;
@@ -46,18 +45,13 @@ impl Activity {
     /// When the claim turns `Consolidatable` if nothing more happens. `None` is never.
     pub fn consolidatable_at(&self, claim: &Claim, pool: &Pool) -> Option<Timestamp> {
         let initialized = claim.true_since(conditions::INITIALIZED)?;
-        let wait = consolidate_after(pool)?;
+        let wait = pool.consolidate_after()?;
         if wait.is_zero() {
             // No skew between the clocks that stamped the events can then hold it back.
             return Some(Timestamp::MIN);
         }
         self.last_event.max(stored_event(claim)).unwrap_or(initialized).max(initialized).checked_add(wait).ok()
     }
-}
-
-/// `None` when the pool is never consolidated.
-pub(super) fn consolidate_after(pool: &Pool) -> Option<Duration> {
-    pool.object.spec.disruption.consolidate_after.duration().filter(|_| !pool.is_static())
 }
 
 fn stored_event(claim: &Claim) -> Option<Timestamp> {

@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 
 use jiff::Timestamp;
-use joiner_api::conditions::{self, ConditionState};
+use joiner_api::conditions::{self, ConditionState, Status};
 use joiner_api::node_pool::NodePoolStatus;
 use joiner_api::{EC2NodeClass, Resources, resources, validation};
 
 use super::usage;
 use crate::Snapshot;
+use crate::disruption::budget;
 use crate::model::Pool;
 
 /// Whether the pool's last few claims registered or timed out.
@@ -82,6 +83,13 @@ pub fn pool_status(cluster: &Snapshot, pool: &Pool, outcomes: &Outcomes, now: Ti
     ] {
         conditions::set(&mut status.conditions, kind, verdict, metadata, now);
     }
+    match budget::halt(cluster, pool) {
+        Some(halt) => {
+            let halted = ConditionState::new(Status::True, "SuccessorNotReady", halt.to_string());
+            conditions::set(&mut status.conditions, conditions::ROLL_HALTED, halted, metadata, now)
+        }
+        None => conditions::remove(&mut status.conditions, conditions::ROLL_HALTED),
+    };
     conditions::summarize(&mut status.conditions, &conditions::POOL_PARTS, metadata, now);
     status.node_class_observed_generation = class.and_then(|class| class.metadata.generation);
     let used = usage(cluster, &pool.name);

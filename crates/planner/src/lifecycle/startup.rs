@@ -233,8 +233,8 @@ fn serves(cluster: &Snapshot, node: &Node) -> bool {
 
 /// Whether its pool allows no replacement at all.
 fn is_frozen(cluster: &Snapshot, claim: &Claim, now: Timestamp) -> bool {
-    let usage = || Usage { nodes: cluster.claims_in(&claim.pool).count(), unavailable: 0 };
-    cluster.pools.get(&claim.pool).is_some_and(|pool| usage().limit(pool, Reason::Drifted, now) == 0)
+    let usage = || Usage::idle(cluster.claims_in(&claim.pool).count());
+    cluster.pools.get(&claim.pool).is_some_and(|pool| usage().limit(cluster, pool, Reason::Drifted, now) == 0)
 }
 
 /// A Node that took none of its pods gets as long as one that does not initialize, in which to be looked at or mended.

@@ -13,7 +13,7 @@ use smol_str::SmolStr;
 
 use super::restamp::Stamp;
 use super::startup::{self, Machine};
-use super::{Removal, repair, surge, termination};
+use super::{Forwarding, Removal, repair, surge, termination};
 use crate::model::{Claim, Node, Pod, Ticket, warned_at};
 use crate::{Snapshot, limits};
 
@@ -33,6 +33,7 @@ pub enum Holdup {
     Pods(usize),
     Volumes(Vec<SmolStr>),
     Surge(surge::Wait),
+    Traffic(Forwarding),
     /// Those of other controllers, on its Node.
     Finalizers(Vec<SmolStr>),
     /// Too many other nodes are unhealthy for a repair.
@@ -110,6 +111,25 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// Every [`Self::label`].
+    pub const LABELS: [&str; 15] = [
+        "insufficient_capacity",
+        "limit_exceeded",
+        "nodeclass_not_ready",
+        "superseded",
+        "launch_failed",
+        "instance_ended",
+        "unfit",
+        "launch_timeout",
+        "registration_timeout",
+        "initialization_timeout",
+        "expired",
+        "unhealthy",
+        "deleted",
+        "node_not_found",
+        "interrupted",
+    ];
+
     /// The `reason` label of metrics.
     pub fn label(&self) -> &'static str {
         match self {

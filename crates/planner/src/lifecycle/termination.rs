@@ -9,6 +9,7 @@ use joiner_api::resources::PODS;
 use smol_str::SmolStr;
 
 use super::drain::{attached_volumes, drain};
+use super::forwarding::forwarding;
 use super::step::{Facts, Fate, Holdup, LaunchState, Next, Step, has_finalizer, status_with};
 use super::surge;
 use crate::Snapshot;
@@ -64,6 +65,9 @@ fn evacuate(cluster: &Snapshot, claim: &Claim, nodes: &[&Arc<Node>], forced: boo
         _ if draining => {
             say(&[(conditions::DRAINED, ConditionState::unknown("Draining", "Its pods are being evicted"))])
         }
+        Some(Holdup::Traffic(_)) => {
+            say(&[(conditions::DRAINED, ConditionState::yes()), (conditions::VOLUMES_DETACHED, ConditionState::yes())])
+        }
         Some(_) => say(&[
             (conditions::DRAINED, ConditionState::yes()),
             (
@@ -107,6 +111,8 @@ fn vacate(cluster: &Snapshot, nodes: &[&Arc<Node>], deadline: Option<Timestamp>,
         if next.holdup.is_some() && cluster.unbound_pods().any(|pod| pod.tolerates_drain() && !pod.class.is_daemon()) {
             next.step = nodes.iter().find(|node| node.allocatable.get(PODS) > 0).map(|&node| Step::Seal(node.clone()));
         }
+        let traffic = || nodes.iter().find_map(|node| forwarding(cluster, node, deadline, now));
+        next.holdup = next.holdup.or_else(|| traffic().map(Holdup::Traffic));
     }
     next
 }

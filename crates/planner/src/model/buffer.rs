@@ -150,6 +150,7 @@ fn virtual_pod(buffer: &Key, class: &Arc<PodClass>, index: u64) -> Pod {
         phase: VIRTUAL.into(),
         unschedulable: true,
         ready: None,
+        startup: 0,
         // Where limits leave too little, older pods are served first.
         created: Timestamp::MAX,
         bound_at: None,

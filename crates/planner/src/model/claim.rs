@@ -150,6 +150,13 @@ impl Claim {
         self.command.as_ref().filter(|command| !command.replacements.contains(&self.name))
     }
 
+    /// Whether a drain has left nothing on its Node, though its instance may still forward traffic.
+    pub fn is_vacated(&self) -> bool {
+        self.deleting
+            && (self.is(conditions::INSTANCE_TERMINATING)
+                || (self.is(conditions::DRAINED) && self.is(conditions::VOLUMES_DETACHED)))
+    }
+
     pub fn is_deleting(&self) -> bool {
         self.deleting
     }

@@ -26,7 +26,8 @@ pub struct Pdb {
     pub shut_since: Option<Timestamp>,
     /// Since when it has allowed some, likewise.
     pub open_since: Option<Timestamp>,
-    always_allows_unhealthy: bool,
+    /// By its policy, or because it has as many healthy pods as it wants.
+    allows_unhealthy: bool,
 }
 
 impl Pdb {
@@ -53,13 +54,14 @@ impl Pdb {
             forbids_all: spec.max_unavailable == Some(IntOrString::Int(0))
                 || is(&spec.max_unavailable, "0%")
                 || is(&spec.min_available, "100%"),
-            always_allows_unhealthy: spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow"),
+            allows_unhealthy: spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow")
+                || (status.desired_healthy > Some(0) && status.current_healthy >= status.desired_healthy),
         }
     }
 
     /// Whether evicting this pod of its own uses none of the allowance.
     pub fn exempts(&self, pod: &Pod) -> bool {
-        self.always_allows_unhealthy && pod.ready == Some(false)
+        (pod.node.is_some() && pod.phase == "Pending") || (self.allows_unhealthy && pod.ready == Some(false))
     }
 }
 

@@ -92,6 +92,8 @@ pub struct Pod {
     pub unschedulable: bool,
     /// `None` until the pod has a `Ready` condition.
     pub ready: Option<bool>,
+    /// How many seconds it took from its binding until it last became Ready, up to the most that this holds.
+    pub startup: u16,
     pub created: Timestamp,
     pub bound_at: Option<Timestamp>,
     /// The deletion timestamp, which is when its grace period ends.
@@ -128,7 +130,12 @@ impl Pod {
         };
         let annotation = |key| metadata.annotations.get(key).map(String::as_str);
         let controls = |owner: &wire::OwnerReference| owner.controller || WORKLOADS.contains(&owner.kind.as_str());
+        let ready = status.condition("Ready");
+        let startup =
+            ready.and_then(|ready| ready.last_transition_time).zip(scheduled.and_then(|it| it.last_transition_time));
         Ok(Self {
+            startup: startup
+                .map_or(0, |(at, bound)| at.duration_since(bound).as_secs().clamp(0, u16::MAX.into()) as u16),
             destined_node: named_node(&spec).filter(|_| class.is_daemon() && spec.node_name.is_empty()),
             has_controller: metadata.owner_references.iter().any(controls),
             class,
@@ -140,7 +147,7 @@ impl Pod {
             disruption_cost: annotation(annotations::DISRUPTION_COST).and_then(|cost| cost.parse().ok()),
             unschedulable: scheduled.is_some_and(|condition| condition.reason == "Unschedulable"),
             bound_at: scheduled.filter(|condition| condition.status == "True").and_then(|c| c.last_transition_time),
-            ready: status.condition("Ready").map(|condition| condition.status == "True"),
+            ready: ready.map(|condition| condition.status == "True"),
             key: Key::new(metadata.namespace, metadata.name),
             uid: metadata.uid,
             node: Some(spec.node_name).filter(|name| !name.is_empty()),
@@ -151,6 +158,11 @@ impl Pod {
             grace_period_seconds: spec.termination_grace_period_seconds.unwrap_or(30),
             unreadable: None,
         })
+    }
+
+    /// Such as `Deployment default/web`.
+    pub fn workload(&self) -> String {
+        self.class.workload().unwrap_or_else(|| format!("Pod {}", self.key))
     }
 
     /// Whether it only stands for the room that a CapacityBuffer keeps.

@@ -200,7 +200,7 @@ impl PodClass {
         Ok(class.digested().bounded())
     }
 
-    fn digested(mut self) -> Self {
+    pub(crate) fn digested(mut self) -> Self {
         let labels = std::mem::take(&mut self.labels);
         self.kin = self.digest();
         self.labels = labels;
@@ -218,6 +218,21 @@ impl PodClass {
 
     pub(crate) fn label_pairs(&self) -> impl Iterator<Item = (&str, &str)> {
         self.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// The kind and name of its owner, or of the Deployment or Rollout that names that after itself and a hash.
+    pub fn top_owner(&self) -> Option<(&str, &str)> {
+        let owner = self.owner.as_ref()?;
+        let above = [("Deployment", "pod-template-hash"), ("Rollout", "rollouts-pod-template-hash")];
+        let found = above.into_iter().filter(|_| owner.kind == "ReplicaSet").find_map(|(kind, label)| {
+            Some((kind, owner.name.strip_suffix(self.labels.get(label)?.as_str())?.strip_suffix('-')?))
+        });
+        found.or(Some((&owner.kind, &owner.name)))
+    }
+
+    /// Such as `Deployment default/web`.
+    pub fn workload(&self) -> Option<String> {
+        self.top_owner().map(|(kind, name)| format!("{kind} {}/{name}", self.namespace))
     }
 
     pub fn is_owned_by(&self, kind: &str) -> bool {

@@ -1,11 +1,16 @@
 //! A NodePool, with the parts that decisions read already parsed.
 
+use std::time::Duration;
+
 use joiner_api::quantity::BadQuantity;
 use joiner_api::tuning::Tuning;
-use joiner_api::{Labels, NodePool, Requirements, Resources, Taint, conditions, hash, labels};
+use joiner_api::{CapacityType, Labels, NodePool, Requirements, Resources, Taint, conditions, hash, labels};
 use smol_str::SmolStr;
 
-use super::Setbacks;
+use super::{Roll, Setbacks};
+
+/// What is said of a pool that allows spot where there is no interruption queue.
+pub const UNWARNED_SPOT: &str = "allows spot, and without INTERRUPTION_QUEUE a spot node is taken with no drain";
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Pool {
@@ -22,6 +27,8 @@ pub struct Pool {
     pub tuning: Tuning,
     /// As its annotation has them. See [`crate::Snapshot::setbacks`].
     pub(super) setbacks: Setbacks,
+    /// As its annotation has it. One that a person has damaged reads as empty.
+    pub roll: Roll,
     pub object: NodePool,
 }
 
@@ -35,9 +42,11 @@ impl Pool {
         labels.insert(labels::NODE_CLASS.into(), template.spec.node_class_ref.name.as_str().into());
         let mut requirements = Requirements::from_specs(&template.spec.requirements);
         requirements.add_all(&Requirements::from_labels(&labels));
-        let setbacks = object.metadata.annotations.as_ref().and_then(|all| all.get(labels::annotations::SETBACKS));
+        let annotation = |key| object.metadata.annotations.as_ref()?.get(key);
+        let (setbacks, roll) = (annotation(labels::annotations::SETBACKS), annotation(labels::annotations::ROLL));
         Ok(Self {
             setbacks: setbacks.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default(),
+            roll: roll.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default(),
             name,
             labels,
             requirements,
@@ -63,6 +72,15 @@ impl Pool {
 
     pub fn is_static(&self) -> bool {
         self.object.spec.replicas.is_some()
+    }
+
+    /// `None` when it is never consolidated.
+    pub fn consolidate_after(&self) -> Option<Duration> {
+        self.object.spec.disruption.consolidate_after.duration().filter(|_| !self.is_static())
+    }
+
+    pub fn allows_spot(&self) -> bool {
+        self.requirements.allows(labels::CAPACITY_TYPE, Some(CapacityType::Spot.as_str()))
     }
 
     pub fn is_deleting(&self) -> bool {

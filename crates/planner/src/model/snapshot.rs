@@ -3,6 +3,8 @@
 //! The maps are persistent, so a clone costs nothing and a change costs in proportion to what changed. Pods, Nodes and
 //! claims are changed through methods, which keep the indexes true.
 
+mod moves;
+
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -14,11 +16,11 @@ use jiff::{SignedDuration, Timestamp};
 use joiner_api::{CapacityBuffer, EC2NodeClass, Labels, NodeOverlay, Resources, labels};
 use smol_str::{SmolStr, format_smolstr};
 
+use self::moves::Moves;
 use super::class_index::ClassIndex;
-use super::moves::{IN_A_ROW_WITHIN, Moves};
 use super::{
-    Buffer, Claim, ClassId, DaemonSet, Devices, Key, Node, Pdb, Pod, PodClass, Pool, Seats, Setbacks, Storage, Tenants,
-    Workload,
+    Balancers, Buffer, Claim, ClassId, DaemonSet, Devices, Key, Node, Pauses, Pdb, Pod, PodClass, Pool, Seats,
+    Setbacks, Storage, Tenants, WaveSize, Workload,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -33,6 +35,9 @@ pub struct Snapshot {
     pub storage: Storage,
     /// The cap on all pools together, as [`crate::limits::amounts`] gives it.
     pub cluster_max: Resources,
+    pub wave_size: WaveSize,
+    pub pauses: Arc<Pauses>,
+    pub balancers: Balancers,
     pub devices: Devices,
     /// Placement hints are off or forbidden, so kube-scheduler will put new pods where it likes.
     pub unhinted: bool,
@@ -116,38 +121,6 @@ impl Snapshot {
         self.note_departure(&pod, None);
         self.moves.forget(key);
         Some(pod)
-    }
-
-    fn note_departure(&mut self, pod: &Pod, at: Option<Timestamp>) {
-        let claim = self.host_of(pod).filter(|claim| claim.leaving_by().is_some());
-        let Some(drained) = claim.and_then(|claim| claim.deletion()) else { return };
-        if pod.is_active() && pod.is_reschedulable() {
-            let at = at.map_or(drained, |at| at.max(drained));
-            self.moves.evicted(pod.class.kin, at, self.moves_of(pod, at).saturating_add(1));
-        }
-    }
-
-    fn note_arrival(&mut self, pod: &Pod) {
-        self.moves.forget(&pod.key);
-        match pod.original().and_then(|key| self.pods.get(&key)) {
-            Some(original) => self.moves.set(&pod.key, self.moves_of(original, pod.created).saturating_add(1)),
-            None => self.moves.created(pod),
-        }
-    }
-
-    fn host_of(&self, pod: &Pod) -> Option<&Arc<Claim>> {
-        self.claim_of(self.nodes.get(pod.node.as_ref()?)?)
-    }
-
-    /// How many of Joiner's moves in a row led to this pod. After a restart, that is known only of the pods that a move
-    /// stranded, from the claim that was bought for them.
-    pub fn moves_of(&self, pod: &Pod, now: Timestamp) -> u32 {
-        let recorded = || {
-            let claim = self.host_of(pod).filter(|claim| pod.created <= claim.created())?;
-            claim.strandings.filter(|_| self.seats(claim).contains_key(&pod.class.kin))
-        };
-        let is_recent = now.duration_since(pod.created).unsigned_abs() <= IN_A_ROW_WITHIN;
-        is_recent.then(|| self.moves.of(&pod.key).or_else(recorded)).flatten().unwrap_or(0)
     }
 
     /// How much evicting the pod hurts, as Karpenter weighs it. An ordinary pod weighs 1.

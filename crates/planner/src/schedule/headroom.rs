@@ -15,8 +15,8 @@ use super::place::GAPS_ENOUGH;
 use super::{Inputs, Launch, Plan};
 use crate::model::{Pod, PodClass, Pool, Spread};
 
-/// The most that is kept for growth, as a share of the requests of a pool that states none. In the replay benchmark, more
-/// adds to the bill and hardly shortens the waits.
+/// The most that is kept for growth, as a share of the requests of a pool that states none. In the replay benchmark, 8%
+/// cuts the waits by a further tenth, and adds over 1% to the bill.
 const HEADROOM: f64 = 0.05;
 /// Spans two steps of a HorizontalPodAutoscaler.
 const GROWTH_WITHIN: SignedDuration = SignedDuration::from_secs(20);
@@ -131,14 +131,15 @@ fn growth<'p>(
     may_copy: &dyn Fn(&Pod) -> bool,
 ) -> Vec<&'p Arc<Pod>> {
     // What proves too much must be given back.
-    if pool.object.spec.disruption.consolidate_after.duration().is_none() {
+    if pool.consolidate_after().is_none() {
         return Vec::new();
     }
     let nodes = cluster.claims_in(&pool.name).filter_map(|claim| cluster.node_of(claim));
     let running = nodes.flat_map(|node| cluster.pods_on(&node.name)).filter(|pod| pod.is_reschedulable()).collect_vec();
     let is_new = |pod: &Pod| now.duration_since(pod.created) <= GROWTH_WITHIN;
     let old = running.iter().filter(|pod| !is_new(pod)).map(|pod| &pod.class).unique_by(|class| class.kin);
-    let releases = old.filter(|class| !class.is_owned_by("Job")).into_group_map_by(|class| workload(class));
+    let releases =
+        old.filter(|class| !class.is_owned_by("Job")).into_group_map_by(|class| (&class.namespace, class.top_owner()));
     let standing: FxHashSet<_> = releases.values().filter_map(|own| Some(own.iter().exactly_one().ok()?.kin)).collect();
     let is_growth = |pod: &&Arc<Pod>| {
         is_new(pod) && standing.contains(&pod.class.kin) && cluster.moves_of(pod, now) == 0 && may_copy(pod)
@@ -152,13 +153,6 @@ fn growth<'p>(
     let times = GROWTH_AHEAD.min(most_of(pool) / new.iter().map(|pod| whole.share(pod)).sum::<f64>());
     let count = (new.len() as f64 * times) as usize;
     (0..count).map(|index| new[index * new.len() / count]).collect()
-}
-
-/// A Deployment names each ReplicaSet after itself and a hash of the release.
-fn workload(class: &PodClass) -> (&str, &str) {
-    let owner = class.owner.as_ref().map_or("", |owner| &owner.name);
-    let deployment = owner.rsplit_once('-').filter(|_| class.labels.contains_key("pod-template-hash"));
-    (&class.namespace, deployment.map_or(owner, |(name, _)| name))
 }
 
 /// The requests of some pods together.

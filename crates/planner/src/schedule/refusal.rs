@@ -73,9 +73,13 @@ impl Refusal {
 }
 
 impl PoolRefusal {
-    /// Whether the pod does not belong in the pool at all, which says least about why it waits.
-    fn is_mismatch(&self) -> bool {
-        matches!(self, Self::Taint(_) | Self::Label { .. })
+    /// How far the pod is from belonging in the pool. The further, the less this says about why it waits.
+    pub fn distance(&self) -> u8 {
+        match self {
+            Self::Label { .. } => 2,
+            Self::Taint(_) => 1,
+            _ => 0,
+        }
     }
 }
 
@@ -88,7 +92,7 @@ impl fmt::Display for Refusal {
             Self::Pools(pools) => pools,
         };
         let mut reasons: Vec<(&PoolRefusal, Vec<&SmolStr>)> = Vec::new();
-        for (pool, reason) in pools.iter().sorted_by_key(|(_, reason)| reason.is_mismatch()) {
+        for (pool, reason) in pools.iter().sorted_by_key(|(_, reason)| reason.distance()) {
             match reasons.iter_mut().find(|(known, _)| *known == reason) {
                 Some((_, names)) => names.push(pool),
                 None => reasons.push((reason, vec![pool])),

@@ -12,6 +12,7 @@ mod losses;
 mod options;
 mod outlook;
 mod replicas;
+mod rolls;
 mod timers;
 mod turns;
 
@@ -27,6 +28,16 @@ const TAINT: &str = "karpenter.sh/disrupted:NoSchedule";
 
 fn with_inputs<T>(cluster: &Cluster, work: impl FnOnce(Inputs) -> T) -> T {
     work(Inputs { cluster: &cluster.snapshot, catalog: &cluster.catalog(), options: Options::default(), now: NOW })
+}
+
+/// With each pool's record of its roll brought up to date, as its owner would at that time.
+fn reviewed(cluster: &Cluster, now: jiff::Timestamp) -> Cluster {
+    let (mut after, catalog) = (cluster.clone(), cluster.catalog());
+    for (name, pool) in &cluster.snapshot.pools {
+        let roll = joiner_planner::disruption::roll::review(&cluster.snapshot, &catalog, pool, now);
+        std::sync::Arc::make_mut(&mut after.snapshot.pools[name]).roll = roll;
+    }
+    after
 }
 
 fn round(cluster: &Cluster, reason: Reason) -> Evaluation {

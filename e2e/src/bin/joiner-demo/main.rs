@@ -69,6 +69,7 @@ async fn show(options: &Options) -> Result<()> {
         if options.manifests.is_empty() {
             tour.scale_down(&fleet).await?;
             tour.discount().await?;
+            tour.bad_roll().await?;
         }
         Ok(())
     };

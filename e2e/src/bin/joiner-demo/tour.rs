@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use joiner_api::{EC2NodeClass, NodePool};
+use joiner_cloud::simulated::kubelet::PODS_FAIL;
 use joiner_e2e::{Cluster, Fleet, Joiner, project_path};
+use tokio::process::Command;
 use tokio::time::{Instant, sleep};
 
 use crate::report::{self, Progress};
@@ -40,7 +42,10 @@ impl Tour {
         println!("  export PATH={}:\"$PATH\"", report::quoted(self.cluster.tools()));
         println!("  kubectl get nodepools,nodeclaims,pods");
         if let Ok(joiner) = joiner_e2e::binary() {
-            println!("  {} explain nodepool default", report::quoted(&joiner));
+            println!("  alias joiner={}", report::quoted(&joiner));
+            for command in ["rollout", "pause", "cost --by label=team", "history", "explain nodepool default"] {
+                println!("  joiner {command}");
+            }
         }
         println!("  tail -f {}", report::quoted(self.joiner.log_path()));
         println!("  curl http://127.0.0.1:{}/metrics", self.joiner.metrics_port);
@@ -94,6 +99,26 @@ impl Tour {
         self.apply_sample("overlay/discount.yaml").await?;
         let list_price = self.small_pod_on("m6g.medium").await?;
         println!("The pod moved from c6g.medium to m6g.medium, which now counts as ${:.4} an hour.", list_price * 0.55);
+        Ok(())
+    }
+
+    /// Leaves the roll halted, for the user to look into.
+    pub async fn bad_roll(&mut self) -> Result<()> {
+        report::heading("A bad roll halts");
+        self.apply_sample("roll/teams.yaml").await?;
+        self.watch("the teams' pods do not all run", Duration::ZERO, Fleet::all_pods_run).await?;
+        self.cluster.kubectl("scale deployment reports --replicas 1").await?;
+        println!("Editing the pool shop, so that no pod starts on its new nodes. A pod has two minutes to do so");
+        let edit =
+            |value: &str| format!(r#"{{"spec":{{"template":{{"metadata":{{"labels":{{"{PODS_FAIL}":{value}}}}}}}}}}}"#);
+        self.cluster.kubectl(&format!("patch nodepool shop --type merge -p {}", edit(r#""true""#))).await?;
+        println!("$ joiner rollout --watch");
+        let mut watch = Command::new(joiner_e2e::binary()?);
+        watch.args(["rollout", "--watch", "--timeout", "10m", "--kubeconfig"]).arg(self.cluster.kubeconfig());
+        let status = watch.kill_on_drop(true).status().await?;
+        ensure!(status.code() == Some(1), "the roll did not halt: `joiner rollout` ended with {status}");
+        println!("One pod of five is down, and the roll goes no further. To undo the edit:");
+        println!("  kubectl patch nodepool shop --type merge -p '{}'", edit("null"));
         Ok(())
     }
 

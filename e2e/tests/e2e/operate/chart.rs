@@ -45,7 +45,8 @@ async fn every_setting_reaches_a_variable_that_joiner_reads() -> Result<()> {
     let manual = fs::read_to_string(project_path("docs/settings.md"))?;
     let settings = "settings: {clusterEndpoint: 'https://a.test', clusterCABundle: YQ==, interruptionQueue: q, \
         isolatedVPC: true, eksControlPlane: true, enableZonalShift: true, disableDryRun: true, \
-        disableClusterStateObservability: true, limitClusterMax: nodes=5, schedulerScoring: MostAllocated}";
+        disableClusterStateObservability: true, limitClusterMax: nodes=5, schedulerScoring: MostAllocated, \
+        waveSize: 5}";
     let chart = Rendered::with(settings).await?;
     let names: Vec<_> = items(&chart.pod()?["containers"][0]["env"]).map(|it| text(&it["name"])).collect();
     for name in &names {

@@ -67,6 +67,16 @@ async fn scale_up(scene: &Scene, prometheus: &Prometheus) -> Result<()> {
     scene.apply_all(pools).await?;
     prometheus.reads("count(count by (instance) (joiner_nodepool_owner))", 3.0).await?;
     prometheus.reads("count(controller_runtime_max_concurrent_reconciles >= 2)", 3.0).await?;
+    // A counter that first appeared at 1 would show no increase.
+    for counter in [
+        r#"karpenter_nodeclaims_disrupted_total{reason="drifted"}"#,
+        r#"karpenter_nodeclaims_created_total{reason="provisioned"}"#,
+        r#"karpenter_nodes_terminated{reason="spot_interrupted"}"#,
+        "karpenter_nodes_created_total",
+        "karpenter_voluntary_disruption_decisions_by_nodepool_total",
+    ] {
+        prometheus.reads(&format!("count(sum by (nodepool) ({counter}) == 0)"), 3.0).await?;
+    }
     scene.apply_all(POOLS.map(pods)).await?;
     let fleet = scene.settled().await?;
     prometheus.reads("sum(karpenter_nodes_created)", 3.0).await?;

@@ -137,7 +137,10 @@ fn observe(machines: &dyn Machines, pod: BoundPod, chores: &Chores) {
 async fn serve(machines: &dyn Machines, client: &Client, chores: &Chores) {
     loop {
         let now = machines.now();
-        let is_due = |chore: &Chore| chore.due <= now && machines.is_running(&chore.pod.spec.node_name);
+        let is_due = |Chore { pod, step, due }: &Chore| {
+            let node = &pod.spec.node_name;
+            *due <= now && machines.is_running(node) && (*step != Step::Start || machines.starts_pods(node))
+        };
         let due: Vec<_> = lock(chores).values().filter(|chore| is_due(chore)).cloned().collect();
         let mut writes = Vec::new();
         for chore in due {

@@ -6,13 +6,13 @@ use std::fmt;
 use itertools::Itertools;
 use jiff::Timestamp;
 use joiner_api::node_pool::BadBudget;
-use joiner_api::tuning::{BUDGET_FREEZE, BUDGET_NODES_PER_HOUR, BUDGET_TIME_ZONE, Freeze};
+use joiner_api::tuning::{BUDGET_FREEZE, BUDGET_NODES_PER_HOUR, BUDGET_TIME_ZONE, Freeze, ROLL_ORDER};
 use smol_str::SmolStr;
 
-use super::{Usage, calendar, hourly, room};
+use super::{Usage, calendar, hourly, room, stop, wave};
 use crate::Snapshot;
 use crate::disruption::Reason;
-use crate::model::Pool;
+use crate::model::{Halt, Paused, Pool, Stuck};
 
 /// Windows may follow each other without end. A freeze takes a step for each day.
 const STEPS_AHEAD: usize = 400;
@@ -36,6 +36,20 @@ pub enum Closure {
         limit: usize,
         unavailable: usize,
     },
+    /// Some are taken by nodes that have gone, since this pod is not Ready.
+    Successor {
+        pod: String,
+    },
+    Paused(Paused),
+    Halted(Halt),
+    /// Drift has all the places that the cluster gives it.
+    WaveFull {
+        size: usize,
+    },
+    /// This pool comes earlier in the order of rolls.
+    Canary {
+        pool: SmolStr,
+    },
 }
 
 impl fmt::Display for Closure {
@@ -54,6 +68,11 @@ impl fmt::Display for Closure {
             Self::Full { limit, unavailable } => {
                 write!(f, "the budget allows {limit} unavailable at once, with {unavailable} leaving or not Ready")
             }
+            Self::Successor { pod } => write!(f, "pod {pod} is not Ready, though the pod before it was"),
+            Self::Paused(paused) => paused.fmt(f),
+            Self::Halted(halt) => write!(f, "the roll has halted: {halt}"),
+            Self::WaveFull { size } => write!(f, "the cluster's wave of {size} nodes is full"),
+            Self::Canary { pool } => write!(f, "NodePool {pool} rolls first ({ROLL_ORDER})"),
         }
     }
 }
@@ -83,23 +102,32 @@ impl fmt::Display for Standing {
 
 pub fn standing(cluster: &Snapshot, pool: &Pool, reason: Reason, now: Timestamp) -> Standing {
     let usage = Usage::of(cluster, &pool.name, &BTreeSet::new());
-    let (limit, room) = (usage.limit(pool, reason, now), room(cluster, pool, reason, now));
-    let mut closures: Vec<_> = closed(pool, reason, now).into_iter().map(|(closure, _)| closure).collect();
-    let opens = if closures.is_empty() { None } else { opens(pool, reason, now) };
-    if limit > 0 && usage.unavailable >= limit.min(usage.nodes) {
-        closures.push(Closure::Full { limit, unavailable: usage.unavailable });
+    let (limit, room) = (usage.limit(cluster, pool, reason, now), room(cluster, pool, reason, now));
+    let mut closures: Vec<_> = closed(cluster, pool, reason, now).into_iter().map(|(closure, _)| closure).collect();
+    let opens = if closures.is_empty() { None } else { opens(cluster, pool, reason, now) };
+    if limit > 0 && usage.taken(reason) >= limit.min(usage.nodes) {
+        let failed = pool.roll.probations.values().find_map(|probation| match &probation.stuck {
+            Some(Stuck::Successor(pod)) if usage.taken(reason) == usage.unavailable => Some(pod.clone()),
+            _ => None,
+        });
+        closures.extend(failed.map(|pod| Closure::Successor { pod }));
+        closures.push(Closure::Full { limit, unavailable: usage.taken(reason) });
     } else if let Some(most) = pool.tuning.budget_nodes_per_hour
         && closures.is_empty()
         && hourly::used(cluster, pool, &BTreeSet::new(), now) >= most
     {
         closures.push(Closure::HourUsed { most });
+    } else if closures.is_empty() && pool.roll.left > 0 {
+        closures.extend(wave::room(cluster, pool, reason, now).err());
     }
     Standing { usage, limit, room, closures, opens }
 }
 
 /// What closes the pool whatever its nodes do, each with the earliest time that it may end. `None` takes an edit.
-pub fn closed(pool: &Pool, reason: Reason, now: Timestamp) -> Vec<(Closure, Option<Timestamp>)> {
-    let mut found = calendar::closures(pool, reason, now);
+pub fn closed(cluster: &Snapshot, pool: &Pool, reason: Reason, now: Timestamp) -> Vec<(Closure, Option<Timestamp>)> {
+    let until = cluster.pauses.of(&pool.name, now).and_then(|paused| paused.until);
+    let mut found = Vec::from_iter(stop(cluster, pool, reason, now).map(|closure| (closure, until)));
+    found.extend(calendar::closures(pool, reason, now));
     if let Some(most) = pool.tuning.budget_nodes_per_hour {
         let until = hourly::full_until(pool, now);
         found.extend((most == 0 || until.is_some()).then_some((Closure::HourUsed { most }, until)));
@@ -107,9 +135,9 @@ pub fn closed(pool: &Pool, reason: Reason, now: Timestamp) -> Vec<(Closure, Opti
     found
 }
 
-fn opens(pool: &Pool, reason: Reason, mut time: Timestamp) -> Option<Timestamp> {
+fn opens(cluster: &Snapshot, pool: &Pool, reason: Reason, mut time: Timestamp) -> Option<Timestamp> {
     for _ in 0..STEPS_AHEAD {
-        let ends: Option<Vec<_>> = closed(pool, reason, time).into_iter().map(|(_, end)| end).collect();
+        let ends: Option<Vec<_>> = closed(cluster, pool, reason, time).into_iter().map(|(_, end)| end).collect();
         match ends?.into_iter().max() {
             Some(end) => time = end,
             None => return Some(time),

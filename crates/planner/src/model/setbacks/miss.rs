@@ -27,6 +27,9 @@ pub enum Fault {
 }
 
 impl Fault {
+    pub const ALL: [Self; 6] =
+        [Self::ClaimRefused, Self::LaunchFailed, Self::NeverStarted, Self::Unfit, Self::DiedYoung, Self::BornDrifted];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::ClaimRefused => "claim_refused",

@@ -47,13 +47,11 @@ impl NodeFilter {
         taints: impl IntoIterator<Item = &'a Taint>,
         mut has_label: impl FnMut(&SmolStr, &Requirement) -> bool,
     ) -> Result<(), Mismatch<'a>> {
-        if let Some(taint) = taints.into_iter().find(|taint| !self.tolerates(taint)) {
-            return Err(Mismatch::Taint(taint));
+        // Labels come first: where the pod does not want to go, a toleration would not help.
+        if let Some((key, wanted)) = self.requirements.iter().find(|(key, wanted)| !has_label(key, wanted)) {
+            return Err(Mismatch::Label(key, wanted));
         }
-        match self.requirements.iter().find(|(key, wanted)| !has_label(key, wanted)) {
-            Some((key, wanted)) => Err(Mismatch::Label(key, wanted)),
-            None => Ok(()),
-        }
+        taints.into_iter().find(|taint| !self.tolerates(taint)).map_or(Ok(()), |taint| Err(Mismatch::Taint(taint)))
     }
 
     /// For a node whose labels are known.

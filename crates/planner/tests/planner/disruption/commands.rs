@@ -13,7 +13,7 @@ fn replacing(command: &Command, new: NodeBuilder) -> Cluster {
 }
 
 fn step(cluster: &Cluster, command: &Command) -> Step {
-    next_step(&cluster.snapshot, command, NOW)
+    next_step(&reviewed(cluster, NOW).snapshot, command, NOW)
 }
 
 fn blocked(claim: &str, blocker: Blocker) -> Cancel {

@@ -40,7 +40,7 @@ fn pools() -> [PoolBuilder; 2] {
 }
 
 fn step(cluster: &Cluster, node: &str) -> Step {
-    next_step(&cluster.snapshot, &of(node), NOW)
+    next_step(&reviewed(cluster, NOW).snapshot, &of(node), NOW)
 }
 
 fn delete(node: &str) -> Step {

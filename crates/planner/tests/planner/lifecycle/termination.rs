@@ -259,3 +259,39 @@ fn a_claim_stays_while_another_finalizer_holds_its_node() {
     let next = decide(&ended, Facts { fate: Fate::Gone, ..Facts::default() }, Policy::default());
     assert_eq!((next.step, next.holdup), (None, Some(Holdup::Finalizers(vec!["example.com/hold".into()]))));
 }
+
+/// A Service of type LoadBalancer with these annotations, whose keys lack their long prefix.
+fn balancer(annotations: &[(&str, &str)]) -> Value {
+    let key = |name| format!("service.beta.kubernetes.io/aws-load-balancer-{name}");
+    let annotations: Value = annotations.iter().map(|(name, value)| (key(name), *value)).collect();
+    json!({"metadata": {"annotations": annotations}, "spec": {"type": "LoadBalancer"}})
+}
+
+#[test]
+fn a_drained_instance_waits_for_load_balancers_that_target_it_within_its_deadline() {
+    use joiner_planner::model::{Balancers, Key, TargetGroupBinding};
+    let waits = |node: NodeBuilder, excluded: i64, service: &Value, binding: Option<&str>| {
+        let deleted = json!({"metadata": {"deletionTimestamp": ago(excluded)}});
+        let mut cluster = cluster().with(pool("default")).with(node.patch_node(deleted.clone()).patch_claim(deleted));
+        let (balancers, key) = (&mut cluster.snapshot.balancers, Key::new("web", "edge"));
+        balancers.services.extend(Balancers::targets_of(service).map(|nodes| (key.clone(), nodes)));
+        let of_kind = |kind| json!({"metadata": {"namespace": "web"}, "spec": {"targetType": kind, "serviceRef": {"name": "edge"}}});
+        balancers.bindings.extend(binding.map(|kind| (key, TargetGroupBinding::new(&of_kind(kind)).unwrap())));
+        matches!(upcoming(&cluster).holdup, Some(Holdup::Traffic(_)))
+    };
+    let nlb = balancer(&[("type", "nlb")]);
+    assert_eq!([199, 200].map(|excluded| waits(draining(), excluded, &nlb, None)), [true, false]);
+    assert_eq!([1, 0].map(|seconds| waits(due_in(seconds), 10, &nlb, None)), [true, false]);
+    assert!(!waits(draining().not_ready(), 10, &nlb, None));
+    for (service, binding, expected) in [
+        (balancer(&[]), None, true),
+        (balancer(&[("type", "external"), ("nlb-target-type", "ip")]), None, false),
+        (balancer(&[("type", "nlb-ip")]), None, false),
+        (balancer(&[("target-node-labels", "role=edge")]), None, false),
+        (balancer(&[]), Some("ip"), false),
+        (json!({"spec": {"type": "NodePort"}}), None, false),
+        (json!({"spec": {"type": "NodePort"}}), Some("instance"), true),
+    ] {
+        assert_eq!(waits(draining(), 10, &service, binding), expected, "{service} with {binding:?}");
+    }
+}
