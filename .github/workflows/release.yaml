@@ -1,4 +1,5 @@
-# A tag vX.Y.Z publishes the image for amd64 and arm64, and a release that holds the charts, the CRDs and the binaries.
+# A tag vX.Y.Z publishes the image for amd64 and arm64 and both charts, all signed, and a release that holds the charts,
+# the CRDs, the binaries and an SBOM.
 # Set the variable IMAGE_REPOSITORY to HOST/PATH. The secrets REGISTRY_USER and REGISTRY_PASSWORD log in to HOST;
 # without them the workflow's own token does.
 name: release
@@ -91,6 +92,7 @@ jobs:
     runs-on: ubuntu-24.04
     permissions:
       contents: write
+      id-token: write
       packages: write
     env:
       VERSION: ${{ needs.check.outputs.version }}
@@ -103,10 +105,13 @@ jobs:
           pattern: archive-*
           merge-multiple: true
           path: dist
-      - name: Package the charts
+      - run: for set in deploy release; do e2e/tools "$set" >>"$GITHUB_PATH"; done
+      - name: Package the charts and the SBOM
         run: |
-          PATH=$(e2e/tools deploy):$PATH
           charts/package "$VERSION" "$IMAGE" "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/blob/$GITHUB_REF_NAME" dist
+          # A scan of the image would miss the crates.
+          syft scan file:Cargo.lock --source-name joiner --source-version "$VERSION" \
+            --output "spdx-json=dist/joiner-$VERSION.spdx.json"
           (cd dist && sha256sum -- * >../SHA256SUMS && mv ../SHA256SUMS .)
       - name: Publish
         env:
@@ -116,4 +121,8 @@ jobs:
         run: |
           docker login "${IMAGE%%/*}" --username "$REGISTRY_USER" --password-stdin <<<"$REGISTRY_PASSWORD"
           docker buildx imagetools create --tag "$IMAGE:$VERSION" "$IMAGE:$VERSION-amd64" "$IMAGE:$VERSION-arm64"
+          image=$IMAGE@$(docker buildx imagetools inspect "$IMAGE:$VERSION" --format '{{json .Manifest}}' | jq -r .digest)
+          cosign sign --yes --recursive "$image"
+          cosign attest --yes --type spdxjson --predicate "dist/joiner-$VERSION.spdx.json" "$image"
+          charts/push "$VERSION" dist "$IMAGE/charts" | xargs -n1 cosign sign --yes
           gh release create "$GITHUB_REF_NAME" dist/* --verify-tag --generate-notes

@@ -12,7 +12,7 @@ image:
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# docs/settings.md explains each setting.
+# docs/settings.md explains each setting. Templates in them are expanded, but for gates and choices from a list.
 settings:
   # Required.
   clusterName: ""

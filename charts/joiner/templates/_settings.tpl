@@ -67,15 +67,24 @@
 {{- if $catalog.configMap }}/etc/joiner/catalog/{{ $catalog.key | default "catalog.json" }}{{ end }}
 {{- end }}
 
+{{/* A setting as text, with templates in it expanded as Karpenter's chart does. Takes a list of root and key. */}}
+{{- define "joiner.setting" -}}
+{{- $value := get (first .).Values.settings (last .) }}
+{{- if kindIs "string" $value }}{{ tpl $value (first .) }}{{ else if not (kindIs "invalid" $value) }}{{ $value }}{{ end }}
+{{- end }}
+
 {{- define "joiner.env" -}}
-{{- $settings := .Values.settings }}
+{{- $settings := dict }}
+{{- range $key, $_ := .Values.settings }}
+  {{- $_ := set $settings $key (include "joiner.setting" (list $ $key)) }}
+{{- end }}
 {{- $values := dict
   "AMI_REFRESH_INTERVAL" $settings.amiRefreshInterval
   "BATCH_IDLE_DURATION" $settings.batchIdleDuration
   "BATCH_MAX_DURATION" $settings.batchMaxDuration
   "CLUSTER_CA_BUNDLE" $settings.clusterCABundle
   "CLUSTER_ENDPOINT" $settings.clusterEndpoint
-  "CLUSTER_NAME" (tpl (required "set settings.clusterName to the name of the cluster" $settings.clusterName | toString) .)
+  "CLUSTER_NAME" (required "set settings.clusterName to the name of the cluster" $settings.clusterName)
   "DISABLE_CLUSTER_STATE_OBSERVABILITY" $settings.disableClusterStateObservability
   "DISABLE_DRY_RUN" $settings.disableDryRun
   "EKS_CONTROL_PLANE" $settings.eksControlPlane

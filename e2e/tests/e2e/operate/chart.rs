@@ -62,6 +62,49 @@ async fn every_setting_reaches_a_variable_that_joiner_reads() -> Result<()> {
 }
 
 #[tokio::test]
+async fn templates_in_settings_are_expanded() -> Result<()> {
+    let values = r#"
+global: {cluster: shop, count: 3}
+settings:
+  interruptionQueue: Karpenter-{{ .Values.global.cluster }}
+  clusterEndpoint: '{{ printf "https://%s.test" .Values.global.cluster }}'
+  isolatedVPC: '{{ eq .Values.global.cluster "shop" }}'
+  eksControlPlane: '{{ .Values.global.missing }}'
+  batchMaxDuration: '{{ .Values.global.count }}s'
+  reservedENIs: '{{ .Values.global.count }}'
+  unknown: {key: '{{ broken'}
+"#;
+    let chart = Rendered::with(values).await?;
+    assert_eq!(chart.env("INTERRUPTION_QUEUE")?, ["Karpenter-shop"]);
+    assert_eq!(chart.env("CLUSTER_ENDPOINT")?, ["https://shop.test"]);
+    assert_eq!(chart.env("ISOLATED_VPC")?, ["true"]);
+    assert!(chart.env("EKS_CONTROL_PLANE")?.is_empty());
+    assert_eq!(chart.env("BATCH_MAX_DURATION")?, ["3s"]);
+    assert_eq!(chart.env("RESERVED_ENIS")?, ["3"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn gitops_examples_render_the_release_that_karpenter_had() -> Result<()> {
+    let argo = read_yaml("config/deploy/argocd.yaml")?;
+    let flux: Vec<Value> = serde_saphyr::from_multiple(&fs::read_to_string(project_path("config/deploy/flux.yaml"))?)?;
+    let (helm, release) = (&argo["spec"]["source"]["helm"], &flux[1]["spec"]);
+    let version = &read_yaml("charts/joiner/Chart.yaml")?["version"];
+    assert_eq!([&argo["spec"]["source"]["targetRevision"], &flux[0]["spec"]["ref"]["tag"]], [version; 2]);
+    for (name, namespace, values) in [
+        (&helm["releaseName"], &argo["spec"]["destination"]["namespace"], &helm["valuesObject"]),
+        (&release["releaseName"], &flux[1]["metadata"]["namespace"], &release["values"]),
+    ] {
+        let arguments = format!("{} charts/joiner -n {} --set image.repository=r", text(name), text(namespace));
+        let chart = Rendered::of(&arguments, &values.to_string()).await?;
+        let deployment = &chart.get("Deployment")?["metadata"];
+        assert_eq!([&deployment["namespace"], &deployment["name"]], ["kube-system", "karpenter"]);
+        assert_eq!(chart.env("INTERRUPTION_QUEUE")?, ["shop"]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn false_and_zero_count() -> Result<()> {
     let values = "{replicas: 0, settings: {ignoreDRARequests: false, vmMemoryOverheadPercent: 0}}";
     let chart = Rendered::with(values).await?;
@@ -133,6 +176,7 @@ async fn bad_values_are_refused_by_name() -> Result<()> {
         ("image: {tags: v1}", "tags"),
         ("settings: {batchMaxDuration: '10'}", "batchMaxDuration"),
         ("settings: {vmMemoryOverheadPercent: 7.5}", "vmMemoryOverheadPercent"),
+        ("settings: {isolatedVPC: maybe}", "isolatedVPC"),
         ("settings: {featureGates: {nodeOverlay: maybe}}", "nodeOverlay"),
         ("prometheusRule: {enabled: true, disabled: [JoinerTypo]}", "JoinerTypo"),
     ] {

@@ -6,14 +6,20 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use joiner_e2e::{project_path, tool};
 use serde_json::Value;
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 use tokio::process::Command;
 
 /// Arguments are split at spaces, and paths are from the root of the project.
 pub async fn helm(arguments: &str, values: &str, kubeconfig: Option<&Path>) -> Result<String> {
-    let file = NamedTempFile::new()?;
+    helm_of("deploy", arguments, values, kubeconfig).await
+}
+
+/// With the Helm that is in this set of tools.
+pub async fn helm_of(set: &str, arguments: &str, values: &str, kubeconfig: Option<&Path>) -> Result<String> {
+    let (file, cache) = (NamedTempFile::new()?, TempDir::new()?);
     fs::write(&file, values)?;
-    let mut command = Command::new(tool("deploy", "helm").await?);
+    let mut command = Command::new(tool(set, "helm").await?);
+    command.env("HELM_CACHE_HOME", cache.path());
     command.args(arguments.split_whitespace()).arg("--values").arg(file.path()).current_dir(project_path(""));
     let output = command.env("KUBECONFIG", kubeconfig.unwrap_or("/dev/null".as_ref())).output().await?;
     ensure!(output.status.success(), "helm {arguments}: {}", String::from_utf8_lossy(&output.stderr));
