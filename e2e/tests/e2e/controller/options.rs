@@ -71,8 +71,9 @@ async fn expired_nodes_are_replaced_a_zone_at_a_time() -> Result<()> {
     scene.apply_all([pool.clone(), in_zone("a"), in_zone("b")]).await?;
     let before = scene.settled().await?;
 
-    // The replacements expire too, and only the limit per hour ends that.
-    let rules = [("expire-after", "10s"), ("budget-zones-at-once", "1"), ("budget-nodes-per-hour", "2")];
+    // The replacements expire too, and only the limit per hour ends that. One that did so before the node that it
+    // replaces had gone would keep its zone's turn, and use up that limit.
+    let rules = [("expire-after", "40s"), ("budget-zones-at-once", "1"), ("budget-nodes-per-hour", "2")];
     scene.apply(tuned(pool, &rules)).await?;
     let (is_done, saw_expiry) = (has_replaced(&before), Cell::new(false));
     let watch = |fleet: &Fleet| {
