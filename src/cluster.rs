@@ -211,11 +211,12 @@ impl Connection {
     async fn read_with_versions(&self) -> Result<(Reading, Vec<(Resource, String)>), Failure> {
         let (controller, buffers) = tokio::join!(Controller::find(self, None), self.list_raw(Resource::Buffers));
         let (controller, has_buffers) = (controller.ok().flatten(), buffers.is_ok_and(|(all, _)| !all.is_empty()));
+        let plans_devices = controller.as_ref().is_some_and(|it| !it.settings().0.planning.ignore_dra_requests);
         // ReplicaSets alone can outnumber pods, and only a buffer needs them.
         let is_needed = |resource: &Resource| match resource {
             // It comes with the other Leases.
             Resource::Pause => false,
-            _ if resource.is_for_devices() => controller.as_ref().is_some_and(Controller::plans_devices),
+            _ if resource.is_for_devices() => plans_devices,
             _ => has_buffers || !resource.is_for_buffers(),
         };
         let needed: Vec<_> = Resource::ALL.into_iter().filter(is_needed).collect();

@@ -33,7 +33,7 @@ pub fn install(settings: &Settings) -> anyhow::Result<()> {
     let (filter, handle) = reload::Layer::new(filter(settings.log_level));
     tracing_subscriber::registry().with(filter).with(JsonLines(Mutex::new(journal))).try_init()?;
     FILTER.get_or_init(|| handle);
-    for gate in &settings.feature_gates.unknown {
+    for gate in settings.planning.feature_gates.unknown.iter().chain(&settings.planning.aws_feature_gates.unknown) {
         tracing::warn!(gate, "ignoring unknown feature gate");
     }
     Ok(())

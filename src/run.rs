@@ -12,8 +12,8 @@ use anyhow::Context;
 use clap::ValueEnum;
 use jiff::Timestamp;
 use joiner_actors::{Gates, Monitor, Parts, Threads};
+use joiner_cloud::Cloud;
 use joiner_cloud::simulated::{self, SimulatedCloud};
-use joiner_cloud::{Cloud, TypeSettings};
 use joiner_cluster::follow_config_map;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client, Config};
@@ -106,11 +106,7 @@ async fn assemble(settings: Settings, workplace: Handle) -> anyhow::Result<Parts
 }
 
 async fn simulate(settings: &Settings, client: Client, namespace: &str) -> anyhow::Result<SimulatedCloud> {
-    let options = simulated::Options::live(TypeSettings {
-        vm_memory_overhead: settings.aws.vm_memory_overhead_percent,
-        reserved_enis: settings.aws.reserved_enis,
-        ..TypeSettings::default()
-    });
+    let options = simulated::Options::live(settings.for_types());
     // A node is Ready within two seconds, which keeps the demo and the tests quick.
     let cloud = SimulatedCloud::new(simulated::Options { boot_time: Duration::from_millis(400), ..options });
     tokio::spawn(simulated::start(&cloud, client, namespace).await?);
@@ -123,7 +119,7 @@ fn for_actors(settings: &Settings, namespace: String) -> anyhow::Result<joiner_a
         Some(name) => name.clone(),
         None => host_name().context("cannot read the host's name: set --pod-name (POD_NAME)")?.trim().to_owned(),
     };
-    let gates = &settings.feature_gates;
+    let gates = &settings.planning.feature_gates;
     Ok(joiner_actors::Settings {
         cluster_name: settings.aws.cluster_name.clone(),
         replica_name,
@@ -132,21 +128,14 @@ fn for_actors(settings: &Settings, namespace: String) -> anyhow::Result<joiner_a
         duties_lease: settings.leader_election_name.clone(),
         batch_idle: settings.batch_idle_duration,
         batch_max: settings.batch_max_duration,
-        planner: gates.planner(
-            settings.preference_policy,
-            settings.min_values_policy,
-            settings.scheduler_scoring,
-            !settings.ignore_dra_requests,
-            &settings.limit_cluster_max.clone().unwrap_or_default(),
-            settings.wave_size,
-        ),
+        planner: settings.planning.for_planner(),
         kube_qps: settings.kube_client_qps,
         kube_burst: settings.kube_client_burst,
         state_metrics: !settings.disable_cluster_state_observability,
         has_queue: settings.cloud == CloudKind::Simulated || settings.aws.interruption_queue.is_some(),
         gates: Gates {
             reserved_capacity: gates.reserved_capacity,
-            node_repair: gates.node_repair,
+            legacy_repair: gates.node_repair && settings.planning.legacy_node_repair,
             node_overlay: gates.node_overlay,
             capacity_buffer: gates.capacity_buffer,
         },

@@ -4,17 +4,19 @@
 
 mod gates;
 mod parse;
+mod planning;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::ensure;
-use clap::{Arg, ArgAction, Args, ValueEnum};
-use joiner_api::tuning::GroupMax;
-use joiner_planner::model::WaveSize;
+use clap::error::ContextKind;
+use clap::{Arg, ArgAction, Args, Command, FromArgMatches, ValueEnum};
+use joiner_cloud::TypeSettings;
 
-pub use self::gates::FeatureGates;
+pub use self::gates::{AwsFeatureGates, FeatureGates};
+pub use self::planning::{MinValuesPolicy, Planning, PreferencePolicy, Scoring};
 
 #[derive(Debug, Clone, Args)]
 #[command(mut_args = accept_go_spelling, args_override_self = true)]
@@ -22,9 +24,10 @@ pub struct Settings {
     /// Where nodes come from
     #[arg(long, env = "JOINER_CLOUD", value_name = "JOINER_CLOUD", default_value = "aws")]
     pub cloud: CloudKind,
-    /// Features to turn on or off, as Name=true,Other=false
-    #[arg(long, env, default_value = "", hide_default_value = true)]
-    pub feature_gates: FeatureGates,
+    /// Change nothing: watch a running Karpenter, and gather what `joiner report` prints
+    #[arg(long, env = "JOINER_SHADOW", value_name = "JOINER_SHADOW", default_value = "false")]
+    #[arg(value_parser = parse::boolean)]
+    pub shadow: bool,
     /// This replica's name in its Leases [default: the host name]
     #[arg(long, env)]
     pub pod_name: Option<String>,
@@ -35,27 +38,6 @@ pub struct Settings {
     /// How long without a new pending pod ends the gathering
     #[arg(long, env, default_value = "1s", value_parser = parse::duration, help_heading = "Scheduling")]
     pub batch_idle_duration: Duration,
-    /// Whether preferred affinities and ScheduleAnyway spreads shape the plan
-    #[arg(long, env, default_value = "Respect", help_heading = "Scheduling")]
-    pub preference_policy: PreferencePolicy,
-    /// Whether a pod waits when minValues cannot be met
-    #[arg(long, env, default_value = "Strict", help_heading = "Scheduling")]
-    pub min_values_policy: MinValuesPolicy,
-    /// How kube-scheduler scores nodes by their resources, which Joiner rehearses its plans with
-    #[arg(long, env = "JOINER_SCHEDULER_SCORING", value_name = "JOINER_SCHEDULER_SCORING")]
-    #[arg(default_value = "LeastAllocated", help_heading = "Scheduling")]
-    pub scheduler_scoring: Scoring,
-    /// Launch nothing for pods that have dynamic resource claims
-    #[arg(long, env, default_value = "true", value_parser = parse::boolean, help_heading = "Scheduling")]
-    pub ignore_dra_requests: bool,
-    /// The most that all pools may have together, as cpu=1000,nodes=50,dollars-per-hour=25 [default: no limit]
-    #[arg(long, env = "JOINER_LIMIT_CLUSTER_MAX", value_name = "JOINER_LIMIT_CLUSTER_MAX")]
-    #[arg(help_heading = "Scheduling")]
-    pub limit_cluster_max: Option<GroupMax>,
-    /// How many nodes drift takes at once over all pools, unless one pool's budget allows more: a number or a share
-    #[arg(long, env = "JOINER_WAVE_SIZE", value_name = "JOINER_WAVE_SIZE", default_value = "20%")]
-    #[arg(help_heading = "Scheduling")]
-    pub wave_size: WaveSize,
 
     /// Requests a second to the API server
     #[arg(long, env, default_value = "200", value_parser = parse::positive, help_heading = "Kubernetes")]
@@ -99,6 +81,8 @@ pub struct Settings {
     #[arg(long, env, default_value = "false", value_parser = parse::boolean, help_heading = "Observability")]
     pub disable_cluster_state_observability: bool,
 
+    #[command(flatten)]
+    pub planning: Planning,
     #[command(flatten)]
     pub aws: AwsSettings,
     #[command(flatten)]
@@ -147,6 +131,9 @@ pub struct AwsSettings {
     /// How often subnets are looked up again
     #[arg(long, env, default_value = "1m", value_parser = parse::interval)]
     pub subnet_refresh_interval: Duration,
+    /// How often security groups are looked up again
+    #[arg(long, env, default_value = "1m", value_parser = parse::interval)]
+    pub security_group_refresh_interval: Duration,
 }
 
 /// Karpenter's settings that mean nothing to Joiner. They are accepted so that its deployment works unchanged.
@@ -174,27 +161,6 @@ pub enum CloudKind {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-#[value(rename_all = "verbatim")]
-pub enum PreferencePolicy {
-    Respect,
-    Ignore,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-#[value(rename_all = "verbatim")]
-pub enum MinValuesPolicy {
-    Strict,
-    BestEffort,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-#[value(rename_all = "verbatim")]
-pub enum Scoring {
-    LeastAllocated,
-    MostAllocated,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum LogLevel {
     Debug,
     #[value(alias = "")]
@@ -203,6 +169,26 @@ pub enum LogLevel {
 }
 
 impl Settings {
+    /// What a process with these variables would have, and why it would refuse each of those that are left out.
+    pub fn of_variables<'a>(value_of: impl Fn(&str) -> Option<&'a str>) -> (Self, Vec<String>) {
+        let parser = Self::augment_args(Command::new("run").no_binary_name(true));
+        let given = parser.get_arguments().filter_map(|arg| {
+            let variable = arg.get_env()?.to_str()?;
+            Some((variable.to_owned(), format!("--{}={}", arg.get_long()?, value_of(variable)?)))
+        });
+        let given: Vec<_> = given.collect();
+        let mut parser = parser.mut_args(|arg| arg.env(None));
+        let (mut flags, mut refusals) = (Vec::new(), Vec::new());
+        for (variable, flag) in given {
+            match parser.try_get_matches_from_mut([&flag]) {
+                Ok(_) => flags.push(flag),
+                Err(error) => refusals.push(format!("{variable}: {}", cause(&error))),
+            }
+        }
+        let settings = parser.try_get_matches_from(flags).and_then(|matches| Self::from_arg_matches(&matches));
+        (settings.expect("no setting depends on another"), refusals)
+    }
+
     /// The rules that span several settings.
     pub fn check(&self) -> anyhow::Result<()> {
         if self.cloud == CloudKind::Aws {
@@ -220,15 +206,30 @@ impl Settings {
         Ok(())
     }
 
-    /// What was asked for that Karpenter would do and Joiner does not. No setting of Karpenter v1.14 is among them.
-    pub fn unsupported(&self) -> impl Iterator<Item = &'static str> {
-        std::iter::empty()
+    /// The region is left at its default.
+    pub fn for_types(&self) -> TypeSettings {
+        let gates = &self.planning.aws_feature_gates;
+        TypeSettings {
+            vm_memory_overhead: self.aws.vm_memory_overhead_percent,
+            reserved_enis: self.aws.reserved_enis,
+            kubelet_formulas: gates.node_class_cel,
+            nvidia_devices: gates.dra_nvidia_gpu,
+            efa_devices: gates.dra_efa,
+            ..TypeSettings::default()
+        }
     }
 
     /// How many CPUs the container asked for, at least one.
     pub fn cpus(&self) -> usize {
         usize::try_from(self.cpu_requests).unwrap_or(0).div_ceil(1000).max(1)
     }
+}
+
+fn cause(error: &clap::Error) -> String {
+    let choices = || {
+        format!("expected one of {}", error.get(ContextKind::ValidValue).map(ToString::to_string).unwrap_or_default())
+    };
+    std::error::Error::source(error).map_or_else(choices, ToString::to_string)
 }
 
 /// Go's flags take `--switch`, `--switch=false` and `--number -1`.

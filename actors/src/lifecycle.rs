@@ -194,7 +194,7 @@ impl Lifecycle {
     fn sweep(&mut self, ctx: &mut Context<Self>) {
         let (cluster, pool) = (self.kube.snapshot(), self.tenure.pool().clone());
         self.policy = Policy {
-            repair: self.settings.gates.node_repair.then(|| decide::may_repair(&cluster, &pool)),
+            repair: self.settings.gates.legacy_repair.then(|| decide::may_repair(&cluster, &pool)),
             initialization_timeout: initialization_timeout(cluster.pools.get(&pool).map(AsRef::as_ref)).0,
             is_shrinking: cluster.claims_in(&pool).any(|claim| claim.is_deleting()),
         };

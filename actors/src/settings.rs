@@ -31,7 +31,7 @@ pub struct Settings {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Gates {
     pub reserved_capacity: bool,
-    pub node_repair: bool,
+    pub legacy_repair: bool,
     pub node_overlay: bool,
     pub capacity_buffer: bool,
 }
@@ -71,6 +71,6 @@ impl Default for Settings {
 
 impl Default for Gates {
     fn default() -> Self {
-        Self { reserved_capacity: true, node_repair: false, node_overlay: false, capacity_buffer: false }
+        Self { reserved_capacity: true, legacy_repair: false, node_overlay: false, capacity_buffer: false }
     }
 }

@@ -6,6 +6,7 @@ use kube::api::ListParams;
 use serde_json::Value;
 
 use super::{Connection, ReadError};
+use crate::settings::Settings;
 
 const QUEUE: &str = "INTERRUPTION_QUEUE";
 
@@ -64,8 +65,9 @@ impl Controller {
         self.settings.get(variable).map(String::as_str)
     }
 
-    pub fn plans_devices(&self) -> bool {
-        self.setting("IGNORE_DRA_REQUESTS") == Some("false")
+    /// What Joiner makes of its settings, and why it would refuse each of those that are left out.
+    pub fn settings(&self) -> (Settings, Vec<String>) {
+        Settings::of_variables(|variable| self.setting(variable))
     }
 
     pub fn lacks_queue(&self) -> bool {

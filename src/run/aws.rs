@@ -21,7 +21,7 @@ const ASK_VERSION_EVERY: Duration = Duration::from_mins(5);
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 pub async fn connect(settings: &Settings, config: &Config, client: Client) -> anyhow::Result<AwsCloud> {
-    let aws = &settings.aws;
+    let (aws, gates) = (&settings.aws, &settings.planning.aws_feature_gates);
     // Waits for the API server, so that an outage is not mistaken for a cluster without DNS.
     let version = follow_version(client.clone()).await;
     let connecting = AwsCloud::connect(AwsSettings {
@@ -36,10 +36,14 @@ pub async fn connect(settings: &Settings, config: &Config, client: Client) -> an
         zonal_shift: aws.enable_zonal_shift,
         vm_memory_overhead: aws.vm_memory_overhead_percent,
         reserved_enis: aws.reserved_enis,
-        reserved_capacity: settings.feature_gates.reserved_capacity,
+        kubelet_formulas: gates.node_class_cel,
+        nvidia_devices: gates.dra_nvidia_gpu,
+        efa_devices: gates.dra_efa,
+        reserved_capacity: settings.planning.feature_gates.reserved_capacity,
         interruption_queue: aws.interruption_queue.clone(),
         ami_refresh_interval: aws.ami_refresh_interval,
         subnet_refresh_interval: aws.subnet_refresh_interval,
+        security_group_refresh_interval: aws.security_group_refresh_interval,
     });
     match connecting.await {
         Err(error @ (ConnectError::CaBundle(_) | ConnectError::CatalogFile(_) | ConnectError::ZonalShift(_))) => {

@@ -2,12 +2,7 @@
 
 use std::str::FromStr;
 
-use joiner_api::tuning::GroupMax;
-use joiner_planner::model::WaveSize;
-use joiner_planner::schedule::Options;
-use joiner_planner::{decide, limits};
-
-use super::{MinValuesPolicy, PreferencePolicy, Scoring, parse};
+use super::parse;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FeatureGates {
@@ -19,6 +14,8 @@ pub struct FeatureGates {
     pub capacity_buffer: bool,
     pub placement_hints: bool,
     pub pod_deletion_cost_management: bool,
+    pub terminate_first_drift: bool,
+    pub terminate_first_repair: bool,
     /// Names that are no gate of this version. Charts of other versions send some, so they are only logged.
     pub unknown: Vec<String>,
 }
@@ -34,37 +31,20 @@ impl Default for FeatureGates {
             capacity_buffer: false,
             placement_hints: true,
             pod_deletion_cost_management: false,
+            terminate_first_drift: false,
+            terminate_first_repair: false,
             unknown: Vec::new(),
         }
     }
 }
 
-impl FeatureGates {
-    /// What the controller and the commands that forecast it tell the planner.
-    pub fn planner(
-        &self,
-        preferences: PreferencePolicy,
-        min_values: MinValuesPolicy,
-        scoring: Scoring,
-        plans_devices: bool,
-        cluster_max: &GroupMax,
-        wave_size: WaveSize,
-    ) -> decide::Settings {
-        decide::Settings {
-            options: Options {
-                ignore_preferences: preferences == PreferencePolicy::Ignore,
-                relax_min_values: min_values == MinValuesPolicy::BestEffort,
-                spot_to_spot: self.spot_to_spot_consolidation,
-                most_allocated: scoring == Scoring::MostAllocated,
-            },
-            static_capacity: self.static_capacity,
-            placement_hints: self.placement_hints,
-            deletion_costs: self.pod_deletion_cost_management,
-            plans_devices,
-            cluster_max: limits::amounts(cluster_max),
-            wave_size,
-        }
-    }
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct AwsFeatureGates {
+    pub node_class_cel: bool,
+    pub dra_nvidia_gpu: bool,
+    pub dra_efa: bool,
+    pub reboot_for_repair: bool,
+    pub unknown: Vec<String>,
 }
 
 impl FromStr for FeatureGates {
@@ -72,10 +52,7 @@ impl FromStr for FeatureGates {
 
     fn from_str(list: &str) -> Result<Self, String> {
         let mut gates = Self::default();
-        for entry in list.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
-            let pair =
-                entry.split_once('=').and_then(|(name, on)| Some((name.trim(), parse::boolean(on.trim()).ok()?)));
-            let (name, on) = pair.ok_or_else(|| format!("expected Name=true or Name=false, but found {entry:?}"))?;
+        for (name, on) in switches(list)? {
             match name {
                 "ReservedCapacity" => gates.reserved_capacity = on,
                 "SpotToSpotConsolidation" => gates.spot_to_spot_consolidation = on,
@@ -85,9 +62,38 @@ impl FromStr for FeatureGates {
                 "CapacityBuffer" => gates.capacity_buffer = on,
                 "PlacementHints" => gates.placement_hints = on,
                 "PodDeletionCostManagement" => gates.pod_deletion_cost_management = on,
+                "TerminateFirstDrift" => gates.terminate_first_drift = on,
+                "TerminateFirstRepair" => gates.terminate_first_repair = on,
                 _ => gates.unknown.push(name.into()),
             }
         }
         Ok(gates)
     }
+}
+
+impl FromStr for AwsFeatureGates {
+    type Err = String;
+
+    fn from_str(list: &str) -> Result<Self, String> {
+        let mut gates = Self::default();
+        for (name, on) in switches(list)? {
+            match name {
+                "NodeClassCEL" => gates.node_class_cel = on,
+                "DRANVIDIAGPU" => gates.dra_nvidia_gpu = on,
+                "DRAEFA" => gates.dra_efa = on,
+                "RebootForRepair" => gates.reboot_for_repair = on,
+                _ => gates.unknown.push(name.into()),
+            }
+        }
+        Ok(gates)
+    }
+}
+
+fn switches(list: &str) -> Result<Vec<(&str, bool)>, String> {
+    let entries = list.split(',').map(str::trim).filter(|entry| !entry.is_empty());
+    let switches = entries.map(|entry| {
+        let pair = entry.split_once('=').and_then(|(name, on)| Some((name.trim(), parse::boolean(on.trim()).ok()?)));
+        pair.ok_or_else(|| format!("expected Name=true or Name=false, but found {entry:?}"))
+    });
+    switches.collect()
 }

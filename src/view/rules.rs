@@ -1,13 +1,12 @@
 //! The controller's settings that change a plan: from flags, else from its Deployment, else the defaults.
 
-use clap::ValueEnum;
 use joiner_cloud::TypeSettings;
 use joiner_cluster::{Resource, survey};
 use joiner_planner::{Snapshot, decide};
 
 use super::ViewArgs;
 use crate::cluster::Controller;
-use crate::settings::{FeatureGates, MinValuesPolicy, PreferencePolicy, Scoring};
+use crate::settings::{FeatureGates, Settings};
 
 #[derive(Clone)]
 pub struct Rules {
@@ -22,40 +21,23 @@ pub struct Rules {
 
 impl Rules {
     pub fn new(args: &ViewArgs, controller: Option<&Controller>) -> Self {
-        let setting = |variable| controller?.setting(variable);
-        let of_controller =
-            controller.map(|_| setting("FEATURE_GATES").and_then(|it| it.parse().ok()).unwrap_or_default());
-        let told = args.feature_gates.clone().or(of_controller);
-        let gates_assumed = told.is_none();
-        let gates = told.unwrap_or_else(|| FeatureGates {
-            node_overlay: true,
-            static_capacity: true,
-            capacity_buffer: true,
-            ..FeatureGates::default()
-        });
-        let preferences =
-            args.preference_policy.or_else(|| ValueEnum::from_str(setting("PREFERENCE_POLICY")?, false).ok());
-        let min_values =
-            args.min_values_policy.or_else(|| ValueEnum::from_str(setting("MIN_VALUES_POLICY")?, false).ok());
-        let scoring = setting("JOINER_SCHEDULER_SCORING").and_then(|it| ValueEnum::from_str(it, false).ok());
-        let usual = TypeSettings::default();
+        let (mut settings, _) = Settings::of_variables(|variable| controller?.setting(variable));
+        let planning = &mut settings.planning;
+        let gates_assumed = args.feature_gates.is_none() && controller.is_none();
+        if gates_assumed {
+            let gates = &mut planning.feature_gates;
+            (gates.node_overlay, gates.static_capacity, gates.capacity_buffer) = (true, true, true);
+        }
+        if let Some(gates) = &args.feature_gates {
+            planning.feature_gates = gates.clone();
+        }
+        planning.preference_policy = args.preference_policy.unwrap_or(planning.preference_policy);
+        planning.min_values_policy = args.min_values_policy.unwrap_or(planning.min_values_policy);
         Self {
-            planner: gates.planner(
-                preferences.unwrap_or(PreferencePolicy::Respect),
-                min_values.unwrap_or(MinValuesPolicy::Strict),
-                scoring.unwrap_or(Scoring::LeastAllocated),
-                controller.is_some_and(Controller::plans_devices),
-                &setting("JOINER_LIMIT_CLUSTER_MAX").and_then(|it| it.parse().ok()).unwrap_or_default(),
-                setting("JOINER_WAVE_SIZE").and_then(|it| it.parse().ok()).unwrap_or_default(),
-            ),
+            planner: settings.planning.for_planner(),
             lacks_queue: controller.is_some_and(Controller::lacks_queue),
-            types: TypeSettings {
-                vm_memory_overhead: (setting("VM_MEMORY_OVERHEAD_PERCENT").and_then(|it| it.parse().ok()))
-                    .unwrap_or(usual.vm_memory_overhead),
-                reserved_enis: setting("RESERVED_ENIS").and_then(|it| it.parse().ok()).unwrap_or(usual.reserved_enis),
-                ..usual
-            },
-            gates,
+            types: settings.for_types(),
+            gates: settings.planning.feature_gates,
             gates_assumed,
         }
     }

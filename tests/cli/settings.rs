@@ -61,9 +61,9 @@ fn flags_take_gos_spellings() {
         "--isolated-vpc --ignore-dra-requests=false --eks-control-plane=T --memory-limit -1 --cpu-requests=2500 \
          --batch-max-duration 1m30s --preference-policy Ignore",
     );
-    assert!(settings.aws.isolated_vpc && settings.aws.eks_control_plane && !settings.ignore_dra_requests);
+    assert!(settings.aws.isolated_vpc && settings.aws.eks_control_plane && !settings.planning.ignore_dra_requests);
     assert_eq!((settings.batch_max_duration, settings.cpus()), (Duration::from_secs(90), 3));
-    assert_eq!(settings.preference_policy, PreferencePolicy::Ignore);
+    assert_eq!(settings.planning.preference_policy, PreferencePolicy::Ignore);
 }
 
 #[test]

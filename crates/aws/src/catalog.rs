@@ -61,6 +61,9 @@ impl Catalog {
                 region: api.clients.region.as_str().into(),
                 vm_memory_overhead: settings.vm_memory_overhead,
                 reserved_enis: settings.reserved_enis,
+                kubelet_formulas: settings.kubelet_formulas,
+                nvidia_devices: settings.nvidia_devices,
+                efa_devices: settings.efa_devices,
             },
             asks_pricing_api: api.clients.has_pricing_api()
                 && !settings.isolated_vpc

@@ -26,12 +26,19 @@ pub struct AwsSettings {
     /// The fraction of an instance's memory that the kernel never sees.
     pub vm_memory_overhead: f64,
     pub reserved_enis: u32,
+    /// The gate `NodeClassCEL`.
+    pub kubelet_formulas: bool,
+    /// The gate `DRANVIDIAGPU`.
+    pub nvidia_devices: bool,
+    /// The gate `DRAEFA`.
+    pub efa_devices: bool,
     /// The `ReservedCapacity` gate. While it is on, instances stay out of reservations that nobody selected.
     pub reserved_capacity: bool,
     /// The name of an SQS queue.
     pub interruption_queue: Option<String>,
     pub ami_refresh_interval: Duration,
     pub subnet_refresh_interval: Duration,
+    pub security_group_refresh_interval: Duration,
 }
 
 impl Default for AwsSettings {
@@ -48,10 +55,14 @@ impl Default for AwsSettings {
             zonal_shift: false,
             vm_memory_overhead: 0.075,
             reserved_enis: 0,
+            kubelet_formulas: false,
+            nvidia_devices: false,
+            efa_devices: false,
             reserved_capacity: true,
             interruption_queue: None,
             ami_refresh_interval: Duration::from_secs(60),
             subnet_refresh_interval: Duration::from_secs(60),
+            security_group_refresh_interval: Duration::from_secs(60),
         }
     }
 }

@@ -23,11 +23,24 @@ pub struct TypeSettings {
     pub vm_memory_overhead: f64,
     /// Network interfaces that hold no pod addresses: `RESERVED_ENIS`.
     pub reserved_enis: u32,
+    /// The gate `NodeClassCEL`.
+    pub kubelet_formulas: bool,
+    /// The gate `DRANVIDIAGPU`.
+    pub nvidia_devices: bool,
+    /// The gate `DRAEFA`.
+    pub efa_devices: bool,
 }
 
 impl Default for TypeSettings {
     fn default() -> Self {
-        Self { region: "us-east-1".into(), vm_memory_overhead: 0.075, reserved_enis: 0 }
+        Self {
+            region: "us-east-1".into(),
+            vm_memory_overhead: 0.075,
+            reserved_enis: 0,
+            kubelet_formulas: false,
+            nvidia_devices: false,
+            efa_devices: false,
+        }
     }
 }
 

@@ -28,6 +28,11 @@ pub struct Settings {
     pub static_capacity: bool,
     pub placement_hints: bool,
     pub deletion_costs: bool,
+    /// Unhealthy nodes are disrupted voluntarily.
+    pub node_repair: bool,
+    pub reboot_for_repair: bool,
+    pub terminate_first_drift: bool,
+    pub terminate_first_repair: bool,
     pub plans_devices: bool,
     /// The most that all pools may have together. Empty: no limit.
     pub cluster_max: Resources,
@@ -64,6 +69,10 @@ impl Default for Settings {
             static_capacity: false,
             placement_hints: true,
             deletion_costs: false,
+            node_repair: false,
+            reboot_for_repair: false,
+            terminate_first_drift: false,
+            terminate_first_repair: false,
             plans_devices: false,
             cluster_max: Resources::default(),
             wave_size: WaveSize::default(),
