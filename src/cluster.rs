@@ -28,6 +28,8 @@ pub use self::leases::{Leases, Member};
 use crate::input::Remark;
 use crate::output::Failure;
 
+/// The one warning that is about the caller, and not about the cluster.
+pub const UNLISTED: &str = "you may not list these, so they are left out";
 const PAGE: u32 = 500;
 /// Without one of these, an answer would be wrong and not merely less exact.
 const ESSENTIAL: [Resource; 7] = [
@@ -211,12 +213,13 @@ impl Connection {
     async fn read_with_versions(&self) -> Result<(Reading, Vec<(Resource, String)>), Failure> {
         let (controller, buffers) = tokio::join!(Controller::find(self, None), self.list_raw(Resource::Buffers));
         let (controller, has_buffers) = (controller.ok().flatten(), buffers.is_ok_and(|(all, _)| !all.is_empty()));
-        let plans_devices = controller.as_ref().is_some_and(|it| !it.settings().0.planning.ignore_dra_requests);
+        let planner = controller.as_ref().map(|it| it.settings().0.planning.for_planner()).unwrap_or_default();
         // ReplicaSets alone can outnumber pods, and only a buffer needs them.
         let is_needed = |resource: &Resource| match resource {
             // It comes with the other Leases.
             Resource::Pause => false,
-            _ if resource.is_for_devices() => plans_devices,
+            Resource::StatefulSets if !planner.default_spreads.is_empty() => true,
+            _ if resource.is_for_devices() => planner.plans_devices,
             _ => has_buffers || !resource.is_for_buffers(),
         };
         let needed: Vec<_> = Resource::ALL.into_iter().filter(is_needed).collect();
@@ -236,7 +239,7 @@ impl Connection {
                 }
                 Err(ReadError::NotServed) => {}
                 Err(ReadError::Forbidden(_)) if !ESSENTIAL.contains(&resource) => {
-                    reading.warnings.push(Remark::about(kind, "you may not list these, so they are left out"));
+                    reading.warnings.push(Remark::about(kind, UNLISTED));
                 }
                 Err(error) => return Err(Failure::cluster(anyhow!("cannot list {kind} objects: {error}"))),
             }

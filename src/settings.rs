@@ -5,6 +5,7 @@
 mod gates;
 mod parse;
 mod planning;
+mod scheduler;
 
 use std::net::IpAddr;
 use std::path::PathBuf;

@@ -40,6 +40,7 @@ impl Settings {
     pub(crate) fn watches(&self, resource: Resource) -> bool {
         match resource {
             Resource::Overlays => self.gates.node_overlay,
+            Resource::StatefulSets if !self.planner.default_spreads.is_empty() => true,
             _ if resource.is_for_buffers() => self.gates.capacity_buffer,
             // They also tell which extended resources a Node need not list.
             Resource::DeviceClasses => true,

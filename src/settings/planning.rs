@@ -6,6 +6,7 @@ use joiner_planner::model::WaveSize;
 use joiner_planner::schedule::Options;
 use joiner_planner::{decide, limits};
 
+use super::scheduler::SchedulerConfig;
 use super::{AwsFeatureGates, FeatureGates, parse};
 
 #[derive(Debug, Clone, Args)]
@@ -30,6 +31,9 @@ pub struct Planning {
     #[arg(long, env = "JOINER_SCHEDULER_SCORING", value_name = "JOINER_SCHEDULER_SCORING")]
     #[arg(default_value = "LeastAllocated")]
     pub scheduler_scoring: Scoring,
+    /// kube-scheduler's podTopologySpread.defaultConstraints, in YAML or JSON [default: none]
+    #[arg(long, env, hide_env_values = true)]
+    pub scheduler_config: Option<SchedulerConfig>,
     /// Launch nothing for pods that have dynamic resource claims
     #[arg(long, env, default_value = "true", value_parser = parse::boolean)]
     pub ignore_dra_requests: bool,
@@ -82,6 +86,7 @@ impl Planning {
             plans_devices: !self.ignore_dra_requests,
             cluster_max: self.limit_cluster_max.as_ref().map(limits::amounts).unwrap_or_default(),
             wave_size: self.wave_size,
+            default_spreads: self.scheduler_config.clone().unwrap_or_default().default_spreads,
         }
     }
 }

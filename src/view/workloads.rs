@@ -139,7 +139,7 @@ impl<'a> Template<'a> {
     /// Pods that run stay where they are, unless the new template asks something else of a node.
     fn roll_out(&self, view: &mut View, mut old: Vec<Arc<Pod>>, wanted: usize) -> Result<String, String> {
         let mut scratch = Snapshot::default();
-        let model = self.put(&mut scratch, "")?;
+        let model = view.cluster.with_default_spreads(Pod::clone(&*self.put(&mut scratch, "")?));
         let (had, is_rolled) = (old.len(), old.iter().any(|pod| !schedules_alike(&pod.class, &model.class)));
         old.sort_by_key(|pod| (pod.node.is_none(), pod.created));
         for pod in old.split_off(if is_rolled { 0 } else { wanted.min(had) }) {
@@ -153,7 +153,7 @@ impl<'a> Template<'a> {
         let free: Vec<_> = keys.filter(|key| !view.cluster.pods().contains_key(key)).take(wanted - old.len()).collect();
         for key in free {
             if model.volume_claims.is_empty() {
-                view.cluster.put_pod(Pod { uid: format_smolstr!("{key}"), key, ..Pod::clone(&model) });
+                view.cluster.put_pod(Pod { uid: format_smolstr!("{key}"), key, ..model.clone() });
             } else {
                 let pod = self.put(&mut view.cluster, &key.name)?;
                 assume_volumes(view, &pod)?;

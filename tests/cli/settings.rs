@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use clap::CommandFactory;
-use joiner::settings::{FeatureGates, PreferencePolicy};
+use joiner::settings::{FeatureGates, PreferencePolicy, Settings};
 
 use crate::{Flags, parse, run};
 
@@ -26,6 +26,8 @@ fn bad_variable_stops_the_process_and_says_what_is_accepted() {
         ("AMI_REFRESH_INTERVAL", "59s", "1m or more"),
         ("CLUSTER_ENDPOINT", "example.com", "absolute URL"),
         ("CLUSTER_CA_BUNDLE", "not base64!", "encoded in base64"),
+        ("AWS_FEATURE_GATES", "DRAEFA=maybe", "Name=true or Name=false"),
+        ("SCHEDULER_CONFIG", "podTopologySpreads: {}", "podTopologySpread"),
         ("JOINER_CLOUD", "gcp", "aws, simulated"),
         ("JOINER_LIMIT_CLUSTER_MAX", "cpu=1000,dollars=25", "dollars-per-hour"),
     ];
@@ -83,5 +85,32 @@ fn manual_lists_every_variable_with_its_default() {
         for default in arg.get_default_values().iter().filter(|default| !default.is_empty()) {
             assert!(row.contains(&format!("| `{}` |", default.display())), "{variable} defaults to {default:?}");
         }
+    }
+}
+
+#[test]
+fn default_spreads_are_read_from_yaml_or_json_and_checked() {
+    let read = |text: &str| {
+        let (settings, refusals) = Settings::of_variables(|name| (name == "SCHEDULER_CONFIG").then_some(text));
+        let spreads = settings.planning.for_planner().default_spreads;
+        (spreads.iter().map(|it| (it.key.to_string(), it.max_skew, it.required)).collect::<Vec<_>>(), refusals.concat())
+    };
+    let with = |constraints: &str| read(&format!("podTopologySpread:\n  defaultConstraints: [{constraints}]\n"));
+    let rack = "{maxSkew: 2, topologyKey: rack, whenUnsatisfiable: DoNotSchedule}";
+    assert_eq!(with(rack), (vec![("rack".into(), 2, true)], String::new()));
+    let json = r#"{"podTopologySpread":{"defaultConstraints":[{"maxSkew":1,"topologyKey":"a","whenUnsatisfiable":"ScheduleAnyway"}]}}"#;
+    assert_eq!(read(json).0, [("a".into(), 1, false)]);
+    for nothing in ["{}", "podTopologySpread:", "\n"] {
+        assert_eq!(read(nothing), Default::default(), "{nothing:?}");
+    }
+    for (constraints, cause) in [
+        (rack.replace('2', "0"), "maxSkew"),
+        (rack.replace("rack", "'a b'"), "topologyKey"),
+        (rack.replace("DoNotSchedule", "Never"), "ScheduleAnyway"),
+        (rack.replace('{', "{labelSelector: {}, "), "labelSelector"),
+        (format!("{rack}, {rack}"), "two constraints"),
+    ] {
+        let (_, refusal) = with(&constraints);
+        assert!(refusal.starts_with("SCHEDULER_CONFIG") && refusal.contains(cause), "{constraints}: {refusal}");
     }
 }

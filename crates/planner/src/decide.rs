@@ -14,7 +14,7 @@ use joiner_api::Resources;
 pub use self::forecast::{Forecast, Purchase, Step};
 use crate::disruption::replicas::{self, Scaling};
 use crate::disruption::{self, Evaluation, Reason};
-use crate::model::{ClassId, Pause, Pool, WaveSize};
+use crate::model::{ClassId, Pause, Pool, Spread, WaveSize};
 use crate::schedule::{self, Inputs, Options, Plan};
 use crate::{Catalog, Snapshot};
 
@@ -37,6 +37,7 @@ pub struct Settings {
     /// The most that all pools may have together. Empty: no limit.
     pub cluster_max: Resources,
     pub wave_size: WaveSize,
+    pub default_spreads: Arc<[Spread]>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -76,6 +77,7 @@ impl Default for Settings {
             plans_devices: false,
             cluster_max: Resources::default(),
             wave_size: WaveSize::default(),
+            default_spreads: Arc::default(),
         }
     }
 }
@@ -99,6 +101,7 @@ impl Settings {
         cluster.devices.enabled = self.plans_devices;
         cluster.writes_deletion_costs = self.deletion_costs;
         cluster.unhinted = !self.placement_hints;
+        cluster.set_default_spreads(self.default_spreads.clone());
     }
 
     pub fn inputs<'a>(&self, cluster: &'a Snapshot, catalog: &'a Catalog, now: Timestamp) -> Inputs<'a> {

@@ -59,7 +59,11 @@ impl Editor<'_> {
                 let changed = cluster.put_workload(workload);
                 return self.tell_if(changed, Resource::Buffers, key);
             }
-            Content::Service(targets) => return drop(cluster.balancers.services.insert(key.clone(), targets)),
+            Content::Service(pods, targets) => {
+                cluster.balancers.services.remove(key);
+                cluster.balancers.services.extend(targets.map(|nodes| (key.clone(), nodes)));
+                cluster.set_service_selector(key, Some(pods))
+            }
             Content::TargetGroupBinding(it) => return drop(cluster.balancers.bindings.insert(key.clone(), it)),
             Content::Pauses(pauses) => return self.put_pauses(pauses),
             Content::DeviceClass(class) => set(&mut cluster.devices.classes, name, Arc::new(class)),
@@ -88,7 +92,10 @@ impl Editor<'_> {
                 let old = cluster.storage.attachments.remove(name);
                 return old.iter().for_each(|old| self.tell_about_node(Kind::Attachments, &old.node));
             }
-            Resource::Services => return drop(cluster.balancers.services.remove(key)),
+            Resource::Services => {
+                cluster.balancers.services.remove(key);
+                cluster.set_service_selector(key, None)
+            }
             Resource::TargetGroupBindings => return drop(cluster.balancers.bindings.remove(key)),
             Resource::Pause => return self.put_pauses(Pauses::default()),
             Resource::Pools => {
@@ -117,6 +124,7 @@ impl Editor<'_> {
     }
 
     fn put_pod(&mut self, pod: Pod) {
+        let pod = self.snapshot.with_default_spreads(pod);
         if self.snapshot.pods().get(&pod.key).is_some_and(|old| **old == pod) {
             return;
         }
@@ -262,7 +270,7 @@ pub(super) fn keys(cluster: &Snapshot, resource: Resource) -> Vec<Key> {
         Resource::DeviceClasses => named(&cluster.devices.classes),
         Resource::DeviceSlices => named(&cluster.devices.slices),
         Resource::DeviceClaims => cluster.devices.claims.keys().cloned().collect(),
-        Resource::Services => cluster.balancers.services.keys().cloned().collect(),
+        Resource::Services => cluster.services().cloned().collect(),
         Resource::TargetGroupBindings => cluster.balancers.bindings.keys().cloned().collect(),
         Resource::Pause => Vec::from_iter((*cluster.pauses != Pauses::default()).then(|| Key::new("", Pauses::LEASE))),
     }

@@ -54,7 +54,8 @@ pub(super) enum Content {
     DeviceClass(DeviceClass),
     DeviceSlice(Box<DeviceSlice>),
     DeviceClaim(Box<DeviceClaim>),
-    Service(Selector),
+    /// The pods that it selects, and the nodes that its load balancer targets.
+    Service(Labels, Option<Selector>),
     TargetGroupBinding(TargetGroupBinding),
     Pauses(Pauses),
 }
@@ -170,7 +171,11 @@ impl Content {
             Resource::DeviceClasses => Self::DeviceClass(from_str(text)?),
             Resource::DeviceSlices => Self::DeviceSlice(from_str(text)?),
             Resource::DeviceClaims => Self::DeviceClaim(from_str(text)?),
-            Resource::Services => return Ok(Balancers::targets_of(&from_str(text)?).map(Self::Service)),
+            Resource::Services => {
+                let service: serde_json::Value = from_str(text)?;
+                let pods = Option::deserialize(&service["spec"]["selector"])?;
+                Self::Service(pods.unwrap_or_default(), Balancers::targets_of(&service))
+            }
             Resource::TargetGroupBindings => Self::TargetGroupBinding(TargetGroupBinding::new(&from_str(text)?)?),
             Resource::Pause => {
                 let Head::<wire::Metadata> { metadata } = from_str(text)?;

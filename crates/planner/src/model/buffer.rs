@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use joiner_api::quantity::BadQuantity;
-use joiner_api::{CapacityBuffer, Resources};
+use joiner_api::{CapacityBuffer, Labels, Resources};
 use smol_str::{SmolStr, format_smolstr};
 
 use super::pod::VIRTUAL;
@@ -23,6 +23,8 @@ pub struct Workload {
     pub kind: SmolStr,
     pub key: Key,
     pub replicas: u32,
+    /// Its `matchLabels`.
+    pub selector: Labels,
     /// Only of a PodTemplate, as a buffer's status repeats it.
     pub generation: Option<i64>,
     pub template: Arc<PodClass>,
@@ -75,6 +77,7 @@ impl Workload {
             kind: kind.into(),
             key: Key::new(metadata.namespace, metadata.name),
             replicas: if is_template { 0 } else { spec.replicas.unwrap_or(1) },
+            selector: spec.selector.match_labels,
             generation: metadata.generation.filter(|_| is_template),
             template: Arc::new(PodClass::new(&pod)?),
         })

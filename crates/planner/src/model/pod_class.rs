@@ -56,6 +56,9 @@ pub struct PodClass {
     pub tolerations: Vec<Toleration>,
     pub host_ports: Vec<HostPort>,
     pub spreads: Vec<Spread>,
+    /// The spreads are not in its spec, but in kube-scheduler's configuration.
+    #[serde(skip)]
+    pub has_default_spreads: bool,
     pub affinity: Vec<PodTerm>,
     pub anti_affinity: Vec<PodTerm>,
     pub preferred_affinity: Vec<Preferred>,
@@ -183,6 +186,7 @@ impl PodClass {
             tolerations: spec.tolerations.clone(),
             host_ports: host_ports(spec),
             spreads: spec.topology_spread_constraints.iter().map(|rule| Spread::new(rule, &metadata.labels)).collect(),
+            has_default_spreads: false,
             affinity: terms(near.and_then(|near| near.required_during_scheduling_ignored_during_execution.as_ref())),
             anti_affinity: terms(
                 apart.and_then(|apart| apart.required_during_scheduling_ignored_during_execution.as_ref()),

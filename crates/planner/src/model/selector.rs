@@ -30,6 +30,10 @@ impl Selector {
         Self(exact.chain(expressions).collect())
     }
 
+    pub(super) fn having(labels: &Labels) -> Self {
+        Self(labels.iter().map(|(key, value)| (key.clone(), Requirement::exactly(Some(value.as_str())))).collect())
+    }
+
     /// Also requires the pod's own value of each key that it has, as `matchLabelKeys` does.
     pub(super) fn like(mut self, pod: &Labels, keys: Option<&Vec<String>>, operator: Operator) -> Self {
         let own = keys.into_iter().flatten().filter_map(|key| pod.get_key_value(key.as_str()));

@@ -3,6 +3,7 @@
 //! The maps are persistent, so a clone costs nothing and a change costs in proportion to what changed. Pods, Nodes and
 //! claims are changed through methods, which keep the indexes true.
 
+mod default_spreads;
 mod moves;
 
 use std::borrow::Cow;
@@ -20,7 +21,7 @@ use self::moves::Moves;
 use super::class_index::ClassIndex;
 use super::{
     Balancers, Buffer, Claim, ClassId, DaemonSet, Devices, Key, Node, Pauses, Pdb, Pod, PodClass, Pool, Seats,
-    Setbacks, Storage, Tenants, WaveSize, Workload,
+    Setbacks, Spread, Storage, Tenants, WaveSize, Workload,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -45,6 +46,8 @@ pub struct Snapshot {
     pub writes_deletion_costs: bool,
     /// By pool: setbacks that its annotation does not show yet. The brake must hold even if it cannot be written.
     pub unsaved_setbacks: OrdMap<SmolStr, Arc<Setbacks>>,
+    default_spreads: Arc<[Spread]>,
+    service_selectors: OrdMap<Key, Labels>,
     buffers: OrdMap<Key, Arc<Buffer>>,
     /// By kind and key.
     workloads: OrdMap<(SmolStr, Key), Workload>,
@@ -88,7 +91,8 @@ impl Index {
 
 impl Snapshot {
     /// Answers with the pod that it replaces.
-    pub fn put_pod(&mut self, mut pod: Pod) -> Option<Arc<Pod>> {
+    pub fn put_pod(&mut self, pod: Pod) -> Option<Arc<Pod>> {
+        let mut pod = self.with_default_spreads(pod);
         pod.class = self.share_class(&pod.class);
         let old = self.take_pod(&pod.key);
         match &old {
@@ -192,14 +196,18 @@ impl Snapshot {
         Some(buffer)
     }
 
-    /// Answers whether that changed a buffer's template, as [`Self::remove_workload`] does.
+    /// Answers whether that changed a buffer's template, as [`Self::remove_workload`] does, or a pod's spreads.
     pub fn put_workload(&mut self, workload: Workload) -> bool {
         let source = (workload.kind.clone(), workload.key.clone());
         let is_new = self.workloads.get(&source) != Some(&workload);
-        if is_new {
-            self.workloads.insert(source.clone(), workload);
+        if !is_new {
+            return false;
         }
-        is_new && self.reshape_buffers(&source)
+        let selector = workload.selector.clone();
+        let is_first = self.workloads.insert(source.clone(), workload).is_none();
+        let has_respread =
+            is_first && source.0 == "StatefulSet" && self.respread_selected(&source.1, [&selector].into_iter());
+        self.reshape_buffers(&source) || has_respread
     }
 
     pub fn remove_workload(&mut self, kind: &str, key: &Key) -> bool {

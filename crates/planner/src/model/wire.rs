@@ -145,7 +145,12 @@ slim! {
 
     pub struct WorkloadSpec {
         pub replicas: Option<u32>,
+        pub selector: WorkloadSelector,
         pub template: Pod,
+    }
+
+    pub struct WorkloadSelector {
+        pub match_labels: Labels,
     }
 
     pub struct Node {

@@ -1,6 +1,7 @@
 //! Topology spread constraints.
 
 use joiner_api::labels::{ARCH, CAPACITY_TYPE, HOSTNAME, ZONE};
+use joiner_planner::model::Key;
 use serde_json::{Value, json};
 
 use crate::fixtures::*;
@@ -185,4 +186,44 @@ fn a_zone_counts_once_the_plan_buys_there_for_another_pod() {
     let gpu = pool("gpu").zones(&["c"]).taint("gpu:NoSchedule");
     let cluster = cluster().with(pool("default").zones(&["a", "b"])).with(gpu).with(web(ZONE).replicas(6));
     assert_eq!(cluster.with(pod("job").tolerate("gpu").select(ZONE, "c")).plan().left_out().len(), 4);
+}
+
+fn spreading_by_default(mut cluster: Cluster) -> Cluster {
+    cluster.snapshot.set_default_spreads(web(ZONE).build().class.spreads.clone().into());
+    cluster
+}
+
+#[test]
+fn the_schedulers_default_spreads_each_owners_pods_that_have_no_spread() {
+    let plain = || pod("api").cpu("100m").replicas(6);
+    assert_eq!(empty().with(plain()).plan().fleet().len(), 1);
+    assert_eq!(spreading_by_default(empty()).with(plain()).plan().pods_by_zone(), [2, 2, 2]);
+    assert_eq!(spreading_by_default(empty().with(plain())).plan().pods_by_zone(), [2, 2, 2]);
+
+    let numbered = |name: &str| {
+        let member = pod("db").cpu("100m").owned_by("StatefulSet", "db").named(name);
+        member.label("statefulset.kubernetes.io/pod-name", name)
+    };
+    let members = ["db-0", "db-1", "db-2"].map(numbered).to_vec();
+    assert_eq!(spreading_by_default(empty()).with(members).plan().pods_by_zone(), [1, 1, 1]);
+    let with_roles = ["db-0", "db-1", "db-2"].map(|name| numbered(name).label("role", name)).to_vec();
+    let set = workload("StatefulSet", "db", 3, &pod("db"));
+    assert_eq!(spreading_by_default(empty()).with(with_roles).with(set).plan().pods_by_zone(), [1, 1, 1]);
+
+    let own = web_with(HOSTNAME, json!({"maxSkew": 9})).replicas(6);
+    assert_eq!(spreading_by_default(empty()).with(own).plan().fleet().len(), 1);
+}
+
+#[test]
+fn a_jobs_pods_get_the_default_spread_only_while_a_service_selects_them() {
+    let mut cluster = spreading_by_default(empty()).with(pod("crawl").cpu("100m").owned_by("Job", "crawl").replicas(3));
+    let unspread = cluster.pod("crawl-0").class.id;
+    let mut select = |namespace: &str, app: Option<&str>| {
+        let selector = app.map(|app| [("app".into(), app.into())].into());
+        cluster.snapshot.set_service_selector(&Key::new(namespace, "front"), selector);
+        cluster.plan().fleet().len()
+    };
+    assert_eq!([select("other", Some("crawl")), select(NAMESPACE, Some("web"))], [1, 1]);
+    assert_eq!([select(NAMESPACE, Some("crawl")), select(NAMESPACE, None)], [3, 1]);
+    assert_eq!(cluster.pod("crawl-0").class.id, unspread);
 }
