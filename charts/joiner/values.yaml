@@ -28,11 +28,17 @@ settings:
   reservedENIs: "0"
   amiRefreshInterval: 1m
   subnetRefreshInterval: 1m
+  securityGroupRefreshInterval: 1m
   batchMaxDuration: 10s
   batchIdleDuration: 1s
   preferencePolicy: Respect
   minValuesPolicy: Strict
   ignoreDRARequests: true
+  # Turns on both DRA gates below. Either of them turns ignoreDRARequests off.
+  enableDRA: false
+  legacyNodeRepair: false
+  # kube-scheduler's default spreads, under podTopologySpread.defaultConstraints.
+  schedulerConfig: {}
   disableClusterStateObservability: false
   # Joiner. One cap on all pools together, such as "cpu=1000,nodes=50,dollars-per-hour=25".
   limitClusterMax: ""
@@ -51,6 +57,21 @@ settings:
     placementHints: true
     # Has scale-downs empty the nodes that are meant to go. It grants the right to patch pods.
     podDeletionCostManagement: false
+    terminateFirstDrift: false
+    terminateFirstRepair: false
+  awsFeatureGates:
+    nodeClassCEL: false
+    draNVIDIAGPU: false
+    draEFA: false
+    # It needs ec2:RebootInstances.
+    rebootForRepair: false
+
+# Joiner. A release that watches a running Karpenter and can change nothing: see docs/shadow.md. It has one replica, its
+# own names and service account, and only the rights to read.
+shadow:
+  enabled: false
+  # In place of serviceAccount.annotations, so that it never gets the role of the controller.
+  serviceAccountAnnotations: {}
 
 # Joiner. Prices for a cluster that cannot reach the Pricing API.
 catalog:
@@ -127,6 +148,7 @@ grafanaDashboard:
   labels: {}
 
 podLabels: {}
+# Unless these give Datadog a check, an annotation is added that points its Karpenter check at Joiner.
 podAnnotations: {}
 podSecurityContext:
   fsGroup: 65532

@@ -1,17 +1,41 @@
+{{/* A shadow may be given Karpenter's values, so it takes no name from them: it would share the account and its rights. */}}
+{{- define "joiner.isShadow" -}}
+{{ include "joiner.isOn" (list . "shadow" "enabled") }}
+{{- end }}
+
+{{/* A release never turns into a shadow, which would remove the controller, nor out of one, which would add a second. */}}
+{{- define "joiner.keepRole" -}}
+{{- $isShadow := eq (include "joiner.isShadow" .) "on" }}
+{{- /* A tool that only renders sees no Deployment. */}}
+{{- $wasShadow := or $isShadow (eq .Release.Name "joiner-shadow") }}
+{{- range (lookup "apps/v1" "Deployment" .Release.Namespace "").items }}
+  {{- $selector := .spec.selector.matchLabels | default dict }}
+  {{- if eq (get $selector "app.kubernetes.io/instance") $.Release.Name }}
+    {{- $wasShadow = eq (get $selector "app.kubernetes.io/name") "joiner-shadow" }}
+  {{- end }}
+{{- end }}
+{{- if ne $isShadow $wasShadow }}
+  {{- fail (printf "shadow.enabled must stay %t for %s: a shadow is a release of its own" $wasShadow .Release.Name) }}
+{{- end }}
+{{- end }}
+
 {{/* A Deployment's selector cannot change, so the name stays the one that Karpenter's chart gave. */}}
 {{- define "joiner.name" -}}
-{{ .Values.nameOverride | default "karpenter" | trunc 63 | trimSuffix "-" }}
+{{- if include "joiner.isShadow" . }}joiner-shadow
+{{- else }}{{ .Values.nameOverride | default "karpenter" | trunc 63 | trimSuffix "-" }}
+{{- end }}
 {{- end }}
 
 {{- define "joiner.fullname" -}}
+{{- $given := ternary .Values dict (empty (include "joiner.isShadow" .)) }}
 {{- $name := include "joiner.name" . }}
-{{- $stands := or (contains $name .Release.Name) (and (not .Values.nameOverride) (contains "joiner" .Release.Name)) }}
+{{- $stands := or (contains $name .Release.Name) (and (not $given.nameOverride) (contains "joiner" .Release.Name)) }}
 {{- $derived := ternary .Release.Name (printf "%s-%s" .Release.Name $name) $stands }}
-{{- .Values.fullnameOverride | default $derived | trunc 63 | trimSuffix "-" }}
+{{- $given.fullnameOverride | default $derived | trunc 63 | trimSuffix "-" }}
 {{- end }}
 
 {{- define "joiner.serviceAccount" -}}
-{{- $account := .Values.serviceAccount | default dict }}
+{{- $account := ternary (.Values.serviceAccount | default dict) dict (empty (include "joiner.isShadow" .)) }}
 {{- $account.name | default (ternary (include "joiner.fullname" .) "default" (dig "create" true $account)) }}
 {{- end }}
 

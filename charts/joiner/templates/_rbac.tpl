@@ -14,3 +14,16 @@ subjects:
     name: {{ include "joiner.serviceAccount" .root | quote }}
     namespace: {{ .root.Release.Namespace | quote }}
 {{- end }}
+
+{{/* A shadow is granted only the reads among the rules. Takes a list of root and the rules as YAML. */}}
+{{- define "joiner.granted" -}}
+{{- if include "joiner.isShadow" (first .) }}
+  {{- range $rule := fromYamlArray (last .) }}
+    {{- $reads := list }}
+    {{- range list "get" "list" "watch" }}{{ if has . $rule.verbs }}{{ $reads = append $reads . }}{{ end }}{{ end }}
+    {{- with $reads }}{{ list (set $rule "verbs" .) | toYaml | nindent 0 }}{{ end }}
+  {{- end }}
+{{- else }}
+  {{- last . }}
+{{- end }}
+{{- end }}

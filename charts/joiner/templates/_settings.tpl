@@ -34,27 +34,43 @@
 {{- $name }}
 {{- end }}
 
-{{/* Empty when it is off, or the cluster is too old to serve it. */}}
+{{/* Empty when it is off or needless, or the cluster is too old to serve it. */}}
 {{- define "joiner.admissionPolicy" -}}
 {{- $isWanted := ne (dig "enabled" true (.Values.admissionPolicy | default dict) | toString) "false" }}
-{{- if and $isWanted (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}on{{ end }}
+{{- if and $isWanted (not (include "joiner.isShadow" .)) (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}on{{ end }}
 {{- end }}
 
-{{/* Karpenter's gates in Karpenter's order. Joiner's own is named only when it is off. */}}
+{{/* Empty unless the value at a path is true. Takes a list of root and the path's keys. */}}
+{{- define "joiner.isOn" -}}
+{{- $value := (first .).Values.AsMap }}
+{{- range rest . }}{{ $value = get ($value | default dict) . }}{{ end }}
+{{- if eq (tpl (toString $value) (first .)) "true" }}on{{ end }}
+{{- end }}
+
+{{/* The gates of Karpenter v1.14 in its order. The others are named only when they differ from their default. */}}
 {{- define "joiner.featureGates" -}}
 {{- $gates := .Values.settings.featureGates | default dict }}
 {{- $list := list }}
 {{- range list "ReservedCapacity" "SpotToSpotConsolidation" "NodeRepair" "NodeOverlay" "StaticCapacity" "CapacityBuffer" }}
   {{- $list = append $list (printf "%s=%v" . (dig (untitle .) (eq . "ReservedCapacity") $gates)) }}
 {{- end }}
-{{- if include "joiner.deletionCosts" . }}{{ $list = append $list "PodDeletionCostManagement=true" }}{{ end }}
+{{- range list "TerminateFirstDrift" "TerminateFirstRepair" "PodDeletionCostManagement" }}
+  {{- if include "joiner.isOn" (list $ "settings" "featureGates" (untitle .)) }}{{ $list = append $list (print . "=true") }}{{ end }}
+{{- end }}
 {{- if not (include "joiner.placementHints" .) }}{{ $list = append $list "PlacementHints=false" }}{{ end }}
 {{- join "," $list }}
 {{- end }}
 
-{{/* Empty when the gate is off. */}}
-{{- define "joiner.deletionCosts" -}}
-{{- if eq (dig "podDeletionCostManagement" false (.Values.settings.featureGates | default dict) | toString) "true" }}on{{ end }}
+{{/* Those that are on. */}}
+{{- define "joiner.awsFeatureGates" -}}
+{{- $list := list }}
+{{- $allDevices := include "joiner.isOn" (list . "settings" "enableDRA") }}
+{{- range $key, $name := dict "nodeClassCEL" "NodeClassCEL" "draNVIDIAGPU" "DRANVIDIAGPU" "draEFA" "DRAEFA" "rebootForRepair" "RebootForRepair" }}
+  {{- if or (include "joiner.isOn" (list $ "settings" "awsFeatureGates" $key)) (and $allDevices (hasPrefix "DRA" $name)) }}
+    {{- $list = append $list (print $name "=true") }}
+  {{- end }}
+{{- end }}
+{{- join "," $list }}
 {{- end }}
 
 {{- define "joiner.placementHints" -}}
@@ -70,7 +86,10 @@
 {{/* A setting as text, with templates in it expanded as Karpenter's chart does. Takes a list of root and key. */}}
 {{- define "joiner.setting" -}}
 {{- $value := get (first .).Values.settings (last .) }}
-{{- if kindIs "string" $value }}{{ tpl $value (first .) }}{{ else if not (kindIs "invalid" $value) }}{{ $value }}{{ end }}
+{{- if kindIs "string" $value }}{{ tpl $value (first .) }}
+{{- else if kindIs "map" $value }}{{ with $value }}{{ toJson . }}{{ end }}
+{{- else if not (kindIs "invalid" $value) }}{{ $value }}
+{{- end }}
 {{- end }}
 
 {{- define "joiner.env" -}}
@@ -78,8 +97,10 @@
 {{- range $key, $_ := .Values.settings }}
   {{- $_ := set $settings $key (include "joiner.setting" (list $ $key)) }}
 {{- end }}
+{{- $awsGates := include "joiner.awsFeatureGates" . }}
 {{- $values := dict
   "AMI_REFRESH_INTERVAL" $settings.amiRefreshInterval
+  "AWS_FEATURE_GATES" $awsGates
   "BATCH_IDLE_DURATION" $settings.batchIdleDuration
   "BATCH_MAX_DURATION" $settings.batchMaxDuration
   "CLUSTER_CA_BUNDLE" $settings.clusterCABundle
@@ -91,13 +112,14 @@
   "ENABLE_ZONAL_SHIFT" $settings.enableZonalShift
   "FEATURE_GATES" (include "joiner.featureGates" .)
   "HEALTH_PROBE_PORT" (include "joiner.probePort" .)
-  "IGNORE_DRA_REQUESTS" $settings.ignoreDRARequests
+  "IGNORE_DRA_REQUESTS" (ternary "false" $settings.ignoreDRARequests (contains "DRA" $awsGates))
   "INTERRUPTION_QUEUE" $settings.interruptionQueue
   "ISOLATED_VPC" $settings.isolatedVPC
   "JOINER_CATALOG_FILE" (include "joiner.catalogFile" .)
   "JOINER_LIMIT_CLUSTER_MAX" $settings.limitClusterMax
   "JOINER_SCHEDULER_SCORING" $settings.schedulerScoring
   "JOINER_WAVE_SIZE" $settings.waveSize
+  "LEGACY_NODE_REPAIR" $settings.legacyNodeRepair
   "LOG_ERROR_OUTPUT_PATHS" (join "," .Values.logErrorOutputPaths)
   "LOG_LEVEL" .Values.logLevel
   "LOG_OUTPUT_PATHS" (join "," .Values.logOutputPaths)
@@ -105,6 +127,8 @@
   "MIN_VALUES_POLICY" $settings.minValuesPolicy
   "PREFERENCE_POLICY" $settings.preferencePolicy
   "RESERVED_ENIS" $settings.reservedENIs
+  "SCHEDULER_CONFIG" $settings.schedulerConfig
+  "SECURITY_GROUP_REFRESH_INTERVAL" $settings.securityGroupRefreshInterval
   "SUBNET_REFRESH_INTERVAL" $settings.subnetRefreshInterval
   "VM_MEMORY_OVERHEAD_PERCENT" $settings.vmMemoryOverheadPercent }}
 {{- $own := list

@@ -1,4 +1,4 @@
-{{- if dig "create" true (.Values.globalSettings | default dict) }}
+{{- if and (dig "create" true (.Values.globalSettings | default dict)) (not (include "joiner.isShadow" .)) }}
 # It has no data, so an upgrade keeps a logLevel that was set by hand.
 apiVersion: v1
 kind: ConfigMap

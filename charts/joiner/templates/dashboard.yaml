@@ -1,5 +1,5 @@
 {{- $options := .Values.grafanaDashboard | default dict }}
-{{- if $options.enabled }}
+{{- if and $options.enabled (not (include "joiner.isShadow" .)) }}
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,4 +1,17 @@
 {{- $controller := .Values.controller }}
+{{- $isShadow := include "joiner.isShadow" . }}
+{{- include "joiner.keepRole" . }}
+{{- $podLabels := include "joiner.selector" . | fromYaml }}
+{{- $podAnnotations := .Values.podAnnotations | default dict }}
+{{- if $isShadow }}
+  {{- $_ := set $podLabels "joiner.sh/shadow" "true" }}
+{{- else if not (regexMatch `ad\.datadoghq\.com/[^,]+\.(checks|check_names)` (keys $podAnnotations | join ",")) }}
+  {{- /* Datadog finds Karpenter by its image's name, and so has to be told of Joiner. */}}
+  {{- $instance := dict "openmetrics_endpoint" (printf "http://%%%%host%%%%:%s/metrics" (include "joiner.metricsPort" .)) }}
+  {{- $checks := dict "karpenter" (dict "init_config" dict "instances" (list $instance)) }}
+  {{- $key := printf "ad.datadoghq.com/%s.checks" ($controller.containerName | default "controller") }}
+  {{- $podAnnotations = merge (dict $key (toJson $checks)) $podAnnotations }}
+{{- end }}
 {{- $volumes := .Values.extraVolumes | default list }}
 {{- $mounts := $controller.extraVolumeMounts | default list }}
 {{- with include "joiner.catalogFile" . }}
@@ -10,7 +23,7 @@ kind: Deployment
 metadata:
   {{- include "joiner.metadata" (dict "root" .) | nindent 2 }}
 spec:
-  replicas: {{ dig "replicas" 2 .Values.AsMap }}
+  replicas: {{ if $isShadow }}1{{ else }}{{ dig "replicas" 2 .Values.AsMap }}{{ end }}
   revisionHistoryLimit: {{ dig "revisionHistoryLimit" 10 .Values.AsMap }}
   {{- with .Values.strategy }}
   {{- /* The default's rollingUpdate is merged into a Recreate strategy, where it is not allowed. */}}
@@ -23,8 +36,8 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "joiner.strings" (list .Values.podLabels (include "joiner.selector" . | fromYaml)) | nindent 8 }}
-      {{- with include "joiner.strings" (list .Values.podAnnotations) }}
+        {{- include "joiner.strings" (list .Values.podLabels $podLabels) | nindent 8 }}
+      {{- with include "joiner.strings" (list $podAnnotations) }}
       annotations:
         {{- nindent 8 . }}
       {{- end }}
@@ -41,6 +54,10 @@ spec:
       containers:
         - name: {{ $controller.containerName | default "controller" | quote }}
           image: {{ include "joiner.image" . | quote }}
+          {{- if $isShadow }}
+          # An image that has no shadow mode refuses the flag, where it would ignore a variable.
+          args: [run, --shadow]
+          {{- end }}
           imagePullPolicy: {{ .Values.imagePullPolicy | default "IfNotPresent" }}
           securityContext:
             runAsNonRoot: true

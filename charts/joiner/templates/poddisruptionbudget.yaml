@@ -1,4 +1,5 @@
-{{- $budget := .Values.podDisruptionBudget | default dict -}}
+{{- if not (include "joiner.isShadow" .) }}
+{{- $budget := .Values.podDisruptionBudget | default dict }}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
@@ -8,3 +9,4 @@ spec:
   selector:
     matchLabels:
       {{- include "joiner.selector" . | nindent 6 }}
+{{- end }}

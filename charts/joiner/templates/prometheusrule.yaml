@@ -1,5 +1,5 @@
 {{- $options := .Values.prometheusRule | default dict }}
-{{- if and $options.enabled (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1") }}
+{{- if and $options.enabled (not (include "joiner.isShadow" .)) (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1") }}
 {{- $source := $options.sourceURL | default (index .Chart.Annotations "joiner.sh/source-url") }}
 {{- $spec := .Files.Get "files/rules.yaml" | fromYaml }}
 {{- $unknown := $options.disabled | default list }}

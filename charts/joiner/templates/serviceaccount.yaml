@@ -1,4 +1,5 @@
 {{- $account := .Values.serviceAccount | default dict }}
+{{- if include "joiner.isShadow" . }}{{ $account = dict "annotations" .Values.shadow.serviceAccountAnnotations }}{{ end }}
 {{- if dig "create" true $account }}
 apiVersion: v1
 kind: ServiceAccount

@@ -46,7 +46,7 @@ async fn every_setting_reaches_a_variable_that_joiner_reads() -> Result<()> {
     let settings = "settings: {clusterEndpoint: 'https://a.test', clusterCABundle: YQ==, interruptionQueue: q, \
         isolatedVPC: true, eksControlPlane: true, enableZonalShift: true, disableDryRun: true, \
         disableClusterStateObservability: true, limitClusterMax: nodes=5, schedulerScoring: MostAllocated, \
-        waveSize: 5}";
+        waveSize: 5, legacyNodeRepair: true, enableDRA: true, schedulerConfig: {podTopologySpread: {}}}";
     let chart = Rendered::with(settings).await?;
     let names: Vec<_> = items(&chart.pod()?["containers"][0]["env"]).map(|it| text(&it["name"])).collect();
     for name in &names {
@@ -54,7 +54,10 @@ async fn every_setting_reaches_a_variable_that_joiner_reads() -> Result<()> {
     }
     for key in read_yaml("charts/joiner/values.yaml")?["settings"].as_object().into_iter().flat_map(|it| it.keys()) {
         assert!(
-            names.iter().any(|name| name.trim_start_matches("JOINER_").replace('_', "").eq_ignore_ascii_case(key)),
+            key == "enableDRA"
+                || names
+                    .iter()
+                    .any(|name| name.trim_start_matches("JOINER_").replace('_', "").eq_ignore_ascii_case(key)),
             "settings.{key} sets nothing"
         );
     }
@@ -141,6 +144,58 @@ async fn deletion_costs_bring_the_right_to_patch_pods() -> Result<()> {
     let on = Rendered::with("settings: {featureGates: {podDeletionCostManagement: true}}").await?;
     assert!(may_patch(&on) && !may_patch(&Rendered::with("").await?));
     assert!(on.env("FEATURE_GATES")?[0].ends_with(",PodDeletionCostManagement=true"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_gate_for_devices_has_them_planned() -> Result<()> {
+    for (settings, gates, ignored) in [
+        ("{}", &[][..], "true"),
+        ("{awsFeatureGates: {nodeClassCEL: true, draEFA: null}}", &["NodeClassCEL=true"], "true"),
+        ("{awsFeatureGates: {draEFA: true, rebootForRepair: true}}", &["DRAEFA=true,RebootForRepair=true"], "false"),
+        ("{enableDRA: true, awsFeatureGates: null}", &["DRAEFA=true,DRANVIDIAGPU=true"], "false"),
+    ] {
+        let chart = Rendered::with(&format!("settings: {settings}")).await?;
+        assert_eq!((&chart.env("AWS_FEATURE_GATES")?[..], chart.env("IGNORE_DRA_REQUESTS")?), (gates, vec![ignored]));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_shadow_with_karpenters_values_shares_no_name_and_may_only_read() -> Result<()> {
+    let values = "{shadow: {enabled: true}, fullnameOverride: karpenter, nameOverride: karpenter, surge: {enabled: true}, \
+        serviceAccount: {create: false, name: karpenter, annotations: {role: strong}}, podDisruptionBudget: {name: karpenter}, \
+        additionalClusterRoleRules: [{apiGroups: ['*'], resources: [secrets], verbs: [get]}]}";
+    let chart = Rendered::of("joiner-shadow charts/joiner -f e2e/install/values.yaml", values).await?;
+    for object in &chart.0 {
+        assert!(text(&object["metadata"]["name"]).starts_with("joiner-shadow"), "{object}");
+        assert!(!object.to_string().contains("strong") && !object.to_string().contains("secrets"), "{object}");
+        let mut verbs = items(&object["rules"]).flat_map(|rule| items(&rule["verbs"])).map(text);
+        assert!(verbs.all(|verb| ["get", "list", "watch"].contains(&verb)), "{object}");
+    }
+    assert!(items(&chart.get("ClusterRole")?["rules"]).any(|rule| rule["resources"] == json!(["pods"])));
+    assert_eq!(chart.pod()?["serviceAccountName"], chart.get("ServiceAccount")?["metadata"]["name"]);
+    let deployment = &chart.get("Deployment")?["spec"];
+    assert_eq!(deployment["replicas"], 1);
+    assert_eq!(chart.pod()?["containers"][0]["args"], json!(["run", "--shadow"]));
+    let forgotten = Rendered::of("joiner-shadow charts/joiner -f e2e/install/values.yaml", "").await;
+    assert!(forgotten.is_err_and(|error| error.to_string().contains("must stay true")));
+    assert_eq!(deployment["template"]["metadata"]["labels"]["joiner.sh/shadow"], "true");
+    Ok(())
+}
+
+#[tokio::test]
+async fn datadog_is_told_of_the_metrics_unless_the_user_has_told_it() -> Result<()> {
+    let notes = async |values| {
+        anyhow::Ok(
+            Rendered::with(values).await?.get("Deployment")?["spec"]["template"]["metadata"]["annotations"].clone(),
+        )
+    };
+    let told = notes("controller: {metrics: {port: 8000}}").await?;
+    let checks: Value = serde_json::from_str(text(&told["ad.datadoghq.com/controller.checks"]))?;
+    assert_eq!(checks["karpenter"]["instances"], json!([{"openmetrics_endpoint": "http://%%host%%:8000/metrics"}]));
+    let own = notes("podAnnotations: {ad.datadoghq.com/controller.check_names: own}").await?;
+    assert_eq!(own, json!({"ad.datadoghq.com/controller.check_names": "own"}));
     Ok(())
 }
 

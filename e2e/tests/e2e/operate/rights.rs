@@ -22,6 +22,9 @@ async fn joiner_writes_its_own_leases_and_fields_and_is_refused_the_rest() -> Re
     let values = "{replicas: 0, image: {repository: example.test/joiner}, settings: {clusterName: prod}, \
         surge: {enabled: true}, controller: {env: [{name: LEADER_ELECTION_NAME, value: boss}]}}";
     helm("install karpenter charts/joiner -n kube-system --skip-crds", values, Some(&scene.kubeconfig())).await?;
+    let shadow = "upgrade karpenter charts/joiner -n kube-system --set shadow.enabled=true";
+    let refusal = helm(shadow, values, Some(&scene.kubeconfig())).await.expect_err("it would replace the controller");
+    assert!(refusal.to_string().contains("a release of its own"), "{refusal}");
     scene.apply(OTHERS).await?;
     let joiner =
         async |what: &str| scene.kubectl(&format!("--as system:serviceaccount:kube-system:karpenter {what}")).await;
