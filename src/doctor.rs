@@ -5,6 +5,7 @@ mod crds;
 mod leases;
 mod objects;
 mod rbac;
+mod swap;
 
 use clap::Args;
 use serde::Serialize;
@@ -15,6 +16,8 @@ use crate::output::{Answer, Exit, Failure, OutputArgs, Text, Tone};
 use crate::view::ViewArgs;
 
 const CODES: &str = "\
+Where Karpenter runs, it also fails for whatever would make a swap to Joiner fail.
+
 The queue and IAM are checked with this process's AWS credentials. To check the controller's own, run it there:
   kubectl -n kube-system exec deploy/NAME -- /joiner doctor
 
@@ -131,7 +134,7 @@ async fn in_the_cluster(
         crds::check(connection),
         rbac::check(connection, controller, args.service_account.as_ref()),
         leases::check(connection, controller),
-        objects::check(connection, &args.view),
+        objects::check(connection, &args.view, controller),
     );
     Ok([crds, rbac, leases, objects?].into_iter().flatten().collect())
 }

@@ -21,7 +21,7 @@ pub struct Controller {
     /// Those that are written out in the Deployment, by the name of their variable.
     settings: BTreeMap<String, String>,
     /// Others may come from a ConfigMap or a Secret.
-    has_unseen_settings: bool,
+    pub has_unseen_settings: bool,
 }
 
 impl Controller {
@@ -39,8 +39,11 @@ impl Controller {
         let container = &pod["containers"][0];
         let variables =
             container["env"].as_array().into_iter().flatten().map(|it| (text(&it["name"]), text(&it["value"])));
-        let arguments = container["args"].as_array().into_iter().flatten();
-        let flags = arguments.filter_map(|argument| argument.as_str()?.strip_prefix("--")?.split_once('='));
+        let arguments: Vec<_> = container["args"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+        let flags = arguments.iter().enumerate().filter_map(|(at, argument)| {
+            let (flag, next) = (argument.strip_prefix("--")?, arguments.get(at + 1).filter(|it| !it.starts_with("--")));
+            Some(flag.split_once('=').unwrap_or((flag, next.map_or("true", |value| value))))
+        });
         let flags = flags.map(|(name, value)| (name.to_uppercase().replace('-', "_"), value.to_owned()));
         Self {
             namespace: text(&metadata["namespace"]),

@@ -55,7 +55,10 @@ fn compare(ours: &Crd, installed: &Crd, status: Status) -> Vec<Check> {
         findings.push(AREA.warn(format!("{name} may still store objects as {old}"), fix));
     }
     if installed.spec.conversion.as_ref().is_some_and(|conversion| conversion.strategy == "Webhook") {
-        findings.push(AREA.warn(format!("{name} has a conversion webhook, which Joiner does not serve"), UPGRADE));
+        // The API server asks the webhook only about objects of another version, and cannot list without an answer.
+        let status = if old.is_empty() { Status::Warning } else { Status::Failure };
+        let message = format!("{name} has a conversion webhook, which Joiner does not serve");
+        findings.push(AREA.found(status, message, UPGRADE));
     }
     let [ours, theirs] = [wanted, found].map(|version| json!(version.schema)["openAPIV3Schema"].take());
     let lacking = lacking(&ours, &theirs, "");
@@ -122,6 +125,19 @@ mod tests {
         assert_eq!(with(json!(["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"])), []);
         let message = "nodeclaims.karpenter.sh refuses claims that use Gt, Lt".into();
         assert_eq!(with(json!(["In", "NotIn", "Exists", "DoesNotExist"])), [(true, message)]);
+    }
+
+    #[test]
+    fn a_conversion_webhook_fails_while_old_objects_may_need_it() {
+        let ours = crd::all().into_iter().next().unwrap();
+        for (stored, fails) in [(json!(["v1beta0"]), true), (json!([]), false)] {
+            let mut older = json!(ours);
+            (older["spec"]["conversion"], older["status"]) =
+                (json!({"strategy": "Webhook"}), json!({"storedVersions": stored}));
+            let checks = compare(&ours, &serde_json::from_value(older).unwrap(), Status::Failure);
+            let webhook = checks.iter().find(|check| check.message.contains("webhook")).unwrap();
+            assert_eq!(webhook.status == Status::Failure, fails);
+        }
     }
 
     #[test]

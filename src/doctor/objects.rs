@@ -6,8 +6,8 @@ use joiner_planner::disruption::Reason;
 use joiner_planner::disruption::budget::{self, Closure};
 use joiner_planner::disruption::drift::Refused;
 
-use super::{Area, Check};
-use crate::cluster::Connection;
+use super::{Area, Check, swap};
+use crate::cluster::{Connection, Controller};
 use crate::explain::{
     class_faults, class_remedy, closure_remedy, inherited_daemon, pool_faults, setbacks, unreadiness,
 };
@@ -19,7 +19,11 @@ use crate::view::{View, ViewArgs, Viewer};
 const CLASSES: Area = Area("classes");
 const POOLS: Area = Area("pools");
 
-pub async fn check(connection: &Connection, args: &ViewArgs) -> Result<Vec<Check>, Failure> {
+pub async fn check(
+    connection: &Connection,
+    args: &ViewArgs,
+    controller: Option<&Controller>,
+) -> Result<Vec<Check>, Failure> {
     let reading = match connection.read().await {
         Ok(reading) => reading,
         Err(failure) => {
@@ -33,7 +37,13 @@ pub async fn check(connection: &Connection, args: &ViewArgs) -> Result<Vec<Check
             .push(CLASSES.fail("there is no EC2NodeClass", "Create one. config/samples/ec2nodeclass.yaml is a start."));
     }
     let mut checks = CLASSES.or_ok(findings, format!("{} of {0} ready", classes.len()));
-    checks.extend(of_pools(&Viewer::new(args, &reading, &Input::default())?.view(reading)));
+    let (found, view) = (reading.snapshot.clone(), Viewer::new(args, &reading, &Input::default())?.view(reading));
+    checks.extend(of_pools(&view));
+    if controller.map(|it| it.is_joiner).or(view.leader().map(|it| it.is_joiner)) == Some(false) {
+        checks.extend(swap::check(controller, &found, &view));
+    } else {
+        checks.extend(view.warnings.iter().map(|warning| POOLS.warn(warning.to_string(), "")));
+    }
     Ok(checks)
 }
 
@@ -98,6 +108,5 @@ fn of_pools(view: &View) -> Vec<Check> {
             }
         }
     }
-    findings.extend(view.warnings.iter().map(|warning| POOLS.warn(warning.to_string(), "")));
     POOLS.or_ok(findings, format!("{} ready, with no bad annotation", count(view.cluster.pools.len(), "pool")))
 }

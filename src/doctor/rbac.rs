@@ -1,5 +1,8 @@
 //! Whether the controller's service account may do what Joiner does. An access review stores nothing.
 
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+
 use futures::{StreamExt, stream};
 use itertools::Itertools;
 use joiner_api::NodePool;
@@ -11,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::{Area, Check, Status};
 use crate::cluster::{Connection, Controller, ReadError};
-use crate::settings::FeatureGates;
+use crate::settings::Settings;
 
 const AREA: Area = Area("rbac");
 const AT_ONCE: usize = 16;
@@ -122,19 +125,21 @@ pub async fn check(connection: &Connection, controller: Option<&Controller>, nam
 }
 
 fn rules(controller: Option<&Controller>, surges: bool) -> Vec<Rule> {
-    let setting =
-        |name: &str| controller.and_then(|it| it.setting(name)).map(String::from).or_else(|| std::env::var(name).ok());
-    let gates: FeatureGates = setting("FEATURE_GATES").and_then(|list| list.parse().ok()).unwrap_or_default();
+    let own: BTreeMap<_, _> =
+        std::env::vars_os().flat_map(|(name, value)| value.into_string().map(|it| (name, it))).collect();
+    let inherited = |name: &str| own.get(OsStr::new(name)).map(String::as_str);
+    let (settings, _) = Settings::of_variables(|name| controller.and_then(|it| it.setting(name)).or(inherited(name)));
+    let gates = &settings.planning.feature_gates;
     let parts: [(bool, &[Rule]); 9] = [
         (true, &ALWAYS),
         (true, &[HISTORY]),
-        (setting("DISABLE_LEADER_ELECTION").is_none_or(|value| value != "true"), &[LEASES]),
+        (!settings.disable_leader_election, &[LEASES]),
         (gates.placement_hints, &HINTS),
         (gates.pod_deletion_cost_management && !surges, &[("", "pods", "patch")]),
         (surges, &SURGE),
         (gates.node_overlay, &OVERLAYS),
         (gates.capacity_buffer, &BUFFERS),
-        (setting("IGNORE_DRA_REQUESTS").is_some_and(|value| value == "false"), &DEVICES),
+        (!settings.planning.ignore_dra_requests, &DEVICES),
     ];
     parts.into_iter().filter(|(is_needed, _)| *is_needed).flat_map(|(_, rules)| rules).copied().collect()
 }

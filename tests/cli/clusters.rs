@@ -289,6 +289,37 @@ fn doctor_says_how_to_fix_each_failure() {
 }
 
 #[test]
+fn doctor_fails_under_karpenter_for_what_would_break_the_swap() {
+    let (env, args) = ("/spec/template/spec/containers/0/env", "/spec/template/spec/containers/0/args");
+    let set = |name, value| json!([{"name": name, "value": value}]);
+    let since = |kind| json!({"type": kind, "status": "True", "reason": "", "message": "", "lastTransitionTime": "2025-06-01T11:00:00Z"});
+    let kubelet = json!({"compatibility.karpenter.sh/v1beta1-kubelet-conversion": r#"{"maxPods":20}"#});
+    let mut faults = vec![
+        ("Deployment", "karpenter", env, set("BATCH_MAX_DURATION", "10"), "BATCH_MAX_DURATION: expected a duration"),
+        ("Deployment", "karpenter", env, set("LOG_LEVEL", "warn"), "LOG_LEVEL: expected one of debug, info, error"),
+        ("Deployment", "karpenter", env, set("DISABLE_LEADER_ELECTION", "1"), "both controllers would act"),
+        ("Deployment", "karpenter", args, json!(["--disable-leader-election"]), "both"),
+        ("NodePool", "batch", "/metadata/annotations", kubelet, "would lose the kubelet settings"),
+        ("NodePool", "batch", "/spec/limits", json!({"cpu": "lots"}), "NodePool batch"),
+        ("NodeClaim", "default-a", "/status/conditions", json!([since("Launched"), since("Registered")]), "end node-a"),
+    ];
+    if cfg!(feature = "aws") {
+        let tags = (0..44).map(|index| (format!("tag-{index}"), "")).collect();
+        faults.push(("EC2NodeClass", "default", "/spec/tags", tags, "43"));
+        faults.push(("EC2NodeClass", "default", "/spec/userData", json!("#!/bin/sh\n".repeat(2000)), "16384"));
+    }
+    for (kind, name, pointer, value, cause) in faults {
+        let stage = Stage::karpenter();
+        stage.set(kind, name, pointer, value);
+        let outcome = stage.joiner("doctor --no-aws -o json");
+        let checks = outcome.json()["checks"].as_array().unwrap().clone();
+        let mut failures = checks.iter().filter(|it| it["area"] == "swap" && it["status"] == "failure");
+        assert!(failures.any(|it| it["message"].as_str().unwrap().contains(cause)), "{cause}: {}", outcome.out);
+        assert_eq!(outcome.code, 1);
+    }
+}
+
+#[test]
 fn doctor_asks_for_the_rights_of_a_surge_once_a_pool_opts_in() {
     let stage = Stage::karpenter();
     stage.set("Deployment", "karpenter", "/spec/template/spec/containers/0/image", json!("joiner"));

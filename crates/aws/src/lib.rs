@@ -17,6 +17,7 @@ mod settings;
 mod tags;
 mod user_data;
 mod validation;
+mod vet;
 mod zonal_shift;
 
 pub use api::{CaBundleError, Clients};
@@ -25,3 +26,4 @@ pub use cloud::AwsCloud;
 pub use connect::ConnectError;
 pub use diagnose::{Finding, Probe, diagnose, diagnose_with};
 pub use settings::AwsSettings;
+pub use vet::vet;

@@ -203,7 +203,7 @@ fn is_on_demand(offering: &Offering) -> bool {
     offering.capacity_type == CapacityType::OnDemand && (offering.available || offering.lacks_only_price)
 }
 
-fn check_tags(class: &EC2NodeClass) -> Result<(), LookupError> {
+pub(crate) fn check_tags(class: &EC2NodeClass) -> Result<(), LookupError> {
     let tags = &class.spec.tags;
     let is_too_long = |(key, value): &(&String, &String)| {
         key.chars().count() > LONGEST_TAG_KEY || value.chars().count() > LONGEST_TAG_VALUE
