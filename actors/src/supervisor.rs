@@ -135,7 +135,7 @@ impl Supervisor {
         }
         if let Some(steering) = &mut self.steering {
             steering.retain(Addr::connected);
-            steering.push(tenure.start(Steering::new(tenure, self.planner.clone())));
+            steering.push(tenure.start(Steering::new(tenure, self.planner.clone(), self.metrics.clone().recipient())));
         }
         tenure.start(Consolidation::new(searcher, &savings));
     }

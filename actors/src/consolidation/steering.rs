@@ -3,16 +3,19 @@
 use std::time::Duration;
 
 use actix::prelude::*;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
+use itertools::Itertools;
 use joiner_api::labels::annotations::POD_DELETION_COST;
 use joiner_api::{Taint, taints};
 use joiner_cluster::{ApiError, Changes, Kind, Object, Tenure};
 use joiner_planner::disruption::{self, steer, unsteer};
+use joiner_telemetry::Series;
+use metrics::counter;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, error};
 
-use crate::messages::Unsteer;
+use crate::messages::{Post, Unsteer};
 use crate::passes::{Alarm, Passes, rest};
 use crate::planning::Planner;
 use crate::writes::Write;
@@ -30,17 +33,19 @@ const WRITES_AT_ONCE: usize = 4;
 const LAST_WRITES_AT_ONCE: usize = 50;
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 const AFTER_REFUSAL: Duration = Duration::from_mins(1);
+const PENDING_WRITES: &str = "karpenter_pod_deletion_cost_nodes_with_pending_annotation_writes";
 
 pub(crate) struct Steering {
     tenure: Tenure,
     planner: Planner,
+    gauges: Recipient<Post>,
     not_before: Instant,
     alarm: Alarm,
 }
 
 impl Steering {
-    pub fn new(tenure: &Tenure, planner: Planner) -> Self {
-        Self { tenure: tenure.clone(), planner, not_before: Instant::now(), alarm: Alarm::default() }
+    pub fn new(tenure: &Tenure, planner: Planner, gauges: Recipient<Post>) -> Self {
+        Self { tenure: tenure.clone(), planner, gauges, not_before: Instant::now(), alarm: Alarm::default() }
     }
 }
 
@@ -75,7 +80,7 @@ impl Passes for Steering {
     }
 
     fn pass(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Duration> {
-        let (tenure, planner) = (self.tenure.clone(), self.planner.clone());
+        let (tenure, planner, gauges) = (self.tenure.clone(), self.planner.clone(), self.gauges.clone());
         if !tenure.kube().is_synced() || Instant::now() < self.not_before {
             return rest(GATHER);
         }
@@ -86,6 +91,11 @@ impl Passes for Steering {
         });
         let steering = async move {
             let (marks, cost) = planner.search(work).await.answer;
+            if tenure.kube().snapshot().writes_deletion_costs {
+                let nodes = marks.costs.iter().map(|(pod, _)| &pod.node).unique().count();
+                let series = [Series::new(&[("nodepool", tenure.pool())], nodes as f64)];
+                gauges.do_send(Post::new(&tenure, PENDING_WRITES, series));
+            }
             (write(&tenure, marks, WRITES_AT_ONCE).await, cost)
         };
         Box::pin(steering.into_actor(self).map(|(failure, cost), this, _| {
@@ -126,15 +136,25 @@ async fn write(tenure: &Tenure, marks: disruption::Steering, at_once: usize) -> 
     let taints = marks.taints.iter().map(|(node, wanted)| {
         let others = node.taints.iter().filter(|taint| taint.key != taints::LEAVING_SOON).cloned();
         let all: Vec<_> = others.chain(wanted.then(Taint::leaving_soon)).collect();
-        Write::Patch(node.target(), json!({ "spec": { "taints": all } }))
+        (false, Write::Patch(node.target(), json!({ "spec": { "taints": all } })))
     });
     let costs = marks.costs.iter().map(|(pod, cost)| {
         let annotations = json!({ POD_DELETION_COST: cost.map(|cost| cost.to_string()) });
-        Write::Patch(pod.target(), json!({ "metadata": { "annotations": annotations } }))
+        (true, Write::Patch(pod.target(), json!({ "metadata": { "annotations": annotations } })))
     });
-    let mut outcomes = stream::iter(taints.chain(costs)).map(|write| write.send(tenure)).buffer_unordered(at_once);
+    let send = |(is_cost, write): (bool, Write)| write.send(tenure).map(move |outcome| (is_cost, outcome));
+    let mut outcomes = stream::iter(taints.chain(costs)).map(send).buffer_unordered(at_once);
     let mut failure = None;
-    while let Some(outcome) = outcomes.next().await {
+    while let Some((is_cost, outcome)) = outcomes.next().await {
+        if is_cost {
+            let result = match outcome {
+                Ok(_) => "updated",
+                Err(ApiError::NotFound) => "skipped_notfound",
+                Err(ApiError::Conflict(_)) => "skipped_conflict",
+                Err(_) => "error",
+            };
+            counter!("karpenter_pod_deletion_cost_pod_annotation_writes_total", "result" => result).increment(1);
+        }
         failure = outcome.err().filter(|error| *error != ApiError::NotFound).or(failure);
     }
     failure

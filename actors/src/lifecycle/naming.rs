@@ -57,7 +57,8 @@ impl Lifecycle {
 
 /// The instance id and the Node's name, while the tags are still to be written.
 fn names(claim: &Claim) -> Option<(&str, &str)> {
-    let is_due = !claim.is_deleting() && claim.annotation(annotations::TAGGED).is_none();
+    let records = [annotations::TAGGED, annotations::CLUSTER_NAME_TAGGED];
+    let is_due = !claim.is_deleting() && records.iter().any(|key| claim.annotation(key) != Some("true"));
     let node = claim.object.status.as_ref()?.node_name.as_deref().filter(|_| is_due)?;
     Some((instance_id(&claim.provider_id)?, node))
 }

@@ -56,6 +56,11 @@ fn each_gauge_is_headed_once_and_each_series_is_given_once() {
         assert_eq!(series(&page, "karpenter_pods_provisioning_unbound_time_seconds").len(), 1);
         assert_eq!(series(&page, "karpenter_pods_provisioning_scheduling_undecided_time_seconds").len(), 1);
 
+        let starting = r#"{name="nodeclaim.lifecycle",controller="nodeclaim.lifecycle"} "#;
+        for queue in [r#"{name="provisioner",controller="provisioner"} "#, starting] {
+            assert!(series(&page, "workqueue_depth").iter().any(|it| it.starts_with(queue)), "{queue}");
+        }
+
         let older = series(&page, "operator_status_condition_count");
         for kind in ["NodeClaim", "NodePool", "EC2NodeClass"] {
             let newer = series(&page, &format!("operator_{}_status_condition_count", kind.to_lowercase())).len();

@@ -60,3 +60,20 @@ fn a_pod_hears_why_it_waits_even_with_no_pool() {
         stage.until(5, "an event", |stage| stage.has_event("FailedScheduling", "no NodePool")).await;
     });
 }
+
+#[test]
+fn removing_either_record_of_the_tags_has_the_instance_tagged_again() {
+    use joiner_api::labels::annotations::{CLUSTER_NAME_TAGGED, TAGGED};
+
+    with_budget(0, async |stage| {
+        stage.deploy("web", 1).await;
+        for key in [TAGGED, CLUSTER_NAME_TAGGED] {
+            let is_recorded = |stage: &Stage| stage.list("nodeclaims")[0].annotation(key) == Some("true");
+            stage.pass(70).await;
+            assert!(is_recorded(stage));
+            stage.patch("nodeclaims", &stage.list("nodeclaims")[0], json!({"metadata": {"annotations": {key: null}}}));
+            assert!(!is_recorded(stage));
+            stage.until(10, "the instance is tagged again", is_recorded).await;
+        }
+    });
+}

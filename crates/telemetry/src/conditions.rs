@@ -119,22 +119,29 @@ impl<'a> Standing<'a> {
     fn metrics(&self, name: &str, labels: &[(&'static str, &str)]) -> Vec<(String, Vec<Label>)> {
         let resource = self.target.resource;
         let owned = |(key, value): &(&'static str, &str)| Label::new(*key, value.to_string());
-        let mut metrics = vec![(prefix(resource) + name, labels.iter().map(owned).collect())];
+        let of_groups = self.groups();
+        let labels = labels.iter().chain(of_groups.iter().filter(|(_, value)| !value.is_empty()));
+        let mut metrics = vec![(prefix(resource) + name, labels.clone().map(owned).collect())];
         if let Some(of_kind) = deprecated_labels(resource) {
             metrics.push((format!("{DEPRECATED}{name}"), of_kind.iter().chain(labels).map(owned).collect()));
         }
         metrics
     }
 
-    fn own_labels(&self) -> String {
+    /// The labels that many objects share.
+    fn groups(&self) -> [(&'static str, &str); 3] {
         let label = |key: &str| self.labels.and_then(|labels| labels.get(key)).map_or("", SmolStr::as_str);
-        page::labels([
-            ("namespace", self.target.key.namespace.as_str()),
-            ("name", self.target.key.name.as_str()),
+        let is_node = self.target.resource == Resource::Nodes;
+        [
             ("karpenter_sh_nodepool", label(labels::NODE_POOL)),
             ("karpenter_k8s_aws_ec2nodeclass", label(labels::NODE_CLASS)),
-            ("karpenter_sh_initialized", label(labels::INITIALIZED)),
-        ])
+            ("karpenter_sh_initialized", if is_node { label(labels::INITIALIZED) } else { "" }),
+        ]
+    }
+
+    fn own_labels(&self) -> String {
+        let Key { namespace, name } = &self.target.key;
+        page::labels([("namespace", namespace.as_str()), ("name", name.as_str())].into_iter().chain(self.groups()))
     }
 }
 
@@ -209,7 +216,7 @@ fn observe_transitions(old: &Standing, new: &Standing, events: &mut Vec<Event>) 
             counter!(name, labels).increment(1);
         }
         let Some(left) = left else { continue };
-        let labels = [("type", kind), ("status", left.status)];
+        let labels = [("type", kind), ("status", left.status), ("to_status", status)];
         for (name, labels) in new.metrics("status_condition_transition_seconds", &labels) {
             histogram!(name, labels).record(seconds_between(left.since, since));
         }

@@ -93,13 +93,15 @@ impl Start {
             histogram!("karpenter_provisioner_scheduling_duration_seconds").record(seconds_between(self.seen, placed));
         }
         if pod.node.is_some() && is_first(&mut self.bound) {
-            let bound = pod.bound_at.unwrap_or(scope.now);
+            let (bound, devices) = (pod.bound_at.unwrap_or(scope.now), [of_devices(pod)]);
             if scope.duties {
-                histogram!("karpenter_pods_bound_duration_seconds").record(seconds_between(pod.created, bound));
+                histogram!("karpenter_pods_bound_duration_seconds", &devices)
+                    .record(seconds_between(pod.created, bound));
                 histogram!("karpenter_pods_pending_duration_seconds").record(seconds_between(pod.created, bound));
             }
             if let Some(placed) = placed {
-                histogram!("karpenter_pods_provisioning_bound_duration_seconds").record(seconds_between(placed, bound));
+                histogram!("karpenter_pods_provisioning_bound_duration_seconds", &devices)
+                    .record(seconds_between(placed, bound));
             }
         }
         if pod.ready == Some(true) {
@@ -156,7 +158,8 @@ fn render_waits(scope: &Scope, route: Route, pods: &[Starting], page: &mut Page)
     let mut waits = |name: &str, since: &dyn Fn(&Starting) -> Option<Timestamp>| {
         let mut gauge = page.stream(name);
         let mut waiting = pods.iter().filter_map(|it| Some((it.pod, since(it)?)));
-        waiting.try_for_each(|(pod, since)| gauge.add(&[&of_pod(pod)], scope.age(since)))
+        let devices = |pod| page::labels(name.contains("_unbound_").then(|| of_devices(pod)));
+        waiting.try_for_each(|(pod, since)| gauge.add(&[&of_pod(pod), &devices(pod)], scope.age(since)))
     };
     let is_routed_here = |pod: &Pod| route(&pod.class).is_some_and(|pool| scope.pools.contains_key(&pool));
     waits("karpenter_pods_unstarted_time_seconds", &|it| it.is_ours.then_some(it.pod.created))?;
@@ -172,6 +175,10 @@ fn render_waits(scope: &Scope, route: Route, pods: &[Starting], page: &mut Page)
 
 fn flag(value: bool) -> &'static str {
     if value { "true" } else { "false" }
+}
+
+fn of_devices(pod: &Pod) -> (&'static str, &'static str) {
+    ("dynamic_resources", flag(pod.class.uses_device_claims))
 }
 
 fn of_pod(pod: &Pod) -> String {

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
+use joiner_api::conditions::INITIALIZED;
 use joiner_planner::catalog::TypeTable;
-use joiner_planner::model::PodClass;
+use joiner_planner::model::{Claim, PodClass};
 use smol_str::SmolStr;
 use tokio::time::Instant;
 
@@ -57,11 +58,29 @@ impl Scrape<'_> {
     fn render_posted(&self, page: &mut Page) {
         // A replica that owns no pool has a queue too.
         let queue = ("karpenter_scheduler_queue_depth", page::labels([("controller", "provisioner")]));
-        let mut totals = BTreeMap::from([(queue, 0.0)]);
+        let mut totals = BTreeMap::from([(queue.clone(), 0.0)]);
         for (gauge, series) in &self.posted {
             *totals.entry((gauge, series.labels.clone())).or_default() += series.value;
         }
+        self.render_queues(totals[&queue], page);
         totals.into_iter().for_each(|((gauge, labels), value)| page.add(gauge, &labels, value));
+    }
+
+    /// What waits for each of the controllers that Karpenter's dashboard asks about.
+    fn render_queues(&self, pods: f64, page: &mut Page) {
+        let claims = |is_waiting: fn(&Claim) -> bool| {
+            let own = self.scope.pools.keys().flat_map(|pool| self.scope.cluster.claims_in(pool));
+            own.filter(|claim| is_waiting(claim)).count() as f64
+        };
+        for (name, depth) in [
+            ("joiner", self.unread_changes as f64),
+            ("provisioner", pods),
+            ("disruption", claims(|claim| claim.command.is_some() && !claim.is_deleting())),
+            ("nodeclaim.lifecycle", claims(|claim| !claim.is(INITIALIZED) && !claim.is_deleting())),
+            ("node.termination", claims(Claim::is_deleting)),
+        ] {
+            page.add("workqueue_depth", &page::labels([("name", name), ("controller", name)]), depth);
+        }
     }
 
     fn render_replica(&self, page: &mut Page) {
@@ -69,7 +88,6 @@ impl Scrape<'_> {
         let (synced, depth) = (f64::from(scope.is_synced), self.unread_changes as f64);
         page.add("joiner_replica_synced", "", synced);
         page.add("joiner_mailbox_depth", "", depth);
-        page.add("workqueue_depth", &page::labels([("name", "joiner"), ("controller", "joiner")]), depth);
         page.add("leader_election_master_status", &page::labels([("name", self.duties_lease)]), scope.duties.into());
         for (pool, &epoch) in &scope.pools {
             let of_pool = ("nodepool", pool.as_str());
