@@ -21,6 +21,7 @@ use joiner_planner::schedule::Inputs;
 use joiner_planner::{Catalog, Snapshot};
 use smol_str::SmolStr;
 
+pub use self::adopt::kubelet_fault;
 pub use self::edits::Edit;
 pub use self::prices::PriceSource;
 use self::prices::Prices;
@@ -29,7 +30,7 @@ pub use self::workloads::Workload;
 use crate::cluster::{Leases, Reading};
 use crate::input::{Input, Remark};
 use crate::output::Failure;
-use crate::settings::{FeatureGates, MinValuesPolicy, PreferencePolicy};
+use crate::settings::{AwsFeatureGates, FeatureGates, MinValuesPolicy, PreferencePolicy};
 
 #[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "Prices and settings")]
@@ -43,6 +44,9 @@ pub struct ViewArgs {
     /// As for `joiner run` [default: those of the cluster's controller, or else whichever the objects need]
     #[arg(long, value_name = "GATES")]
     feature_gates: Option<FeatureGates>,
+    /// As for `joiner run` [default: those of the cluster's controller, or else whichever the objects need]
+    #[arg(long, value_name = "GATES")]
+    aws_feature_gates: Option<AwsFeatureGates>,
     /// As for `joiner run` [default: that of the cluster's controller, or Respect]
     #[arg(long, value_name = "POLICY")]
     preference_policy: Option<PreferencePolicy>,
@@ -113,6 +117,7 @@ impl Viewer {
 
     /// A cluster that has nothing but the files, and samples for what they lack.
     pub fn of_files(&mut self, input: &Input) -> Result<View, Failure> {
+        self.rules.assume_drivers(input);
         let mut view = self.view(Reading::default());
         edits::apply(&mut view, input)?;
         assume::what_is_missing(&mut view, input)?;
@@ -122,7 +127,7 @@ impl Viewer {
 
     /// Does what the controller would do first: writes statuses, and builds the catalog.
     fn settle(&mut self, view: &mut View) {
-        adopt::resolve(&mut view.cluster, &self.prices.file, view.now);
+        adopt::resolve(&mut view.cluster, &self.prices.file, &self.rules.types, view.now);
         self.rules.impose(&mut view.cluster);
         let mut sightings = Sightings::default();
         sightings.learn(&view.cluster);
@@ -132,7 +137,8 @@ impl Viewer {
             let status = class.status.as_ref().map(|it| (&it.subnets, &it.amis, &it.capacity_reservations));
             let fill =
                 || sizes.correct(&TypeTable::new(self.prices.file.instance_types(class, &self.rules.types))).into();
-            let type_table = self.type_tables.entry(format!("{:?}{status:?}{sizes:?}", class.spec));
+            let type_table =
+                self.type_tables.entry(format!("{:?}", (&class.spec, class.gpu_sharing(), status, &sizes)));
             by_class.insert(
                 name.clone(),
                 type_table.or_insert_with_key(|key| old.remove(key).unwrap_or_else(fill)).clone(),

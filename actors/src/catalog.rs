@@ -326,5 +326,5 @@ fn shape(class: &EC2NodeClass) -> String {
         let images: Vec<_> = status.amis.iter().map(|image| &image.requirements).collect();
         (zones, images, &status.capacity_reservations)
     });
-    json!([spec, status]).to_string()
+    json!([spec, status, class.gpu_sharing().ok()]).to_string()
 }

@@ -60,7 +60,10 @@ pub fn for_refusal(view: &View, pool: &str, refusal: &PoolRefusal) -> Option<Str
         },
         PoolRefusal::Limit { resource, .. } => format!("Raise spec.limits.{resource} of NodePool {pool}."),
         PoolRefusal::SharedLimit(_) => "Raise that limit, or free some of it in the pools that share it.".into(),
-        PoolRefusal::Devices(_) => "Add a node that has such devices, as with a static NodePool.".into(),
+        PoolRefusal::Devices(_) => format!(
+            "Allow types with such devices in NodePool {pool}, and turn on the AWS feature gate DRANVIDIAGPU or DRAEFA. \
+             For any other driver, add the nodes with a static NodePool."
+        ),
         PoolRefusal::MinValues { key, found, .. } => {
             format!("Lower minValues on {key} to {found} in NodePool {pool}, or set MIN_VALUES_POLICY=BestEffort.")
         }

@@ -1,7 +1,7 @@
 //! What a pool can buy, and what holds it back.
 
 use itertools::Itertools;
-use joiner_api::ec2_node_class::IMAGE_MIN_AGE;
+use joiner_api::ec2_node_class::{GPU_SHARING, IMAGE_MIN_AGE};
 use joiner_api::{CapacityType, EC2NodeClass, Resources, conditions, resources};
 use joiner_planner::catalog::{Avoided, Market, Offer};
 use joiner_planner::disruption::budget::Closure;
@@ -77,13 +77,14 @@ fn is_opt_in(annotation: &str) -> bool {
 }
 
 pub fn class_faults(class: &EC2NodeClass) -> Vec<(Field, String)> {
-    let field = Field::from("metadata.annotations").join(IMAGE_MIN_AGE);
-    class
-        .image_min_age()
-        .err()
-        .map(|bad| (field, format!("{IMAGE_MIN_AGE} cannot be read: {bad}")))
-        .into_iter()
-        .collect()
+    let unreadable = [
+        (IMAGE_MIN_AGE, class.image_min_age().err().map(|bad| bad.to_string())),
+        (GPU_SHARING, class.gpu_sharing().err().map(|bad| bad.to_string())),
+    ];
+    let fault = |(key, bad): (&str, Option<String>)| {
+        Some((Field::from("metadata.annotations").join(key), format!("{key} cannot be read: {}", bad?)))
+    };
+    unreadable.into_iter().filter_map(fault).collect()
 }
 
 pub(super) fn bad_annotations(view: &View, pool: &Pool) -> Vec<Remark> {

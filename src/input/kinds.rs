@@ -26,10 +26,11 @@ const WORKLOADS: [(&str, &str); 8] = [
     ("batch/v1", "CronJob"),
     ("argoproj.io/v1alpha1", "Rollout"),
 ];
-const CONTEXT: [(&str, &str); 3] = [
+const CONTEXT: [(&str, &str); 4] = [
     ("autoscaling/v2", "HorizontalPodAutoscaler"),
     ("autoscaling/v1", "HorizontalPodAutoscaler"),
     ("v1", "LimitRange"),
+    ("resource.k8s.io/v1", "ResourceClaimTemplate"),
 ];
 /// What Karpenter's kinds were called before v1beta1.
 const RENAMED: [(&str, &str); 3] =

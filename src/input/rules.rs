@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use joiner_api::ec2_node_class::{EC2NodeClassSpec, Formulas};
 use joiner_api::validation::{self, Invalid, is_label_value, is_qualified_name};
 use joiner_cluster::Resource;
 use regex::Regex;
@@ -24,9 +25,16 @@ pub fn faults(manifest: &Manifest) -> Faults {
     match manifest.role {
         Role::Watched(Resource::Pools) => check.as_controller(validation::validate_pool),
         Role::Watched(Resource::Overlays) => check.as_controller(validation::validate_overlay),
+        Role::Watched(Resource::NodeClasses) => check.as_controller(validate_kubelet),
         _ => manifest.template().into_iter().for_each(|template| check.pod(&template)),
     }
     check.faults
+}
+
+/// What depends on the gates and the instance types is judged with those.
+fn validate_kubelet(class: &EC2NodeClassSpec) -> Result<(), Invalid> {
+    let compiles = || Formulas::compile(&class.kubelet, true).map(drop);
+    class.kubelet.validate(class.effective_family()).and_then(|()| compiles()).map_err(|fault| fault.faults)
 }
 
 /// A placeholder where any text is valid, as in a role's name. User data is a script, and has its own.

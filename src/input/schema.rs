@@ -8,7 +8,7 @@ use itertools::Itertools;
 use joiner_api::{crd, quantity};
 use jsonschema::PatternOptions;
 use jsonschema::error::ValidationErrorKind;
-use k8s_openapi::api::{apps, autoscaling, batch, core, policy, storage};
+use k8s_openapi::api::{apps, autoscaling, batch, core, policy, resource, storage};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube_cel::CompiledSchema;
 use schemars::JsonSchema;
@@ -184,6 +184,7 @@ fn built_in(api_version: &str, kind: &str) -> Option<schemars::Schema> {
         "Job" => of::<batch::v1::Job>(),
         "CronJob" => of::<batch::v1::CronJob>(),
         "PodDisruptionBudget" => of::<policy::v1::PodDisruptionBudget>(),
+        "ResourceClaimTemplate" => of::<resource::v1::ResourceClaimTemplate>(),
         "StorageClass" => of::<storage::v1::StorageClass>(),
         "HorizontalPodAutoscaler" if api_version.ends_with("v1") => of::<autoscaling::v1::HorizontalPodAutoscaler>(),
         "HorizontalPodAutoscaler" => of::<autoscaling::v2::HorizontalPodAutoscaler>(),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use joiner_api::ec2_node_class::Formulas;
 use joiner_api::{Effect, Requirement, Taint, Toleration, labels, resources};
 use joiner_planner::decide::Forecast;
 use joiner_planner::model::{Key, Pod, PodClass, Pool, Protection};
@@ -11,7 +12,7 @@ use joiner_planner::model::{Key, Pod, PodClass, Pool, Protection};
 use crate::explain::{class_faults, pool_faults};
 use crate::input::{Field, Input, Remark};
 use crate::output::units::count;
-use crate::view::{View, Workload};
+use crate::view::{View, Workload, kubelet_fault};
 
 /// A container runtime refuses less, so this much is a slip of the unit.
 const LEAST_MEMORY: i64 = 1 << 20;
@@ -35,6 +36,8 @@ pub fn all(view: &View, input: &Input, forecast: &Forecast) -> Vec<Remark> {
     }
     for (name, class) in &view.cluster.node_classes {
         found.extend(class_faults(class).into_iter().map(|(field, why)| say("EC2NodeClass", name, field, why)));
+        let unready = kubelet_fault(class).map(|why| format!("it launches no node: {why}"));
+        found.extend(unready.map(|why| say("EC2NodeClass", name, "spec.kubelet".into(), why)));
     }
     for name in view.cluster.overlays.keys() {
         let why = match view.catalog.overlay_verdicts.get(name) {
@@ -74,15 +77,21 @@ pub fn all(view: &View, input: &Input, forecast: &Forecast) -> Vec<Remark> {
 }
 
 pub fn gates_assumed(view: &View) -> Option<String> {
+    let (cluster, rules) = (&view.cluster, &view.rules);
+    let has_formulas =
+        cluster.node_classes.values().any(|class| Formulas::compile(&class.spec.kubelet, false).is_err());
     let needed = [
-        ("NodeOverlay", !view.cluster.overlays.is_empty()),
-        ("CapacityBuffer", view.cluster.buffer_pods().next().is_some()),
-        ("StaticCapacity", view.cluster.pools.values().any(|pool| pool.is_static())),
+        ("NodeOverlay", rules.gates_assumed && !cluster.overlays.is_empty()),
+        ("CapacityBuffer", rules.gates_assumed && cluster.buffer_pods().next().is_some()),
+        ("StaticCapacity", rules.gates_assumed && cluster.pools.values().any(|pool| pool.is_static())),
+        ("NodeClassCEL", rules.aws_gates_assumed && has_formulas),
+        ("DRANVIDIAGPU", rules.aws_gates_assumed && rules.types.nvidia_devices),
+        ("DRAEFA", rules.aws_gates_assumed && rules.types.efa_devices),
     ];
     let gates =
         needed.into_iter().filter(|(_, is_needed)| *is_needed).map(|(gate, _)| format!("{gate}=true")).join(",");
-    let is_news = view.rules.gates_assumed && !gates.is_empty();
-    is_news.then(|| format!("The controller is taken to run with the feature gates {gates}, which are off by default."))
+    (!gates.is_empty())
+        .then(|| format!("The controller is taken to run with the feature gates {gates}, which are off by default."))
 }
 
 fn of_workload(forecast: &Forecast, Workload { manifest, class }: &Workload, pods: &[&Arc<Pod>]) -> Vec<Remark> {
@@ -149,7 +158,7 @@ fn lone_toleration(
         *elsewhere.entry(&pool.name).or_default() += usize::from(!is_meant(pool));
     }
     // A pod that asks for a device is kept to the nodes that have it.
-    let needs_device = class.requests.iter().any(|(name, _)| name.contains('/'));
+    let needs_device = class.uses_device_claims || class.requests.iter().any(|(name, _)| name.contains('/'));
     let could_go = cluster.pools.values().find(|pool| !is_meant(pool) && !needs_device && admits(pool, class));
     let outcome = match elsewhere.into_iter().find(|(_, pods)| *pods > 0) {
         Some((pool, pods)) => format!("NodePool {pool} gets {} of this workload", count(pods, "pod")),

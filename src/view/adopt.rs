@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use joiner_api::conditions::{self, ConditionState, Status};
-use joiner_api::{NodeClaim, hash};
-use joiner_cloud::CatalogFile;
+use joiner_api::ec2_node_class::KubeletFault;
+use joiner_api::labels::annotations;
+use joiner_api::{EC2NodeClass, NodeClaim, hash};
+use joiner_cloud::{CatalogFile, TypeSettings};
 use joiner_planner::Snapshot;
 use joiner_planner::disruption::drift::{self, Drift, Judge};
 use joiner_planner::disruption::timers::Activity;
@@ -29,7 +31,7 @@ pub(super) fn restamp(cluster: &mut Snapshot) {
         let of_pool = pool.map(|pool| Stamp::restamp_for_pool(claim, pool));
         let of_class = class
             .filter(|_| CLASS_STAMP.is_foreign(claim))
-            .map(|class| CLASS_STAMP.restamp(claim, &class.metadata, &hash::class_hash(&class.spec)));
+            .map(|class| CLASS_STAMP.restamp(claim, &class.metadata, &hash::class_stamp(class)));
         let stamps: Vec<_> = of_pool.into_iter().chain(of_class).flatten().map(|(key, it)| (key.into(), it)).collect();
         if !stamps.is_empty() {
             amend(cluster, claim, |object| object.annotations_mut().extend(stamps));
@@ -47,16 +49,20 @@ pub(super) fn unresolved(cluster: &Snapshot) -> impl Iterator<Item = String> {
     })
 }
 
-/// A class that a controller has judged keeps its verdict. Any other is taken to find what it selects.
-pub(super) fn resolve(cluster: &mut Snapshot, catalog: &CatalogFile, now: Timestamp) {
+/// A class that a controller has judged keeps its verdict, but for its kubelet settings. Any other is taken to find
+/// what it selects.
+pub(super) fn resolve(cluster: &mut Snapshot, catalog: &CatalogFile, settings: &TypeSettings, now: Timestamp) {
     for (name, class) in cluster.node_classes.clone() {
         let mut class = catalog.resolve(&class);
-        let stamp = CLASS_STAMP.of(&hash::class_hash(&class.spec));
+        let verdict = catalog.check_kubelet(&class, settings);
+        let mut stamp = if verdict.is_ok() { CLASS_STAMP.of(&hash::class_stamp(&class)) } else { Default::default() };
+        stamp.insert(annotations::HASH_BASELINE, hash::baseline(&class));
         class.annotations_mut().extend(stamp.into_iter().map(|(key, value)| (key.into(), value)));
         let list = &mut class.status.get_or_insert_default().conditions;
         if list.is_empty() {
             conditions::set(list, conditions::READY, ConditionState::yes(), &class.metadata, now);
         }
+        judge_kubelet(&mut class, verdict, now);
         cluster.node_classes.insert(name, Arc::new(class));
     }
     for (name, mut pool) in cluster.pools.clone() {
@@ -66,6 +72,25 @@ pub(super) fn resolve(cluster: &mut Snapshot, catalog: &CatalogFile, now: Timest
         Arc::make_mut(&mut pool).object.status = Some(status);
         cluster.pools.insert(name, pool);
     }
+}
+
+fn judge_kubelet(class: &mut EC2NodeClass, verdict: Result<(), KubeletFault>, now: Timestamp) {
+    let was_at_fault = kubelet_fault(class).is_some();
+    let state = match verdict {
+        Err(fault) => ConditionState::no(fault.reason, fault.to_string()),
+        Ok(()) if was_at_fault => ConditionState::yes(),
+        Ok(()) => return,
+    };
+    let list = &mut class.status.get_or_insert_default().conditions;
+    conditions::set(list, conditions::VALIDATION_SUCCEEDED, state, &class.metadata, now);
+    let known: Vec<_> = conditions::CLASS_PARTS.into_iter().filter(|it| conditions::get(list, it).is_some()).collect();
+    conditions::summarize(list, &known, &class.metadata, now);
+}
+
+/// What the class's condition says against its kubelet settings.
+pub fn kubelet_fault(class: &EC2NodeClass) -> Option<&str> {
+    let found = conditions::get(&class.status.as_ref()?.conditions, conditions::VALIDATION_SUCCEEDED)?;
+    (found.status == "False" && KubeletFault::gives(&found.reason)).then_some(&found.message)
 }
 
 /// A mark that a controller has set stays: it can see instances, which these commands cannot.

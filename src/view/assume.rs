@@ -1,6 +1,7 @@
 //! Fills in what files lack for a plan, from the samples, and says so.
 
 use joiner_api::labels;
+use joiner_cluster::{Resource, survey};
 use serde_json::{Value, json};
 
 use super::{View, Workload, edits};
@@ -10,6 +11,14 @@ use crate::output::Failure;
 const POOL: &str = include_str!("../../config/samples/nodepool.yaml");
 const CLASS: &str = include_str!("../../config/samples/ec2nodeclass.yaml");
 const WORKLOAD: &str = include_str!("../../config/samples/workload.yaml");
+/// The DeviceClasses that the drivers' charts make, each with its selector.
+const DEVICE_CLASSES: [(&str, &str); 2] = [
+    ("gpu.nvidia.com", "device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'gpu'"),
+    (
+        "efa.networking.k8s.aws",
+        "device.driver == 'dra.net' && device.attributes['dra.net'].pciDevice == 'Elastic Fabric Adapter (EFA)'",
+    ),
+];
 
 pub fn what_is_missing(view: &mut View, input: &Input) -> Result<(), Failure> {
     let has_own_demand = !view.workloads.is_empty()
@@ -27,6 +36,7 @@ pub fn what_is_missing(view: &mut View, input: &Input) -> Result<(), Failure> {
             view.assumptions.push(note);
         }
     }
+    device_classes(view, input);
     if !has_own_demand {
         // The sample is there to show what the pools buy, so their taints must not keep it out.
         add(view, WORKLOAD, |it| it["spec"]["template"]["spec"]["tolerations"] = json!([{"operator": "Exists"}]))?;
@@ -34,6 +44,20 @@ pub fn what_is_missing(view: &mut View, input: &Input) -> Result<(), Failure> {
         view.assumptions.push(note.into());
     }
     Ok(())
+}
+
+fn device_classes(view: &mut View, input: &Input) {
+    let claims = input.manifests.iter().filter(|it| it.kind().starts_with("ResourceClaim"));
+    let specs = claims.flat_map(|it| [&it.value["spec"], &it.value["spec"]["spec"]]);
+    let requests: Vec<_> = specs.filter_map(|spec| spec["devices"]["requests"].as_array()).flatten().collect();
+    for (name, selector) in DEVICE_CLASSES {
+        let is_named = requests.iter().any(|request| request["exactly"]["deviceClassName"] == name);
+        if is_named && !view.cluster.devices.classes.contains_key(name) {
+            let class = json!({"metadata": {"name": name}, "spec": {"selectors": [{"cel": {"expression": selector}}]}});
+            survey::put(&mut view.cluster, Resource::DeviceClasses, &class.to_string()).expect("it is well formed");
+            view.assumptions.push(format!("DeviceClass {name:?} was not given. It is taken to be its driver's own."));
+        }
+    }
 }
 
 fn pools(view: &mut View) -> Result<(), Failure> {
@@ -53,7 +77,9 @@ fn pools(view: &mut View) -> Result<(), Failure> {
     pool(view, "default", 3, None)?;
     let mut note = "No NodePool was given. \"default\" buys on-demand c, m and r types from generation 5.".to_owned();
     let is_choosy = |Workload { class, .. }: &Workload| {
-        class.node_terms.iter().any(|term| !term.is_empty()) || class.requests.iter().any(|(it, _)| it.contains('/'))
+        class.node_terms.iter().any(|term| !term.is_empty())
+            || class.uses_device_claims
+            || class.requests.iter().any(|(it, _)| it.contains('/'))
     };
     if view.workloads.iter().any(is_choosy) {
         pool(view, "other", 2, Some("on-demand"))?;

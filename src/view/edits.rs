@@ -1,7 +1,7 @@
 //! Applies files to a view, as `kubectl apply` would apply them to the cluster.
 
 use joiner_api::EC2NodeClass;
-use joiner_api::ec2_node_class::Ami;
+use joiner_api::ec2_node_class::{Ami, GPU_SHARING};
 use joiner_cluster::{Resource, survey};
 use joiner_planner::Snapshot;
 use joiner_planner::model::Key;
@@ -75,7 +75,10 @@ fn put(view: &mut View, resource: Resource, manifest: &Manifest) -> Result<&'sta
     }
     let settings = |object: &Value| {
         let annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
-        json!([object["spec"], annotations.filter(|(key, _)| key.starts_with("joiner.sh/")).collect::<Vec<_>>()])
+        json!([
+            object["spec"],
+            annotations.filter(|(key, _)| key.starts_with("joiner.sh/") || *key == GPU_SHARING).collect::<Vec<_>>()
+        ])
     };
     Ok(if settings(&before) == settings(&after) { "unchanged" } else { "changed" })
 }

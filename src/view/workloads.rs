@@ -94,6 +94,8 @@ struct Template<'a> {
     manifest: &'a Manifest,
     /// A waiting pod that lacks only its name.
     pod: Value,
+    /// The name and the spec of each ResourceClaim that its pods get from a template.
+    device_claims: Vec<(String, Value)>,
 }
 
 impl<'a> Template<'a> {
@@ -115,7 +117,15 @@ impl<'a> Template<'a> {
             let limits = range.value["spec"]["limits"].as_array().into_iter().flatten();
             limits.filter(|limit| limit["type"] == "Container").for_each(|limit| default_requests(&mut pod, limit));
         }
-        Self { manifest, pod }
+        let is_template =
+            |it: &&Manifest| it.kind() == "ResourceClaimTemplate" && it.namespace() == manifest.namespace();
+        let from_template = |claim: &Value| {
+            let template =
+                manifests.iter().filter(is_template).find(|it| claim["resourceClaimTemplateName"] == it.name())?;
+            Some((claim["name"].as_str()?.to_owned(), template.value["spec"]["spec"].clone()))
+        };
+        let claims = source["spec"]["resourceClaims"].as_array().into_iter().flatten();
+        Self { manifest, pod, device_claims: claims.filter_map(from_template).collect() }
     }
 
     /// A daemon's pod stands for its DaemonSet, without the term that ties it to one node.
@@ -152,7 +162,7 @@ impl<'a> Template<'a> {
         let keys = names.map(|name| Key::new(self.manifest.namespace(), name));
         let free: Vec<_> = keys.filter(|key| !view.cluster.pods().contains_key(key)).take(wanted - old.len()).collect();
         for key in free {
-            if model.volume_claims.is_empty() {
+            if model.volume_claims.is_empty() && self.device_claims.is_empty() {
                 view.cluster.put_pod(Pod { uid: format_smolstr!("{key}"), key, ..model.clone() });
             } else {
                 let pod = self.put(&mut view.cluster, &key.name)?;
@@ -177,6 +187,13 @@ impl<'a> Template<'a> {
             volumes.push(json!({"name": volume, "persistentVolumeClaim": {"claimName": format!("{volume}-{name}")}}));
         }
         pod["spec"]["volumes"] = volumes.into();
+        let mut statuses = Vec::new();
+        for (entry, spec) in &self.device_claims {
+            let metadata = json!({"name": format!("{name}-{entry}"), "namespace": key.namespace});
+            survey::put(cluster, Resource::DeviceClaims, &json!({"metadata": metadata, "spec": spec}).to_string())?;
+            statuses.push(json!({"name": entry, "resourceClaimName": metadata["name"]}));
+        }
+        pod["status"]["resourceClaimStatuses"] = statuses.into();
         survey::put(cluster, Resource::Pods, &pod.to_string())?;
         cluster.pods().get(&key).cloned().ok_or_else(|| "its pods cannot be read".into())
     }

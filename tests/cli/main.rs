@@ -3,6 +3,7 @@ mod clusters;
 mod files;
 mod fixes;
 mod logs;
+mod node_classes;
 mod plan;
 mod reference;
 mod serve;

@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use itertools::Itertools;
-use joiner_api::ec2_node_class::CapacityReservation;
-use joiner_api::hash::class_hash;
-use joiner_api::labels::NODE_CLASS_FINALIZER;
-use joiner_api::{EC2NodeClass, conditions};
-use joiner_cloud::Cloud;
+use joiner_api::ec2_node_class::{CapacityReservation, Formulas, KubeletFault};
+use joiner_api::labels::{NODE_CLASS_FINALIZER, annotations};
+use joiner_api::{EC2NodeClass, conditions, hash};
+use joiner_cloud::{Cloud, LookupError};
 use joiner_cluster::{ApiError, Event, Object, Resource, Target, Tenure};
 use joiner_planner::Snapshot;
 use joiner_planner::lifecycle::CLASS_STAMP;
@@ -17,7 +16,9 @@ use joiner_planner::model::{Claim, Pool};
 use serde_json::json;
 use tracing::error;
 
-use super::class_news::{hold_young_images, report_changes, report_refused_pools};
+use super::class_news::{
+    hold_young_images, report_bad_gpu_sharing, report_changes, report_ignored_kubelet_settings, report_refused_pools,
+};
 use super::class_status::class_status;
 use super::reserved::relabel_all;
 use crate::writes::{Failure, transitions};
@@ -36,13 +37,22 @@ pub async fn tend(
     if class.metadata.deletion_timestamp.is_some() {
         return release(&tenure, &*cloud, &class).await.map(|()| WHEN_WAITING);
     }
-    let (kube, target) = (tenure.kube(), stamp(&tenure, &class).await?);
+    // Kubelet settings that are refused must drift no node. Only the cloud can judge formulas.
+    let is_plainly_sound = class.check_kubelet().is_ok() && Formulas::compile(&class.spec.kubelet, false).is_ok();
+    let (kube, mut target) = (tenure.kube(), stamp(&tenure, &class, class.target(), is_plainly_sound).await?);
     // Resolving may create an instance profile.
     tenure.check()?;
     let pools = pools_of(&kube.snapshot(), &class);
     let requirements = pools.iter().map(|pool| pool.requirements.clone()).collect_vec();
     let mut findings = cloud.resolve_class(&class, &requirements).await;
+    let is_refused =
+        matches!(findings.validation, Err(LookupError::Invalid { reason, .. }) if KubeletFault::gives(reason));
+    if !is_plainly_sound && !is_refused && class.check_kubelet().is_ok() {
+        target = stamp(&tenure, &class, target, true).await?;
+    }
     report_refused_pools(kube, &pools, &findings);
+    report_ignored_kubelet_settings(kube, &class);
+    report_bad_gpu_sharing(kube, &class);
     let soaking = hold_young_images(kube, &class, &mut findings);
     let (mut status, outage) = class_status(&class, findings, &soaking, reserves, kube.now());
     let before = class.status.clone().unwrap_or_default();
@@ -72,10 +82,10 @@ pub async fn tend(
 }
 
 /// Claims of another hash version are restamped before the class is. One that cannot be holds up only the class's stamp.
-async fn stamp(tenure: &Tenure, class: &EC2NodeClass) -> Result<Target, ApiError> {
-    let (hash, cluster) = (class_hash(&class.spec), tenure.kube().snapshot());
-    let foreign =
-        claims_of(&cluster, class).filter(|claim| CLASS_STAMP.is_foreign(claim) && claim.deletion().is_none());
+async fn stamp(tenure: &Tenure, class: &EC2NodeClass, target: Target, with_hash: bool) -> Result<Target, ApiError> {
+    let (hash, cluster) = (hash::class_stamp(class), tenure.kube().snapshot());
+    let foreign = claims_of(&cluster, class)
+        .filter(|claim| with_hash && CLASS_STAMP.is_foreign(claim) && claim.deletion().is_none());
     let restamp = async |claim: &Claim| {
         let patch = json!({ "metadata": { "annotations": CLASS_STAMP.restamp(claim, &class.metadata, &hash) } });
         let failure = tenure.patch(claim.target(), patch).await.err().map(Failure::from);
@@ -85,17 +95,18 @@ async fn stamp(tenure: &Tenure, class: &EC2NodeClass) -> Result<Target, ApiError
     };
     join_all(foreign.map(restamp)).await;
     let mut metadata = serde_json::Map::new();
-    if let Some(stamp) = CLASS_STAMP.for_owner(&class.metadata, &hash, claims_of(&tenure.kube().snapshot(), class)) {
+    let stamp = CLASS_STAMP.for_owner(&class.metadata, &hash, claims_of(&tenure.kube().snapshot(), class));
+    let mut stamp = stamp.filter(|_| with_hash).unwrap_or_default();
+    if class.metadata.annotations.as_ref().is_none_or(|all| !all.contains_key(annotations::HASH_BASELINE)) {
+        stamp.insert(annotations::HASH_BASELINE, hash::baseline(class));
+    }
+    if !stamp.is_empty() {
         metadata.insert("annotations".into(), json!(stamp));
     }
     if !finalizers(class).contains(&NODE_CLASS_FINALIZER) {
         metadata.insert("finalizers".into(), finalizers(class).chain([NODE_CLASS_FINALIZER]).collect());
     }
-    if metadata.is_empty() {
-        Ok(class.target())
-    } else {
-        tenure.patch(class.target(), json!({ "metadata": metadata })).await
-    }
+    if metadata.is_empty() { Ok(target) } else { tenure.patch(target, json!({ "metadata": metadata })).await }
 }
 
 async fn release(tenure: &Tenure, cloud: &dyn Cloud, class: &EC2NodeClass) -> Result<(), Failure> {

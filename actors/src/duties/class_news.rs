@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use joiner_api::EC2NodeClass;
-use joiner_api::ec2_node_class::{EC2NodeClassStatus, IMAGE_MIN_AGE};
+use joiner_api::ec2_node_class::{EC2NodeClassStatus, GPU_SHARING, IMAGE_MIN_AGE};
 use joiner_cloud::ClassFindings;
 use joiner_cluster::{Event, Kube, Object, Target};
 use joiner_planner::catalog::{Soaking, soak};
@@ -30,6 +30,21 @@ pub fn hold_young_images(kube: &Kube, class: &EC2NodeClass, findings: &mut Class
         kube.record(event.every(REMIND_EVERY).keyed(&held.image));
     }
     soaking
+}
+
+/// For a class that is older than the rule against them.
+pub fn report_ignored_kubelet_settings(kube: &Kube, class: &EC2NodeClass) {
+    if let (Ok(()), Err(fault)) = (class.check_kubelet(), class.spec.kubelet.validate(class.ami_family())) {
+        let message = format!("{fault}. It is ignored, and must go with the next edit that drifts nodes");
+        kube.record(Event::warning(class.target(), fault.reason, message).every(REMIND_EVERY));
+    }
+}
+
+pub fn report_bad_gpu_sharing(kube: &Kube, class: &EC2NodeClass) {
+    if let Err(error) = class.gpu_sharing() {
+        let event = Event::warning(class.target(), "InvalidAnnotation", format!("{GPU_SHARING} is ignored: {error}"));
+        kube.record(event.every(REMIND_EVERY).keyed(error.0));
+    }
 }
 
 /// The pool may still launch: the dry run tried only one of its types.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use actix::Recipient;
 use futures::future::join_all;
 use joiner_api::conditions::ConditionState;
-use joiner_api::hash::class_hash;
+use joiner_api::hash::class_stamp;
 use joiner_api::labels::{PLACEMENT_GROUP_PARTITION, annotations};
-use joiner_api::{CapacityType, InstanceType, resources};
+use joiner_api::{CapacityType, InstanceType};
 use joiner_cloud::{Cloud, Instance, InstanceState, LaunchError, LaunchOption, LaunchRequest, Launched, Refusal};
 use joiner_cluster::{ApiError, Event, Object, Tenure};
 use joiner_planner::lifecycle::{Amendment, Batch, CLASS_STAMP, Cause, Choice, LaunchState, Machine};
@@ -86,7 +86,7 @@ impl Launcher {
             charge: batch.charge.iter().map(|(name, amount)| (name.clone(), amount)).collect(),
         };
         // The class's stamp goes with the ticket, because the class may have changed by the time the answer is recorded.
-        let mut stamp = CLASS_STAMP.of(&class_hash(&batch.class.spec));
+        let mut stamp = CLASS_STAMP.of(&class_stamp(&batch.class));
         let profile = batch.class.status.as_ref().and_then(|status| status.instance_profile.clone());
         stamp.extend(profile.map(|name| (annotations::INSTANCE_PROFILE, name)));
         let amendment = Amendment { annotations: stamp, finalizer: true, ..Amendment::default() };
@@ -254,8 +254,8 @@ fn request(tenure: &Tenure, ticket: &Ticket, Batch { claims, class, options, .. 
         capacity_type: options.capacity_type,
         dedicated: options.dedicated,
         options: options.choices.iter().cloned().map(option).collect(),
-        efa: claim.requests.get(resources::EFA) > 0,
-        enclave: claim.requests.get(resources::ENCLAVE_SLOTS) > 0,
+        efa: claim.needs_efa(),
+        enclave: claim.needs_enclave(),
         overlaid: options.overlaid,
         min_values_relaxed: claim.annotation(annotations::MIN_VALUES_RELAXED) == Some("true"),
     }

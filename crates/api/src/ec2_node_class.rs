@@ -1,5 +1,6 @@
 //! EC2NodeClass: the AWS settings that a pool's nodes share.
 
+mod gpu_sharing;
 mod kubelet;
 mod machine;
 mod rules;
@@ -13,9 +14,11 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::kubelet::Kubelet;
+pub use self::gpu_sharing::{BadGpuSharing, GPU_SHARING, GpuSharing};
+pub use self::kubelet::{Computed, Formulas, Kubelet, KubeletFault, RESERVED_CGROUPS, Variables};
 pub use self::machine::{
-    BlockDeviceMapping, ConnectionTracking, CpuOptions, Ebs, InstanceStorePolicy, MetadataOptions, NetworkInterface,
+    BlockDeviceMapping, ConnectionTracking, CpuOptions, Ebs, EnclaveOptions, InstanceStorePolicy, MetadataOptions,
+    NetworkInterface,
 };
 pub use self::selectors::{
     AmiSelectorTerm, CapacityReservationSelectorTerm, PlacementGroupSelector, SecurityGroupSelectorTerm,
@@ -109,6 +112,8 @@ pub struct EC2NodeClassSpec {
     pub connection_tracking: Option<ConnectionTracking>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cpu_options: Option<CpuOptions>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub enclave_options: Option<EnclaveOptions>,
     /// Passed to EC2 as the Context of each fleet request.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context: Option<String>,
@@ -130,7 +135,7 @@ impl AmiFamily {
     pub fn default_disks(self) -> &'static [(&'static str, i32)] {
         match self {
             Self::AL2 | Self::AL2023 => &[("/dev/xvda", 20)],
-            Self::Bottlerocket => &[("/dev/xvda", 4), ("/dev/xvdb", 20)],
+            Self::Bottlerocket => &[("/dev/xvda", 6), ("/dev/xvdb", 20)],
             Self::Windows2019 | Self::Windows2022 | Self::Windows2025 => &[("/dev/sda1", 50)],
             Self::Custom => &[],
         }

@@ -3,6 +3,7 @@
 mod extras;
 mod quota;
 
+use k8s_openapi::api::resource::v1::ResourceSliceSpec;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
@@ -11,6 +12,11 @@ pub use self::quota::SpentQuota;
 use crate::ec2_node_class::CapacityReservation;
 use crate::labels::{self, Labels};
 use crate::resources::{self, Resources};
+
+/// The driver of dynamic resource allocation that publishes Elastic Fabric Adapters.
+pub const EFA_DRIVER: &str = "dra.net";
+/// Starts an expected attribute whose value only the node will know. The rest tells which devices have it alike.
+pub const UNKNOWN_VALUE: &str = "(unknown)";
 
 /// In the order that a launch prefers them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -47,6 +53,8 @@ pub struct InstanceType {
     pub allocatable: Resources,
     pub offerings: Vec<Offering>,
     pub extras: Extras,
+    /// The devices that its node is expected to publish, in one slice for each driver.
+    pub slices: Vec<ResourceSliceSpec>,
 }
 
 impl InstanceType {

@@ -89,6 +89,8 @@ pub mod annotations {
     pub const MIN_VALUES_RELAXED: &str = "karpenter.sh/nodeclaim-min-values-relaxed";
     pub const PRICE_OVERLAY_APPLIED: &str = "karpenter.sh/price-overlay-applied";
     pub const CAPACITY_OVERLAY_APPLIED: &str = "karpenter.sh/capacity-overlay-applied";
+    /// On a claim: the drivers, with commas, whose devices its node is bought for.
+    pub const DRA_DRIVERS: &str = "karpenter.sh/requested-dra-drivers";
     pub const INSTANCE_PROFILE: &str = "karpenter.k8s.aws/instance-profile-name";
     pub const TAGGED: &str = "karpenter.k8s.aws/tagged";
     pub const CLUSTER_NAME_TAGGED: &str = "compatibility.karpenter.k8s.aws/cluster-name-tagged";
@@ -119,6 +121,8 @@ pub mod annotations {
     pub const ROOM_FOR: &str = "joiner.sh/room-for";
     /// On a pool: the time from which a DaemonSet's new pod may have a node replaced. Empty until its owner sets it.
     pub const DAEMONS_SINCE: &str = "joiner.sh/daemons-since";
+    /// On a class: its [`baseline`](crate::hash::baseline).
+    pub const HASH_BASELINE: &str = "joiner.sh/hash-baseline";
     /// On a claim: the id of its command, once that has taken its turn at the PodDisruptionBudgets.
     pub const DRAINS_NEXT: &str = "joiner.sh/drains-next";
     /// On a pool: the claims that it gave up in the last hour, each with the time by which it was deleted.

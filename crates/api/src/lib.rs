@@ -1,6 +1,7 @@
 //! Karpenter's custom resources, and the vocabulary that Joiner's crates share.
 
 pub mod capacity_buffer;
+pub mod cel;
 pub mod conditions;
 pub mod crd;
 pub mod duration;
@@ -18,6 +19,7 @@ mod schema;
 mod small_map;
 pub mod taints;
 pub mod tuning;
+pub mod unwind;
 pub mod validation;
 
 pub use capacity_buffer::CapacityBuffer;

@@ -22,6 +22,8 @@ pub const NEURON: &str = "aws.amazon.com/neuron";
 pub const NEURON_CORE: &str = "aws.amazon.com/neuroncore";
 pub const EFA: &str = "vpc.amazonaws.com/efa";
 pub const ENCLAVE_SLOTS: &str = "eks.amazonaws.com/nip-slots";
+/// Karpenter's name for those since v1.15.
+pub const NITRO_SANDBOX: &str = "eks.amazonaws.com/nitro-sandbox";
 pub const POD_ENI: &str = "vpc.amazonaws.com/pod-eni";
 
 /// Resources as a manifest spells them.

@@ -10,9 +10,11 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use joiner_api::ec2_node_class::{Computed, KubeletFault};
 use joiner_api::{CapacityType, EC2NodeClass, InstanceType};
 use joiner_cloud::{
-    CatalogFile, CatalogFileError, CloudError, PriceList, PriceSource, TypeSettings, ZonePrices, estimate_price_in,
+    CatalogFile, CatalogFileError, CloudError, PriceList, PriceSource, Shaper, TypeSettings, ZonePrices,
+    estimate_price_in,
 };
 use smol_str::SmolStr;
 
@@ -170,15 +172,27 @@ impl Catalog {
 
     pub fn instance_types(&self, class: &EC2NodeClass) -> Vec<InstanceType> {
         let loaded = self.loaded().clone();
-        let shape = |offered: &Offered| {
-            joiner_cloud::instance_type(
-                &offered.facts,
-                &loaded.prices(offered, &self.settings.region),
-                class,
-                &self.settings,
-            )
-        };
+        let shaper = self.shaper(class);
+        let shape = |it: &Offered| shaper.instance_type(&it.facts, &loaded.prices(it, &self.settings.region));
         loaded.types.iter().map(shape).collect()
+    }
+
+    pub fn shaper<'a>(&'a self, class: &'a EC2NodeClass) -> Shaper<'a> {
+        Shaper::new(class, &self.settings)
+    }
+
+    pub fn check_kubelet(&self, class: &EC2NodeClass) -> Result<(), KubeletFault> {
+        let types = self.loaded().types.clone();
+        self.shaper(class).check_kubelet(types.iter().map(|offered| &offered.facts))
+    }
+
+    /// What the class's formulas come to on a type. `None` if they need its facts, and it has left the catalog.
+    pub fn compute(&self, shaper: &Shaper, instance_type: &str) -> Result<Option<Computed>, KubeletFault> {
+        if !shaper.has_formulas() {
+            return Ok(Some(Computed::default()));
+        }
+        let types = self.loaded().types.clone();
+        types.iter().find(|it| it.facts.name == instance_type).map(|it| shaper.compute(&it.facts)).transpose()
     }
 
     /// The types that a placement group of this strategy cannot hold.

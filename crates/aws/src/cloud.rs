@@ -55,8 +55,8 @@ impl AwsCloud {
             OptionFuture::from(settings.zonal_shift.then(|| ZonalShifts::connect(api.clone(), &cluster)));
         let zonal_shifts = zonal_shifts.await.transpose().map_err(ConnectError::ZonalShift)?;
         let instances = Arc::new(Instances::start(api.clone(), name()));
-        let network = Arc::new(Network::new(api.clone(), settings.subnet_refresh_interval));
-        let templates = Arc::new(Templates::new(api.clone(), cluster.clone(), &settings));
+        let network = Arc::new(Network::new(api.clone(), &settings));
+        let templates = Arc::new(Templates::new(api.clone(), cluster.clone(), catalog.clone(), &settings));
         Ok(Self {
             images: Images::new(api.clone(), cluster, settings.ami_refresh_interval),
             profiles: Profiles::new(api.clone(), &settings),

@@ -7,7 +7,7 @@ mod flags;
 mod mime;
 mod windows;
 
-use joiner_api::ec2_node_class::{AmiFamily, EC2NodeClassSpec, InstanceStorePolicy, Kubelet};
+use joiner_api::ec2_node_class::{AmiFamily, Computed, EC2NodeClassSpec, InstanceStorePolicy, Kubelet};
 use joiner_api::{EC2NodeClass, Labels, Taint, labels};
 use joiner_cloud::LaunchRequest;
 
@@ -52,6 +52,7 @@ impl<'a> Node<'a> {
         cluster: &'a Cluster,
         service_cidr: Option<&'a str>,
         request: &'a LaunchRequest,
+        computed: &Computed,
         max_pods: Option<i64>,
     ) -> Self {
         let mut labels = request.labels.clone();
@@ -62,8 +63,8 @@ impl<'a> Node<'a> {
         if !taints.iter().any(|taint| taint.is_same(&Taint::unregistered())) {
             taints.push(Taint::unregistered());
         }
-        let mut kubelet = request.class.spec.kubelet.clone();
-        kubelet.max_pods = kubelet.max_pods.or(max_pods.and_then(|pods| pods.try_into().ok()));
+        let mut kubelet = request.class.spec.kubelet.with(computed);
+        kubelet.limit_pods(max_pods.and_then(|pods| pods.try_into().ok()));
         if kubelet.cluster_dns.is_empty() {
             kubelet.cluster_dns.extend(cluster.dns.clone());
         }

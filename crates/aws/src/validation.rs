@@ -2,13 +2,14 @@
 
 mod trial_types;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use aws_sdk_ec2::types::{LaunchTemplateSpecification, ResourceType};
 use futures::future::join_all;
 use itertools::Itertools;
-use joiner_api::ec2_node_class::{EC2NodeClassStatus, Subnet};
+use joiner_api::ec2_node_class::{EC2NodeClassStatus, KubeletFault, Subnet};
 use joiner_api::labels::{self, annotations};
 use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Labels, Offering, Requirements};
 use joiner_cloud::{ClassFindings, CloudError, LaunchOption, LaunchRequest, LookupError};
@@ -39,6 +40,8 @@ pub(crate) struct Validator {
     dry_run: bool,
     /// Classes that differ only in name share a trial, because EC2 allows two RunInstances calls a second.
     trials: Memo<u64, Refusals, LookupError>,
+    /// Formulas are tried on every type, which is too slow to repeat in each round.
+    kubelet_verdicts: Memo<u64, Result<(), KubeletFault>, Infallible>,
 }
 
 /// Why the dry runs of some pools failed, in a class that passed.
@@ -59,7 +62,15 @@ impl Validator {
         };
         // A pass is kept long, since each trial makes a template and EC2 allows few dry runs.
         let trials = Memo::new(Duration::from_mins(30)).keeping_failures(failure_kept);
-        Self { api, catalog, instances, templates, dry_run: !settings.disable_dry_run, trials }
+        let kubelet_verdicts = Memo::new(Duration::from_mins(30));
+        Self { api, catalog, instances, templates, dry_run: !settings.disable_dry_run, trials, kubelet_verdicts }
+    }
+
+    async fn check_kubelet(&self, class: &EC2NodeClass) -> Result<(), KubeletFault> {
+        let (spec, is_stamped) = (&class.spec, joiner_api::hash::is_stamped(class));
+        let key = hash::of(&json!([spec.kubelet, class.ami_family(), spec.network_interfaces, is_stamped]));
+        let Ok(verdict) = self.kubelet_verdicts.get(key, async { Ok(self.catalog.check_kubelet(class)) }).await;
+        verdict
     }
 
     /// A sound class comes with the pools, by index, whose own dry run was refused.
@@ -70,6 +81,7 @@ impl Validator {
         findings: &ClassFindings,
     ) -> Result<Vec<(usize, String)>, LookupError> {
         check_tags(class)?;
+        self.check_kubelet(class).await?;
         let class = Arc::new(EC2NodeClass { status: Some(resolved(findings)?), ..class.clone() });
         let request = trial_request(class);
         self.templates.blueprint(&request, None).await?;

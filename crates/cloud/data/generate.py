@@ -44,6 +44,7 @@ def row(described: Json) -> Json:
         "clockGhz": processor.get("SustainedClockSpeedInGhz"),
         "hypervisor": described.get("Hypervisor"),
         "nestedVirtualization": "nested-virtualization" in processor.get("SupportedFeatures", []),
+        "enclaves": described.get("NitroEnclavesSupport") == "supported",
         "onDemand": "on-demand" in described["SupportedUsageClasses"],
         "spot": "spot" in described["SupportedUsageClasses"],
         "localStorageGb": storage.get("TotalSizeInGB"),

@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use joiner_api::ec2_node_class::Subnet;
+use joiner_api::ec2_node_class::{KubeletFault, Subnet};
 use joiner_api::{EC2NodeClass, InstanceType};
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use crate::{TypeFacts, TypeSettings, ZonePrices, instance_type, stand_in};
+use crate::{Shaper, TypeFacts, TypeSettings, ZonePrices, stand_in};
 
 const FORMAT: &str = "joiner-catalog";
 /// A field that older readers may ignore needs no new version.
@@ -175,7 +175,13 @@ impl CatalogFile {
     /// The types as the class would launch them, with its status [resolved](Self::resolve). The region is the file's.
     pub fn instance_types(&self, class: &EC2NodeClass, settings: &TypeSettings) -> Vec<InstanceType> {
         let (class, settings) = (self.resolve(class), TypeSettings { region: self.region.clone(), ..settings.clone() });
-        self.types.iter().map(|listed| instance_type(&listed.facts, &listed.prices(), &class, &settings)).collect()
+        let shaper = Shaper::new(&class, &settings);
+        self.types.iter().map(|listed| shaper.instance_type(&listed.facts, &listed.prices())).collect()
+    }
+
+    /// Judges the class's kubelet settings against these types.
+    pub fn check_kubelet(&self, class: &EC2NodeClass, settings: &TypeSettings) -> Result<(), KubeletFault> {
+        Shaper::new(class, settings).check_kubelet(self.types.iter().map(|listed| &listed.facts))
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a cloud finds for a node class. The actors turn it into the class's status.
 
-use joiner_api::ec2_node_class::{Ami, CapacityReservation, Release, SecurityGroup, Subnet};
+use joiner_api::ec2_node_class::{Ami, CapacityReservation, KubeletFault, Release, SecurityGroup, Subnet};
 
 use crate::CloudError;
 
@@ -30,4 +30,10 @@ pub enum LookupError {
     /// No answer. Try again.
     #[error(transparent)]
     Unavailable(#[from] CloudError),
+}
+
+impl From<KubeletFault> for LookupError {
+    fn from(fault: KubeletFault) -> Self {
+        Self::Invalid { reason: fault.reason, message: fault.to_string() }
+    }
 }

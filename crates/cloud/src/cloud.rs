@@ -103,9 +103,9 @@ pub struct LaunchRequest {
     pub taints: Vec<Taint>,
     pub capacity_type: CapacityType,
     pub dedicated: bool,
-    /// The claim requests EFA, so the type's EFA interfaces are attached.
+    /// The claim is for pods that use EFA, so the type's EFA interfaces are attached.
     pub efa: bool,
-    /// The claim requests enclave slots, so Nitro Enclaves are turned on.
+    /// The claim requests enclave slots, so Nitro Enclaves are turned on unless the class forbids that.
     pub enclave: bool,
     /// Already filtered, and cut to 60 types; cheapest first.
     pub options: Vec<LaunchOption>,

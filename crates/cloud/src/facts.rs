@@ -18,6 +18,8 @@ pub struct TypeFacts {
     pub hypervisor: Option<SmolStr>,
     /// `SupportedFeatures` has `nested-virtualization`.
     pub nested_virtualization: bool,
+    /// `NitroEnclavesSupport` is `supported`.
+    pub enclaves: bool,
     /// From `SupportedUsageClasses`.
     pub on_demand: bool,
     pub spot: bool,

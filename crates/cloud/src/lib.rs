@@ -19,6 +19,6 @@ pub use facts::{Architecture, TypeFacts};
 pub use notice::Notice;
 pub use prices::{PriceList, PriceSource};
 pub use rates::{currency, estimate_price, estimate_price_in};
-pub use shape::{TypeSettings, ZonePrices, instance_type, windows_build};
+pub use shape::{Shaper, TypeSettings, ZonePrices, instance_type, windows_build};
 pub use stand_in::bundled_types;
 pub use survey::{PlacementGroup, Survey};

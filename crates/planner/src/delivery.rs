@@ -10,7 +10,7 @@ use joiner_api::{Resources, conditions};
 
 use crate::Snapshot;
 use crate::model::{Claim, ClassId, Fault, Miss, Node, Pod};
-use crate::schedule::{Daemon, attachments, node_refusal, reaches_volumes, waiting_pods};
+use crate::schedule::{Daemon, attachments, node_refusal, reaches_volumes, unequipped, waiting_pods};
 
 /// kube-scheduler backs off for up to ten seconds, and takes twenty to bind a thousand pods.
 const BINDING_TIME: SignedDuration = SignedDuration::from_mins(1);
@@ -90,7 +90,8 @@ impl<'a> Seating<'a> {
     fn misfit(&self, beside: &[&[&Arc<Pod>]]) -> Option<String> {
         let pods = beside.iter().copied().flatten().chain(&self.left_out).copied().collect_vec();
         self.left_out.first()?;
-        self.refusal().or_else(|| self.lack_of_room(&pods)).or_else(|| self.lack_of_attachments(&pods))
+        let lack = || self.lack_of_room(&pods).or_else(|| self.lack_of_attachments(&pods));
+        self.refusal().or_else(lack).or_else(|| self.lack_of_devices(&pods))
     }
 
     fn refusal(&self) -> Option<String> {
@@ -131,6 +132,15 @@ impl<'a> Seating<'a> {
             let needed = Some(attached.get(driver)).filter(|&needed| needed > limit.max(0))?;
             Some(format!("it attaches {limit} volumes of {driver}, and its pods need {needed}"))
         })
+    }
+
+    /// The Node was bought on a prediction of what its drivers publish.
+    fn lack_of_devices(&self, pods: &[&Arc<Pod>]) -> Option<String> {
+        self.claim.device_drivers().next().filter(|_| self.cluster.devices.enabled)?;
+        let is_absent = |other: &&&Arc<Pod>| pods.iter().all(|pod| pod.key != other.key);
+        let absent = self.rivals.iter().chain(&self.intruders).filter(is_absent).copied().collect_vec();
+        let pod = unequipped(self.cluster, self.node, &self.left_out, &absent)?;
+        Some(format!("it publishes no free devices for the ResourceClaims of {}", pod.key))
     }
 
     fn miss(&self, why: &str) -> (Miss, Vec<Arc<Pod>>) {

@@ -41,7 +41,7 @@ pub use device::{DeviceClaim, DeviceClass, DeviceSlice, Devices};
 pub use hold::{Hold, holds, is_held};
 pub(crate) use hold::{is_latecomer, wave};
 pub use initialization::{INITIALIZATION_TIMEOUT, initialization_timeout};
-pub(crate) use initialization::{offered, unregistered_resources};
+pub(crate) use initialization::{offered, unpublished_drivers, unregistered_resources};
 pub use node::{Node, NodeCondition};
 pub use pauses::{Paused, Pauses};
 pub use pdb::{Pdb, guarded_evictions};

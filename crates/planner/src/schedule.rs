@@ -45,7 +45,7 @@ pub use self::refusal::{PoolRefusal, Refusal};
 pub use self::remedy::obstacles;
 pub use self::routing::{has_other_pool, route};
 pub use self::rules::Daemon;
-pub(crate) use self::rules::{NodeFilter, attachments, node_refusal, reaches_volumes};
+pub(crate) use self::rules::{NodeFilter, attachments, node_refusal, reaches_volumes, unequipped};
 pub(crate) use self::solve::{Assignment, Layout, Solver, State, has_host_group};
 use self::solve::{groups, seat};
 use crate::model::{Claim, Key, Pod, PodClass};

@@ -7,6 +7,7 @@ mod fairness;
 mod group_limits;
 mod interruption;
 mod kubelet;
+mod node_classes;
 mod options;
 mod provisioning;
 mod replicas;

@@ -145,3 +145,10 @@ pub struct CpuOptions {
     #[schemars(extend("enum" = ["enabled", "disabled"]))]
     pub nested_virtualization: Option<String>,
 }
+
+/// Nitro Enclaves. If absent, they are turned on for a node whose pods ask for one.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct EnclaveOptions {
+    /// Whether every instance has them. Only types that support them are then launched.
+    pub enabled: bool,
+}

@@ -1,23 +1,14 @@
 //! The patterns and CEL rules of the class's CRD.
 
-use schemars::{Schema, SchemaGenerator, json_schema};
+use schemars::Schema;
 
 use super::AmiFamily;
-use crate::schema::{UNSIGNED_QUANTITY, add_rule, list};
-use crate::{labels, resources};
+use crate::labels;
+use crate::schema::add_rule;
 
 /// 1-59000 Gi, 1-64000 G, 1-58 Ti or 1-64 T.
 pub const VOLUME_SIZE: &str = "^(([1-9][0-9]{0,3}|[1-4][0-9]{4}|5[0-8][0-9]{3}|59000)Gi\
     |([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-3][0-9]{3}|64000)G|([1-9]|[1-4][0-9]|5[0-8])Ti|([1-9]|[1-5][0-9]|6[0-4])T)$";
-
-const SIGNALS: [&str; 6] = [
-    "memory.available",
-    "nodefs.available",
-    "nodefs.inodesFree",
-    "imagefs.available",
-    "imagefs.inodesFree",
-    "pid.available",
-];
 
 pub fn subnet_terms(schema: &mut Schema) {
     each_term_has(schema, &["id", "tags"]);
@@ -99,44 +90,6 @@ pub fn network_interfaces(schema: &mut Schema) {
          self.exists_one(j, j.networkCardIndex == i.networkCardIndex && j.interfaceType == 'efa-only'))",
         "a network card can have only one efa-only interface",
     );
-}
-
-pub fn kubelet(schema: &mut Schema) {
-    add_rule(
-        schema,
-        "!has(self.imageGCHighThresholdPercent) || !has(self.imageGCLowThresholdPercent) || \
-         self.imageGCHighThresholdPercent > self.imageGCLowThresholdPercent",
-        "imageGCHighThresholdPercent must be greater than imageGCLowThresholdPercent",
-    );
-    for (one, other) in [("evictionSoft", "evictionSoftGracePeriod"), ("evictionSoftGracePeriod", "evictionSoft")] {
-        let test = format!("!has(self.{one}) || self.{one}.all(signal, has(self.{other}) && signal in self.{other})");
-        add_rule(schema, &test, &format!("each signal in {one} must also be in {other}"));
-    }
-}
-
-pub fn reserved(_: &mut SchemaGenerator) -> Schema {
-    let mut schema = strings_like(&format!(r"^\+?{UNSIGNED_QUANTITY}$"));
-    keyed_by(&mut schema, &[resources::CPU, resources::MEMORY, resources::EPHEMERAL_STORAGE, "pid"]);
-    schema
-}
-
-pub fn thresholds(_: &mut SchemaGenerator) -> Schema {
-    let mut schema = strings_like(&format!(r"^([0-9]{{1,2}}(\.[0-9]{{1,2}})?%|100(\.00?)?%|\+?{UNSIGNED_QUANTITY})$"));
-    keyed_by_signal(&mut schema);
-    schema
-}
-
-pub fn keyed_by_signal(schema: &mut Schema) {
-    keyed_by(schema, &SIGNALS);
-}
-
-fn keyed_by(schema: &mut Schema, keys: &[&str]) {
-    let test = format!("size(self) == {}.filter(key, key in self).size()", list(keys.iter().copied()));
-    add_rule(schema, &test, &format!("the valid keys are {}", keys.join(", ")));
-}
-
-fn strings_like(pattern: &str) -> Schema {
-    json_schema!({"type": "object", "additionalProperties": {"type": "string", "pattern": pattern}})
 }
 
 fn each_term_has(schema: &mut Schema, fields: &[&str]) {

@@ -1,6 +1,8 @@
 use std::collections::BTreeSet;
 
-use joiner_api::hash::{VERSION, class_hash, pool_hash};
+use joiner_api::EC2NodeClass;
+use joiner_api::hash::{VERSION, baseline, class_hash, class_stamp, pool_hash};
+use joiner_api::labels::annotations::{CLASS_HASH, CLASS_HASH_VERSION, HASH_BASELINE};
 
 use crate::{class, pool, yaml};
 
@@ -61,6 +63,8 @@ fn class_hash_ignores_selectors_and_spelled_out_defaults() {
          metadataOptions: {httpTokens: required}, detailedMonitoring: false",
     );
     assert_eq!(class_hash(&class("")), class_hash(&respelled));
+    let [one, other] = ["{featureGates: {A: true, B: false}, port: 1}", "{port: 1, featureGates: {B: false, A: true}}"];
+    assert_eq!(class_hash(&class(&format!("kubelet: {one}"))), class_hash(&class(&format!("kubelet: {other}"))));
 }
 
 #[test]
@@ -71,9 +75,50 @@ fn each_launch_setting_gives_another_class_hash() {
         "associatePublicIPAddress: false",
         "kubelet: {maxPods: 0}",
         "kubelet: {cpuCFSQuota: false}",
+        "kubelet: {maxPods: vcpus}",
+        "kubelet: {maxPods: vcpus * 2}",
+        "kubelet: {registryPullQPS: 5}",
+        "kubelet: {registryPullQPS: 6}",
+        "kubelet: {enforceNodeAllocatable: []}",
+        "kubelet: {tlsCipherSuites: [a, b]}",
+        "kubelet: {tlsCipherSuites: [b, a]}",
+        "enclaveOptions: {enabled: false}",
+        "enclaveOptions: {enabled: true}",
         "metadataOptions: {httpPutResponseHopLimit: 2}",
         "tags: {a: ''}",
         "userData: echo",
     ];
     assert_eq!(BTreeSet::from(changes.map(|fields| class_hash(&class(fields)))).len(), changes.len());
+}
+
+fn annotated(fields: &str, annotations: &[(&str, &str)]) -> EC2NodeClass {
+    let mut object = EC2NodeClass::new("default", class(fields));
+    object.metadata.annotations = Some(annotations.iter().map(|&(key, value)| (key.into(), value.into())).collect());
+    object
+}
+
+#[test]
+fn fields_that_an_older_release_passed_over_count_only_once_they_are_edited() {
+    let (fields, old) = ("kubelet: {registryPullQPS: 5}, enclaveOptions: {enabled: false}", class_hash(&class("")));
+    let stamp = [(CLASS_HASH, old.as_str()), (CLASS_HASH_VERSION, VERSION)];
+    assert_eq!(class_stamp(&annotated(fields, &stamp)), old);
+    for first in [fields, ""] {
+        let recorded = baseline(&annotated(first, &stamp));
+        let stays = |fields| class_stamp(&annotated(fields, &[stamp[0], stamp[1], (HASH_BASELINE, &recorded)])) == old;
+        for edited in [fields, "", "kubelet: {registryPullQPS: 6}"] {
+            assert_eq!(stays(edited), edited == first, "from {first:?} to {edited:?}");
+        }
+    }
+    assert_eq!(class_stamp(&annotated(fields, &[])), class_hash(&class(fields)), "a new class has no baseline");
+}
+
+#[test]
+fn a_setting_that_the_family_ignores_is_let_be_until_the_hash_changes() {
+    let fields = "amiFamily: Bottlerocket, kubelet: {podsPerCore: 4}";
+    let hash = class_hash(&class(fields));
+    let passes = |fields, annotations: &[_]| annotated(fields, annotations).check_kubelet().is_ok();
+    let (ours, foreign) = ([(CLASS_HASH, hash.as_str()), (CLASS_HASH_VERSION, VERSION)], [(CLASS_HASH_VERSION, "v4")]);
+    assert!(passes(fields, &ours) && passes(fields, &foreign));
+    assert!(!passes(fields, &[]) && !passes("amiFamily: Bottlerocket, kubelet: {podsPerCore: 5}", &ours));
+    assert!(!passes("kubelet: {maxPod: 5}", &foreign));
 }

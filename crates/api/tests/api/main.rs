@@ -3,6 +3,7 @@ mod conditions;
 mod crds;
 mod durations;
 mod hashes;
+mod kubelet;
 mod node_classes;
 mod quantities;
 mod requirements;

@@ -2,7 +2,7 @@
 
 use aws_sdk_ec2::types::{
     EbsOptimizedSupport, EnaSupport, EphemeralNvmeSupport, InstanceTypeInfo, InstanceTypeOffering, LocationType,
-    NetworkInfo, UsageClassType,
+    NetworkInfo, NitroEnclavesSupport, UsageClassType,
 };
 use itertools::Itertools;
 use joiner_cloud::{Architecture, CloudError, TypeFacts};
@@ -68,6 +68,7 @@ fn facts(info: &InstanceTypeInfo) -> Option<TypeFacts> {
         clock_ghz: processor.sustained_clock_speed_in_ghz(),
         hypervisor: info.hypervisor().map(|hypervisor| hypervisor.as_str().into()),
         nested_virtualization: processor.supported_features().iter().any(|it| it.as_str() == "nested-virtualization"),
+        enclaves: info.nitro_enclaves_support() == Some(&NitroEnclavesSupport::Supported),
         on_demand: info.supported_usage_classes().contains(&UsageClassType::OnDemand),
         spot: info.supported_usage_classes().contains(&UsageClassType::Spot),
         local_storage_gb: storage.and_then(|storage| storage.total_size_in_gb()?.try_into().ok()),

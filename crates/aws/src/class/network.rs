@@ -13,6 +13,7 @@ use smol_str::SmolStr;
 
 use super::query::{Query, stated};
 use super::{Addresses, non_empty};
+use crate::AwsSettings;
 use crate::api::Api;
 use crate::memo::{Memo, just_under};
 
@@ -37,12 +38,12 @@ pub(crate) struct Network {
 }
 
 impl Network {
-    pub fn new(api: Arc<Api>, subnet_refresh_interval: Duration) -> Self {
+    pub fn new(api: Arc<Api>, settings: &AwsSettings) -> Self {
         Self {
             api,
-            subnets: Memo::new(just_under(subnet_refresh_interval)),
+            subnets: Memo::new(just_under(settings.subnet_refresh_interval)),
             public_zones: Memo::new(PUBLIC_KEPT),
-            groups: Memo::new(just_under(Duration::from_secs(60))),
+            groups: Memo::new(just_under(settings.security_group_refresh_interval)),
             addresses: Addresses::default(),
         }
     }

@@ -10,7 +10,7 @@ use aws_sdk_ec2::types::{
 };
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use joiner_api::ec2_node_class::MetadataOptions;
+use joiner_api::ec2_node_class::{Computed, MetadataOptions};
 use joiner_api::instance_type::ReservationKind;
 use joiner_api::{CapacityType, labels};
 use joiner_cloud::LaunchRequest;
@@ -34,6 +34,7 @@ pub(crate) struct Blueprint {
 /// The part of a template that depends on the offering.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Shape {
+    pub computed: Computed,
     /// `None` leaves it to the class and the image.
     pub max_pods: Option<i64>,
     pub efa_interfaces: i64,
@@ -70,7 +71,8 @@ fn data(inputs: &Inputs) -> RequestLaunchTemplateData {
     let nested = spec.cpu_options.as_ref().and_then(|cpu| cpu.nested_virtualization.as_deref());
     let cpu =
         nested.map(|nested| LaunchTemplateCpuOptionsRequest::builder().nested_virtualization(nested.into()).build());
-    let enclave = inputs.request.enclave.then(|| LaunchTemplateEnclaveOptionsRequest::builder().enabled(true).build());
+    let has_enclave = spec.enclave_options.map_or(inputs.request.enclave, |options| options.enabled);
+    let enclave = has_enclave.then(|| LaunchTemplateEnclaveOptionsRequest::builder().enabled(true).build());
     RequestLaunchTemplateData::builder()
         .set_user_data((!inputs.user_data.is_empty()).then(|| BASE64_STANDARD.encode(&inputs.user_data)))
         .iam_instance_profile(LaunchTemplateIamInstanceProfileSpecificationRequest::builder().set_name(profile).build())

@@ -61,13 +61,12 @@ impl Fleet {
             return Err(invalid("SubnetResolutionFailed", message));
         }
         let (mut blueprints, mut images, mut choices) = (HashMap::new(), HashMap::new(), Vec::new());
-        for option in &request.options {
+        for (option, shape) in templates.shapes(request)? {
             let instance_type = &*option.instance_type;
             let image = *images.entry(&instance_type.name).or_insert_with(|| class.image_for(&instance_type.labels));
             let (Some(image), Some(subnet)) = (image, subnets.iter().find(|it| it.zone == option.zone)) else {
                 continue;
             };
-            let shape = templates.shape(request, option);
             if !blueprints.contains_key(&shape) && blueprints.len() < MOST_TEMPLATES {
                 blueprints.insert(shape.clone(), Arc::new(templates.blueprint(request, Some(&shape)).await?));
             }

@@ -15,6 +15,7 @@ use tokio::time::Instant;
 
 use super::blueprint::{Blueprint, Inputs, NAME_PREFIX, Shape};
 use crate::api::{Api, codes, filter, timestamp};
+use crate::catalog::Catalog;
 use crate::class::{PlacementGroups, invalid};
 use crate::cluster::Cluster;
 use crate::memo::Memo;
@@ -27,6 +28,7 @@ const IDLE: SignedDuration = SignedDuration::from_mins(10);
 pub(crate) struct Templates {
     api: Arc<Api>,
     cluster: Arc<Cluster>,
+    catalog: Arc<Catalog>,
     reserved_enis: u32,
     reserved_capacity: bool,
     created: Memo<String, ()>,
@@ -35,11 +37,12 @@ pub(crate) struct Templates {
 }
 
 impl Templates {
-    pub fn new(api: Arc<Api>, cluster: Arc<Cluster>, settings: &AwsSettings) -> Self {
+    pub fn new(api: Arc<Api>, cluster: Arc<Cluster>, catalog: Arc<Catalog>, settings: &AwsSettings) -> Self {
         Self {
             placement_groups: PlacementGroups::new(api.clone()),
             api,
             cluster,
+            catalog,
             reserved_enis: settings.reserved_enis,
             reserved_capacity: settings.reserved_capacity,
             created: Memo::new(Duration::from_hours(1)),
@@ -51,27 +54,40 @@ impl Templates {
         &self.cluster.name
     }
 
-    /// What sets this option's template apart from those of the launch's other options.
-    pub fn shape(&self, request: &LaunchRequest, option: &LaunchOption) -> Shape {
-        let spec = &request.class.spec;
-        let amount = |name| option.instance_type.capacity.get(name);
+    /// Each option, with what sets its template apart from those of the others. Formulas are computed anew, because
+    /// the options may have been shaped for the class as it was before an edit.
+    pub fn shapes<'r>(&self, request: &'r LaunchRequest) -> Result<Vec<(&'r LaunchOption, Shape)>, LookupError> {
+        let (spec, shaper) = (&request.class.spec, self.catalog.shaper(&request.class));
         let pods_are_implied = user_data::implies_max_pods(spec) && self.reserved_enis == 0;
-        Shape {
-            max_pods: (!pods_are_implied).then(|| amount(resources::PODS)),
-            efa_interfaces: if request.efa && spec.network_interfaces.is_empty() { amount(resources::EFA) } else { 0 },
-            reservation: option.reservation.as_ref().map(|held| (held.id.clone(), held.sold_as())),
+        let attaches_efa = request.efa && spec.network_interfaces.is_empty();
+        let mut shapes = Vec::new();
+        for option in &request.options {
+            let Some(computed) = self.catalog.compute(&shaper, &option.instance_type.name)? else { continue };
+            let amount = |name| option.instance_type.capacity.get(name);
+            let shape = Shape {
+                computed,
+                max_pods: (!pods_are_implied).then(|| amount(resources::PODS)),
+                efa_interfaces: if attaches_efa { amount(resources::EFA) } else { 0 },
+                reservation: option.reservation.as_ref().map(|held| (held.id.clone(), held.sold_as())),
+            };
+            shapes.push((option, shape));
         }
+        Ok(shapes)
     }
 
     /// Without a shape, it serves to check the class.
     pub async fn blueprint(&self, request: &LaunchRequest, shape: Option<&Shape>) -> Result<Blueprint, LookupError> {
         let (class, shape) = (&*request.class, shape.cloned().unwrap_or_default());
+        if request.enclave && class.spec.enclave_options.is_some_and(|options| !options.enabled) {
+            let message = "the claim's pods ask for an enclave, and spec.enclaveOptions of its class turns them off";
+            return Err(invalid("NitroEnclavesDisabled", message));
+        }
         let service_cidr = match class.ami_family() {
             AmiFamily::AL2023 => Some(self.cluster.service_cidr().await.map_err(no_cidr)?),
             _ => None,
         };
         let placement_group = self.placement_groups.of(&class.spec).await?.map(|group| group.id);
-        let node = Node::new(&self.cluster, service_cidr, request, shape.max_pods);
+        let node = Node::new(&self.cluster, service_cidr, request, &shape.computed, shape.max_pods);
         Ok(Blueprint::new(&Inputs {
             request,
             user_data: user_data::render(&node).map_err(|error| invalid(error.reason(), error.to_string()))?,

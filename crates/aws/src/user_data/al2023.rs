@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use joiner_api::ec2_node_class::RESERVED_CGROUPS;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use serde_saphyr::DuplicateKeyPolicy;
@@ -57,6 +58,10 @@ fn mappings(yaml: &str) -> Result<Vec<BTreeMap<String, IgnoredAny>>, String> {
 fn node_config(node: &Node) -> String {
     let mut config = json!(node.kubelet);
     config["registerWithTaints"] = json!(node.taints);
+    if node.kubelet.reserved_cpus().is_some() {
+        // nodeadm sets both.
+        RESERVED_CGROUPS.into_iter().for_each(|field| config[field] = json!(""));
+    }
     let mut spec = json!({
         "cluster": { "name": node.cluster.name, "apiServerEndpoint": node.cluster.endpoint, "cidr": node.service_cidr },
         "kubelet": { "config": config, "flags": [flags::node_labels(node)] },

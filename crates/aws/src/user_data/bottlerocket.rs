@@ -95,7 +95,7 @@ fn generated(node: &Node) -> Table {
         ("api-server", Some(node.cluster.endpoint.as_str().into())),
         ("cluster-certificate", node.cluster.certificate_authority.as_deref().map(Value::from)),
         ("cluster-dns-ip", node.dns().map(Value::from)),
-        ("max-pods", kubelet.max_pods.map(Value::from)),
+        ("max-pods", kubelet.most_pods().map(Value::from)),
         ("system-reserved", map(&kubelet.system_reserved)),
         ("kube-reserved", map(&kubelet.kube_reserved)),
         ("eviction-hard", map(&kubelet.eviction_hard)),

@@ -20,7 +20,7 @@ pub fn all(node: &Node) -> String {
     let flags = [
         Some(node_labels(node)),
         Some(format!("--register-with-taints=\"{}\"", node.taints.iter().join(","))),
-        number("max-pods", kubelet.max_pods),
+        number("max-pods", kubelet.most_pods()),
         number("pods-per-core", kubelet.pods_per_core),
         map("system-reserved", &kubelet.system_reserved, '='),
         map("kube-reserved", &kubelet.kube_reserved, '='),

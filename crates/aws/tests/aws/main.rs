@@ -8,6 +8,7 @@ mod diagnose;
 mod image_history;
 mod images;
 mod instances;
+mod kubelet;
 mod launch;
 mod limits;
 mod placement;

@@ -86,3 +86,15 @@ async fn enclaves_are_on_only_when_asked_for() {
         assert_eq!(template.enclave_options.and_then(|options| options.enabled), enclave.then_some(true));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_class_decides_on_enclaves_whatever_its_pods_ask() {
+    let spec = |enabled: bool| json!({ "enclaveOptions": { "enabled": enabled } });
+    let template = Account::new().templates_for(spec(true), |_| {}).await.remove(0);
+    assert_eq!(template.enclave_options.and_then(|options| options.enabled), Some(true));
+
+    let cloud = Account::new().connect().await;
+    let refused =
+        cloud.launch(&joiner_cloud::LaunchRequest { enclave: true, ..request(&cloud, class(spec(false))) }).await;
+    assert!(matches!(refused, Err(joiner_cloud::LaunchError::Rejected { reason: "NitroEnclavesDisabled", .. })));
+}

@@ -83,3 +83,17 @@ async fn a_survey_finds_the_subnets_that_give_public_addresses_and_seldom_asks()
     assert!(cloud.survey(&private).await.unwrap().public_zones.is_empty());
     assert_eq!(calls.count(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn security_groups_are_read_again_at_their_own_interval() {
+    let mut account = Account::new();
+    account.settings.security_group_refresh_interval = std::time::Duration::from_mins(5);
+    let calls = serve!(account, Ec2::describe_security_groups, |_, _| xml!("DescribeSecurityGroups", ""));
+    let (cloud, mut counts) = (account.connect().await, Vec::new());
+    for _ in 0..4 {
+        cloud.resolve_class(&class(json!({})), &[]).await;
+        counts.push(calls.count());
+        tokio::time::advance(std::time::Duration::from_mins(2)).await;
+    }
+    assert_eq!(counts, [1, 1, 1, 2]);
+}

@@ -90,7 +90,7 @@ async fn disks_are_the_familys_unless_the_class_lists_its_own() {
     let own = json!([{ "deviceName": "/dev/xvdf", "ebs": { "volumeSize": "100G", "iops": 0 } }]);
     for (spec, expected) in [
         (json!({}), vec![("/dev/xvda", 20, Some(true))]),
-        (json!({ "amiFamily": "Bottlerocket" }), vec![("/dev/xvda", 4, Some(true)), ("/dev/xvdb", 20, Some(true))]),
+        (json!({ "amiFamily": "Bottlerocket" }), vec![("/dev/xvda", 6, Some(true)), ("/dev/xvdb", 20, Some(true))]),
         (json!({ "amiFamily": "Windows2022" }), vec![("/dev/sda1", 50, Some(true))]),
         (json!({ "amiFamily": "Custom" }), vec![]),
         (json!({ "blockDeviceMappings": own }), vec![("/dev/xvdf", 94, None)]),

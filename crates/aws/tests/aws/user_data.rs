@@ -200,8 +200,8 @@ async fn a_packed_node_config_passes_unread_and_the_limit_on_pods_is_then_stated
 async fn text_that_would_keep_a_node_from_joining_fails_its_class_with_the_cause() {
     let grace = json!({ "evictionSoftGracePeriod": { "memory.available": "1m\" $(echo hi)" } });
     for (spec, expected, cause) in [
-        (json!({ "amiFamily": "AL2", "kubelet": grace }), "InvalidUserData", "$(echo hi)"),
-        (json!({ "amiFamily": "Windows2022", "kubelet": grace }), "InvalidUserData", "spec.kubelet"),
+        (json!({ "amiFamily": "AL2", "kubelet": grace }), "InvalidKubeletConfiguration", "$(echo hi)"),
+        (json!({ "amiFamily": "Windows2022", "kubelet": grace }), "InvalidKubeletConfiguration", "spec.kubelet"),
         (json!({ "amiFamily": "Windows2022", "userData": "<powershell>hi</powershell>" }), "InvalidUserData", "tags"),
         (json!({ "userData": "a: [".repeat(100_000) }), "UserDataSizeLimitExceeded", "400000 bytes"),
         (json!({ "tags": { "note": "x".repeat(257) } }), "TagValidationFailed", "note"),

@@ -15,12 +15,13 @@ const WINDOWS_PODS: i64 = 110;
 /// Graviton's kernel sets this much aside for contiguous allocations.
 const ARM_RESERVED_MIB: i64 = 64;
 
-pub fn of(facts: &TypeFacts, spec: &EC2NodeClassSpec, settings: &TypeSettings) -> Resources {
+/// `max_pods` is the class's, once any formula has been computed.
+pub fn of(facts: &TypeFacts, spec: &EC2NodeClassSpec, max_pods: Option<i32>, settings: &TypeSettings) -> Resources {
     let mut capacity = extended(facts, spec).without_zeros();
     capacity.set(resources::CPU, i64::from(facts.vcpus) * 1000);
     capacity.set(resources::MEMORY, memory(facts, settings.vm_memory_overhead));
-    capacity.set(resources::PODS, pods(facts, spec, settings.reserved_enis));
-    capacity.set(resources::EPHEMERAL_STORAGE, storage(facts, spec));
+    capacity.set(resources::PODS, pods(facts, spec, max_pods, settings.reserved_enis));
+    capacity.set(resources::EPHEMERAL_STORAGE, if spec.kubelet.isolates_storage() { storage(facts, spec) } else { 0 });
     capacity
 }
 
@@ -30,11 +31,11 @@ fn memory(facts: &TypeFacts, overhead: f64) -> i64 {
     (mib - (mib as f64 * overhead).ceil() as i64).max(0) * MIB
 }
 
-fn pods(facts: &TypeFacts, spec: &EC2NodeClassSpec, reserved_enis: u32) -> i64 {
+pub fn pods(facts: &TypeFacts, spec: &EC2NodeClassSpec, max_pods: Option<i32>, reserved_enis: u32) -> i64 {
     let (family, kubelet) = (spec.effective_family(), &spec.kubelet);
     let efa_only =
         spec.network_interfaces.iter().filter(|interface| interface.network_card_index == 0 && is_efa_only(interface));
-    let pods = match kubelet.max_pods {
+    let pods = match max_pods {
         Some(max) => i64::from(max),
         None if family.is_windows() => WINDOWS_PODS,
         None => addressable_pods(facts, i64::from(reserved_enis) + efa_only.count() as i64),

@@ -1,6 +1,6 @@
 //! Predicts what the kubelet holds back from pods: its reservations and its eviction thresholds.
 
-use joiner_api::ec2_node_class::{AmiFamily, EC2NodeClassSpec};
+use joiner_api::ec2_node_class::{AmiFamily, Kubelet};
 use joiner_api::quantity;
 use joiner_api::resources::{self, Resources};
 
@@ -10,9 +10,8 @@ use crate::facts::TypeFacts;
 /// For each band of millicores: where it starts and ends, and how many in 10,000 the images reserve.
 const CPU_BANDS: [(i64, i64, i64); 4] = [(0, 1000, 600), (1000, 2000, 100), (2000, 4000, 50), (4000, i64::MAX, 25)];
 
-/// The CRD refuses values that do not parse. Should one get through, the default stands.
-pub fn allocatable(facts: &TypeFacts, spec: &EC2NodeClassSpec, capacity: &Resources) -> Resources {
-    let (family, kubelet) = (spec.effective_family(), &spec.kubelet);
+/// A value that does not parse makes the class unready. Meanwhile the default stands.
+pub fn allocatable(facts: &TypeFacts, family: AmiFamily, kubelet: &Kubelet, capacity: &Resources) -> Resources {
     // The Amazon Linux images size the reservation by the interfaces, whatever the kubelet's limit on pods.
     let pods = match family == AmiFamily::Bottlerocket || family.is_windows() {
         true => capacity.get(resources::PODS),
@@ -35,6 +34,9 @@ pub fn allocatable(facts: &TypeFacts, spec: &EC2NodeClassSpec, capacity: &Resour
         });
         let held = kube.saturating_add(system).saturating_add(evicted.unwrap_or(0));
         allocatable.set(name, total.saturating_sub(held).clamp(0, total.max(0)));
+    }
+    if let Some(cpus) = kubelet.reserved_cpus() {
+        allocatable.set(resources::CPU, (capacity.get(resources::CPU) - 1000 * cpus.len() as i64).max(0));
     }
     allocatable
 }

@@ -6,7 +6,7 @@ use joiner_api::{CapacityType, EC2NodeClass, InstanceType};
 use smol_str::SmolStr;
 
 use crate::stand_in::{images, security_group};
-use crate::{CatalogFile, ClassFindings, TypeFacts, TypeSettings, instance_type};
+use crate::{CatalogFile, ClassFindings, Shaper, TypeFacts, TypeSettings};
 
 pub struct Catalog {
     file: CatalogFile,
@@ -21,7 +21,8 @@ impl Catalog {
     }
 
     pub fn instance_types(&self, class: &EC2NodeClass) -> Vec<InstanceType> {
-        self.file.types.iter().map(|it| instance_type(&it.facts, &it.prices(), class, &self.settings)).collect()
+        let shaper = Shaper::new(class, &self.settings);
+        self.file.types.iter().map(|it| shaper.instance_type(&it.facts, &it.prices())).collect()
     }
 
     pub fn price(&self, instance_type: &str, zone: &str, capacity_type: CapacityType) -> Option<f64> {
@@ -51,7 +52,7 @@ impl Catalog {
             reservations: Ok(Vec::new()),
             placement_group: Ok(()),
             instance_profile: Ok(named_profile.unwrap_or_else(|| format!("simulated-{role}"))),
-            validation: Ok(()),
+            validation: self.file.check_kubelet(class, &self.settings).map_err(Into::into),
             refused_pools: Vec::new(),
         }
     }

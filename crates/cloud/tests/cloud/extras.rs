@@ -32,7 +32,7 @@ fn disks_are_priced_by_size_type_iops_and_throughput() {
 fn a_family_keeps_the_default_disks_that_the_class_does_not_map() {
     let second = mapping("/dev/xvdb", json!({"volumeSize": "1000Gi", "volumeType": "st1"}));
     let classes = [json!({}), alias("bottlerocket@latest"), alias("windows2022@latest"), second];
-    assert_eq!(classes.map(|fields| disks_a_month("us-east-1", fields)), [1.6, 1.92, 4.0, 46.6]);
+    assert_eq!(classes.map(|fields| disks_a_month("us-east-1", fields)), [1.6, 2.08, 4.0, 46.6]);
 }
 
 #[test]

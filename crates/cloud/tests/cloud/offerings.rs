@@ -41,3 +41,10 @@ fn a_type_must_do_what_the_class_asks() {
         assert_eq!(available, [true, false], "{fields}");
     }
 }
+
+#[test]
+fn a_class_with_enclaves_sells_only_the_types_that_have_them() {
+    let sold =
+        |name, enabled: bool| shaped(name, json!({"enclaveOptions": {"enabled": enabled}})).offerings[0].available;
+    assert_eq!([sold("m5.xlarge", true), sold("t3.xlarge", true), sold("t3.xlarge", false)], [true, false, true]);
+}

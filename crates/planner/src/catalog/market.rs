@@ -10,6 +10,7 @@ use joiner_api::{InstanceType, Labels, Offering, Requirement, labels};
 use smol_str::SmolStr;
 
 use super::{Bill, TypeTable};
+use crate::model::device::SliceSpec;
 
 #[derive(Debug)]
 pub struct Market {
@@ -120,6 +121,16 @@ impl Market {
 
     pub fn is_capacity_overlaid(&self, kind: usize) -> bool {
         !Arc::ptr_eq(&self.types[kind], &self.type_table.types[kind])
+    }
+
+    /// Each distinct set of devices that one of its types is expected to publish.
+    pub(crate) fn layouts(&self) -> &[Vec<SliceSpec>] {
+        &self.type_table.layouts.distinct
+    }
+
+    /// One of those, or none.
+    pub(crate) fn layout_of(&self, kind: usize) -> &[SliceSpec] {
+        self.type_table.layouts.of_type.get(&kind).map_or(&[], |&index| &self.layouts()[index])
     }
 
     /// Whether the cloud, rather than the pool, decides this label.

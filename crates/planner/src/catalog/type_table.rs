@@ -7,6 +7,8 @@ use joiner_api::{InstanceType, Offering, Requirement, Resources};
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
+use crate::model::device::SliceSpec;
+
 #[derive(Debug)]
 pub struct TypeTable {
     /// In order of name.
@@ -14,6 +16,15 @@ pub struct TypeTable {
     /// Where each type's offerings start in a column.
     pub(super) first_row: Vec<u32>,
     columns: Arc<BTreeMap<SmolStr, Column>>,
+    pub(super) layouts: Arc<Layouts>,
+}
+
+/// The devices that the types are expected to publish.
+#[derive(Debug, Default)]
+pub(super) struct Layouts {
+    pub distinct: Vec<Vec<SliceSpec>>,
+    /// By type, for those that have any.
+    pub of_type: FxHashMap<usize, usize>,
 }
 
 /// One label's value for every offering.
@@ -32,7 +43,8 @@ impl TypeTable {
         let columns = Arc::new(keys.into_iter().map(|key| (key.into(), Column::new(key, &types))).collect());
         let sizes = types.iter().map(|kind| kind.offerings.len() as u32);
         let first_row = sizes.scan(0, |next, size| Some(std::mem::replace(next, *next + size))).collect();
-        Self { types: types.into_iter().map(Arc::new).collect(), first_row, columns }
+        let layouts = Arc::new(Layouts::new(&types));
+        Self { types: types.into_iter().map(Arc::new).collect(), first_row, columns, layouts }
     }
 
     /// With each type's capacity and allocatable as `size` gives them. All that stays the same is shared.
@@ -42,7 +54,7 @@ impl TypeTable {
             (capacity, allocatable) => Arc::new(InstanceType { capacity, allocatable, ..InstanceType::clone(kind) }),
         };
         let types = self.types.iter().map(resize).collect();
-        Self { types, first_row: self.first_row.clone(), columns: self.columns.clone() }
+        Self { types, first_row: self.first_row.clone(), columns: self.columns.clone(), layouts: self.layouts.clone() }
     }
 
     pub fn types(&self) -> &[Arc<InstanceType>] {
@@ -51,6 +63,18 @@ impl TypeTable {
 
     pub(crate) fn column(&self, key: &str) -> Option<&Column> {
         self.columns.get(key)
+    }
+}
+
+impl Layouts {
+    fn new(types: &[InstanceType]) -> Self {
+        let mut all = Self::default();
+        for (index, slices) in types.iter().map(SliceSpec::foreseen).enumerate().filter(|(_, it)| !it.is_empty()) {
+            let known = all.distinct.iter().position(|other| *other == slices);
+            all.of_type.insert(index, known.unwrap_or(all.distinct.len()));
+            all.distinct.extend(known.is_none().then_some(slices));
+        }
+        all
     }
 }
 

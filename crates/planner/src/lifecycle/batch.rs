@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use joiner_api::conditions::ConditionState;
 use joiner_api::labels::annotations::MIN_VALUES_RELAXED;
-use joiner_api::{EC2NodeClass, Operator, Requirement, Resources, conditions, resources};
+use joiner_api::{EC2NodeClass, Operator, Requirement, Resources, conditions};
 use smol_str::SmolStr;
 
 use super::admission::{Admission, LimitsLeft, is_superseded};
@@ -172,7 +172,7 @@ impl Intake {
 /// Requests and seats play no part: they have done their work in narrowing the options.
 fn boots_alike(one: &Claim, other: &Claim) -> bool {
     let (ours, theirs) = (&one.object.spec, &other.object.spec);
-    let devices = |claim: &Claim| [resources::EFA, resources::ENCLAVE_SLOTS].map(|name| claim.requests.get(name) > 0);
+    let devices = |claim: &Claim| (claim.needs_efa(), claim.needs_enclave());
     one.labels == other.labels
         && (&ours.node_class_ref, &ours.taints) == (&theirs.node_class_ref, &theirs.taints)
         && ours.startup_taints == theirs.startup_taints

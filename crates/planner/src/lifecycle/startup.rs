@@ -13,7 +13,7 @@ use super::options::is_dedicated;
 use super::step::{Amendment, Cause, Facts, LaunchState, Policy, Registration, Step, status_with};
 use crate::disruption::Reason;
 use crate::disruption::budget::Usage;
-use crate::model::{Claim, Node, unregistered_resources};
+use crate::model::{Claim, Node, unpublished_drivers, unregistered_resources};
 use crate::{Snapshot, delivery};
 
 /// A condition outside `Ready`, which widely read guides look for.
@@ -62,8 +62,7 @@ impl Machine {
         status.image_id = Some(self.image_id.to_string());
         if let Some(kind) = &self.instance_type {
             let real = |amounts: &Resources| {
-                // Fabric adapters are attached only to nodes that ask for them.
-                let attached = |name: &str| name != resources::EFA || claim.requests.get(name) > 0;
+                let attached = |name: &str| name != resources::EFA || claim.needs_efa();
                 let kept = amounts.iter().filter(|(name, _)| attached(name)).map(|(name, n)| (name.clone(), n));
                 kept.collect::<Resources>().without_zeros().to_quantities()
             };
@@ -209,7 +208,14 @@ pub fn is_clear(claim: &Claim, node: &Node) -> bool {
 fn obstacle(cluster: &Snapshot, claim: &Claim, node: &Node, taints: &[Taint]) -> Option<ConditionState> {
     let cordon =
         || node.awaits_daemons.then(|| ConditionState::unknown("AwaitingDaemonSets", "Its DaemonSets are being bound"));
-    closure(claim, node, taints).or_else(cordon).or_else(|| {
+    let drivers = || {
+        let driver = *unpublished_drivers(cluster, claim, node).first()?;
+        Some(ConditionState::unknown(
+            "DRADriverPoolsNotPublished",
+            format!("Driver {driver} has published no devices yet"),
+        ))
+    };
+    closure(claim, node, taints).or_else(cordon).or_else(drivers).or_else(|| {
         let name = *unregistered_resources(cluster, claim, node).first()?;
         Some(ConditionState::unknown("ResourceNotRegistered", format!("The Node does not offer {name} yet")))
     })

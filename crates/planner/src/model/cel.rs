@@ -8,6 +8,7 @@ mod runtime;
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
+use joiner_api::instance_type::UNKNOWN_VALUE;
 use joiner_api::quantity;
 use kube_cel::cel::{IdedExpr, Value};
 use serde::Deserialize;
@@ -79,7 +80,8 @@ fn by_domain<'d, T: 'd>(
 fn attribute(attribute: &Attribute) -> Option<Value> {
     let plain = attribute.int.map(Value::Int).or(attribute.bool.map(Value::Bool));
     let version = || runtime::construct("semver", runtime::without_build(attribute.version.as_ref()?));
-    plain.or_else(|| attribute.string.as_deref().map(Value::from)).or_else(version)
+    let text = attribute.string.as_deref().filter(|text| !text.starts_with(UNKNOWN_VALUE));
+    plain.or_else(|| text.map(Value::from)).or_else(version)
 }
 
 fn capacity(capacity: &Capacity) -> Option<Value> {

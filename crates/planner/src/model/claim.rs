@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
+use joiner_api::instance_type::EFA_DRIVER;
 use joiner_api::labels::{self, annotations};
 use joiner_api::quantity::BadQuantity;
-use joiner_api::{Labels, NodeClaim, Requirements, Resources, conditions, hash};
+use joiner_api::{Labels, NodeClaim, Requirements, Resources, conditions, hash, resources};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use smol_str::SmolStr;
 
@@ -90,6 +91,21 @@ impl Claim {
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.object.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    /// The drivers whose devices it is bought for.
+    pub fn device_drivers(&self) -> impl Iterator<Item = &str> {
+        let listed = self.annotation(annotations::DRA_DRIVERS).unwrap_or_default();
+        listed.split(',').map(str::trim).filter(|driver| !driver.is_empty())
+    }
+
+    /// Fabric adapters are attached only to nodes whose pods ask for them.
+    pub fn needs_efa(&self) -> bool {
+        self.requests.get(resources::EFA) > 0 || self.device_drivers().any(|driver| driver == EFA_DRIVER)
+    }
+
+    pub fn needs_enclave(&self) -> bool {
+        [resources::ENCLAVE_SLOTS, resources::NITRO_SANDBOX].iter().any(|name| self.requests.get(name) > 0)
     }
 
     pub fn node_class(&self) -> &str {

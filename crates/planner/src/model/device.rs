@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use joiner_api::Requirements;
 use joiner_api::quantity::{self, BadQuantity};
+use joiner_api::{InstanceType, Requirements};
 use k8s_openapi::api::core::v1::NodeSelector;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde::Deserialize;
@@ -33,6 +33,12 @@ impl Devices {
             None => self.classes.values().any(|class| class.spec.extended_resource_name == resource),
         }
     }
+
+    /// Whether a driver has published a whole pool of a Node's own devices.
+    pub(crate) fn has_published(&self, driver: &str, node: &str) -> bool {
+        let slices = self.slices.values().map(|slice| &slice.spec);
+        !complete(slices.filter(|slice| slice.driver == driver && slice.node_name.as_deref() == Some(node))).is_empty()
+    }
 }
 
 /// In thousandths.
@@ -54,6 +60,12 @@ impl TryFrom<Quantity> for Amount {
 pub(crate) struct Access {
     /// Any one will do: labels to have, and perhaps a name.
     pub terms: Vec<(Requirements, Option<SmolStr>)>,
+}
+
+impl Access {
+    pub fn everywhere() -> Self {
+        Self { terms: vec![(Requirements::default(), None)] }
+    }
 }
 
 impl From<NodeSelector> for Access {
@@ -253,23 +265,32 @@ pub(crate) fn look_up<'m, V>(map: &'m BTreeMap<SmolStr, V>, driver: &str, name: 
 }
 
 impl Devices {
-    /// The slices of each pool's newest generation, once all of them have been published.
     pub(crate) fn pools(&self) -> Vec<Vec<&SliceSpec>> {
-        let mut pools: BTreeMap<_, Vec<&SliceSpec>> = BTreeMap::new();
-        for spec in self.slices.values().map(|slice| &slice.spec) {
-            pools.entry((&spec.driver, &spec.pool.name)).or_default().push(spec);
-        }
-        let mut pools: Vec<_> = pools.into_values().collect();
-        pools.retain_mut(|slices| {
-            let newest = slices.iter().map(|slice| slice.pool.generation).max();
-            slices.retain(|slice| Some(slice.pool.generation) == newest);
-            slices.iter().all(|slice| slice.pool.resource_slice_count <= slices.len())
-        });
-        pools
+        complete(self.slices.values().map(|slice| &slice.spec))
     }
 }
 
+/// The slices of each pool's newest generation, once all of them have been published.
+fn complete<'s>(slices: impl Iterator<Item = &'s SliceSpec>) -> Vec<Vec<&'s SliceSpec>> {
+    let mut pools: BTreeMap<_, Vec<&SliceSpec>> = BTreeMap::new();
+    for spec in slices {
+        pools.entry((&spec.driver, &spec.pool.name)).or_default().push(spec);
+    }
+    let mut pools: Vec<_> = pools.into_values().collect();
+    pools.retain_mut(|slices| {
+        let newest = slices.iter().map(|slice| slice.pool.generation).max();
+        slices.retain(|slice| Some(slice.pool.generation) == newest);
+        slices.iter().all(|slice| slice.pool.resource_slice_count <= slices.len())
+    });
+    pools
+}
+
 impl SliceSpec {
+    /// Those that a node of the type is expected to publish.
+    pub(crate) fn foreseen(kind: &InstanceType) -> Vec<Self> {
+        kind.slices.iter().filter_map(|slice| Self::deserialize(serde_json::json!(slice)).ok()).collect()
+    }
+
     pub(crate) fn access_to(&self, device: &Device) -> Access {
         let name = device.node_name.as_ref().or(self.node_name.as_ref()).filter(|name| !name.is_empty());
         match device.node_selector.as_ref().or(self.node_selector.as_ref()) {

@@ -40,3 +40,9 @@ pub(crate) fn unregistered_resources<'c>(cluster: &Snapshot, claim: &'c Claim, n
         .filter(|name| node.allocatable.get(name) == 0 && !cluster.devices.serves(name) && !is_in_use(name))
         .collect()
 }
+
+/// The drivers that the claim is bought for, and that have yet to publish its Node's devices.
+pub(crate) fn unpublished_drivers<'c>(cluster: &Snapshot, claim: &'c Claim, node: &Node) -> Vec<&'c str> {
+    let devices = &cluster.devices;
+    claim.device_drivers().filter(|driver| devices.enabled && !devices.has_published(driver, &node.name)).collect()
+}

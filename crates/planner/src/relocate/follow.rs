@@ -73,7 +73,7 @@ pub(super) fn follow(
             // The launch was sized for the pod as it was.
             Destination::Launch(index) => {
                 planned_class.get(&pod.key) == Some(&pod.class.kin)
-                    && state.try_put_on_new(problem, entry, &settled[*index])
+                    && state.try_put_on_new(problem, entry, &settled[*index], None)
             }
         });
         let elsewhere = || {

@@ -57,6 +57,9 @@ impl Solver<'_> {
             let real = entries.filter(|&&entry| !self.problem.entries[entry].pod.is_expected());
             let classes = || real.clone().map(|&entry| self.problem.class_of(entry));
             classes().for_each(|class| amounts::add(&mut demand, &class.own_need, 1));
+            for devices in classes().filter_map(|class| class.devices()) {
+                amounts::add(&mut demand, &self.problem.axes.of_devices(&devices.amounts), 1);
+            }
             let mut seen = FxHashSet::default();
             let levels = classes().flat_map(|class| class.bare_levels());
             let feasible_sets =

@@ -47,7 +47,7 @@ pub(crate) struct Problem<'a> {
     pub(crate) shared_limits: SharedLimits,
     pub(crate) discounts: Discounts,
     /// Set if a pod has a ResourceClaim.
-    pub(crate) inventory: Option<Inventory<'a>>,
+    pub(crate) inventory: Option<Rc<Inventory<'a>>>,
     daemons: Rc<[Daemon]>,
     nodes_by_name: FxHashMap<&'a str, usize>,
     /// Most plans can use few of the nodes, so these are worked out only when asked for.
@@ -65,7 +65,7 @@ impl<'a> Problem<'a> {
         let cluster = inputs.cluster;
         let mut known: FxHashMap<(ClassId, Result<Needs, String>), usize> = FxHashMap::default();
         let mut kinds = Vec::new();
-        let mut resolver = NeedsResolver::new(cluster, &pods, inputs.now);
+        let mut resolver = NeedsResolver::new(cluster, inputs.catalog, &pods, inputs.now);
         let entry = |pod: Arc<Pod>| {
             let class = *known.entry((pod.class.id, resolver.needs(&pod))).or_insert_with_key(|(_, needs)| {
                 kinds.push((pod.class.clone(), needs.clone()));
@@ -76,12 +76,15 @@ impl<'a> Problem<'a> {
         let entries = pods.into_iter().map(entry).collect();
 
         let needs = kinds.iter().filter_map(|(class, needs)| Some((&class.requests, needs.as_ref().ok()?)));
-        let needs = needs.map(|(requests, needs)| (requests, &needs.volumes.attachments));
+        let needs = needs.flat_map(|(requests, needs)| {
+            std::iter::once(requests).chain(needs.device_amounts()).map(|wanted| (wanted, &needs.volumes.attachments))
+        });
         let axes = Rc::new(Axes::new(needs, resolver.shared_ebs_volumes()));
         let topology = TopologyIndex::new(cluster, kinds.iter().map(|(class, _)| class));
         let daemons = Daemon::all(cluster);
         let mut shared_limits = SharedLimits::default();
-        let pools = CompiledPool::all(inputs, &axes, &daemons, &mut shared_limits);
+        let inventory = resolver.inventory.map(Rc::new);
+        let pools = CompiledPool::all(inputs, &axes, &daemons, &inventory, &mut shared_limits);
         let nodes = ExistingNode::all(cluster, inputs.now, leaving_by);
 
         let is_soft = |taint: &Taint| taint.effect == Effect::PreferNoSchedule;
@@ -98,7 +101,7 @@ impl<'a> Problem<'a> {
         let classes = kinds.into_iter().map(|(class, needs)| compiler.compile(&class, needs)).collect();
         let nodes_by_name = nodes.iter().enumerate().map(|(index, node)| (node.name.as_str(), index)).collect();
         let (rooms, nodes_by_label) = (vec![OnceCell::new(); nodes.len()], RefCell::default());
-        let (discounts, inventory) = (Discounts::new(inputs), resolver.inventory);
+        let discounts = Discounts::new(inputs);
         Self {
             inputs,
             entries,

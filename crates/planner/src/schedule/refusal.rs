@@ -131,7 +131,10 @@ impl fmt::Display for PoolRefusal {
             Self::SharedLimit(breach) => breach.fmt(f),
             Self::Devices(claims) => {
                 let claims = claims.iter().join(", ");
-                write!(f, "no node has free devices for ResourceClaim {claims}, and a new node's are not known")
+                write!(
+                    f,
+                    "no node has free devices for ResourceClaim {claims}, and none of its types is known to have them"
+                )
             }
             Self::MinValues { key, wanted, found } => {
                 write!(f, "minValues asks for {wanted} values of {key}, and the types that hold the pod have {found}")

@@ -23,7 +23,9 @@ pub(crate) use self::amounts::{Amounts, Axes, UNLIMITED, fits};
 pub(crate) use self::counters::{Definition, Membership, SpreadScope, TopologyIndex};
 pub use self::daemons::Daemon;
 pub(crate) use self::daemons::{DaemonAffinity, daemon_affinities};
-pub(crate) use self::devices::{Holdings, Inventory, Place};
+pub(crate) use self::devices::{
+    DeviceNeeds, Holdings, Inventory, Own, Place, counted_driver, is_device_amount, unequipped,
+};
 pub(crate) use self::node::{Mismatch, NodeFilter, node_refusal};
 pub(crate) use self::ports::is_port_taken;
 pub(crate) use self::topology::{Counter, DomainCounts, DomainRule, HostCounts, TopologyRules};

@@ -277,7 +277,7 @@ impl<'w> Solver<'w> {
         round: &mut RoundState<'w>,
     ) -> Attempt {
         let (problem, class) = (self.problem, self.problem.class_of(entry));
-        if class.extras.is_some() && !self.state.equip_new(problem, class, level, false) {
+        if class.extras.is_some() && !self.state.may_equip_new(problem, class, level) {
             return Attempt::Refused;
         }
         for &pool in pools.iter().filter(|_| level.rules.beside.is_empty()) {

@@ -3,76 +3,25 @@
 //! Each error completes "a CEL selector with ...".
 
 use std::mem::take;
-use std::sync::LazyLock;
-use std::thread;
 
+use joiner_api::cel;
 use kube_cel::cel::IdedExpr;
 use kube_cel::cel::common::ast::operators::{
     ADD, EQUALS, INDEX, LOGICAL_AND, LOGICAL_OR, NOT_EQUALS, OPT_INDEX, OPT_SELECT,
 };
 use kube_cel::cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, MapExpr};
-use kube_cel::cel::parser::Parser;
-use regex::Regex;
 
 use super::runtime::{BIND, BUDGET, METERED, OR_NULL, ORDERED, STEP, call, has_function, node, text, without_build};
-use crate::unwind;
 
-/// The API server's own limit, in bytes.
-const LONGEST: usize = 10 * 1024;
-/// The parser recurses for each operator of a chain, and limits only brackets.
-const MOST_OPERATORS: usize = 1000;
-const PARSER_STACK: usize = 64 << 20;
-/// Evaluation takes 36 KiB of stack for each level in a debug build, and a thread has 2 MiB.
-const MOST_LEVELS: u16 = 40;
 /// One call of these can take all memory.
 const UNBOUNDED: [&str; 2] = ["lists.range", "format"];
 const SECTIONS: [&str; 2] = ["attributes", "capacity"];
 
 pub fn compile(source: &str) -> Result<IdedExpr, String> {
-    screen(source)?;
-    // The parser panics on some syntax errors.
-    let work = || unwind::call(|| parse(source)).unwrap_or_else(|_| Err("a syntax error".into()));
-    thread::scope(|scope| {
-        let parser = thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, work);
-        parser.expect("a thread can be started").join().expect("its panics are caught")
+    cel::parse(source, |mut program| {
+        rewrite(&mut program)?;
+        if levels(&mut program) > cel::MOST_LEVELS { Err(cel::too_complex()) } else { Ok(program) }
     })
-}
-
-fn too_complex() -> String {
-    format!("more than {MOST_OPERATORS} operators or {MOST_LEVELS} levels of them")
-}
-
-/// Refuses what the parser must not see.
-fn screen(source: &str) -> Result<(), String> {
-    static OPERAND: LazyLock<Regex> = LazyLock::new(|| {
-        let raw = r#"[bB]?[rR](?:'''.*?'''|""".*?"""|'[^']*'|"[^"]*")"#;
-        let quoted = r#"'''(?:\\.|.)*?'''|"""(?:\\.|.)*?"""|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`"#;
-        Regex::new(&format!(r"(?s)//[^\n]*|\s+|({raw}|{quoted}|\w+)")).expect("a constant pattern")
-    });
-    if source.len() > LONGEST {
-        return Err(format!("more than {LONGEST} bytes"));
-    }
-    let outline = OPERAND.replace_all(source, |found: &regex::Captures| found.get(1).map_or("", |_| "x"));
-    if outline.contains(['\'', '"']) {
-        Err("a string with no end".into())
-    } else if outline.matches(|it| !"x,)]}".contains(it)).count() > MOST_OPERATORS {
-        Err(too_complex())
-    } else if outline.contains("!!") || outline.contains("--") {
-        // The parser reads `!!x` as `!x`, and takes twice as long over it.
-        Err("a doubled ! or -".into())
-    } else {
-        Ok(())
-    }
-}
-
-fn parse(source: &str) -> Result<IdedExpr, String> {
-    let parsed = Parser::new().enable_optional_syntax(true).max_recursion_depth(MOST_LEVELS).parse(source);
-    let mut program = parsed.map_err(|failure| match &failure.errors[0] {
-        _ if format!("{failure:?}").contains("Recursion limit") => too_complex(),
-        error => format!("a syntax error at line {}, column {}", error.pos.0, error.pos.1),
-    })?;
-    rewrite(&mut program)?;
-    if levels(&mut program) > MOST_LEVELS { Err(too_complex()) } else { Ok(program) }
 }
 
 /// Whatever can make or copy a large value is metered, and so is each turn of a loop.

@@ -5,6 +5,7 @@ use joiner_api::labels;
 
 use crate::schedule::problem::{CompiledClass, CompiledPool, Level, OfferSet};
 use crate::schedule::refusal::{PoolRefusal, Refusal};
+use crate::schedule::rules::is_device_amount;
 use crate::schedule::solve::Solver;
 
 /// An event is cut short.
@@ -41,21 +42,23 @@ impl<'w> Solver<'w> {
             Ok(offer_set) => offer_set,
             Err(refusal) => return refusal,
         };
-        let equipped = class.bare_levels().iter().any(|level| self.state.equip_new(self.problem, class, level, false));
-        if let Some(extras) = class.extras.as_ref().filter(|_| !equipped) {
-            return PoolRefusal::Devices(extras.claims.iter().map(|claim| claim.name.clone()).collect());
+        let equipped = class.bare_levels().iter().any(|level| self.state.may_equip_new(self.problem, class, level));
+        let claims = class.devices().into_iter().flat_map(|devices| &devices.claims);
+        let lack_of_devices = PoolRefusal::Devices(claims.map(|claim| claim.name.clone()).collect());
+        if !equipped {
+            return lack_of_devices;
         }
         let remaining = self.state.remaining(pool);
         let mut price =
             |offer_set: &OfferSet| Some(pool.cheapest_alone(&offer_set.offers, &class.need, &remaining)?.0.price);
         if price(&offer_set).is_none() {
-            return pool.why_not(
-                &offer_set.offers,
-                &class.need,
-                &class.model.requests,
-                &remaining,
-                &self.problem.shared_limits,
-            );
+            let (requests, shared_limits) = (&class.model.requests, &self.problem.shared_limits);
+            return match pool.why_not(&offer_set.offers, &class.need, requests, &remaining, shared_limits) {
+                PoolRefusal::TooLarge { short, .. } if short.iter().any(|name| is_device_amount(name)) => {
+                    lack_of_devices
+                }
+                refusal => refusal,
+            };
         }
         let pinned = self.pinner(pool, class, level).pin(&offer_set, &mut price);
         let pinner = self.pinner(pool, class, level);

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
+use itertools::Itertools;
 use joiner_api::labels::{self, annotations};
 use joiner_api::{
     CapacityType, InstanceType, Labels, NodeClaim, Operator, Requirement, Requirements, Resources, resources,
@@ -18,7 +19,7 @@ use crate::catalog::{Market, retain};
 use crate::model::{ClassId, Pod, PodClass, Pool, Seats};
 use crate::schedule::pack::NewNode;
 use crate::schedule::problem::{CompiledPool, Problem, Remaining, Values, shared_offers};
-use crate::schedule::rules::{Amounts, amounts, fits};
+use crate::schedule::rules::{Amounts, amounts, counted_driver, fits};
 
 /// Keeps a claim well within what etcd stores.
 const MOST_TYPES: usize = 600;
@@ -35,6 +36,8 @@ pub struct Launch {
     pub price: f64,
     /// The annotation of the commitment that it is bought to fill.
     pub commitment: Option<SmolStr>,
+    /// Those whose devices its pods are to use, in order.
+    drivers: Vec<SmolStr>,
     market: Arc<Market>,
     /// Cheapest first.
     types: Vec<u32>,
@@ -95,7 +98,10 @@ impl Launch {
 
         let (pool, market, narrowed) = (pool.model.clone(), pool.market.clone(), listing.narrowed.clone());
         let commitment = node.commitment.map(|index| problem.discounts.commitments[index].annotation.clone());
+        let devices = node.entries.iter().filter_map(|&entry| problem.class_of(entry).devices());
+        let drivers = devices.flat_map(|devices| devices.amounts.iter().filter_map(|(name, _)| counted_driver(name)));
         Some(Self {
+            drivers: drivers.sorted().dedup().map(Into::into).collect(),
             pool,
             pods,
             headroom,
@@ -147,6 +153,7 @@ impl Launch {
             (annotations::MIN_VALUES_RELAXED, Some((!self.relaxed.is_empty()).to_string())),
             (annotations::PRICE_OVERLAY_APPLIED, priced.then(|| "true".into())),
             (annotations::CAPACITY_OVERLAY_APPLIED, enlarged.then(|| "true".into())),
+            (annotations::DRA_DRIVERS, (!self.drivers.is_empty()).then(|| self.drivers.join(","))),
             (annotations::POD_CLASSES, seats(|class| class.id)),
             (annotations::POD_KINS, seats(|class| class.kin)),
         ];

@@ -11,10 +11,10 @@ use super::offers::Feasible;
 use super::pool::CompiledPool;
 use crate::Snapshot;
 use crate::model::bounds::{self, MOST_BULK};
-use crate::model::{EBS_DRIVER, PodClass, PodTerm, Spread};
+use crate::model::{EBS_DRIVER, Key, PodClass, PodTerm, Spread};
 use crate::schedule::rules::{
-    Amounts, Axes, Counter, DaemonAffinity, Definition, DomainRule, Extras, Membership, Needs, NodeFilter,
-    TopologyIndex, TopologyRules, daemon_affinities, fits,
+    Amounts, Axes, Counter, DaemonAffinity, Definition, DeviceNeeds, DomainRule, Extras, Membership, Needs, NodeFilter,
+    TopologyIndex, TopologyRules, amounts, daemon_affinities, fits,
 };
 
 /// The millicores and bytes that a new node keeps for a pod that requests none. kube-scheduler scores such a pod at
@@ -27,7 +27,7 @@ pub(crate) struct CompiledClass {
     pub(crate) ignored: Option<String>,
     /// Of a new node, with room for the requests that it leaves out.
     pub(crate) need: Amounts,
-    /// Of a node that exists, which goes by requests alone, and counts the volumes that pods share by itself.
+    /// Of a node that exists, which goes by requests alone, and counts its devices and shared volumes by itself.
     pub(crate) own_need: Amounts,
     pub(crate) volume_terms: Vec<Requirements>,
     pub(crate) extras: Option<Box<Extras>>,
@@ -70,8 +70,11 @@ impl Compiler<'_> {
             Ok(needs) => (needs, None),
             Err(why) => (Needs::default(), Some(why)),
         };
-        let need = self.axes.need(&model.requests, &volumes.attachments);
+        let mut need = self.axes.need(&model.requests, &volumes.attachments);
         let mut own_need = need.clone();
+        if let Some(extras) = &extras {
+            amounts::add(&mut need, &self.axes.of_devices(&extras.devices.amounts), 1);
+        }
         if let Some((extras, axis)) = extras.as_ref().zip(self.axes.of_driver(EBS_DRIVER)) {
             own_need[axis] -= extras.unreserved;
         }
@@ -187,6 +190,16 @@ fn preferences<'c>(class: &'c PodClass, topology: &TopologyIndex) -> Vec<Prefere
 }
 
 impl CompiledClass {
+    /// `None` if it has no ResourceClaim.
+    pub(crate) fn devices(&self) -> Option<&DeviceNeeds> {
+        Some(&self.extras.as_ref()?.devices).filter(|devices| !devices.claims.is_empty())
+    }
+
+    /// The ResourceClaims that it shares with a pod which it must follow to a new node.
+    pub(crate) fn joined_claims(&self) -> &[Key] {
+        self.devices().map_or(&[], |devices| &devices.joined)
+    }
+
     /// Pods that want to be near others are placed after them.
     pub(crate) fn follows(&self) -> bool {
         !self.model.affinity.is_empty() || !self.model.preferred_affinity.is_empty()

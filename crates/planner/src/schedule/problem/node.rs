@@ -26,7 +26,7 @@ pub(crate) struct ExistingNode<'a> {
     pub leaving: bool,
     pub initialized: bool,
     /// What its claim promises is still counted on, where its Node has yet to report.
-    is_trusted: bool,
+    pub(crate) is_trusted: bool,
     pub(crate) labels: Cow<'a, Labels>,
     /// Those of the first Node that has the same but for the hostname. Reading them spares a cache miss for each node.
     common_labels: Option<&'a Labels>,

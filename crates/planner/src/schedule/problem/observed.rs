@@ -1,5 +1,5 @@
 //! What a pool's Nodes show that neither its template nor the catalog tells: the daemons that really land, the volumes
-//! that a node attaches, and the resources that never appear.
+//! that a node attaches, and the resources and devices that never appear.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,8 +13,10 @@ use smol_str::SmolStr;
 
 use super::pool::CompiledPool;
 use crate::Snapshot;
-use crate::model::{Claim, ClassId, Node, Pod, PodClass, initialization_timeout, unregistered_resources};
-use crate::schedule::rules::Daemon;
+use crate::model::{
+    Claim, ClassId, Node, Pod, PodClass, initialization_timeout, unpublished_drivers, unregistered_resources,
+};
+use crate::schedule::rules::{Daemon, counted_driver};
 
 pub(crate) struct Observed<'a> {
     /// Of each type that the pool has, its oldest Node and its newest. Labels and daemons may take a while to arrive,
@@ -22,6 +24,8 @@ pub(crate) struct Observed<'a> {
     witnesses: Vec<(usize, &'a Arc<Node>)>,
     /// No node of the pool has come to offer these.
     pub absent: Vec<&'a SmolStr>,
+    /// Nor have these drivers come to publish anything on one.
+    silent: Vec<&'a str>,
 }
 
 /// The namespace and name of a DaemonSet, or of a static pod's manifest.
@@ -46,13 +50,20 @@ impl<'a> Observed<'a> {
             pool.market.find_type(name).into_iter().cartesian_product(nodes.into_iter().flatten().dedup())
         };
         let overdue = claims.iter().filter(|claim| is_overdue(cluster, claim, now));
-        let lacking = overdue.filter_map(|claim| Some(unregistered_resources(cluster, claim, cluster.node_of(claim)?)));
+        let overdue = overdue.filter_map(|&claim| Some((claim, cluster.node_of(claim)?))).collect_vec();
+        let lacking = overdue.iter().map(|(claim, node)| unregistered_resources(cluster, claim, node));
+        let awaited = overdue.iter().flat_map(|(claim, node)| unpublished_drivers(cluster, claim, node));
+        let is_silent = |driver: &&str| {
+            let mut nodes = claims.iter().filter_map(|claim| cluster.node_of(claim));
+            !nodes.any(|node| cluster.devices.has_published(driver, &node.name))
+        };
         let is_absent = |name: &&SmolStr| {
             claims.iter().filter_map(|claim| cluster.node_of(claim)).all(|node| node.allocatable.get(name) == 0)
         };
         Self {
             witnesses: ends.into_iter().flat_map(of_type).collect(),
             absent: lacking.flatten().unique().filter(is_absent).collect(),
+            silent: awaited.unique().filter(is_silent).collect(),
         }
     }
 
@@ -112,6 +123,11 @@ impl<'a> Observed<'a> {
             Some((*own != kind, cluster.storage.attach_limits.get(&node.name)?.stated(driver)?))
         };
         self.witnesses.iter().filter_map(limit).min().map(|(_, limit)| limit)
+    }
+
+    /// Whether the amount counts the devices of a driver that does not run in the pool.
+    pub fn is_unpublished(&self, amount: &str) -> bool {
+        counted_driver(amount).is_some_and(|driver| self.silent.contains(&driver))
     }
 
     /// What a node of the type has for pods and daemons.

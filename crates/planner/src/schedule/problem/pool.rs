@@ -18,7 +18,7 @@ use crate::catalog::{Market, Offer, retain};
 use crate::model::{Claim, ClassId, Pause, PodClass, Pool, Setbacks};
 use crate::schedule::Inputs;
 use crate::schedule::pack::Frontier;
-use crate::schedule::rules::{Amounts, Axes, Daemon, amounts};
+use crate::schedule::rules::{Amounts, Axes, Daemon, Inventory, amounts, is_device_amount};
 use crate::{Snapshot, limits};
 
 pub(crate) struct CompiledPool<'a> {
@@ -38,6 +38,7 @@ pub(crate) struct CompiledPool<'a> {
     /// By the offer sets that each was made for.
     pub(crate) frontiers: RefCell<FxHashMap<Vec<u32>, Rc<Frontier>>>,
     daemons: Rc<[Daemon]>,
+    inventory: Option<Rc<Inventory<'a>>>,
     setbacks: &'a Setbacks,
     pauses: RefCell<FxHashMap<ClassId, Option<Pause>>>,
     offer_sets_made: Cell<u32>,
@@ -78,6 +79,7 @@ impl<'a> CompiledPool<'a> {
         inputs: Inputs<'a>,
         axes: &Rc<Axes>,
         daemons: &Rc<[Daemon]>,
+        inventory: &Option<Rc<Inventory<'a>>>,
         shared_limits: &mut SharedLimits,
     ) -> Vec<Self> {
         let mut pools = usable_pools(inputs.cluster, inputs.catalog);
@@ -96,6 +98,7 @@ impl<'a> CompiledPool<'a> {
             axes: axes.clone(),
             frontiers: RefCell::default(),
             daemons: daemons.clone(),
+            inventory: inventory.clone(),
             setbacks: inputs.cluster.setbacks(&pool.name),
             pauses: RefCell::default(),
             offer_sets_made: Cell::new(0),
@@ -269,7 +272,11 @@ impl TypeSizes {
             // An ordinary pod may have taken that room by chance, so no type gives up more than a quarter.
             let spare = |name: &str| slack.map_or(0, |slack| slack.get(name).min(allocatable.get(name) / 4));
             let kept = |name: &str| overhead.get(name).saturating_add(spare(name));
-            let left = |name: &str| observed.allocatable(allocatable, name).saturating_sub(kept(name));
+            let left = |name: &str| match pool.inventory.as_ref().filter(|_| is_device_amount(name)) {
+                Some(_) if observed.is_unpublished(name) => 0,
+                Some(inventory) => inventory.room(pool.market.layout_of(kind), name),
+                None => observed.allocatable(allocatable, name).saturating_sub(kept(name)),
+            };
             let seen = |driver: &str| observed.attach_limit(pool.inputs.cluster, kind, driver);
             let room = pool.axes.amounts(left, |driver| pool.axes.volumes_to_pack(driver, seen(driver)));
             self.rooms[kind * self.axes..][..self.axes].copy_from_slice(&room);

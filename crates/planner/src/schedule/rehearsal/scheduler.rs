@@ -250,7 +250,7 @@ impl<'r> Host<'r> {
         let taken = fits(&requested(class), room)
             && counts.room_for(&level.rules.host) > 0
             && state.has_company(counts, &level.rules)
-            && state.try_put_on_new(problem, entry, labels);
+            && state.try_put_on_new(problem, entry, labels, Some(node));
         if taken {
             amounts::add(room, &requested(class), -1);
             counts.add(&level.rules.host, 1);

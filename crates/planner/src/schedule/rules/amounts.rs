@@ -70,6 +70,10 @@ impl Axes {
         self.amounts(|name| requests.get(name), |driver| attachments.get(driver))
     }
 
+    pub fn of_devices(&self, amounts: &Resources) -> Amounts {
+        self.amounts(|name| amounts.get(name), |_| 0)
+    }
+
     pub fn amounts(&self, resource: impl Fn(&str) -> i64, volumes: impl Fn(&str) -> i64) -> Amounts {
         let resources = self.resources.iter().map(|name| resource(name));
         resources.chain(self.drivers.iter().map(|name| volumes(name))).map(|n| n.clamp(0, UNLIMITED)).collect()

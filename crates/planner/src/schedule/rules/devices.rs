@@ -1,25 +1,29 @@
 //! The published devices and the ResourceClaims of a plan's pods, compiled.
 //!
-//! AWS does not say which devices an instance type will publish, so a device of a node is used only once that node
-//! exists. A new node can be bought for a pod whose devices are reached over the network.
+//! A Node that has initialized has the devices that it publishes. One that is starting, or is yet to be bought, has
+//! those that its type is [`foreseen`] to. Any node can use the devices that it reaches over the network.
 
+mod foreseen;
 mod search;
 
 use std::cell::OnceCell;
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use joiner_api::Requirements;
+use joiner_api::{Requirements, Resources};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::SmolStr;
 
-pub(crate) use self::search::{Holdings, Place};
-use crate::Snapshot;
+use self::foreseen::{Demand, Layout};
+pub(crate) use self::foreseen::{counted_driver, is_device_amount};
+pub(crate) use self::search::{Holdings, Own, Place};
 use crate::model::bounds::{self, MOST_CLAIMS};
 use crate::model::device::{Access, Consumer, Device, Request, SliceSpec};
-use crate::model::{DeviceClaim, DeviceClass, Key, Pod, both};
+use crate::model::{DeviceClaim, DeviceClass, Key, Node, Pod, both};
+use crate::{Catalog, Snapshot};
 
 /// The most that Kubernetes allocates to one claim.
 const MOST_DEVICES: usize = 32;
@@ -27,12 +31,28 @@ const MOST_DEVICES: usize = 32;
 pub(crate) struct Inventory<'a> {
     cluster: &'a Snapshot,
     units: Vec<Unit<'a>>,
+    /// How many units are real. The rest stand for those of any node of some type.
+    published: usize,
     pools: Vec<Pool<'a>>,
     /// The units that name their node, and the others.
     local: FxHashMap<SmolStr, Vec<usize>>,
     remote: Vec<usize>,
     kinds: Vec<Kind<'a>>,
     claims: BTreeMap<&'a Key, Claim<'a>>,
+    layouts: Vec<Layout<'a>>,
+    /// By where a market keeps its slices.
+    layout_at: FxHashMap<*const SliceSpec, usize>,
+    demands: Vec<Demand>,
+}
+
+/// What a pod's ResourceClaims ask of its node.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct DeviceNeeds {
+    pub claims: Vec<Key>,
+    /// What they take of a new node's own devices.
+    pub amounts: Resources,
+    /// Those for which an earlier pod takes such devices. On a new node, this pod has to join that one.
+    pub joined: Vec<Key>,
 }
 
 /// One device.
@@ -54,18 +74,29 @@ struct Kind<'a> {
     class: &'a DeviceClass,
     /// By unit.
     verdicts: Vec<OnceCell<Option<bool>>>,
+    /// Set if a new node could meet it with devices of its own.
+    own_driver: Option<&'a SmolStr>,
 }
 
 struct Claim<'a> {
     object: &'a DeviceClaim,
     /// In step with its requests. `None` if it keeps the devices that it has.
     kinds: Option<Vec<usize>>,
+    /// Of the pods that share it.
+    first: Option<Key>,
 }
 
 impl<'a> Inventory<'a> {
-    pub fn new(cluster: &'a Snapshot) -> Self {
-        let (units, pools, local, remote, kinds, claims) = Default::default();
-        let mut inventory = Self { cluster, units, pools, local, remote, kinds, claims };
+    pub fn new(cluster: &'a Snapshot, catalog: &'a Catalog) -> Self {
+        let mut inventory = Self::of_published(cluster);
+        inventory.foresee(catalog);
+        inventory
+    }
+
+    fn of_published(cluster: &'a Snapshot) -> Self {
+        let (units, published, pools, local, remote, kinds, claims, layouts, layout_at, demands) = Default::default();
+        let mut inventory =
+            Self { cluster, units, published, pools, local, remote, kinds, claims, layouts, layout_at, demands };
         for slices in cluster.devices.pools() {
             let first = inventory.units.len();
             for (slice, device) in slices.iter().flat_map(|&slice| slice.devices.iter().map(move |own| (slice, own))) {
@@ -79,16 +110,17 @@ impl<'a> Inventory<'a> {
             }
             inventory.pools.push(Pool { slices, units: first..inventory.units.len() });
         }
+        inventory.published = inventory.units.len();
         inventory
     }
 
     /// Compiles the pod's claims. Answers with them and with the terms of which a node must meet one, or with why no
     /// node would help. `moving` are the running pods that may be placed.
-    pub fn enrol(&mut self, pod: &Pod, moving: &FxHashSet<Key>) -> Result<(Vec<Key>, Vec<Requirements>), String> {
+    pub fn enrol(&mut self, pod: &Pod, moving: &FxHashSet<Key>) -> Result<(DeviceNeeds, Vec<Requirements>), String> {
         if pod.device_claims.len() > MOST_CLAIMS {
             return Err(bounds::over(pod.device_claims.len(), "ResourceClaims", MOST_CLAIMS));
         }
-        let (mut keys, mut terms) = (Vec::new(), vec![Requirements::default()]);
+        let (mut claims, mut terms) = (Vec::new(), vec![Requirements::default()]);
         for name in pod.device_claims.iter().unique() {
             if name.is_empty() {
                 return Err("a ResourceClaim has yet to be made from its template".into());
@@ -99,15 +131,21 @@ impl<'a> Inventory<'a> {
             let (key, object) = found.ok_or_else(|| fault("does not exist or is being deleted"))?;
             if !self.claims.contains_key(key) {
                 let kinds = self.is_free(key, object, moving).then(|| self.kinds_of(object));
-                self.claims.insert(key, Claim { object, kinds: kinds.transpose().map_err(|why| fault(&why))? });
+                self.claims
+                    .insert(key, Claim { object, kinds: kinds.transpose().map_err(|why| fault(&why))?, first: None });
             }
             terms = both(&terms, &self.terms_of(&self.claims[key]))?;
             if terms.is_empty() {
                 return Err(fault("cannot be used from the same node as the pod's others"));
             }
-            keys.push(key.clone());
+            claims.push(key.clone());
         }
-        Ok((keys, terms))
+        let (mut brought, mut joined) = (Vec::new(), Vec::new());
+        for key in claims.iter().filter(|key| self.needs_own_devices(key)).collect_vec() {
+            let is_first = |claim: &mut Claim| *claim.first.get_or_insert_with(|| pod.key.clone()) == pod.key;
+            if self.claims.get_mut(key).is_some_and(is_first) { &mut brought } else { &mut joined }.push(key.clone());
+        }
+        Ok((DeviceNeeds { amounts: self.need_of(brought), claims, joined }, terms))
     }
 
     /// An allocation ends with its last consumer, and only the pods of one node are sure to leave together.
@@ -140,8 +178,10 @@ impl<'a> Inventory<'a> {
                 return Err(format!("asks for more than {MOST_DEVICES} devices"));
             }
             kinds.push(self.kinds.iter().position(|kind| kind.request == request).unwrap_or_else(|| {
-                self.kinds.push(Kind { request, class, verdicts: vec![OnceCell::new(); self.units.len()] });
-                self.kinds.len() - 1
+                let (index, verdicts) = (self.kinds.len(), vec![OnceCell::new(); self.units.len()]);
+                self.kinds.push(Kind { request, class, verdicts, own_driver: None });
+                self.kinds[index].own_driver = self.own_driver(index);
+                index
             }));
         }
         Ok(kinds)
@@ -160,6 +200,37 @@ impl<'a> Inventory<'a> {
         let (kind, Unit { slice, device, .. }) = (&self.kinds[kind], &self.units[unit]);
         *kind.verdicts[unit].get_or_init(|| kind.request.selects(kind.class, &slice.driver, device))
     }
+}
+
+/// The first of the `arriving` pods for which the Node has no devices, once the `absent` ones have given theirs up.
+pub(crate) fn unequipped<'p>(
+    cluster: &Snapshot,
+    node: &Node,
+    arriving: &[&'p Arc<Pod>],
+    absent: &[&Arc<Pod>],
+) -> Option<&'p Arc<Pod>> {
+    let mut inventory = Inventory::of_published(cluster);
+    let moving = arriving.iter().map(|pod| pod.key.clone()).collect();
+    let mut holdings = inventory.holdings();
+    for pod in absent {
+        pod.device_claims.iter().for_each(|name| holdings.release(&Key::new(pod.key.namespace.clone(), name.clone())));
+    }
+    let meets = |term: &Requirements| term.first_unmet(|key| node.labels.get(key).map(SmolStr::as_str)).is_none();
+    let place = Place { site: 0, own: Own::Published(&node.name), meets: &meets };
+    // A claim that no node could serve is not this one's fault.
+    let enrol = |pod: &&'p Arc<Pod>| Some((*pod, inventory.enrol(pod, &moving).ok()?.0));
+    let mut needs = arriving.iter().filter_map(enrol).collect_vec();
+    // Those that ask for more go first, as they have fewer choices.
+    let asked =
+        |key: &Key| inventory.claims[key].kinds.iter().flatten().map(|&kind| inventory.kinds[kind].request.count);
+    needs.sort_by_key(|(_, needs)| {
+        Reverse(needs.claims.iter().flat_map(asked).map(|it| it.unwrap_or(1)).sum::<usize>())
+    });
+    for (pod, needs) in needs {
+        let Some(after) = inventory.allocate(&holdings, &needs.claims, place) else { return Some(pod) };
+        holdings = after;
+    }
+    None
 }
 
 impl<'a> Claim<'a> {

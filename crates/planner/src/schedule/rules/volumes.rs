@@ -11,9 +11,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::SmolStr;
 
 use super::amounts::volumes_of_a_new_node;
-use super::devices::Inventory;
-use crate::Snapshot;
+use super::devices::{DeviceNeeds, Inventory};
 use crate::model::{EBS_DRIVER, Key, Pod, VolumeNeeds, both, bounds};
+use crate::{Catalog, Snapshot};
 
 /// Every new node keeps an attachment free for each shared EBS volume. Where a node could run out of attachments, that
 /// takes at most one in this many, and further shared volumes count once for each pod.
@@ -25,8 +25,7 @@ pub(crate) struct Extras {
     pub mounts: Vec<(Key, SmolStr)>,
     /// How many of those a new node keeps no attachment for.
     pub unreserved: i64,
-    /// ResourceClaims.
-    pub claims: Vec<Key>,
+    pub devices: DeviceNeeds,
 }
 
 /// All that tells apart the pods of one class.
@@ -37,9 +36,17 @@ pub(crate) struct Needs {
     pub extras: Option<Box<Extras>>,
 }
 
+impl Needs {
+    /// What it takes of a new node's own devices.
+    pub fn device_amounts(&self) -> Option<&Resources> {
+        Some(&self.extras.as_ref()?.devices.amounts)
+    }
+}
+
 /// Works out the needs of the pods of one plan.
 pub(crate) struct NeedsResolver<'a> {
     cluster: &'a Snapshot,
+    catalog: &'a Catalog,
     /// With their drivers, and whether new nodes keep room for them.
     shared: BTreeMap<Key, (SmolStr, bool)>,
     /// The pod that has each `ReadWriteOncePod` claim, or is first in line for it.
@@ -50,7 +57,7 @@ pub(crate) struct NeedsResolver<'a> {
 }
 
 impl<'a> NeedsResolver<'a> {
-    pub fn new(cluster: &'a Snapshot, pods: &[Arc<Pod>], now: Timestamp) -> Self {
+    pub fn new(cluster: &'a Snapshot, catalog: &'a Catalog, pods: &[Arc<Pod>], now: Timestamp) -> Self {
         let mut users: FxHashMap<Key, usize> = FxHashMap::default();
         let (mut moving, mut mounting) = (FxHashSet::default(), FxHashSet::default());
         for pod in pods {
@@ -80,7 +87,7 @@ impl<'a> NeedsResolver<'a> {
                 }
             }
         }
-        Self { cluster, shared: shared_volumes(cluster, &users), holders, moving, inventory: None }
+        Self { cluster, catalog, shared: shared_volumes(cluster, &users), holders, moving, inventory: None }
     }
 
     pub fn shared_ebs_volumes(&self) -> usize {
@@ -148,9 +155,9 @@ impl<'a> NeedsResolver<'a> {
     }
 
     fn add_devices(&mut self, pod: &Pod, needs: &mut Needs) -> Result<(), String> {
-        let inventory = self.inventory.get_or_insert_with(|| Inventory::new(self.cluster));
-        let (claims, terms) = inventory.enrol(pod, &self.moving)?;
-        needs.extras.get_or_insert_default().claims = claims;
+        let inventory = self.inventory.get_or_insert_with(|| Inventory::new(self.cluster, self.catalog));
+        let (devices, terms) = inventory.enrol(pod, &self.moving)?;
+        needs.extras.get_or_insert_default().devices = devices;
         let of_volumes: &[Requirements] = &needs.volumes.terms;
         needs.volumes.terms = if of_volumes.is_empty() { terms } else { both(of_volumes, &terms)? };
         Ok(())

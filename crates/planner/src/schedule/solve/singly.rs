@@ -12,14 +12,15 @@ use crate::schedule::problem::{CompiledPool, Level, OfferSet, shared_offers};
 use crate::schedule::rules::amounts;
 
 impl<'w> Solver<'w> {
-    /// Places pods one by one where the packer cannot: beside other pods, or on the last nodes that a limit allows.
+    /// Places pods one by one where the packer cannot: beside other pods or their devices, or on the last nodes that a limit allows.
     pub(super) fn join_new_nodes(&mut self, entries: Vec<usize>) -> Vec<usize> {
         let (problem, mut left) = (self.problem, Vec::new());
         let is_limited = |level| problem.pools_for(level).any(|pool| !pool.limits.is_empty());
         for entries in entries.chunk_by(|&a, &b| problem.entries[a].class == problem.entries[b].class) {
             let levels = self.levels(entries[0]);
+            let shares_devices = !problem.class_of(entries[0]).joined_claims().is_empty();
             let mut place = |entry: usize| {
-                levels.iter().any(|level| match level.rules.beside.is_empty() {
+                levels.iter().any(|level| match level.rules.beside.is_empty() && !shares_devices {
                     true => !wants_company(levels) && is_limited(level) && self.try_new_nodes(entry, level, true),
                     false => {
                         self.try_existing_nodes(entry, level, &mut Scan::default())
@@ -46,7 +47,10 @@ impl<'w> Solver<'w> {
         let pool = &problem.pools[self.new_nodes[index].pool];
         let node = &self.new_nodes[index];
         let welcome = node.host.room_for(&level.rules.host) > 0 && self.state.has_company(&node.host, &level.rules);
-        if !welcome || (only_limited && pool.limits.is_empty()) {
+        let has_claim = |claim| {
+            node.entries.iter().filter_map(|&own| problem.class_of(own).devices()).any(|own| own.claims.contains(claim))
+        };
+        if !welcome || !class.joined_claims().iter().all(has_claim) || (only_limited && pool.limits.is_empty()) {
             return false;
         }
         let Ok(offer_set) = self.offer_set(pool, class, level) else { return false };
@@ -67,7 +71,7 @@ impl<'w> Solver<'w> {
     /// Where no node with the company that a pod wants can grow, one of those pods moves with it to a new node.
     fn try_splitting(&mut self, entry: usize, level: &'w Level) -> bool {
         let problem = self.problem;
-        if !self.state.equip_new(problem, problem.class_of(entry), level, false) {
+        if !self.state.may_equip_new(problem, problem.class_of(entry), level) {
             return false;
         }
         for index in 0..self.new_nodes.len() {
@@ -81,6 +85,7 @@ impl<'w> Solver<'w> {
                 let class = &problem.classes[class];
                 (count > 1 || !has_followers)
                     && !wants_company(self.levels(own))
+                    && class.devices().is_none()
                     && self.state.has_company(&class.membership.host, &level.rules)
             });
             let targets = targets.map(|(_, (_, target))| target).collect_vec();
@@ -142,7 +147,7 @@ impl<'w> Solver<'w> {
     ) -> bool {
         let (problem, class) = (self.problem, self.problem.class_of(entry));
         if !self.state.has_company(&Default::default(), &level.rules)
-            || !self.state.equip_new(problem, class, level, false)
+            || !self.state.may_equip_new(problem, class, level)
         {
             return false;
         }

@@ -14,9 +14,10 @@ use smol_str::SmolStr;
 
 use super::pin::LaunchableDomains;
 use crate::model::{ClassId, Key, Pod};
+use crate::schedule::pack::NewNode;
 use crate::schedule::problem::{CompiledClass, CompiledPool, ExistingNode, Level, Problem, Remaining, Room, Usage};
 use crate::schedule::rules::{
-    Amounts, Counter, DomainCounts, Holdings, HostCounts, Inventory, Membership, TopologyRules, amounts, fits,
+    Amounts, Counter, DomainCounts, Holdings, HostCounts, Membership, TopologyRules, amounts, fits,
 };
 
 #[derive(Clone)]
@@ -68,7 +69,7 @@ impl State {
             reserved: BTreeMap::new(),
             usage: problem.discounts.unused(),
             attached: BTreeSet::new(),
-            holdings: problem.inventory.as_ref().map(Inventory::holdings),
+            holdings: problem.inventory.as_ref().map(|inventory| inventory.holdings()),
         };
         state.find_domains(problem);
         let moving: FxHashSet<&Key> = problem
@@ -264,14 +265,20 @@ impl State {
     }
 
     /// Counts the pod on a new node that was planned for it, if its hard rules still allow that node's domains.
-    pub fn try_put_on_new(&mut self, problem: &Problem, entry: usize, settled: &Labels) -> bool {
+    pub fn try_put_on_new(
+        &mut self,
+        problem: &Problem,
+        entry: usize,
+        settled: &Labels,
+        bought: Option<&NewNode>,
+    ) -> bool {
         let class = problem.class_of(entry);
         let may_meet = |term: &Requirements| {
             term.iter().all(|(key, wanted)| settled.get(key).is_none_or(|value| wanted.allows(Some(value))))
         };
         let allowed =
             class.bare_levels().iter().any(|level| self.domains_allow(problem, &level.rules, |key| settled.get(key)))
-                && self.equip(problem, class, &may_meet, true);
+                && self.equip(problem, class, bought, &may_meet, true);
         if allowed {
             self.count_on_new(problem, class, settled);
         }

@@ -88,6 +88,23 @@ fn initialization_names_its_first_obstacle() {
 }
 
 #[test]
+fn a_node_initializes_once_each_driver_that_it_was_bought_for_has_published() {
+    let claim = ours(Stage::Registered).annotate_claim(labels::annotations::DRA_DRIVERS, "dra.net,gpu.example.com");
+    let mut cluster = cluster().with(claim);
+    assert!(matches!(step(&cluster), Some(Step::MarkInitialized(_))), "slices are not even read");
+    cluster.snapshot.devices.enabled = true;
+    let slice = |name, driver: &str, node, slices: u32| {
+        let pool = json!({ "resourceSliceCount": slices });
+        device_slice(name, json!({ "driver": driver, "nodeName": node_name(node), "pool": pool }))
+    };
+    let cluster = cluster.with(slice("gpus", "gpu.example.com", "a", 1)).with(slice("theirs", "dra.net", "b", 1));
+    for waiting in [cluster.clone(), cluster.clone().with(slice("half", "dra.net", "a", 2))] {
+        assert_eq!(says(&step(&waiting), "Initialized"), "Unknown DRADriverPoolsNotPublished");
+    }
+    assert!(matches!(step(&cluster.with(slice("whole", "dra.net", "a", 1))), Some(Step::MarkInitialized(_))));
+}
+
+#[test]
 fn the_node_is_labelled_before_its_claim_turns_ready() {
     assert!(matches!(step(&cluster().with(ours(Stage::Registered))), Some(Step::MarkInitialized(_))));
     let labelled =
