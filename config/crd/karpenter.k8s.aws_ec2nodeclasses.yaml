@@ -266,6 +266,15 @@ spec:
               detailedMonitoring:
                 description: Turns on CloudWatch's detailed monitoring.
                 type: boolean
+              enclaveOptions:
+                description: Nitro Enclaves. If absent, they are turned on for a node whose pods ask for one.
+                properties:
+                  enabled:
+                    description: Whether every instance has them. Only types that support them are then launched.
+                    type: boolean
+                required:
+                - enabled
+                type: object
               instanceProfile:
                 description: An existing instance profile, instead of role.
                 minLength: 1
@@ -282,120 +291,12 @@ spec:
                 type: integer
               kubelet:
                 description: >-
-                  Kubelet settings. They go into the user data, and into the estimate of what a
-                  node can hold.
-                properties:
-                  clusterDNS:
-                    description: The addresses of the cluster's DNS service.
-                    items:
-                      type: string
-                    type: array
-                  cpuCFSQuota:
-                    description: Whether CPU limits are enforced.
-                    type: boolean
-                  evictionHard:
-                    additionalProperties:
-                      pattern: >-
-                        ^([0-9]{1,2}(\.[0-9]{1,2})?%|100(\.00?)?%|\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?)$
-                      type: string
-                    description: >-
-                      For each signal, the quantity or percentage below which pods are evicted at
-                      once.
-                    type: object
-                    x-kubernetes-validations:
-                    - message: >-
-                        the valid keys are memory.available, nodefs.available, nodefs.inodesFree,
-                        imagefs.available, imagefs.inodesFree, pid.available
-                      rule: >-
-                        size(self) == ['memory.available', 'nodefs.available', 'nodefs.inodesFree',
-                        'imagefs.available', 'imagefs.inodesFree', 'pid.available'].filter(key, key in
-                        self).size()
-                  evictionMaxPodGracePeriod:
-                    description: The most seconds that a pod gets to stop in a soft eviction.
-                    format: int32
-                    type: integer
-                  evictionSoft:
-                    additionalProperties:
-                      pattern: >-
-                        ^([0-9]{1,2}(\.[0-9]{1,2})?%|100(\.00?)?%|\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?)$
-                      type: string
-                    description: >-
-                      For each signal, the quantity or percentage below which pods are evicted after
-                      a grace period.
-                    type: object
-                    x-kubernetes-validations:
-                    - message: >-
-                        the valid keys are memory.available, nodefs.available, nodefs.inodesFree,
-                        imagefs.available, imagefs.inodesFree, pid.available
-                      rule: >-
-                        size(self) == ['memory.available', 'nodefs.available', 'nodefs.inodesFree',
-                        'imagefs.available', 'imagefs.inodesFree', 'pid.available'].filter(key, key in
-                        self).size()
-                  evictionSoftGracePeriod:
-                    additionalProperties:
-                      type: string
-                    description: For each signal of evictionSoft, its grace period.
-                    type: object
-                    x-kubernetes-validations:
-                    - message: >-
-                        the valid keys are memory.available, nodefs.available, nodefs.inodesFree,
-                        imagefs.available, imagefs.inodesFree, pid.available
-                      rule: >-
-                        size(self) == ['memory.available', 'nodefs.available', 'nodefs.inodesFree',
-                        'imagefs.available', 'imagefs.inodesFree', 'pid.available'].filter(key, key in
-                        self).size()
-                  imageGCHighThresholdPercent:
-                    description: The disk usage above which unused images are always removed.
-                    format: int32
-                    maximum: 100.0
-                    minimum: 0.0
-                    type: integer
-                  imageGCLowThresholdPercent:
-                    description: The disk usage below which unused images are never removed.
-                    format: int32
-                    maximum: 100.0
-                    minimum: 0.0
-                    type: integer
-                  kubeReserved:
-                    additionalProperties:
-                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
-                      type: string
-                    description: Resources kept for the kubelet and the container runtime.
-                    type: object
-                    x-kubernetes-validations:
-                    - message: the valid keys are cpu, memory, ephemeral-storage, pid
-                      rule: >-
-                        size(self) == ['cpu', 'memory', 'ephemeral-storage', 'pid'].filter(key, key in
-                        self).size()
-                  maxPods:
-                    description: The most pods on a node.
-                    format: int32
-                    minimum: 0.0
-                    type: integer
-                  podsPerCore:
-                    description: The most pods for each CPU. It cannot raise maxPods.
-                    format: int32
-                    minimum: 0.0
-                    type: integer
-                  systemReserved:
-                    additionalProperties:
-                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
-                      type: string
-                    description: Resources kept for the operating system.
-                    type: object
-                    x-kubernetes-validations:
-                    - message: the valid keys are cpu, memory, ephemeral-storage, pid
-                      rule: >-
-                        size(self) == ['cpu', 'memory', 'ephemeral-storage', 'pid'].filter(key, key in
-                        self).size()
+                  Fields of the kubelet's configuration. They go into the user data, and into the
+                  estimate of what a node can hold. With the gate NodeClassCEL, maxPods and the
+                  values of kubeReserved and systemReserved may be formulas. Mistakes show in the
+                  condition ValidationSucceeded.
                 type: object
-                x-kubernetes-validations:
-                - message: imageGCHighThresholdPercent must be greater than imageGCLowThresholdPercent
-                  rule: "!has(self.imageGCHighThresholdPercent) || !has(self.imageGCLowThresholdPercent) || self.imageGCHighThresholdPercent > self.imageGCLowThresholdPercent"
-                - message: each signal in evictionSoft must also be in evictionSoftGracePeriod
-                  rule: "!has(self.evictionSoft) || self.evictionSoft.all(signal, has(self.evictionSoftGracePeriod) && signal in self.evictionSoftGracePeriod)"
-                - message: each signal in evictionSoftGracePeriod must also be in evictionSoft
-                  rule: "!has(self.evictionSoftGracePeriod) || self.evictionSoftGracePeriod.all(signal, has(self.evictionSoft) && signal in self.evictionSoft)"
+                x-kubernetes-preserve-unknown-fields: true
               metadataOptions:
                 default:
                   httpEndpoint: enabled

@@ -101,7 +101,7 @@ fn formulas_are_evaluated() {
     for (formula, number) in [
         ("default_enis * (ips_per_eni - 1) + 2", 58),
         ("min(50, max_pods) + max(1, vcpus % 3)", 51),
-        ("memory_mib / 1000 - -1", 17),
+        ("memory_mib / 1000 - (-1)", 17),
         ("double(vcpus) * 2.9", 11),
         ("max(vcpus, 0.5) * 1.5 + double(int(1.9))", 7),
         ("vcpus > 2 && !(memory_mib <= 4096) || false ? 1 : 2", 1),

@@ -23,7 +23,7 @@ fn only_known_hardware_is_foreseen() {
     let of = |name, fields| foreseen(name, fields, true, true);
     assert_eq!(of("g6f.large", json!({})), ["gpu.nvidia.com 1"], "a fraction of a GPU is one device");
     assert_eq!(of("c5n.18xlarge", json!({})), ["dra.net 1"]);
-    assert!(of("m5.large", json!({})).is_empty() && of("g4ad.xlarge", json!({})).is_empty());
+    assert!(of("m5.large", json!({})).is_empty() && of("g7e.2xlarge", json!({})).is_empty());
     assert!(of("g5.8xlarge", alias("windows2022@latest")).is_empty());
     let plain = json!({"networkInterfaces": [{"networkCardIndex": 0, "deviceIndex": 0, "interfaceType": "interface"}]});
     assert_eq!(of("p5.48xlarge", plain), ["gpu.nvidia.com 8"], "the class attaches no adapter");
