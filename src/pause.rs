@@ -27,7 +27,7 @@ Examples:
   joiner pause --reason 'incident 4711'   Every pool, until `joiner resume`
   joiner pause --for 2h batch gpu         Two pools, for two hours
 
-Pods still get nodes. Drains that have begun, interruptions, repair and expireAfter go on.
+Pods still get nodes. Drains that have begun, interruptions, the legacy repair and expireAfter go on.
 Exit codes: 0 done, 1 written but not obeyed, 2 bad flags, 3 the cluster cannot be reached, 4 there is no such pool.";
 /// It is repeated in events, which are cut short.
 const LONGEST_REASON: usize = 200;

@@ -92,7 +92,7 @@ impl Budget {
         post("karpenter_nodepools_allowed_disruptions", &|pool, usage, reason| {
             usage.limit(&cluster, pool, reason, now)
         });
-        post("karpenter_nodepools_nodes_consuming_budgets", &|_, usage, _| usage.unavailable);
+        post("karpenter_nodepools_nodes_consuming_budgets", &|_, usage, reason| usage.taken(reason));
 
         let count = |&reason: &Reason| {
             let subjects =

@@ -1,4 +1,4 @@
-//! Replaces a pool's drifted nodes, as fast as its budgets allow. Each reason of upkeep has such an actor.
+//! Replaces a pool's drifted nodes, as fast as its budgets allow. Repair has such an actor too.
 
 mod detector;
 mod health_gate;

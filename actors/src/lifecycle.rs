@@ -69,7 +69,7 @@ pub(crate) struct Lifecycle {
     settings: Arc<Settings>,
     scope: Scope,
     tracks: BTreeMap<Name, Track>,
-    /// Starting or leaving, and so looked at on every tick.
+    /// Starting, rebooting or leaving, and so looked at on every tick.
     unsettled: BTreeSet<Name>,
     policy: Policy,
     ticks: u64,
@@ -254,7 +254,8 @@ impl Lifecycle {
             Subject::Stray(node) => decide::next_for_stray(&cluster, node, track.facts.fate, now),
         };
         let is_idle = step.is_none() && !track.is_busy;
-        if is_idle && subject.claim().is_some_and(|claim| claim.is_initialized() && !claim.is_deleting()) {
+        let is_settled = |claim: &Arc<Claim>| claim.is_initialized() && !claim.is_deleting() && !claim.is_rebooting();
+        if is_idle && subject.claim().is_some_and(is_settled) {
             self.unsettled.remove(&name);
         } else {
             self.unsettled.insert(name.clone());
@@ -277,7 +278,7 @@ impl Lifecycle {
         // These rest on something being absent, which a view that has fallen behind cannot tell.
         let needs_full_view = match &step {
             Step::SetStatus(status) if conditions::is_false(&status.conditions, conditions::REGISTERED) => true,
-            Step::Retire(_) | Step::Terminate | Step::ReleaseNode(_) => true,
+            Step::Retire(_) | Step::Terminate | Step::Reboot { .. } | Step::ReleaseNode(_) => true,
             Step::SetStatus(_) => subject.claim().is_some_and(|claim| claim.is_initialized() && !claim.is_deleting()),
             _ => false,
         };

@@ -119,7 +119,8 @@ impl Supervisor {
         self.searches.do_send(pool.clone());
         let (kube, planner) = (tenure.kube().clone(), self.planner.clone());
         let searcher = Searcher { kube, planner, pool, searches: self.searches.clone().recipient() };
-        let (savings, upkeep): (Vec<Reason>, Vec<_>) = Reason::ALL.iter().partition(|reason| reason.saves());
+        let (savings, upkeep): (Vec<Reason>, Vec<_>) =
+            Reason::all_on(self.settings.planner.gates()).partition(|reason| reason.saves());
         tenure.start(Detector::new(tenure, self.stock.clone(), self.inventory.clone().recipient()));
         for reason in upkeep {
             tenure.start(Drift::new(searcher.clone(), reason, self.settings.clone()));

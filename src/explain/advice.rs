@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use joiner_api::conditions::{self, Condition};
-use joiner_api::labels::annotations::SETBACKS;
+use joiner_api::labels::annotations::{DO_NOT_REPAIR, SETBACKS};
 use joiner_api::labels::{self, annotations::DO_NOT_DISRUPT};
 use joiner_api::{Requirement, resources, tuning};
 use joiner_planner::disruption::budget::Closure;
@@ -124,6 +124,10 @@ pub fn remedies(view: &View, claim: &Claim, hindrances: &[Hindrance]) -> Vec<Str
     let each = hindrances.iter().flat_map(|hindrance| match hindrance {
         Hindrance::Blocked(blocker) => vec![for_blocker(view, claim, blocker)],
         Hindrance::NotYet { .. } => vec![for_blocker(view, claim, &Blocker::RecentlyActive)],
+        Hindrance::NoMove(stay @ Stay::NoPlace { .. }) if view.catalog.vacated_by(claim).is_some() => {
+            let gates = "Its reservation is full: add a place, or turn on TerminateFirstDrift or TerminateFirstRepair.";
+            vec![Some(gates.into()), for_stay(view, pool, stay)]
+        }
         Hindrance::NoMove(stay) => vec![for_stay(view, pool, stay)],
         Hindrance::Budget { closures, .. } => closures.iter().map(|closure| for_closure(pool, closure)).collect(),
         _ => Vec::new(),
@@ -135,6 +139,21 @@ fn for_blocker(view: &View, claim: &Claim, blocker: &Blocker) -> Option<String> 
     let pool = &claim.pool;
     Some(match blocker {
         Blocker::NodeProtected => format!("kubectl annotate node {} {DO_NOT_DISRUPT}-", view.cluster.node_name(claim)),
+        Blocker::RepairRefused if claim.annotation(DO_NOT_REPAIR).is_some() => {
+            let node = view.cluster.node_name(claim);
+            format!("kubectl annotate nodeclaim/{} node/{node} {DO_NOT_REPAIR}-", claim.name)
+        }
+        Blocker::RepairRefused => format!("kubectl annotate node {} {DO_NOT_REPAIR}-", view.cluster.node_name(claim)),
+        Blocker::Epidemic { .. } => format!(
+            "Look for a common cause, such as the image or a zone. To replace this node anyway: kubectl delete nodeclaim {}",
+            claim.name
+        ),
+        Blocker::NothingToLaunch => {
+            format!("Wait, or allow more instance types, zones or capacity types in NodePool {pool}.")
+        }
+        Blocker::PdbOutlastsNode { pdb } => {
+            format!("Loosen PodDisruptionBudget {pdb}, or add a place to the capacity reservation.")
+        }
         Blocker::PodProtected { pod } => {
             format!("Let the pod finish, or: kubectl -n {} annotate pod {} {DO_NOT_DISRUPT}-", pod.namespace, pod.name)
         }

@@ -3,9 +3,9 @@
 use itertools::Itertools;
 use joiner_api::labels::annotations::DO_NOT_DISRUPT;
 use joiner_api::{conditions, resources, tuning};
-use joiner_planner::disruption::{self, Leaving, Prospect, Strategy};
+use joiner_planner::disruption::{self, Leaving, Motive, Prospect, Strategy};
 use joiner_planner::lifecycle::{self, Facts, Holdup, Policy, surge};
-use joiner_planner::model::{Claim, Node, due, holds};
+use joiner_planner::model::{Claim, Node, ailments, due, holds, reboot};
 
 use super::{Explanation, pool, remedies};
 use crate::output::units::{age, count, hourly, percent};
@@ -39,8 +39,10 @@ pub fn explain(view: &View, claim: &Claim, as_node: bool) -> Explanation {
     if let Some(drift) = drift {
         it.reason("Drift", drift);
     }
+    health(view, claim, &mut it);
     match (&outlook.leaving, outlook.leading(&view.cluster, claim)) {
         (Some(leaving), _) => departing(view, claim, leaving, &mut it),
+        (None, _) if claim.is(conditions::REBOOTING) => rebooting(claim, &mut it),
         (None, Some(prospect)) if claim.is_initialized() && view.cluster.node_of(claim).is_some() => {
             standing(view, claim, prospect, &mut it);
         }
@@ -64,6 +66,27 @@ pub fn explain(view: &View, claim: &Claim, as_node: bool) -> Explanation {
     it
 }
 
+fn health(view: &View, claim: &Claim, it: &mut Explanation) {
+    let node = view.cluster.node_of(claim).filter(|_| claim.is_initialized());
+    let found = node.into_iter().flat_map(|node| ailments(node)).collect_vec();
+    found.iter().for_each(|ailment| it.reason("Unhealthy", ailment));
+    if !found.is_empty() && !view.cluster.gates.repair && !claim.is_deleting() {
+        it.advise(["To repair such nodes within the budgets, turn on NodeRepair, without LEGACY_NODE_REPAIR.".into()]);
+    }
+    if let Some(last) = claim.reboot_condition().filter(|last| last.status != "True") {
+        it.reason("Last reboot", format!("{} at {:.0}: {}", last.reason, last.last_transition_time.0, last.message));
+    }
+}
+
+fn rebooting(claim: &Claim, it: &mut Explanation) {
+    match claim.reboot_condition() {
+        Some(state) if state.reason == reboot::ISSUED => {
+            it.conclude("Rebooting", "is rebooting, and is replaced unless it comes back Ready")
+        }
+        _ => it.conclude("Rebooting", "is being drained for a reboot"),
+    }
+}
+
 fn standing(view: &View, claim: &Claim, prospect: &Prospect, it: &mut Explanation) {
     let what = prospect.reason.method().finding;
     match (prospect.hindrances.first(), &prospect.proposal) {
@@ -73,7 +96,11 @@ fn standing(view: &View, claim: &Claim, prospect: &Prospect, it: &mut Explanatio
         }
         (Some(first), _) => it.conclude("Staying", format!("{what}, but stays: {first}")),
     }
-    let subject = if prospect.reason.saves() { "Not consolidated" } else { "Not replaced" };
+    let subject = match prospect.reason.method().motive {
+        Motive::Savings => "Not consolidated",
+        Motive::Upkeep => "Not replaced",
+        Motive::Repair => "Not repaired",
+    };
     prospect.hindrances.iter().for_each(|hindrance| it.reason(subject, hindrance));
     if let Some(proposal) = &prospect.proposal {
         let types = proposal

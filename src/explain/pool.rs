@@ -216,10 +216,11 @@ fn class_conditions(view: &View, pool: &Pool, it: &mut Explanation) {
 
 fn disruption(view: &View, pool: &Pool, it: &mut Explanation) {
     let claims = view.cluster.claims_in(&pool.name).filter(|claim| claim.is_initialized()).collect_vec();
-    let reasons =
-        Reason::ALL.iter().unique_by(|reason| reason.method().budget).sorted_by_key(|reason| reason.method().budget);
+    let reasons = Reason::all_on(view.cluster.gates)
+        .unique_by(|reason| reason.method().budget)
+        .sorted_by_key(|reason| reason.method().budget);
     let standings =
-        reasons.map(|&it| (it.method().budget, budget::standing(&view.cluster, pool, it, view.now))).collect_vec();
+        reasons.map(|it| (it.method().budget, budget::standing(&view.cluster, pool, it, view.now))).collect_vec();
     for (text, alike) in &standings.iter().chunk_by(|(_, standing)| standing.to_string()) {
         let alike = alike.collect_vec();
         let text = format!("{}: {text}", alike.iter().map(|(reason, _)| reason).join(", "));

@@ -187,6 +187,7 @@ impl NodeRow {
         let status = match view.cluster.node_of(claim) {
             _ if claim.is_deleting() => "Draining",
             _ if is_leaving(view, claim) => "Leaving",
+            _ if claim.is_rebooting() => "Rebooting",
             _ if !claim.is_launched() => "Launching",
             _ if !claim.is_initialized() => "Starting",
             node if !node.is_some_and(|node| node.is_ready()) => "NotReady",

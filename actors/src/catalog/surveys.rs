@@ -102,6 +102,8 @@ impl Surveys {
             if !survey.free.is_empty() && occupancy.has_lost_since(&entry.occupancy) {
                 let soon = Instant::now() + DEADLINE;
                 entry.due = entry.due.map(|due| due.min(soon));
+                // Until then none is known to be full, so no node is terminated first for a place that may be free.
+                survey.free.retain(|_, free| *free > 0);
             }
             current.insert(name.clone(), survey);
         }

@@ -8,12 +8,12 @@ use futures::channel::oneshot;
 use futures::future::join_all;
 use joiner_cluster::{Changes, Kind, Tenure};
 use joiner_planner::disruption::{self, Cancel, Stray};
-use joiner_planner::model::Command;
+use joiner_planner::model::{Action, Command};
 use smol_str::SmolStr;
 use tracing::error;
 
-use super::marks;
 use super::runner::{self, Draft};
+use super::{marks, report};
 use crate::budget::Budget;
 use crate::messages::{Ended, Learnt, Permit, Start};
 use crate::passes::{Alarm, Passes, rest};
@@ -93,6 +93,21 @@ impl Handler<Start> for Commands {
     type Result = ();
 
     fn handle(&mut self, Start { reason, proposal, permits, begun }: Start, ctx: &mut Context<Self>) {
+        if proposal.action == Action::Reboot {
+            let tenure = self.tenure.clone();
+            let work = async move {
+                let (claim, _begun) = (&proposal.candidates[0], begun);
+                let outcome = match marks::request_reboot(&tenure, &claim.name, reason).await {
+                    Ok(true) => Ok(()),
+                    Ok(false) => Err(Cancel::Incomplete),
+                    Err(error) => Err(Cancel::Refused(error.to_string())),
+                };
+                report::reboot_requested(tenure.kube(), reason, &claim.name, &outcome);
+                permits.iter().for_each(|permit| permit.ended.do_send(Ended(reason, outcome.clone())));
+            };
+            ctx.spawn(work.into_actor(self));
+            return;
+        }
         let (draft, tenure) = (Draft::new(&self.tenure, reason, proposal), self.tenure.clone());
         let (command, planner, catalog) = (draft.command.clone(), self.planner.clone(), self.catalog.clone());
         self.run(command, permits, async move { draft.begin(&tenure, &planner, &catalog).await }, Some(begun), ctx);

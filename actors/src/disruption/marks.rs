@@ -7,16 +7,16 @@ use joiner_api::labels::annotations;
 use joiner_api::{Taint, taints};
 use joiner_cluster::{ApiError, Object, Tenure};
 use joiner_planner::Snapshot;
-use joiner_planner::disruption::has_turn;
-use joiner_planner::model::{Claim, Command, warned_at};
+use joiner_planner::disruption::{Reason, has_turn, may_reboot};
+use joiner_planner::model::{Claim, Command, diagnose, reboot, warned_at};
 use serde_json::json;
 use tracing::info;
 
 use crate::writes::{Write, edit, with_condition};
 
-/// Does nothing to a claim that is already leaving.
+/// Does nothing to a claim that is already leaving or rebooting.
 pub(super) async fn mark(tenure: &Tenure, name: &str, command: &Command) -> Result<(), ApiError> {
-    let is_free = |claim: &Claim| !claim.is_deleting() && claim.leaving_by().is_none();
+    let is_free = |claim: &Claim| !claim.is_deleting() && !claim.is_rebooting() && claim.leaving_by().is_none();
     edit(tenure, name, |_, claim| is_free(claim).then(|| record(claim, Some(command)))).await.map(drop)
 }
 
@@ -44,6 +44,20 @@ pub(super) async fn turn(tenure: &Tenure, name: &str, command: &Command, take: b
     let patch = json!({ "metadata": { "annotations": { annotations::DRAINS_NEXT: take.then_some(&command.id) } } });
     let is_due = |claim: &Claim| carries(claim, Some(&command.id)) && has_turn(claim) != take;
     edit(tenure, name, |_, claim| is_due(claim).then(|| Write::Patch(claim.target(), patch.clone()))).await.map(drop)
+}
+
+/// The one write that starts a reboot, which the Lifecycle actor sees through. Answers whether it was made.
+pub(super) async fn request_reboot(tenure: &Tenure, name: &str, reason: Reason) -> Result<bool, ApiError> {
+    let kube = tenure.kube();
+    kube.refresh_pause().await?;
+    edit(tenure, name, |cluster, claim| {
+        let node =
+            cluster.node_of(claim).filter(|_| kube.is_synced() && may_reboot(cluster, claim, reason, kube.now()))?;
+        let why = diagnose(cluster, claim, node, kube.now())?.ailment.to_string();
+        let verdict = ConditionState::new(Status::True, reboot::REQUESTED, why);
+        Some(Write::Status(claim.target(), with_condition(kube, claim, conditions::REBOOTING, Some(verdict))?))
+    })
+    .await
 }
 
 /// Takes every mark off a claim, as long as it is not deleting and its record is still that of `command`.

@@ -4,19 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
-use joiner_api::labels;
+use joiner_api::labels::{self, annotations};
 use joiner_cluster::{Event, Kube, Object};
 use joiner_planner::disruption::{Blocker, Cancel, Evaluation, Queued, Reason, Why, members};
-use joiner_planner::model::{Claim, Command, Pod, Protection};
+use joiner_planner::model::{Action, Claim, Command, Pod, Protection, diagnose};
 use joiner_planner::relocate::{Proposal, Stay};
 use joiner_telemetry::{consolidation_type, decision, decision_labels};
 use metrics::{Label, counter, histogram};
 use smol_str::SmolStr;
 use tracing::{debug, info};
 
-use crate::writes::count_disrupted;
+use crate::writes::{count_disrupted, count_repaired};
 
 const UNCONSOLIDATABLE_EVERY: Duration = Duration::from_mins(15);
+const REBOOT: &str = "reboot";
 const PROTECTION_EVERY: Duration = Duration::from_hours(1);
 
 pub(super) fn evaluated(kube: &Kube, reason: Reason, evaluation: &Evaluation, took: Duration) {
@@ -40,8 +41,18 @@ pub(super) fn evaluated(kube: &Kube, reason: Reason, evaluation: &Evaluation, to
         }
         match why {
             Why::Blocked(
-                Blocker::Settling | Blocker::Leaving | Blocker::OtherZone { .. } | Blocker::BadNodesFirst { .. },
+                Blocker::Settling
+                | Blocker::Leaving
+                | Blocker::OtherZone { .. }
+                | Blocker::BadNodesFirst { .. }
+                | Blocker::Tolerated { .. }
+                | Blocker::Rebooting,
             ) => {}
+            Why::Blocked(Blocker::Epidemic { .. }) => {
+                let event = |about| Event::warning(about, "NodeRepairBlocked", &message).every(UNCONSOLIDATABLE_EVERY);
+                kube.record_on_both(claim, event);
+                cluster.pools.get(&claim.pool).into_iter().for_each(|pool| kube.record(event(pool.target())));
+            }
             Why::Blocked(Blocker::UnderAge { .. } | Blocker::NeedsSuccessor) => {
                 unconsolidatable(kube, claim, why, &message)
             }
@@ -67,8 +78,12 @@ fn unconsolidatable(kube: &Kube, claim: &Claim, why: &Why, message: &str) {
     });
 }
 
-/// Tells a pod when its `do-not-disrupt` annotation runs out, or that it has no effect.
+/// Tells a pod when its `do-not-disrupt` annotation runs out, or that one of its annotations has no effect.
 pub(crate) fn protection(kube: &Kube, pod: &Pod) {
+    if let Some(value) = &pod.bad_cost {
+        let message = format!("Ignoring {}: {value:?} is not a 32-bit integer", annotations::DISRUPTION_COST);
+        kube.record(Event::warning(pod.target(), "InvalidAnnotation", message).every(PROTECTION_EVERY));
+    }
     let event = match pod.protection {
         Protection::None | Protection::Always => return,
         Protection::Invalid => {
@@ -116,7 +131,7 @@ pub(super) fn committed(kube: &Kube, command: &Command, proposal: &Proposal) {
         NodePool = %command.pool,
         command = %command.id,
         reason = command.reason.method().label,
-        decision = decision(!command.replacements.is_empty()),
+        decision = decision_of(command),
         summary = %proposal,
         "disrupted-node-count" = command.candidates,
         "replacement-node-count" = command.replacements.len(),
@@ -135,12 +150,43 @@ pub(super) fn committed(kube: &Kube, command: &Command, proposal: &Proposal) {
             (_, None) => {}
         }
     }
-    counter!("karpenter_voluntary_disruption_decisions_total", labels_of(command)).increment(1);
-    for pool in proposal.candidates.iter().map(|claim| &claim.pool).sorted().dedup() {
-        let mut labels = labels_of(command);
-        labels.push(Label::new("nodepool", pool.to_string()));
+    count_decision(labels_of(command), proposal.candidates.iter().map(|claim| &claim.pool).sorted().dedup());
+    if command.action == Action::TerminateFirst {
+        let is_static = cluster.pools.get(&command.pool).is_some_and(|pool| pool.is_static());
+        counter!(
+            "karpenter_voluntary_disruption_terminate_first_decisions_total",
+            "nodepool" => command.pool.to_string(),
+            "reason" => command.reason.method().label,
+            "terminate_first_reason" => if is_static { "static-at-limit" } else { "no-reserved-capacity" },
+        )
+        .increment(1);
+    }
+}
+
+pub(super) fn reboot_requested(kube: &Kube, reason: Reason, claim: &str, outcome: &Result<(), Cancel>) {
+    let cluster = kube.snapshot();
+    let Some(claim) = cluster.claims().get(claim) else { return };
+    match (outcome, claim.reboot_condition()) {
+        (Ok(()), Some(request)) => {
+            let why = &request.message;
+            info!(NodePool = %claim.pool, NodeClaim = %claim.name, decision = REBOOT, cause = why, "disrupting node(s)");
+            kube.record_on_both(claim, |about| Event::normal(about, &request.reason, format!("Rebooting: {why}")));
+            count_decision(decided(REBOOT, reason, 1), [&claim.pool]);
+        }
+        (Err(cancel @ Cancel::Refused(_)), _) => {
+            let message = format!("Not rebooting the node after all: {cancel}");
+            kube.record_on_both(claim, |about| Event::warning(about, "DisruptionCancelled", &message));
+        }
+        _ => {}
+    }
+}
+
+fn count_decision<'a>(labels: Vec<Label>, pools: impl IntoIterator<Item = &'a SmolStr>) {
+    for pool in pools {
+        let labels = [&labels[..], &[Label::new("nodepool", pool.to_string())]].concat();
         counter!("karpenter_voluntary_disruption_decisions_by_nodepool_total", labels).increment(1);
     }
+    counter!("karpenter_voluntary_disruption_decisions_total", labels).increment(1);
 }
 
 pub(super) fn waiting(kube: &Kube, command: &Command, replacements: &[SmolStr]) {
@@ -166,6 +212,13 @@ pub(super) fn deleted(kube: &Kube, command: &Command, claim: &Claim) {
         Event::normal(about, "DisruptionTerminating", message)
     });
     count_disrupted(claim, command.reason.method().label);
+    let cluster = kube.snapshot();
+    let node = cluster.node_of(claim).filter(|_| command.reason.repairs());
+    if let Some(diagnosis) = node.and_then(|node| diagnose(&cluster, claim, node, kube.now())) {
+        count_repaired(claim, &diagnosis.ailment.condition.kind);
+        let message = format!("Deleting NodeClaim {}: {}", claim.name, diagnosis.ailment);
+        kube.record_on_both(claim, |about| Event::warning(about, "NodeRepair", &message));
+    }
 }
 
 pub(super) fn cancelled(kube: &Kube, command: &Command, claims: &[Arc<Claim>], cancel: &Cancel) {
@@ -194,5 +247,18 @@ fn count_balanced(pool: &str, decision: &'static str, score: f64) {
 }
 
 fn labels_of(command: &Command) -> Vec<Label> {
-    decision_labels(command.reason, command.candidates, !command.replacements.is_empty())
+    decided(decision_of(command), command.reason, command.candidates)
+}
+
+fn decision_of(command: &Command) -> &'static str {
+    if command.action == Action::TerminateFirst {
+        "terminate-first"
+    } else {
+        decision(!command.replacements.is_empty())
+    }
+}
+
+fn decided(decision: &'static str, reason: Reason, nodes: usize) -> Vec<Label> {
+    let name = |label: Label| if label.key() == "decision" { Label::new("decision", decision) } else { label };
+    decision_labels(reason, nodes, false).into_iter().map(name).collect()
 }

@@ -163,7 +163,7 @@ fn is_overtaken(kube: &Kube, proposal: &Proposal) -> bool {
     let involved = hosts.chain(proposal.candidates.iter().map(|claim| &claim.name));
     involved
         .filter_map(|name| cluster.claims().get(name))
-        .any(|claim| claim.is_deleting() || claim.leaving_by().is_some())
+        .any(|claim| claim.is_deleting() || claim.is_rebooting() || claim.leaving_by().is_some())
 }
 
 /// A permit from the pool of each of its nodes, or none at all.

@@ -12,10 +12,8 @@ use joiner_api::{CapacityType, NodeClaim};
 use joiner_cluster::{ApiError, Kube, Object, Tenure};
 use joiner_planner::disruption::budget::hourly::{self, Booking};
 use joiner_planner::disruption::budget::wave::{self, Turn};
-use joiner_planner::disruption::{
-    self, COMMAND_TIMEOUT, Cancel, Reason, Step, drift, has_turn, members, replicas, roll,
-};
-use joiner_planner::model::{Command, Phase, Pool};
+use joiner_planner::disruption::{self, COMMAND_TIMEOUT, Cancel, Reason, Step, drift, has_turn, members, roll};
+use joiner_planner::model::{Action, Command, Phase, Pool};
 use joiner_planner::relocate::{Proposal, Transfer};
 use joiner_planner::{Snapshot, schedule};
 use serde_json::json;
@@ -48,10 +46,10 @@ impl Draft {
     pub fn new(tenure: &Tenure, reason: Reason, proposal: Proposal) -> Self {
         let (kube, started) = (tenure.kube(), tenure.kube().now());
         let name = |pool: &Pool| writes::claim_name(kube, &pool.name);
-        let planned = proposal.launches.iter().map(|launch| launch.to_claim(&name(&launch.pool)));
+        let buys = proposal.action != Action::TerminateFirst;
+        let planned = proposal.launches.iter().filter(|_| buys).map(|launch| launch.to_claim(&name(&launch.pool)));
         let cluster = kube.snapshot();
-        let fixed =
-            cluster.pools.get(tenure.pool()).filter(|pool| pool.is_static() && !replicas::terminates_first(pool));
+        let fixed = cluster.pools.get(tenure.pool()).filter(|pool| pool.is_static() && buys);
         let mut replacements: Vec<_> =
             planned.chain(fixed.map(|pool| schedule::template_claim(pool, &name(pool)))).collect();
         if let Some(templates) = drift::room_for(&cluster, &proposal.candidates) {
@@ -69,6 +67,8 @@ impl Draft {
             candidates: proposal.candidates.len(),
             replacements: replacements.iter().filter_map(|claim| claim.metadata.name.as_deref()).map_into().collect(),
             moves: Vec::new(),
+            action: proposal.action,
+            grace_seconds: proposal.grace_seconds,
         };
         Self { command, proposal, replacements }
     }
@@ -120,8 +120,8 @@ impl Draft {
 
     fn record(&self, kube: &Kube, phase: Phase, transfers: &BTreeMap<SmolStr, Vec<Transfer>>, claim: &str) -> Command {
         let cluster = kube.snapshot();
-        let moves =
-            transfers.get(claim).into_iter().flatten().map(|step| step.to_move(&cluster, &self.command.replacements));
+        let transfers = transfers.get(claim).filter(|_| self.command.action != Action::TerminateFirst);
+        let moves = transfers.into_iter().flatten().map(|step| step.to_move(&cluster, &self.command.replacements));
         Command { phase, moves: moves.collect(), ..self.command.clone() }
     }
 

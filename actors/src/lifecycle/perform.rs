@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use joiner_api::conditions;
 use joiner_api::labels::{self, TERMINATION_FINALIZER, annotations};
 use joiner_api::resources::PODS;
+use joiner_api::{Taint, conditions};
 use joiner_cloud::{Cloud, InstanceState, Termination, instance_id};
 use joiner_cluster::{ApiError, Kube, Object, Resource, Tenure};
 use joiner_planner::lifecycle::{Cause, Fate, Registration, Step, other_finalizers, should_be_visible};
@@ -27,6 +27,16 @@ pub(super) async fn perform(
         (Step::Terminate, Some(claim)) => return terminate(&tenure, &*cloud, claim).await,
         (Step::DeleteNode(node), _) => tenure.delete(node.target().any_version()).await?,
         (Step::Close(node), _) => drop(tenure.patch(node.target(), closing(&node)).await?),
+        (Step::TaintRebooting(node, wanted), _) => {
+            let others = node.taints.iter().filter(|taint| taint.key != joiner_api::taints::REBOOTING).cloned();
+            let taints: Vec<_> = others.chain(wanted.then(Taint::rebooting)).collect();
+            tenure.patch(node.target(), json!({ "spec": { "taints": taints } })).await?;
+        }
+        (Step::Reboot { .. }, Some(claim)) => reboot(&tenure, &*cloud, claim).await?,
+        (Step::EndReboot, Some(claim)) => {
+            let notes = json!({ annotations::REBOOT_GRACE: null, annotations::PRE_BOOT_ID: null });
+            tenure.patch(claim.target(), json!({ "metadata": { "annotations": notes } })).await?;
+        }
         (Step::Seal(node), _) => {
             tenure.patch_status(node.target().any_version(), json!({ "allocatable": { PODS: "0" } })).await?;
         }
@@ -153,6 +163,11 @@ async fn confirm_drained(kube: &Kube, node: &str) -> Result<(), ApiError> {
         return Err(ApiError::Conflict(format!("node {node} has more to drain")));
     }
     Ok(())
+}
+
+async fn reboot(tenure: &Tenure, cloud: &dyn Cloud, claim: &Claim) -> Result<(), Failure> {
+    tenure.check()?;
+    Ok(cloud.reboot(instance_id(&claim.provider_id).unwrap_or(&claim.provider_id)).await?)
 }
 
 async fn terminate(tenure: &Tenure, cloud: &dyn Cloud, claim: &Claim) -> Result<Option<Fate>, Failure> {

@@ -4,19 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use joiner_api::conditions;
+use joiner_api::conditions::{self, Condition};
 use joiner_api::node_claim::NodeClaimStatus;
 use joiner_api::{Labels, Resources, Taint, labels};
 use joiner_cluster::{ApiError, Event, Kube, Object};
 use joiner_planner::history::Entry;
 use joiner_planner::lifecycle::{Cause, Holdup, Means, Step};
-use joiner_planner::model::{Claim, Hold, Node, Pdb, Pod, Reason, deadline, holds};
+use joiner_planner::model::{Claim, Hold, Node, Pdb, Pod, Reason, deadline, holds, reboot};
 use joiner_planner::{Catalog, Snapshot};
 use metrics::{counter, histogram};
 use tracing::{error, info};
 
 use super::Subject;
-use crate::writes::transition;
+use crate::writes::{count_repaired, transition};
 
 pub fn attains(claim: &Claim, status: &NodeClaimStatus, condition: &str) -> bool {
     !claim.is(condition) && conditions::is_true(&status.conditions, condition)
@@ -74,10 +74,34 @@ fn progress(kube: &Kube, claim: &Claim, status: &NodeClaimStatus) {
         }
         kube.record(transition(&claim.target(), "Unknown", new));
     }
+    rebooted(kube, claim, status);
     let inconsistent = conditions::get(&status.conditions, conditions::CONSISTENT_STATE_FOUND);
     if let Some(found) = inconsistent.filter(|found| found.status == "False") {
         kube.record(Event::warning(claim.target(), "FailedConsistencyCheck", &found.message).keyed(&found.message));
     }
+}
+
+fn rebooted(kube: &Kube, claim: &Claim, status: &NodeClaimStatus) {
+    let is_news = |new: &&Condition| claim.reboot_condition().is_some_and(|old| old.reason != new.reason);
+    let Some(new) = conditions::get(&status.conditions, conditions::REBOOTING).filter(is_news) else { return };
+    info!(claim = %claim.name, pool = %claim.pool, reason = new.reason, cause = new.message, "rebooting node");
+    let event = if new.reason == reboot::FAILED { Event::warning } else { Event::normal };
+    kube.record_on_both(claim, |about| event(about, &new.reason, new.message.clone()));
+
+    let (requested, now) = (claim.true_since(conditions::REBOOTING), kube.now());
+    let issued = claim.reboots(now).into_iter().find(|it| Some(it.requested) == requested).and_then(|it| it.issued);
+    let seconds = |since: Option<Timestamp>| now.duration_since(since.unwrap_or(now)).as_secs_f64().max(0.0);
+    let result = match new.reason.as_str() {
+        reboot::SUCCEEDED => {
+            histogram!("karpenter_nodes_reboot_recovery_duration_seconds").record(seconds(issued));
+            "succeeded"
+        }
+        reboot::FAILED if issued.is_some() => "recovery_timeout",
+        reboot::FAILED => "provider_error",
+        _ => return,
+    };
+    counter!("karpenter_nodes_reboots_total", "result" => result).increment(1);
+    histogram!("karpenter_nodes_reboot_duration_seconds", "result" => result).record(seconds(requested));
 }
 
 fn retired(kube: &Kube, claim: &Claim, cause: &Cause) {
@@ -101,15 +125,9 @@ fn retired(kube: &Kube, claim: &Claim, cause: &Cause) {
         Cause::Expired => {
             ("Expired", format!("it is older than its expireAfter of {}", claim.object.spec.expire_after.as_str()))
         }
+        Cause::RebootFailed(why) => ("NodeRepair", format!("its reboot failed: {why}")),
         Cause::Unhealthy(condition) => {
-            counter!(
-                "karpenter_nodeclaims_unhealthy_disrupted_total",
-                "condition" => snake_case(condition),
-                "nodepool" => label(&claim.labels, labels::NODE_POOL),
-                "capacity_type" => label(&claim.labels, labels::CAPACITY_TYPE),
-                "image_id" => claim.object.status.as_ref().and_then(|status| status.image_id.clone()).unwrap_or_default(),
-            )
-            .increment(1);
+            count_repaired(claim, condition);
             ("NodeRepair", format!("condition {condition} of its Node has been bad for too long"))
         }
     };
@@ -255,7 +273,8 @@ pub(super) fn removal(kube: &Kube, subject: &Subject, pod: &Pod, means: Means, o
 }
 
 fn voluntary_reason(claim: &Claim) -> Option<&str> {
-    conditions::get(claim.conditions(), conditions::DISRUPTION_REASON).map(|condition| condition.reason.as_str())
+    let stated = conditions::get(claim.conditions(), conditions::DISRUPTION_REASON).map(|it| it.reason.as_str());
+    stated.or(claim.is_rebooting().then_some(Reason::Unhealthy.method().name))
 }
 
 fn observe(name: &'static str, pool: &str, since: Option<Timestamp>, now: Timestamp) {
@@ -266,11 +285,4 @@ fn observe(name: &'static str, pool: &str, since: Option<Timestamp>, now: Timest
 
 fn label(labels: &Labels, key: &str) -> String {
     labels.get(key).map(ToString::to_string).unwrap_or_default()
-}
-
-fn snake_case(name: &str) -> String {
-    let spell = |(index, letter): (usize, char)| {
-        (index > 0 && letter.is_ascii_uppercase()).then_some('_').into_iter().chain([letter.to_ascii_lowercase()])
-    };
-    name.chars().enumerate().flat_map(spell).collect()
 }

@@ -4,10 +4,12 @@ use std::mem::discriminant;
 use std::time::Duration;
 
 use joiner_api::Resources;
+use joiner_api::labels::annotations::PRE_BOOT_ID;
+use joiner_cloud::RebootError;
 use joiner_cluster::ApiError;
 use joiner_planner::backoff::Backoff;
 use joiner_planner::history::Change;
-use joiner_planner::lifecycle::{Facts, Fate, Step};
+use joiner_planner::lifecycle::{Facts, Fate, RebootAnswer, Step};
 use smol_str::SmolStr;
 use tokio::time::Instant;
 
@@ -98,6 +100,18 @@ impl Track {
         };
         if let Ok(Some(fate)) = outcome {
             self.facts.fate = *fate;
+        }
+        if let Step::Amend(amendment) = &step {
+            self.facts.drained_for_reboot |= amendment.annotations.contains_key(PRE_BOOT_ID);
+        }
+        if let Step::Reboot { requested } = step {
+            self.facts.reboot = match outcome {
+                Ok(_) => Some(RebootAnswer::Accepted),
+                Err(Failure::Reboot(RebootError::Refused(error))) => Some(RebootAnswer::Refused(error.to_string())),
+                Err(Failure::Reboot(RebootError::Failed(error))) => Some(RebootAnswer::Failed(error.to_string())),
+                Err(_) => None,
+            }
+            .map(|answer| (requested, answer));
         }
         if matches!(step, Step::Amend(_) | Step::Register(_)) {
             match outcome {

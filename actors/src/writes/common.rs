@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use joiner_api::Taint;
 use joiner_api::conditions::{self, Condition};
 use joiner_api::labels::{self, TERMINATION_FINALIZER, annotations};
-use joiner_cloud::CloudError;
+use joiner_cloud::{CloudError, RebootError};
 use joiner_cluster::{ApiError, Event, Kube, Target, Tenure};
 use joiner_planner::history::Entry;
 use joiner_planner::lifecycle::Amendment;
@@ -23,6 +23,8 @@ pub(crate) enum Failure {
     Api(#[from] ApiError),
     #[error(transparent)]
     Cloud(#[from] CloudError),
+    #[error(transparent)]
+    Reboot(#[from] RebootError),
 }
 
 impl Failure {
@@ -103,6 +105,20 @@ pub(crate) fn count_disrupted(claim: &Claim, reason: &'static str) {
         "reason" => reason,
         "nodepool" => claim.pool.to_string(),
         "capacity_type" => claim.label(labels::CAPACITY_TYPE).unwrap_or_default().to_owned(),
+    )
+    .increment(1);
+}
+
+pub(crate) fn count_repaired(claim: &Claim, condition: &str) {
+    let spell = |(index, letter): (usize, char)| {
+        (index > 0 && letter.is_ascii_uppercase()).then_some('_').into_iter().chain([letter.to_ascii_lowercase()])
+    };
+    counter!(
+        "karpenter_nodeclaims_unhealthy_disrupted_total",
+        "condition" => condition.chars().enumerate().flat_map(spell).collect::<String>(),
+        "nodepool" => claim.pool.to_string(),
+        "capacity_type" => claim.label(labels::CAPACITY_TYPE).unwrap_or_default().to_owned(),
+        "image_id" => claim.object.status.as_ref().and_then(|status| status.image_id.clone()).unwrap_or_default(),
     )
     .increment(1);
 }

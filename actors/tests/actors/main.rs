@@ -8,6 +8,7 @@ mod leases;
 mod limits;
 mod metrics;
 mod provisioning;
+mod repair;
 mod rest;
 mod rig;
 mod rolls;

@@ -15,6 +15,7 @@ pub const CONSOLIDATABLE: &str = "Consolidatable";
 pub const DRIFTED: &str = "Drifted";
 pub const DISRUPTION_REASON: &str = "DisruptionReason";
 pub const CONSISTENT_STATE_FOUND: &str = "ConsistentStateFound";
+pub const REBOOTING: &str = "Rebooting";
 pub const DRAINED: &str = "Drained";
 pub const VOLUMES_DETACHED: &str = "VolumesDetached";
 pub const INSTANCE_TERMINATING: &str = "InstanceTerminating";

@@ -129,6 +129,8 @@ pub struct Reservation {
     pub interruptible: bool,
     /// How many more instances it holds.
     pub free: u32,
+    /// The lack of a place is all that makes its offering unavailable.
+    pub lacks_only_room: bool,
 }
 
 /// EC2 takes one kind in a request. They are in the order that a launch prefers them at one price.

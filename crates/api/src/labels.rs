@@ -79,6 +79,9 @@ pub const NODE_CLASS_FINALIZER: &str = "karpenter.k8s.aws/termination";
 
 pub mod annotations {
     pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+    pub const DO_NOT_REPAIR: &str = "karpenter.sh/do-not-repair";
+    pub const REBOOT_GRACE: &str = "karpenter.sh/reboot-termination-grace-period";
+    pub const PRE_BOOT_ID: &str = "karpenter.sh/reboot-pre-boot-id";
     pub const DISRUPTION_COST: &str = "karpenter.sh/disruption-cost";
     pub const POD_DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
     pub const POOL_HASH: &str = "karpenter.sh/nodepool-hash";
@@ -129,6 +132,8 @@ pub mod annotations {
     pub const RECENT_DISRUPTIONS: &str = "joiner.sh/recent-disruptions";
     /// On a pool: how far its roll has got, and the pods whose successors it waits for.
     pub const ROLL: &str = "joiner.sh/roll";
+    /// On a claim: the times of its latest reboots.
+    pub const REBOOTS: &str = "joiner.sh/reboots";
     /// On a claim: why it was deleted, when that was not voluntary.
     pub const DELETED_FOR: &str = "joiner.sh/deleted-for";
 }

@@ -7,7 +7,9 @@ use smol_str::SmolStr;
 
 pub const UNREGISTERED: &str = "karpenter.sh/unregistered";
 pub const DISRUPTED: &str = "karpenter.sh/disrupted";
+pub const REBOOTING: &str = "karpenter.sh/rebooting";
 pub const LEAVING_SOON: &str = "joiner.sh/leaving-soon";
+pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 const CORDON: &str = "node.kubernetes.io/unschedulable";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema)]
@@ -44,6 +46,11 @@ impl Taint {
         Self::new(DISRUPTED, "", Effect::NoSchedule)
     }
 
+    /// Keeps pods off a node until it has booted again.
+    pub fn rebooting() -> Self {
+        Self::new(REBOOTING, "", Effect::NoSchedule)
+    }
+
     /// Has kube-scheduler try the other nodes first, so that this one empties by itself.
     pub fn leaving_soon() -> Self {
         Self::new(LEAVING_SOON, "", Effect::PreferNoSchedule)
@@ -69,7 +76,7 @@ impl Taint {
             || matches!(
                 (self.key.as_str(), self.effect),
                 ("node.kubernetes.io/not-ready", Effect::NoSchedule | Effect::NoExecute)
-                    | ("node.kubernetes.io/unreachable", Effect::NoSchedule)
+                    | (UNREACHABLE, Effect::NoSchedule)
                     | ("node.cloudprovider.kubernetes.io/uninitialized", Effect::NoSchedule)
                     | (UNREGISTERED, Effect::NoExecute)
             )

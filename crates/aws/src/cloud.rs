@@ -8,7 +8,7 @@ use futures::future::OptionFuture;
 use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Requirements};
 use joiner_cloud::{
     ClassFindings, Cloud, CloudError, HealthReport, Instance, LaunchError, LaunchRequest, Launched, LookupError,
-    PlacementGroup, PriceList, PriceSource, QueueMessage, Survey, Termination,
+    PlacementGroup, PriceList, PriceSource, QueueMessage, RebootError, Survey, Termination,
 };
 
 use crate::api::Api;
@@ -172,6 +172,10 @@ impl Cloud for AwsCloud {
 
     async fn terminate(&self, instance_id: &str) -> Result<Termination, CloudError> {
         self.instances.terminate(instance_id).await
+    }
+
+    async fn reboot(&self, instance_id: &str) -> Result<(), RebootError> {
+        self.instances.reboot(instance_id).await
     }
 
     async fn name_instance(&self, instance_id: &str, node: &str, claim: &str) -> Result<(), CloudError> {

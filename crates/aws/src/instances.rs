@@ -1,4 +1,4 @@
-//! Finding, naming and terminating instances.
+//! Finding, naming, rebooting and terminating instances.
 
 mod batcher;
 mod termination;
@@ -11,10 +11,10 @@ use aws_sdk_ec2::types::{
 };
 use jiff::Timestamp;
 use joiner_api::{CapacityType, labels};
-use joiner_cloud::{CloudError, Instance, InstanceState, Termination};
+use joiner_cloud::{CloudError, Instance, InstanceState, RebootError, Termination};
 use smol_str::SmolStr;
 
-use crate::api::{Api, filter, timestamp};
+use crate::api::{Api, codes, filter, timestamp};
 use crate::tags::{self, Tags};
 use batcher::Batcher;
 
@@ -76,6 +76,23 @@ impl Instances {
 
     pub async fn terminate(&self, id: &str) -> Result<Termination, CloudError> {
         if is_instance_id(id) { self.terminations.ask(id).await } else { Ok(Termination::NotFound) }
+    }
+
+    /// Looks first, as a Node's provider id is written by the node, and the IAM policy may be wider than the stock one.
+    pub async fn reboot(&self, id: &str) -> Result<(), RebootError> {
+        let action = "RebootInstances";
+        if !self.get(id).await?.is_some_and(|instance| tags::is_owned(&self.cluster, &instance.tags)) {
+            let message = format!("cluster {} has no instance {id}", self.cluster);
+            return Err(RebootError::Refused(CloudError { action, code: "NotOwned".into(), message }));
+        }
+        let is_final = |code: &str| {
+            codes::is_denial(code) || code.starts_with("InvalidInstanceID") || code.starts_with("Unsupported")
+        };
+        match self.api.call(action, self.api.ec2().reboot_instances().instance_ids(id).send()).await {
+            Ok(_) => Ok(()),
+            Err(error) if is_final(&error.code) => Err(RebootError::Refused(error)),
+            Err(error) => Err(RebootError::Failed(error)),
+        }
     }
 
     /// Adds only the tags that are missing, because a class may set `Name` itself.

@@ -65,6 +65,12 @@ pub trait Cloud: Send + Sync + 'static {
     /// Asks for termination and says how far it has got. Concurrent calls share a request.
     async fn terminate(&self, instance_id: &str) -> Result<Termination, CloudError>;
 
+    /// Asks for a reboot in place. Each call is another reboot, so the caller must remember that it has made one.
+    async fn reboot(&self, _instance_id: &str) -> Result<(), RebootError> {
+        let (code, message) = ("UnsupportedOperation".into(), "this cloud reboots nothing".into());
+        Err(RebootError::Refused(CloudError { action: "RebootInstances", code, message }))
+    }
+
     /// Tags an instance with the names of its Node and its claim.
     async fn name_instance(&self, instance_id: &str, node: &str, claim: &str) -> Result<(), CloudError>;
 
@@ -152,6 +158,15 @@ pub enum LaunchError {
     /// Instances may exist. Only the same id may be tried again.
     #[error("{error}")]
     Unacknowledged { reason: &'static str, error: CloudError },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum RebootError {
+    /// No retry would help.
+    #[error(transparent)]
+    Refused(CloudError),
+    #[error(transparent)]
+    Failed(#[from] CloudError),
 }
 
 #[derive(Debug, Clone, PartialEq)]

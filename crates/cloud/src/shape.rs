@@ -165,7 +165,13 @@ pub fn instance_type(
 
 fn reservation(held: &CapacityReservation) -> Reservation {
     let kind = if held.reservation_type.is_empty() { CapacityReservation::DEFAULT } else { &held.reservation_type };
-    Reservation { id: held.id.as_str().into(), kind: kind.into(), interruptible: held.interruptible, free: 0 }
+    Reservation {
+        id: held.id.as_str().into(),
+        kind: kind.into(),
+        interruptible: held.interruptible,
+        free: 0,
+        lacks_only_room: false,
+    }
 }
 
 fn fits(facts: &TypeFacts, class: &EC2NodeClass) -> bool {

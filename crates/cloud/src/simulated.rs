@@ -187,6 +187,16 @@ impl SimulatedCloud {
         self.account().take_booted(self.now())
     }
 
+    /// The instances that have come back from a reboot since the last call.
+    pub fn take_rebooted(&self) -> Vec<SmolStr> {
+        self.account().take_rebooted(self.now())
+    }
+
+    /// As a role that lacks `ec2:RebootInstances`.
+    pub fn deny_reboots(&self) {
+        self.account().denies_reboots = true;
+    }
+
     /// Takes in the instance behind a Node that another process registered. Other Nodes are ignored.
     pub fn adopt(&self, node: &Node) {
         self.account().adopt(node);

@@ -7,7 +7,7 @@ use smol_str::{SmolStr, ToSmolStr};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Survey {
-    /// How many more instances each reservation holds, by id. One that is left out holds none.
+    /// How many more instances each reservation holds, by id. One that is left out holds none, even if a node leaves it.
     pub free: BTreeMap<SmolStr, u32>,
     pub placement_group: Option<PlacementGroup>,
     /// The ids of the zones that traffic has been shifted away from.
@@ -33,13 +33,15 @@ impl Survey {
         for kind in &mut types {
             let fits = group.map_or(!is_placed, |group| !group.unfit_types.contains(&kind.name));
             for offering in &mut kind.offerings {
-                if let Some(reservation) = &mut offering.reservation {
-                    reservation.free = self.free.get(&reservation.id).copied().unwrap_or(0);
-                    offering.available &= reservation.free > 0;
-                }
                 offering.public |= self.public_zones.contains(&offering.zone);
                 if !fits || self.shifted_zones.contains(&offering.zone_id) {
                     (offering.available, offering.lacks_only_price) = (false, false);
+                }
+                if let Some(reservation) = &mut offering.reservation {
+                    let free = self.free.get(&reservation.id).copied();
+                    reservation.free = free.unwrap_or(0);
+                    reservation.lacks_only_room = offering.available && free == Some(0);
+                    offering.available &= reservation.free > 0;
                 }
             }
             if let Some(group) = group {

@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use bill::Bill;
-use joiner_api::{CapacityType, Offering, Shortage, resources};
+use joiner_api::{CapacityType, Offering, Shortage, labels, resources};
 pub use market::{Market, Offer};
 pub(crate) use market::{cheapest_with_credits, retain};
 pub use overlay::OverlayFault;
@@ -54,6 +54,20 @@ impl Catalog {
         self.markets.get(pool)
     }
 
+    /// As it will be once the claim has given up its place in a full reservation. `None` if it holds none that a pool
+    /// could buy again.
+    pub fn vacated_by(&self, claim: &crate::model::Claim) -> Option<Self> {
+        let (id, kind) = claim.label(labels::RESERVATION_ID).zip(claim.label(labels::INSTANCE_TYPE))?;
+        let vacate =
+            |(pool, market): (&SmolStr, &Arc<Market>)| Some((pool.clone(), market.with_place_in(id, kind)?.into()));
+        let vacated: Vec<_> = self.markets.iter().filter_map(vacate).collect();
+        (!vacated.is_empty()).then(|| {
+            let mut after = self.clone();
+            after.markets.extend(vacated);
+            after
+        })
+    }
+
     /// Whether the pool's nodes have lately failed to launch or join. It is then tried after all the others.
     pub fn is_failing(&self, cluster: &Snapshot, pool: &str, now: jiff::Timestamp) -> bool {
         cluster.setbacks(pool).is_failing(now) || self.failing_pools.contains(pool)
@@ -63,7 +77,7 @@ impl Catalog {
     pub fn overrates(&self, cluster: &Snapshot, claim: &crate::model::Claim) -> bool {
         let kind = || {
             let market = self.market(&claim.pool)?;
-            Some(&market.types()[market.find_type(claim.label(joiner_api::labels::INSTANCE_TYPE)?)?])
+            Some(&market.types()[market.find_type(claim.label(labels::INSTANCE_TYPE)?)?])
         };
         cluster.node_of(claim).zip(kind()).is_some_and(|(node, kind)| falls_short(node, kind))
     }

@@ -14,7 +14,7 @@ use joiner_api::Resources;
 pub use self::forecast::{Forecast, Purchase, Step};
 use crate::disruption::replicas::{self, Scaling};
 use crate::disruption::{self, Evaluation, Reason};
-use crate::model::{ClassId, Pause, Pool, Spread, WaveSize};
+use crate::model::{ClassId, Gates, Pause, Pool, Spread, WaveSize};
 use crate::schedule::{self, Inputs, Options, Plan};
 use crate::{Catalog, Snapshot};
 
@@ -86,7 +86,12 @@ impl Settings {
     /// Those that are on, in order. Pods get their room before any is taken away.
     pub fn stages(&self) -> impl Iterator<Item = Stage> + use<> {
         let growth = self.static_capacity.then_some(Stage::Scale).into_iter().chain([Stage::Provision]);
-        growth.chain(Reason::ALL.iter().copied().map(Stage::Disrupt))
+        growth.chain(Reason::all_on(self.gates()).map(Stage::Disrupt))
+    }
+
+    pub fn gates(&self) -> Gates {
+        let &Self { node_repair: repair, terminate_first_drift, terminate_first_repair, .. } = self;
+        Gates { repair, reboot: self.reboot_for_repair, terminate_first_drift, terminate_first_repair }
     }
 
     /// Without its feature gate a static pool is left alone, as nothing would make up for a node that went.
@@ -98,6 +103,7 @@ impl Settings {
     pub fn impose(&self, cluster: &mut Snapshot) {
         cluster.cluster_max = self.cluster_max.clone();
         cluster.wave_size = self.wave_size;
+        cluster.gates = self.gates();
         cluster.devices.enabled = self.plans_devices;
         cluster.writes_deletion_costs = self.deletion_costs;
         cluster.unhinted = !self.placement_hints;

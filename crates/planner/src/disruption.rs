@@ -13,9 +13,11 @@ mod method;
 mod outlook;
 mod propose;
 mod protection;
+mod repair;
 pub mod replicas;
 pub mod roll;
 mod steer;
+mod terminate_first;
 pub mod timers;
 mod turn;
 
@@ -27,6 +29,7 @@ pub use method::{Method, Motive, Strategy};
 pub use outlook::{DriftNote, Hindrance, Leaving, Outlook, Prospect, outlook, outlooks, prospects};
 pub use propose::{Evaluation, Why, propose, propose_for_pool};
 pub(crate) use protection::protectors;
+pub use repair::may_reboot;
 pub use steer::{Steering, steer, unsteer};
 pub use turn::{Queued, has_turn};
 

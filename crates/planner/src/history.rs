@@ -161,8 +161,11 @@ impl Entry {
 }
 
 fn why(cluster: &Snapshot, claim: &Claim, command: &Command) -> String {
-    let drift = conditions::get(claim.conditions(), conditions::DRIFTED).filter(|_| !command.reason.saves());
-    let why = drift.map_or_else(|| format!("the node {}", command.reason.method().finding), |it| it.message.clone());
+    let drift = conditions::get(claim.conditions(), conditions::DRIFTED).filter(|_| command.reason.rolls());
+    let node = cluster.node_of(claim).filter(|_| command.reason.repairs());
+    let ailment = node.and_then(|node| crate::model::ailments(node).min_by_key(|it| it.due())).map(|it| it.to_string());
+    let why = drift.map(|it| it.message.clone()).or(ailment);
+    let why = why.unwrap_or_else(|| format!("the node {}", command.reason.method().finding));
     let hosts = command.moves.iter().map(|step| &step.to).chain(&command.replacements).unique();
     match hosts.map(|host| cluster.host_name(host)).join(", ") {
         hosts if hosts.is_empty() => why,

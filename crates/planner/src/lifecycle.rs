@@ -11,6 +11,7 @@ mod garbage;
 mod hints;
 mod options;
 mod pool_status;
+mod reboot;
 mod repair;
 mod restamp;
 mod startup;
@@ -28,6 +29,7 @@ pub use hints::{
 };
 pub use options::{Availability, Choice, LaunchOptions};
 pub use pool_status::{Outcomes, pool_status};
+pub use reboot::RebootAnswer;
 pub use repair::{Remedy, Suspect, may_repair, triage};
 pub use restamp::{CLASS_STAMP, POOL_STAMP, Stamp};
 pub use startup::{Machine, is_clear};

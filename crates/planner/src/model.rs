@@ -1,5 +1,6 @@
 //! The compact cluster state: API objects are read once, at the edge, into what decisions need.
 
+mod ailment;
 mod balancer;
 pub(crate) mod bounds;
 mod buffer;
@@ -18,6 +19,7 @@ mod pdb;
 mod pod;
 mod pod_class;
 mod pool;
+pub mod reboot;
 mod requests;
 mod roll;
 mod selector;
@@ -30,10 +32,12 @@ mod turnover;
 mod warning;
 pub mod wire;
 
+pub use ailment::{Ailment, Cure, Diagnosis, ailments, diagnose, is_ailing, shuns_repair};
+pub(crate) use ailment::{XID_GRACE, epidemic};
 pub use balancer::{Balancers, TargetGroupBinding};
 pub use buffer::{Buffer, MOST_BUFFER_PODS, Resolved, Unresolved, Workload};
 pub use claim::{Claim, Seats};
-pub use command::{Command, Move, Phase, Reason};
+pub use command::{Action, Command, Gates, Move, Phase, Reason};
 pub use commitment::{BadCommitment, COMMITMENT_PREFIX, Commitment, Coverage, bad_commitments, commitments};
 pub(crate) use deadline::drained_since;
 pub use deadline::{Due, deadline, due};

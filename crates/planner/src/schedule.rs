@@ -38,7 +38,7 @@ use self::output::hold_back;
 pub use self::output::{Launch, template_claim};
 pub(crate) use self::pack::NewNode;
 pub(crate) use self::place::{Harm, Placed, Pods, place};
-pub(crate) use self::problem::{LeavingBy, Problem, SPOT_TYPES, displaced_pods};
+pub(crate) use self::problem::{LeavingBy, Problem, SPOT_TYPES, displaced_pods, permitted_offers};
 use self::problem::{commanded_pods, concerned_classes};
 pub use self::problem::{committed_prices, paid_by, waiting_pods};
 pub use self::refusal::{PoolRefusal, Refusal};

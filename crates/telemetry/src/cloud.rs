@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Requirements};
 use joiner_cloud::{
     ClassFindings, Cloud, CloudError, HealthReport, Instance, LaunchError, LaunchRequest, Launched, PriceList,
-    PriceSource, QueueMessage, Refusal, Survey, Termination,
+    PriceSource, QueueMessage, RebootError, Refusal, Survey, Termination,
 };
 use metrics::{Counter, counter, histogram};
 use tokio::time::Instant;
@@ -93,6 +93,10 @@ impl Cloud for Metered {
 
     async fn terminate(&self, instance_id: &str) -> Result<Termination, CloudError> {
         timed("Delete", self.0.terminate(instance_id)).await
+    }
+
+    async fn reboot(&self, instance_id: &str) -> Result<(), RebootError> {
+        timed("Reboot", self.0.reboot(instance_id)).await
     }
 
     async fn name_instance(&self, instance_id: &str, node: &str, claim: &str) -> Result<(), CloudError> {

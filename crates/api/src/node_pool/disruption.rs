@@ -75,6 +75,7 @@ pub enum DisruptionReason {
     Underutilized,
     Empty,
     Drifted,
+    Unhealthy,
 }
 
 impl DisruptionReason {
@@ -83,6 +84,7 @@ impl DisruptionReason {
             Self::Underutilized => "Underutilized",
             Self::Empty => "Empty",
             Self::Drifted => "Drifted",
+            Self::Unhealthy => "Unhealthy",
         }
     }
 }

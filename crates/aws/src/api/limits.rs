@@ -42,7 +42,7 @@ impl Limits {
 fn quota(action: &str, replicas: u32) -> Option<Quota> {
     let (size, per_second) = match action {
         "GetQueueUrl" | "ReceiveMessage" | "DeleteMessageBatch" => return None,
-        "CreateFleet" | "CreateLaunchTemplate" | "DeleteLaunchTemplate" => (50, 5),
+        "CreateFleet" | "CreateLaunchTemplate" | "DeleteLaunchTemplate" | "RebootInstances" => (50, 5),
         "CreateTags" => (100, 10),
         "TerminateInstances" => (100, 5),
         "RunInstances" => (5, 2),

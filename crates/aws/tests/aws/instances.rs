@@ -91,6 +91,27 @@ async fn one_bad_id_fails_no_other_termination() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn only_the_clusters_instances_are_rebooted_and_a_denial_is_final() {
+    let mut account = Account::new();
+    serve_by_id(&mut account);
+    let calls = serve!(account, Ec2::reboot_instances, |input, _| match input.instance_ids()[0].as_str() {
+        "i-denied" => ec2_error(403, "UnauthorizedOperation"),
+        "i-busy" => ec2_error(400, "IncorrectState"),
+        _ => xml!("RebootInstances", "<return>{}</return>", true),
+    });
+    let cloud = account.connect().await;
+    let is_final = async |id| cloud.reboot(id).await.map_err(|it| matches!(it, joiner_cloud::RebootError::Refused(_)));
+
+    assert_eq!(is_final("i-1").await, Ok(()));
+    assert_eq!(is_final("i-busy").await, Err(false));
+    for id in ["i-denied", "i-foreign", "i-terminated", "i-*"] {
+        assert_eq!(is_final(id).await, Err(true), "{id}");
+    }
+    let asked: Vec<_> = calls.all().iter().flat_map(|input| input.instance_ids().to_vec()).collect();
+    assert_eq!(asked, ["i-1", "i-busy", "i-denied"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_throttled_termination_does_not_fan_out() {
     let mut account = Account::new();
     serve_by_id(&mut account);

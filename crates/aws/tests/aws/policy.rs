@@ -5,8 +5,8 @@ use std::path::Path;
 
 use serde_json::Value;
 
-const VERBS: [&str; 10] =
-    ["Add", "Create", "Delete", "Describe", "Get", "List", "Receive", "Remove", "Run", "Terminate"];
+const VERBS: [&str; 11] =
+    ["Add", "Create", "Delete", "Describe", "Get", "List", "Reboot", "Receive", "Remove", "Run", "Terminate"];
 
 /// Each call names its action in a string, for its errors and its request limit.
 fn actions_named_in(path: &Path) -> Vec<String> {

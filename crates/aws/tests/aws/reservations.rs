@@ -28,7 +28,8 @@ fn reserve(request: &mut LaunchRequest, kind: &str, interruptible: bool) {
     request.capacity_type = CapacityType::Reserved;
     request.options.truncate(2);
     for (option, id) in request.options.iter_mut().zip(["cr-a", "cr-b"]) {
-        option.reservation = Some(Reservation { id: id.into(), kind: kind.into(), interruptible, free: 1 });
+        option.reservation =
+            Some(Reservation { id: id.into(), kind: kind.into(), interruptible, free: 1, lacks_only_room: false });
     }
 }
 

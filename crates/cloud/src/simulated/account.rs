@@ -38,11 +38,14 @@ pub struct Account {
     pub bookings: Vec<Booking>,
     pub shifted_zones: Vec<SmolStr>,
     pub consistency_lag: Duration,
+    pub denies_reboots: bool,
     pub queue: Queue,
     machines: BTreeMap<SmolStr, Machine>,
     /// Launch ids that got too few instances. The others are known by their instances.
     refused: BTreeMap<SmolStr, (Timestamp, Launched)>,
     booting: Vec<(Timestamp, Node)>,
+    /// When each instance that is rebooting is back.
+    rebooting: BTreeMap<SmolStr, Timestamp>,
     random: Xoshiro256PlusPlus,
     boot_time: Duration,
     shutdown_time: Duration,
@@ -67,10 +70,12 @@ impl Account {
             bookings: Vec::new(),
             shifted_zones: Vec::new(),
             consistency_lag: Duration::ZERO,
+            denies_reboots: false,
             queue: Queue::default(),
             machines: BTreeMap::new(),
             refused: BTreeMap::new(),
             booting: Vec::new(),
+            rebooting: BTreeMap::new(),
             random: Xoshiro256PlusPlus::seed_from_u64(seed),
             boot_time,
             shutdown_time,
@@ -113,6 +118,22 @@ impl Account {
         let mut booted: Vec<_> = due.map(|(_, node)| node).collect();
         booted.retain(|node| node.metadata.name.as_deref().is_some_and(|id| self.is_running(id, now)));
         booted
+    }
+
+    /// Fails with EC2's code.
+    pub fn reboot(&mut self, id: &str, now: Timestamp) -> Result<(), &'static str> {
+        if self.denies_reboots {
+            return Err("UnauthorizedOperation");
+        } else if !self.is_running(id, now) {
+            return Err("InvalidInstanceID.NotFound");
+        }
+        self.rebooting.insert(id.into(), now + self.boot_time);
+        Ok(())
+    }
+
+    pub fn take_rebooted(&mut self, now: Timestamp) -> Vec<SmolStr> {
+        let due: Vec<_> = self.rebooting.extract_if(.., |_, back_at| *back_at <= now).collect();
+        due.into_iter().map(|(id, _)| id).filter(|id| self.is_running(id, now)).collect()
     }
 
     pub fn instances(&self, now: Timestamp) -> impl Iterator<Item = Instance> {

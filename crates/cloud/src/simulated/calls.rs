@@ -10,7 +10,7 @@ use super::account::Account;
 use super::{Defect, SimulatedCloud, places};
 use crate::{
     ClassFindings, Cloud, CloudError, HealthReport, Instance, InstanceState, LaunchError, LaunchRequest, Launched,
-    LookupError, QueueMessage, Survey, Termination,
+    LookupError, QueueMessage, RebootError, Survey, Termination,
 };
 
 const LONG_POLL: Duration = Duration::from_secs(20);
@@ -140,6 +140,13 @@ impl Cloud for SimulatedCloud {
     async fn terminate(&self, instance_id: &str) -> Result<Termination, CloudError> {
         let (cloud, id) = (self.clone(), instance_id.to_owned());
         sent(async move { cloud.call("TerminateInstances", |account, now| account.terminate(&id, now)).await }).await
+    }
+
+    async fn reboot(&self, instance_id: &str) -> Result<(), RebootError> {
+        let (cloud, id, action) = (self.clone(), instance_id.to_owned(), "RebootInstances");
+        sent(async move { cloud.call(action, |account, now| account.reboot(&id, now)).await }).await?.map_err(|code| {
+            RebootError::Refused(CloudError { action, code: code.into(), message: format!("for {instance_id}") })
+        })
     }
 
     async fn name_instance(&self, instance_id: &str, node: &str, claim: &str) -> Result<(), CloudError> {

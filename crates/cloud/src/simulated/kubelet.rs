@@ -22,6 +22,7 @@ use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use kube_runtime::{WatchStreamExt, watcher};
 use serde::de::DeserializeOwned;
+use smol_str::SmolStr;
 use tracing::warn;
 
 use self::orders::{follow_orders, obey};
@@ -43,6 +44,11 @@ const CONCURRENCY: usize = 32;
 pub trait Machines: Sync {
     /// The Nodes of those that have booted since the last call.
     fn take_booted(&self) -> Vec<Node>;
+
+    /// The names of those that have come back from a reboot since the last call.
+    fn take_rebooted(&self) -> Vec<SmolStr> {
+        Vec::new()
+    }
 
     fn is_running(&self, node: &str) -> bool;
 
@@ -67,6 +73,10 @@ pub trait Machines: Sync {
 impl Machines for SimulatedCloud {
     fn take_booted(&self) -> Vec<Node> {
         self.take_booted()
+    }
+
+    fn take_rebooted(&self) -> Vec<SmolStr> {
+        self.take_rebooted()
     }
 
     fn is_running(&self, node: &str) -> bool {

@@ -6,6 +6,7 @@ use imbl::OrdMap;
 use joiner_planner::Snapshot;
 use joiner_planner::model::{Claim, Key, Node, Pauses, Pod, Pool};
 use smol_str::SmolStr;
+use tracing::error;
 
 use super::entry::Content;
 use crate::changes::{Hub, Notice};
@@ -127,6 +128,10 @@ impl Editor<'_> {
         let pod = self.snapshot.with_default_spreads(pod);
         if self.snapshot.pods().get(&pod.key).is_some_and(|old| **old == pod) {
             return;
+        }
+        let is_news = |_: &_| self.snapshot.pods().get(&pod.key).is_none_or(|old| old.bad_cost != pod.bad_cost);
+        if let Some(value) = pod.bad_cost.as_deref().filter(is_news) {
+            error!(pod = %pod.key, ?value, "failed parsing disruption cost");
         }
         self.tell_about_pod(&pod);
         let node = pod.node.clone();

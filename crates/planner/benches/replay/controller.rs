@@ -95,6 +95,8 @@ impl World {
                 candidates: proposal.candidates.len(),
                 moves: transfers.map(|transfer| transfer.to_move(&self.cluster.snapshot, &replacements)).collect(),
                 replacements: replacements.clone(),
+                action: proposal.action,
+                grace_seconds: proposal.grace_seconds,
             };
             self.edit(&claim.name, |machine| machine.command = Some(command));
         }

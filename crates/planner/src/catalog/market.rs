@@ -119,6 +119,22 @@ impl Market {
             .find(|offer| keys.iter().all(|&key| self.offering(offer).label(key) == node.get(key).map(SmolStr::as_str)))
     }
 
+    /// With one place free in a reservation of this type. `None` unless the lack of one is all that closes it.
+    pub(super) fn with_place_in(&self, reservation: &str, instance_type: &str) -> Option<Self> {
+        let kind = self.find_type(instance_type)?;
+        let is_it = |offering: &Offering| {
+            offering.reservation.as_ref().is_some_and(|held| held.id == reservation && held.lacks_only_room)
+        };
+        self.types[kind].offerings.iter().find(|offering| is_it(offering))?;
+        let (mut types, mut offers) = (self.types.clone(), self.offers.clone());
+        let offerings = Arc::make_mut(&mut types[kind]).offerings.iter_mut();
+        for (offering, row) in offerings.zip(self.type_table.first_row[kind] as usize..).filter(|(it, _)| is_it(it)) {
+            offering.reservation.iter_mut().for_each(|held| held.free = 1);
+            (offering.available, offers[self.ranks[row] as usize].available) = (true, true);
+        }
+        Some(Self { type_table: self.type_table.clone(), types, offers, ranks: self.ranks.clone() })
+    }
+
     pub fn is_capacity_overlaid(&self, kind: usize) -> bool {
         !Arc::ptr_eq(&self.types[kind], &self.type_table.types[kind])
     }

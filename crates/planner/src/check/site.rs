@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use joiner_api::taints::{REBOOTING, UNREACHABLE};
 use joiner_api::{
     Effect, InstanceType, Labels, Offering, Requirements, Resources, Taint, Toleration, conditions, labels, resources,
 };
 use smol_str::SmolStr;
 
+use crate::model::reboot::is_returning;
 use crate::model::{Claim, Node, Pod};
 use crate::schedule::Inputs;
 
@@ -75,7 +77,11 @@ impl<'a> Site<'a> {
         labels.extend([labels::REGISTERED, labels::INITIALIZED].map(|key| (key.into(), "true".into())));
 
         let mut allocatable = node.map(|node| node.allocatable.clone()).unwrap_or_default();
-        if node.is_none() || !claim.is_initialized() {
+        let has_rebooted = node.is_some_and(|node| is_returning(inputs.cluster, &claim, node, inputs.now));
+        if has_rebooted {
+            taints.retain(|taint| taint.key != REBOOTING && taint.key != UNREACHABLE);
+        }
+        if node.is_none() || !claim.is_initialized() || has_rebooted {
             taints.retain(|taint| !taint.is_ephemeral() && !spec.startup_taints.iter().any(|own| own.is_same(taint)));
             for (name, amount) in claim.allocatable.iter() {
                 if allocatable.get(name) == 0 {

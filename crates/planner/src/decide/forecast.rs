@@ -12,7 +12,7 @@ use super::{Decision, Settings, Stage, launch};
 use crate::disruption::Reason;
 use crate::disruption::replicas::Scaling;
 use crate::lifecycle::Choice;
-use crate::model::{Claim, Node, Pod, Pool};
+use crate::model::{Action, Claim, Node, Pod, Pool, ailments};
 use crate::relocate::Proposal;
 use crate::schedule::{self, Launch, Placement, Plan, Unplaced};
 use crate::{Catalog, Snapshot};
@@ -45,6 +45,7 @@ pub struct Forecast<'a> {
     catalog: &'a Catalog,
     round: usize,
     purchases: usize,
+    reboots: usize,
 }
 
 pub struct Purchase {
@@ -87,6 +88,7 @@ impl<'a> Forecast<'a> {
             catalog,
             round: 0,
             purchases: 0,
+            reboots: 0,
         };
         for stage in settings.stages().filter(|stage| !disrupts(stage)) {
             let decision = forecast.decide(stage);
@@ -110,10 +112,10 @@ impl<'a> Forecast<'a> {
         let mut forecast = Self::provisioned(settings, &undecided(cluster, now), catalog, now);
         cluster.claims().values().filter(|claim| claim.is_deleting()).for_each(|claim| forecast.remove(claim));
         for round in 1..=MOST_ROUNDS {
-            let before = forecast.steps.len();
+            let before = (forecast.steps.len(), forecast.reboots);
             forecast.round = round;
             settings.stages().filter(disrupts).for_each(|stage| forecast.take(stage));
-            forecast.is_settled = forecast.steps.len() == before;
+            forecast.is_settled = (forecast.steps.len(), forecast.reboots) == before;
             if forecast.is_settled || is_out_of_time() {
                 break;
             }
@@ -143,7 +145,7 @@ impl<'a> Forecast<'a> {
             Decision::Provision(plan) => {
                 // Every plan places these anew.
                 self.bought.values_mut().for_each(|purchase| purchase.stand_ins.clear());
-                self.place(&plan.launches, &plan.placements);
+                self.place(self.catalog, &plan.launches, &plan.placements);
                 self.unplaced = plan.unplaced;
             }
             Decision::Disrupt(reason, found) => found.proposals.iter().for_each(|it| self.carry_out(reason, it)),
@@ -167,20 +169,34 @@ impl<'a> Forecast<'a> {
                 self.failures.insert(pool.name.clone(), why);
             }
             Scaling::Create(missing) => {
-                (0..missing).for_each(|_| drop(self.buy(|name| schedule::template_claim(pool, name), &[])));
+                (0..missing)
+                    .for_each(|_| drop(self.buy(self.catalog, |name| schedule::template_claim(pool, name), &[])));
             }
         }
     }
 
     fn carry_out(&mut self, reason: Reason, proposal: &Proposal) {
+        if proposal.action == Action::Reboot {
+            return proposal.candidates.iter().for_each(|claim| self.reboot(claim));
+        }
+        let first = proposal.candidates.first().filter(|_| proposal.action == Action::TerminateFirst);
+        let vacated = first.and_then(|claim| self.catalog.vacated_by(claim));
         let removed = proposal.candidates.iter().map(|claim| (self.cluster.node_name(claim), claim.clone())).collect();
-        let added = self.place(&proposal.launches, &proposal.placements);
+        let added = self.place(vacated.as_ref().unwrap_or(self.catalog), &proposal.launches, &proposal.placements);
         proposal.candidates.iter().for_each(|claim| self.remove(claim));
         let (round, &Proposal { price_before, price_after, .. }) = (self.round, proposal);
         self.steps.push(Step { round, reason, removed, added, pods: proposal.order.len(), price_before, price_after });
     }
 
-    fn place(&mut self, launches: &[Launch], placements: &[Placement]) -> Vec<Arc<Claim>> {
+    fn reboot(&mut self, claim: &Claim) {
+        let Some(node) = self.cluster.node_of(claim).cloned() else { return };
+        let mut cured = Node::clone(&node);
+        cured.conditions.retain(|it| it.kind == "Ready" || ailments(&node).all(|bad| bad.condition != it));
+        self.cluster.put_node(cured);
+        self.reboots += 1;
+    }
+
+    fn place(&mut self, catalog: &Catalog, launches: &[Launch], placements: &[Placement]) -> Vec<Arc<Claim>> {
         for Placement { pod, host } in placements {
             let node = self.cluster.host_name(host);
             // A pod whose claim has no Node yet goes on waiting for it.
@@ -188,7 +204,7 @@ impl<'a> Forecast<'a> {
                 self.bought.get_mut(&node).into_iter().for_each(|purchase| purchase.stand_ins.push(pod.clone()));
             }
         }
-        launches.iter().filter_map(|launch| self.buy(|name| launch.to_claim(name), &launch.pods)).collect()
+        launches.iter().filter_map(|launch| self.buy(catalog, |name| launch.to_claim(name), &launch.pods)).collect()
     }
 
     /// False for a pod that only holds room.
@@ -213,14 +229,19 @@ impl<'a> Forecast<'a> {
         self.bought.remove(&claim.name);
     }
 
-    fn buy(&mut self, claim_named: impl FnOnce(&str) -> NodeClaim, pods: &[Arc<Pod>]) -> Option<Arc<Claim>> {
+    fn buy(
+        &mut self,
+        catalog: &Catalog,
+        claim_named: impl FnOnce(&str) -> NodeClaim,
+        pods: &[Arc<Pod>],
+    ) -> Option<Arc<Claim>> {
         self.purchases += 1;
         // No real object has a space in its name.
         let name = format_smolstr!("new {}", self.purchases);
         let object = claim_named(&name);
         let pool = object.metadata.labels.as_ref().and_then(|all| all.get(labels::NODE_POOL)).map(SmolStr::from);
         let since = self.now.checked_sub(MOMENT).unwrap_or(self.now);
-        match launch::join(&mut self.cluster, self.catalog, self.settings.options, object, since) {
+        match launch::join(&mut self.cluster, catalog, self.settings.options, object, since) {
             Ok(mut purchase) => {
                 purchase.stand_ins = pods.iter().filter(|pod| !self.bind(pod, &name)).cloned().collect();
                 self.bought.insert(name.clone(), purchase);

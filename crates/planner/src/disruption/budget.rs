@@ -29,8 +29,10 @@ const LONGEST_RETRY: SignedDuration = SignedDuration::from_secs(30);
 pub struct Usage {
     /// What a percentage is taken of.
     pub nodes: usize,
-    /// Those that are deleting for any cause, not Ready, in a command, under a permit or on probation.
+    /// Those that are deleting for any cause, not Ready, rebooting, in a command, under a permit or on probation.
     pub unavailable: usize,
+    /// Those of them that are only not Ready or on probation.
+    pub ailing: usize,
     /// Those of them whose successors have failed.
     pub failed: usize,
 }
@@ -42,15 +44,18 @@ impl Usage {
         for claim in cluster.claims_in(pool).filter(|claim| is_counted(claim)) {
             let Some(node) = cluster.node_of(claim) else { continue };
             let leaving = claim.is_deleting() || node.deletion.is_some() || claim.leaving_by().is_some();
+            let is_taken = leaving || claim.is_rebooting() || permitted.contains(&claim.name);
             usage.nodes += 1;
-            usage.unavailable += usize::from(leaving || !node.is_ready() || permitted.contains(&claim.name));
+            usage.unavailable += usize::from(is_taken || !node.is_ready());
+            usage.ailing += usize::from(!is_taken && !node.is_ready());
         }
         // Without a replacement to wait for, a roll would otherwise go on while the new nodes have yet to start.
         let Some(pool) = cluster.pools.get(pool) else { return usage };
         let missing = replicas::owed(pool).saturating_sub(usage.nodes);
         let (gone, failed) = on_probation(cluster, pool)
             .fold((0, 0), |(all, failed), it| (all + 1, failed + usize::from(it.has_failed())));
-        Self { nodes: usage.nodes + missing, unavailable: usage.unavailable + missing.max(gone), failed }
+        let ailing = usage.ailing + gone.saturating_sub(missing);
+        Self { nodes: usage.nodes + missing, unavailable: usage.unavailable + missing.max(gone), ailing, failed }
     }
 
     /// Of so many nodes, none of which is unavailable.
@@ -58,9 +63,14 @@ impl Usage {
         Self { nodes, ..Self::default() }
     }
 
-    /// The places that are taken. A failure may last, and an empty node's going cannot make it worse.
+    /// The places that are taken. A failure may last, and an empty node's going cannot make it worse. Nodes that are
+    /// down must not hold up their own repair.
     pub fn taken(self, reason: Reason) -> usize {
-        self.unavailable - if reason.strategy() == Strategy::Delete { self.failed } else { 0 }
+        match reason.strategy() {
+            _ if reason.repairs() => self.unavailable - self.ailing,
+            Strategy::Delete => self.unavailable - self.failed,
+            Strategy::Replace | Strategy::Repack => self.unavailable,
+        }
     }
 
     /// How many nodes may be unavailable at once. A budget that cannot be read allows none.
@@ -95,7 +105,7 @@ fn on_probation<'a>(cluster: &'a Snapshot, pool: &'a Pool) -> impl Iterator<Item
 
 /// What stops the pool whatever its budgets say.
 pub fn stop(cluster: &Snapshot, pool: &Pool, reason: Reason, now: Timestamp) -> Option<Closure> {
-    let halt = || halt(cluster, pool).filter(|_| reason.strategy() != Strategy::Delete).cloned().map(Closure::Halted);
+    let halt = || halt(cluster, pool).filter(|_| reason.heeds_the_health_gate()).cloned().map(Closure::Halted);
     cluster.pauses.of(&pool.name, now).cloned().map(Closure::Paused).or_else(halt)
 }
 
@@ -143,6 +153,7 @@ pub fn follows_the_clock(pool: &Pool) -> bool {
 }
 
 /// The reasons that found no room, longest waiting first. Without it, a roll would take back each place it frees.
+/// Repair goes to the front.
 #[derive(Debug, Clone, Default)]
 pub struct Turns {
     waiting: Vec<(Reason, Timestamp)>,
@@ -152,11 +163,12 @@ impl Turns {
     /// The room left to `reason` once those ahead of it have had their share. If that is none, it joins the queue.
     pub fn ask(&mut self, reason: Reason, room: impl Fn(Reason) -> usize, now: Timestamp) -> usize {
         self.waiting.retain(|(_, asked)| now.duration_since(*asked) < PATIENCE);
-        let ahead = self.waiting.iter().take_while(|(other, _)| *other != reason);
+        let ahead = self.waiting.iter().take_while(|(other, _)| *other != reason && !reason.repairs());
         let held: usize = ahead.map(|(other, _)| room(*other).div_ceil(2)).sum();
         let share = room(reason).saturating_sub(held);
         match self.waiting.iter_mut().find(|(other, _)| *other == reason) {
             Some((_, asked)) => *asked = now,
+            None if share == 0 && reason.repairs() => self.waiting.insert(0, (reason, now)),
             None if share == 0 => self.waiting.push((reason, now)),
             None => {}
         }

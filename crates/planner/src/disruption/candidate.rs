@@ -13,10 +13,10 @@ use smol_str::SmolStr;
 use super::budget::zones::{self, Zones};
 use super::local::LocalVolumes;
 use super::turn::Queue;
-use super::{Reason, Strategy, drift, protection, replicas};
+use super::{Reason, Strategy, protection, repair, replicas, terminate_first};
 use crate::Snapshot;
 use crate::limits::{self, Breach};
-use crate::model::{Claim, Key, Node, Pod, Pool, Protection, guarded_evictions, holds, is_held};
+use crate::model::{Claim, Key, Node, Pod, Protection, guarded_evictions, holds, is_held};
 use crate::schedule::{self, Inputs};
 
 /// How long a new node is left to fill up. kube-scheduler retries a waiting pod within this time.
@@ -34,6 +34,18 @@ pub enum Blocker {
     UnknownOffering,
     #[error("it has not drifted")]
     NotDrifted,
+    #[error("the feature gate NodeRepair is off")]
+    RepairOff,
+    #[error("it is healthy")]
+    Healthy,
+    #[error("its condition {condition} has until {until:.0} to pass")]
+    Tolerated { condition: SmolStr, until: Timestamp },
+    #[error("it has the karpenter.sh/do-not-repair annotation")]
+    RepairRefused,
+    #[error("{ill} of its NodePool's {nodes} nodes are unhealthy, and repair stops above 20%")]
+    Epidemic { ill: usize, nodes: usize },
+    #[error("it is being rebooted")]
+    Rebooting,
     #[error("its NodePool is not consolidated")]
     NeverConsolidated,
     #[error("its NodePool's consolidateAfter has not passed since a pod came or went")]
@@ -72,6 +84,12 @@ pub enum Blocker {
     AtNodeLimit,
     #[error("limits.nodes leaves no room for a replacement, and {DRIFT_TERMINATE_FIRST} is not used for a DaemonSet")]
     AtNodeLimitForDaemonSet,
+    #[error("limits.nodes leaves no room for a replacement: raise it, or turn on the gate TerminateFirstRepair")]
+    AtNodeLimitForRepair,
+    #[error("it would have to go first, and its NodePool can launch nothing in its place")]
+    NothingToLaunch,
+    #[error("it would have to go first, and PodDisruptionBudget {pdb} does not let all of its pods be down at once")]
+    PdbOutlastsNode { pdb: Key },
     #[error("its successor might find no room: {breach}")]
     AtSharedLimit { breach: Breach },
     #[error("its pods weigh nothing, but they fit on no other node")]
@@ -89,13 +107,13 @@ impl Blocker {
     }
 
     pub fn is_pdb(&self) -> bool {
-        matches!(self, Self::PdbExhausted { .. } | Self::SeveralPdbs { .. })
+        matches!(self, Self::PdbExhausted { .. } | Self::SeveralPdbs { .. } | Self::PdbOutlastsNode { .. })
     }
 
     /// When it ends with no change to the cluster, if it does and that is known.
     pub fn ends(&self, cluster: &Snapshot) -> Option<Timestamp> {
         match self {
-            Self::UnderAge { until } => Some(*until),
+            Self::UnderAge { until } | Self::Tolerated { until, .. } => Some(*until),
             Self::PodProtected { pod } => match cluster.pods().get(pod)?.protection {
                 Protection::Until(end) => Some(end),
                 _ => None,
@@ -147,11 +165,10 @@ impl<'a> Screen<'a> {
     }
 
     /// The dearest to check comes last.
-    const RULES: [Rule<Self>; 11] = [
+    const RULES: [Rule<Self>; 12] = [
         Self::is_known,
-        |screen, _, node, _| {
-            holds_no_data(screen.local.get_or_init(|| LocalVolumes::find(screen.inputs.cluster)), node)
-        },
+        |screen, claim, node, reason| is_due(screen.inputs.cluster, claim, node, reason, screen.inputs.now),
+        Self::loses_no_data,
         |screen, claim, node, reason| protection::check(screen.inputs.cluster, claim, node, reason, screen.inputs.now),
         |screen, claim, _, reason| is_of_age(screen.inputs.cluster, claim, reason, screen.inputs.now),
         Self::has_settled,
@@ -171,6 +188,14 @@ impl<'a> Screen<'a> {
         require(known || reason.strategy() != Strategy::Repack, Blocker::UnknownOffering)
     }
 
+    fn loses_no_data(&self, claim: &Claim, node: &Node, reason: Reason) -> Result<(), Blocker> {
+        let Inputs { cluster, now, .. } = self.inputs;
+        if repair::reboots(cluster, claim, reason, now) {
+            return Ok(());
+        }
+        holds_no_data(self.local.get_or_init(|| LocalVolumes::find(cluster)), node)
+    }
+
     fn has_settled(&self, claim: &Claim, _: &Node, reason: Reason) -> Result<(), Blocker> {
         let age = claim.true_since(conditions::INITIALIZED).map(|since| self.inputs.now.duration_since(since));
         require(!reason.saves() || age >= Some(SETTLING), Blocker::Settling)
@@ -179,19 +204,19 @@ impl<'a> Screen<'a> {
     fn follows_bad_nodes(&self, claim: &Claim, _: &Node, reason: Reason) -> Result<(), Blocker> {
         let cluster = self.inputs.cluster;
         let bad = &cluster.pools[&claim.pool].roll.bad;
-        let first = bad.first().filter(|_| reason.strategy() != Strategy::Delete && !bad.contains(&claim.name));
+        let first = bad.first().filter(|_| reason.heeds_the_health_gate() && !bad.contains(&claim.name));
         first.map_or(Ok(()), |name| Err(Blocker::BadNodesFirst { node: cluster.host_name(name) }))
     }
 
     /// A replacement would stand idle while its command queued behind a pod that does not leave.
-    fn would_get_a_turn(&self, claim: &Claim, node: &Node, _: Reason) -> Result<(), Blocker> {
+    fn would_get_a_turn(&self, claim: &Claim, node: &Node, reason: Reason) -> Result<(), Blocker> {
         let Inputs { cluster, now, .. } = self.inputs;
         let clogged = self.clogged.get_or_init(|| {
             let draining = cluster.nodes().values().filter(|node| node.deletion.is_some());
             let held = draining.flat_map(|node| holds(cluster, node, now));
             held.flat_map(|(pod, _)| cluster.pdbs_of(pod)).map(|pdb| &pdb.key).collect()
         });
-        if clogged.is_empty() || node.deletion.is_some() {
+        if clogged.is_empty() || reason.repairs() || node.deletion.is_some() {
             return Ok(());
         }
         let mut needed = guarded_evictions(cluster, claim, now);
@@ -200,11 +225,11 @@ impl<'a> Screen<'a> {
         queue.behind_held().map_or(Ok(()), |pdb| Err(Blocker::PdbExhausted { pdb }))
     }
 
-    fn is_replaceable(&self, claim: &Claim, _: &Node, _: Reason) -> Result<(), Blocker> {
-        let pool = self.inputs.cluster.pools.get(&claim.pool);
+    fn is_replaceable(&self, claim: &Claim, _: &Node, reason: Reason) -> Result<(), Blocker> {
+        let Inputs { cluster, catalog, now, .. } = self.inputs;
+        let pool = cluster.pools.get(&claim.pool).filter(|_| !repair::reboots(cluster, claim, reason, now));
         let Some(pool) = pool.filter(|pool| replicas::terminates_first(pool)) else { return Ok(()) };
-        may_terminate_first(claim, pool)?;
-        let Inputs { cluster, catalog, .. } = self.inputs;
+        terminate_first::at_node_limit(self.inputs, claim, pool, reason)?;
         let breach = limits::contested(cluster, catalog, claim, &mut self.headrooms.borrow_mut());
         breach.map_or(Ok(()), |breach| Err(Blocker::AtSharedLimit { breach }))
     }
@@ -284,17 +309,21 @@ pub(crate) fn is_of_age(cluster: &Snapshot, claim: &Claim, reason: Reason, now: 
 pub(super) fn standing<'a>(cluster: &'a Snapshot, claim: &Claim, reason: Reason) -> Result<&'a Arc<Node>, Blocker> {
     let node = cluster.node_of(claim).filter(|_| claim.is_initialized()).ok_or(Blocker::Uninitialized)?;
     require(!claim.is_deleting() && node.deletion.is_none(), Blocker::Leaving)?;
+    require(!claim.is_rebooting(), Blocker::Rebooting)?;
     let pool = cluster.pools.get(&claim.pool).ok_or(Blocker::UnknownPool)?;
     require(!reason.saves() || pool.consolidate_after().is_some(), Blocker::NeverConsolidated)?;
     (reason.method().applies)(cluster, pool, claim, node)?;
     Ok(node)
 }
 
-pub(super) fn may_terminate_first(claim: &Claim, pool: &Pool) -> Result<(), Blocker> {
-    // Its pods would race the daemon for the new node, which might then be just as full.
-    require(!drift::is_for_daemon_set(claim), Blocker::AtNodeLimitForDaemonSet)?;
-    // `expireAfter` would soon terminate it first anyway, and its siblings with it.
-    require(pool.tuning.drift_terminate_first || drift::is_expiring(claim), Blocker::AtNodeLimit)
+pub(super) fn is_due(
+    cluster: &Snapshot,
+    claim: &Claim,
+    node: &Node,
+    reason: Reason,
+    now: Timestamp,
+) -> Result<(), Blocker> {
+    if reason.repairs() { repair::is_due(cluster, claim, node, now) } else { Ok(()) }
 }
 
 pub(super) fn holds_no_data(local: &LocalVolumes, node: &Node) -> Result<(), Blocker> {

@@ -14,10 +14,10 @@ use super::budget::{self, Closure, Usage, zones};
 use super::candidate::{self, is_sending};
 use super::local::LocalVolumes;
 use super::turn::Queue;
-use super::{Blocker, Queued, Screen, Strategy, has_turn, protection, replicas, roll};
+use super::{Blocker, Queued, Screen, Strategy, has_turn, protection, replicas, roll, terminate_first};
 use crate::Snapshot;
 use crate::delivery::can_take_over;
-use crate::model::{Claim, Command, Key, Phase, guarded_evictions, initialization_timeout};
+use crate::model::{Action, Claim, Command, Key, Phase, guarded_evictions, initialization_timeout};
 use crate::relocate::{self, Proposal, Transfer};
 use crate::schedule::Inputs;
 
@@ -117,7 +117,7 @@ pub fn verify(
             return Err(Cancel::BudgetClosed { pool: pool.name.clone() });
         }
         // The pools' records may not have shown the edit yet when the permit was given.
-        if let Some(canary) = wave::canary(cluster, pool, now).filter(|_| !command.reason.saves()) {
+        if let Some(canary) = wave::canary(cluster, pool, now).filter(|_| command.reason.rolls()) {
             return Err(Cancel::Stopped(Closure::Canary { pool: canary.name.clone() }));
         }
     }
@@ -131,13 +131,21 @@ pub fn verify(
     // The pool may have grown since the command was proposed.
     for (pool, claim) in fixed.into_iter().cartesian_product(&claims) {
         if command.replacements.is_empty() {
-            candidate::may_terminate_first(claim, pool).map_err(|blocker| blocked(claim, blocker))?;
+            terminate_first::at_node_limit(inputs, claim, pool, command.reason)
+                .map_err(|blocker| blocked(claim, blocker))?;
         } else if replicas::is_overbooked(cluster, pool) {
             return Err(blocked(claim, Blocker::AtNodeLimit));
         }
     }
     if command.reason.strategy() == Strategy::Delete || fixed.is_some() {
         return Ok(BTreeMap::new());
+    }
+    for claim in claims.iter().filter(|_| command.action == Action::TerminateFirst) {
+        terminate_first::can_drain(inputs, claim).map_err(|blocker| blocked(claim, blocker))?;
+        if terminate_first::reservation(cluster, claim, command.reason).and(inputs.catalog.vacated_by(claim)).is_none()
+        {
+            return Err(Cancel::NoRoom("its reservation has changed".into()));
+        }
     }
     let current = Proposal { candidates: claims, ..proposal.clone() };
     relocate::recheck(inputs, &command.id, &current).map_err(|stay| Cancel::NoRoom(stay.to_string()))
@@ -185,7 +193,9 @@ pub fn next_step(cluster: &Snapshot, command: &Command, now: Timestamp) -> Step 
         return stand_back(Step::Wait(awaited));
     }
 
-    let queue = Queue::of(cluster, &command.id, &evictions(cluster, &staying, now), now);
+    // A repair waits at no PDB before its drain, as that wait would have no bound.
+    let needed = if command.reason.repairs() { BTreeMap::new() } else { evictions(cluster, &staying, now) };
+    let queue = Queue::of(cluster, &command.id, &needed, now);
     if let Some(pdb) = queue.behind_held().filter(|_| now.duration_since(ready_since) >= COMMAND_TIMEOUT) {
         return Step::Cancel(blocked(&staying[0], Blocker::PdbExhausted { pdb }));
     }
@@ -215,7 +225,7 @@ pub fn next_step(cluster: &Snapshot, command: &Command, now: Timestamp) -> Step 
             stand_back(Step::AwaitProbation(claim.name.clone()))
         };
     }
-    let is_alone = queue.is_empty() && (command.reason.saves() || cluster.pools.len() == 1);
+    let is_alone = queue.is_empty() && (!command.reason.rolls() || cluster.pools.len() == 1);
     let has_noted = is_alone || staying.iter().all(|claim| has_turn(claim));
     match (wave::turn_to_drain(cluster, command, now), queue.contested()) {
         (Turn::GiveWay, _) => stand_back(Step::AwaitWave),
@@ -262,6 +272,7 @@ fn may_leave(cluster: &Snapshot, command: &Command, claims: &[Arc<Claim>], now: 
     let local = LocalVolumes::find(cluster);
     for claim in claims {
         let node = candidate::standing(cluster, claim, command.reason).map_err(|blocker| blocked(claim, blocker))?;
+        candidate::is_due(cluster, claim, node, command.reason, now).map_err(|blocker| blocked(claim, blocker))?;
         candidate::holds_no_data(&local, node).map_err(|blocker| blocked(claim, blocker))?;
         protection::check(cluster, claim, node, command.reason, now).map_err(|blocker| blocked(claim, blocker))?;
         candidate::is_of_age(cluster, claim, command.reason, now).map_err(|blocker| blocked(claim, blocker))?;
@@ -295,7 +306,9 @@ fn destinations_stand(cluster: &Snapshot, claims: &[Arc<Claim>]) -> Result<(), C
             Some(claim) => cluster.node_of(claim).filter(|_| claim.command.is_none()),
             None => cluster.nodes().get(host),
         };
-        node.is_none_or(|node| node.is_ready() && !node.taints.iter().any(Taint::is_cordon))
+        node.is_none_or(|node| {
+            node.is_ready() && !node.is_tainted_rebooting() && !node.taints.iter().any(Taint::is_cordon)
+        })
     };
     let mut moves = claims.iter().filter_map(|claim| claim.leaving_by()).flat_map(|record| &record.moves);
     moves

@@ -11,7 +11,7 @@ use joiner_api::node_pool::{ConsolidationPolicy, DisruptionReason};
 use super::candidate::require;
 use super::{Blocker, Reason, drift, is_empty};
 use crate::Snapshot;
-use crate::model::{Claim, Node, Pool};
+use crate::model::{Claim, Gates, Node, Pool, ailments, is_ailing};
 
 pub struct Method {
     /// In conditions, events and the budgets' gauges. It is the variant's name, under which a command is stored.
@@ -37,8 +37,10 @@ pub struct Method {
 pub enum Motive {
     /// Waits for `consolidateAfter`, for the pool's minimum age and for a burst of changes to end. Spares static pools.
     Savings,
-    /// Starts as soon as a budget allows.
+    /// Starts as soon as a budget allows. It rolls in the cluster's waves, behind the health gate.
     Upkeep,
+    /// Goes ahead of the others, and keeps to the pool's budgets alone. Its pods can delay it, but not stop it.
+    Repair,
 }
 
 /// What becomes of the pods.
@@ -51,6 +53,23 @@ pub enum Strategy {
     /// They move if that is cheaper, from several nodes and pools at once.
     Repack,
 }
+
+const UNHEALTHY: Method = Method {
+    name: "Unhealthy",
+    label: "unhealthy",
+    budget: DisruptionReason::Unhealthy,
+    motive: Motive::Repair,
+    strategy: Strategy::Replace,
+    finding: "is unhealthy",
+    shows: |cluster, claim| cluster.node_of(claim).is_some_and(|node| is_ailing(node)),
+    applies: |cluster, _, _, node| {
+        require(cluster.gates.repair, Blocker::RepairOff)?;
+        require(is_ailing(node), Blocker::Healthy)
+    },
+    prioritize: |cluster, claims| {
+        claims.sort_by_cached_key(|claim| cluster.nodes_of(claim).flat_map(|it| ailments(it)).map(|it| it.due()).min());
+    },
+};
 
 const EMPTY: Method = Method {
     name: "Empty",
@@ -104,10 +123,16 @@ const UNDERUTILIZED: Method = Method {
 impl Reason {
     pub fn method(self) -> &'static Method {
         match self {
+            Self::Unhealthy => &UNHEALTHY,
             Self::Empty => &EMPTY,
             Self::Drifted => &DRIFTED,
             Self::Underutilized => &UNDERUTILIZED,
         }
+    }
+
+    /// Those of [`Self::ALL`] that the gates leave on.
+    pub fn all_on(gates: Gates) -> impl Iterator<Item = Self> {
+        Self::ALL.iter().copied().filter(move |reason| gates.repair || !reason.repairs())
     }
 
     pub fn named(name: &str) -> Option<Self> {
@@ -117,6 +142,20 @@ impl Reason {
     /// Whether it is a kind of consolidation.
     pub fn saves(self) -> bool {
         self.method().motive == Motive::Savings
+    }
+
+    pub fn rolls(self) -> bool {
+        self.method().motive == Motive::Upkeep
+    }
+
+    pub fn repairs(self) -> bool {
+        self.method().motive == Motive::Repair
+    }
+
+    /// Whether it stops for pods that have failed on new nodes. An empty node has none to move, and a broken one is no
+    /// better a place for them.
+    pub(super) fn heeds_the_health_gate(self) -> bool {
+        self.strategy() != Strategy::Delete && !self.repairs()
     }
 
     pub fn strategy(self) -> Strategy {

@@ -30,7 +30,7 @@ pub struct Outlook {
     pub replaced_from: Option<Timestamp>,
     /// When its own `expireAfter` deletes it, whatever the budgets.
     pub expires: Option<Timestamp>,
-    /// One for each reason, upkeep first. None if it is leaving.
+    /// One for each reason that is on, savings last. None if it is leaving.
     pub prospects: Vec<Prospect>,
 }
 
@@ -118,7 +118,9 @@ impl<'a> Explainer<'a> {
 
     fn outlook(&mut self, claim: &Claim) -> Outlook {
         let leaving = self.leaving(claim);
-        let reasons = Reason::ALL.iter().copied().filter(|_| leaving.is_none()).sorted_by_key(|reason| reason.saves());
+        let reasons = Reason::all_on(self.inputs.cluster.gates)
+            .filter(|_| leaving.is_none())
+            .sorted_by_key(|reason| reason.saves());
         let pool = self.inputs.cluster.pools.get(&claim.pool);
         Outlook {
             claim: claim.name.clone(),

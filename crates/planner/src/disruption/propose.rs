@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
-use super::{Blocker, Reason, Screen, Strategy, budget, is_subject, replicas};
-use crate::model::Claim;
+use super::{Blocker, Reason, Screen, Strategy, budget, is_subject, repair, replicas, terminate_first};
+use crate::model::{Action, Claim};
 use crate::relocate::{self, Allowance, Outcome, Proposal, Stay};
 use crate::schedule::Inputs;
 
@@ -32,16 +32,22 @@ impl Why {
     pub fn label(&self) -> &'static str {
         match self {
             Self::Blocked(Blocker::NodeProtected | Blocker::PodProtected { .. }) => "do_not_disrupt",
+            Self::Blocked(Blocker::RepairRefused) => "do_not_repair",
+            Self::Blocked(Blocker::Tolerated { .. }) => "tolerated",
+            Self::Blocked(Blocker::Epidemic { .. }) => "too_many_unhealthy",
             Self::Blocked(Blocker::LocalVolume { .. }) => "local_volume",
             Self::Blocked(Blocker::BarePod { .. }) => "bare_pod",
             Self::Blocked(Blocker::UnderAge { .. }) => "min_age",
             Self::Blocked(Blocker::BadNodesFirst { .. }) => "bad_nodes_first",
             Self::Blocked(Blocker::OtherZone { .. }) => "other_zone",
-            Self::Blocked(Blocker::AtNodeLimit | Blocker::AtNodeLimitForDaemonSet | Blocker::AtSharedLimit { .. }) => {
-                "node_limit"
-            }
+            Self::Blocked(
+                Blocker::AtNodeLimit
+                | Blocker::AtNodeLimitForDaemonSet
+                | Blocker::AtNodeLimitForRepair
+                | Blocker::AtSharedLimit { .. },
+            ) => "node_limit",
             Self::Blocked(Blocker::HoldsBuffer { .. }) => "capacity_buffer",
-            Self::Blocked(Blocker::NeedsSuccessor) => "no_place_for_pods",
+            Self::Blocked(Blocker::NeedsSuccessor | Blocker::NothingToLaunch) => "no_place_for_pods",
             Self::Blocked(blocker) if blocker.is_pdb() => "pdb",
             Self::Blocked(blocker) if blocker.is_passing() => "pods_arriving",
             Self::NoMove(Stay::Awaited) => "pods_arriving",
@@ -128,18 +134,77 @@ impl Evaluation {
         (reason.method().prioritize)(cluster, &mut candidates);
         let outcome = match reason.strategy() {
             _ if candidates.is_empty() => return,
-            Strategy::Delete => each_alone(inputs, self.needing_no_successor(inputs, candidates), allowance.clone()),
+            Strategy::Delete => {
+                each_alone(inputs, self.needing_no_successor(inputs, candidates), allowance.clone(), |_| Action::Remove)
+            }
             Strategy::Repack => relocate::consolidate(inputs, &candidates, allowance),
             Strategy::Replace => {
                 candidates.retain(|claim| {
-                    let pause = cluster.setbacks(&claim.pool).drift_pause(inputs.now);
+                    let pause = cluster.setbacks(&claim.pool).drift_pause(inputs.now).filter(|_| reason.rolls());
                     pause.map(|pause| self.note(vec![(claim.name.clone(), Stay::BackingOff(pause))])).is_none()
                 });
-                replace(inputs, candidates, allowance)
+                self.mend_or_replace(inputs, reason, &candidates, allowance.clone())
             }
         };
         self.proposals = outcome.proposals;
         self.note(outcome.stays);
+    }
+
+    /// In the order given, whatever each node needs.
+    fn mend_or_replace(
+        &mut self,
+        inputs: Inputs,
+        reason: Reason,
+        candidates: &[Arc<Claim>],
+        mut allowance: Allowance,
+    ) -> Outcome {
+        let (Inputs { cluster, now, .. }, mut outcome) = (inputs, Outcome::default());
+        let reboots = |claim: &Claim| repair::reboots(cluster, claim, reason, now);
+        for run in candidates.chunk_by(|a, b| reboots(a) == reboots(b)) {
+            let Outcome { proposals, stays } = match reboots(&run[0]) {
+                true => each_alone(inputs, run.to_vec(), allowance.clone(), |_| Action::Reboot),
+                // Two simulations would each count on the same room, so the second waits for the next round.
+                false if outcome.proposals.iter().any(|it| it.action != Action::Reboot) => break,
+                false => self.replace(inputs, reason, run, &allowance),
+            };
+            outcome.stays.extend(stays);
+            for proposal in proposals {
+                let claim = &proposal.candidates[0];
+                allowance.entry(claim.pool.clone()).and_modify(|room| *room -= 1);
+                let grace_seconds = repair::diagnosis(cluster, claim, reason, now).map(|it| it.grace.as_secs());
+                outcome.proposals.push(Proposal { grace_seconds, ..proposal });
+            }
+        }
+        outcome
+    }
+
+    /// A static pool's node gives way to one made from the template, whatever its pods need.
+    fn replace(&mut self, inputs: Inputs, reason: Reason, candidates: &[Arc<Claim>], allowance: &Allowance) -> Outcome {
+        let (cluster, pools) = (inputs.cluster, &inputs.cluster.pools);
+        let (fixed, dynamic): (Vec<_>, Vec<_>) =
+            candidates.iter().cloned().partition(|claim| pools[&claim.pool].is_static());
+        let spare =
+            allowance.iter().map(|(name, room)| (name.clone(), replicas::spare(cluster, &pools[name]).min(*room)));
+        let action = |claim: &Claim| match replicas::terminates_first(&pools[&claim.pool]) {
+            true => Action::TerminateFirst,
+            false => Action::Remove,
+        };
+        let mut outcome = each_alone(inputs, fixed, spare.collect(), action);
+        if dynamic.is_empty() {
+            return outcome;
+        }
+        let mut simulated = relocate::replace(inputs, &dynamic, allowance);
+        // While some node can be replaced first, the place that it leaves may serve the next.
+        if simulated.proposals.is_empty() {
+            let stuck = simulated.stays.iter().filter(|(_, stay)| matches!(stay, Stay::NoPlace { .. }));
+            let stuck = stuck.map(|(name, _)| cluster.claims()[name].clone());
+            let (proposal, blocked) = terminate_first::in_reservation(inputs, stuck, reason, allowance);
+            simulated.proposals.extend(proposal);
+            self.stays.extend(blocked.into_iter().map(|(name, blocker)| (name, Why::Blocked(blocker))));
+        }
+        outcome.proposals.extend(simulated.proposals);
+        outcome.stays.extend(simulated.stays);
+        outcome
     }
 
     fn note(&mut self, stays: Vec<(SmolStr, Stay)>) {
@@ -172,31 +237,27 @@ impl Evaluation {
     }
 }
 
-/// A static pool's node gives way to one made from the template, whatever its pods need.
-fn replace(inputs: Inputs, candidates: Vec<Arc<Claim>>, allowance: &Allowance) -> Outcome {
-    let pools = &inputs.cluster.pools;
-    let (fixed, dynamic): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|claim| pools[&claim.pool].is_static());
-    let spare =
-        allowance.iter().map(|(name, room)| (name.clone(), replicas::spare(inputs.cluster, &pools[name]).min(*room)));
-    let mut outcome = each_alone(inputs, fixed, spare.collect());
-    if !dynamic.is_empty() {
-        let simulated = relocate::replace(inputs, &dynamic, allowance);
-        outcome.proposals.extend(simulated.proposals);
-        outcome.stays.extend(simulated.stays);
-    }
-    outcome
-}
-
 /// A proposal for each node, with no simulation. One that turns out to be needed then holds up no other.
-fn each_alone(inputs: Inputs, candidates: Vec<Arc<Claim>>, mut allowance: Allowance) -> Outcome {
+fn each_alone(
+    inputs: Inputs,
+    candidates: Vec<Arc<Claim>>,
+    mut allowance: Allowance,
+    action: impl Fn(&Claim) -> Action,
+) -> Outcome {
     let mut proposals = Vec::new();
     for claim in candidates {
         let Some(room) = allowance.get_mut(&claim.pool).filter(|room| **room > 0) else { continue };
         *room -= 1;
         let price = inputs.catalog.price_of(&claim).unwrap_or(0.0);
+        let action = action(&claim);
         proposals.push(Proposal {
+            action,
             price_before: price,
-            price_after: if inputs.cluster.pools[&claim.pool].is_static() { price } else { 0.0 },
+            price_after: if action == Action::Reboot || inputs.cluster.pools[&claim.pool].is_static() {
+                price
+            } else {
+                0.0
+            },
             candidates: vec![claim],
             ..Proposal::default()
         });

@@ -16,7 +16,7 @@ pub(crate) fn protectors<'a>(
 ) -> impl Iterator<Item = Blocker> + use<'a> {
     let pods = cluster.pods_on(&node.name).iter().filter(|pod| pod.is_active());
     let unreadable = |pod: &Pod| Some(Blocker::PodUnreadable { pod: pod.key.clone(), field: pod.unreadable.clone()? });
-    let firm = node.do_not_disrupt.then_some(Blocker::NodeProtected).into_iter();
+    let firm = (node.do_not_disrupt && !reason.repairs()).then_some(Blocker::NodeProtected).into_iter();
     let firm = firm.chain(pods.clone().filter_map(move |pod| unreadable(pod)));
     let pods = pods.take(if overrides_pods(claim, reason) { 0 } else { usize::MAX });
     let protected = pods.clone().filter(move |pod| pod.is_protected(now));
@@ -36,9 +36,10 @@ pub(super) fn check(
 }
 
 /// A grace period is the owner's word that pods may delay a roll, but not stop it. It covers no roll of Joiner's own idea.
+/// A repair brings a grace period of its own.
 fn overrides_pods(claim: &Claim, reason: Reason) -> bool {
     let is_asked_for = || !drift::is_expiring(claim) && !drift::is_for_daemon_set(claim);
-    !reason.saves() && claim.object.spec.termination_grace_period.is_some() && is_asked_for()
+    reason.repairs() || (reason.rolls() && claim.object.spec.termination_grace_period.is_some() && is_asked_for())
 }
 
 fn guard(cluster: &Snapshot, pod: &Pod) -> Option<Blocker> {

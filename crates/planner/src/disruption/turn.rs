@@ -165,6 +165,9 @@ fn place(cluster: &Snapshot, command: &str, node: &Node, pod: &Pod, now: Timesta
         let is_parked = due(cluster, node, now).is_none() && is_held(cluster, pod, now);
         return if is_parked { Place::Parked } else { Place::Ahead };
     }
+    if claim.is_some_and(|claim| claim.is_rebooting()) {
+        return Place::Ahead;
+    }
     match record.filter(|_| claim.is_some_and(|claim| has_turn(claim))) {
         Some(other) if other.id.as_str() < command => Place::Ahead,
         Some(_) => Place::Contending,

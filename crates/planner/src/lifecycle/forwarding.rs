@@ -8,7 +8,7 @@ use joiner_api::labels;
 
 use crate::Snapshot;
 use crate::disruption::replicas;
-use crate::model::Node;
+use crate::model::{Action, Node};
 
 /// A network load balancer can send traffic for about this long after a target is deregistered.
 const WAIT: Duration = Duration::from_secs(200);
@@ -28,8 +28,9 @@ pub(super) fn forwarding(
 ) -> Option<Forwarding> {
     let (claim, pool) = (cluster.claim_of(node), node.pool().and_then(|name| cluster.pools.get(name)));
     let was_never_target = claim.is_some_and(|claim| claim.label(labels::EXCLUDE_FROM_LOAD_BALANCERS).is_some());
-    // Such a pool's pods are down until the instance has ended.
-    let is_awaited = pool.is_some_and(|pool| replicas::terminates_first(pool));
+    // Such a node's pods are down until the instance has ended.
+    let is_awaited = pool.is_some_and(|pool| replicas::terminates_first(pool))
+        || claim.and_then(|claim| claim.leaving_by()).is_some_and(|command| command.action == Action::TerminateFirst);
     if !node.is_ready() || was_never_target || is_awaited {
         return None;
     }

@@ -1,4 +1,4 @@
-//! Nodes that stay unhealthy are replaced, unless so many are that the fault is unlikely to be theirs.
+//! What replaces a broken node whatever the budgets: the legacy repair, and EC2's status checks.
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,36 +9,17 @@ use smol_str::SmolStr;
 
 use crate::Snapshot;
 use crate::disruption::LocalVolumes;
-use crate::model::{Claim, Node, NodeCondition};
+use crate::model::{Claim, Node, ailments, epidemic};
 
-/// The condition for which a node is due for repair, if any.
+/// The condition for which a node is due for the legacy repair, if any.
 pub fn overdue_condition(node: &Node, now: Timestamp) -> Option<&SmolStr> {
-    let is_overdue = |c: &&NodeCondition| toleration(c).is_some_and(|limit| now.duration_since(c.since) >= limit);
-    node.conditions.iter().find(is_overdue).map(|condition| &condition.kind)
+    ailments(node).find(|ailment| ailment.due_whatever_the_reason() <= now).map(|ailment| &ailment.condition.kind)
 }
 
-/// Whether few enough nodes look ill, both of the pool's and of the whole cluster's.
+/// Whether few enough nodes look ill for it, both of the pool's and of the whole cluster's.
 pub fn may_repair(cluster: &Snapshot, pool: &str) -> bool {
-    let own = cluster.claims_in(pool).filter_map(|claim| cluster.node_of(claim));
-    are_few_ill(cluster.nodes().values()) && (pool.is_empty() || are_few_ill(own))
-}
-
-fn are_few_ill<'a>(nodes: impl Iterator<Item = &'a Arc<Node>>) -> bool {
-    let is_ill = |node: &Node| node.conditions.iter().any(|condition| toleration(condition).is_some());
-    let (all, ill) = nodes.fold((0, 0), |(all, ill), node| (all + 1, ill + usize::from(is_ill(node))));
-    ill <= ceiling(all)
-}
-
-/// How long a bad condition is borne. `None` when it is not bad.
-fn toleration(condition: &NodeCondition) -> Option<SignedDuration> {
-    match (condition.kind.as_str(), condition.status.as_str()) {
-        ("AcceleratedHardwareReady", "False") => Some(SignedDuration::from_mins(10)),
-        ("Ready", "False" | "Unknown")
-        | ("StorageReady" | "NetworkingReady" | "KernelReady" | "ContainerRuntimeReady", "False") => {
-            Some(SignedDuration::from_mins(30))
-        }
-        _ => None,
-    }
+    let own = cluster.claims_in(pool).filter_map(|claim| cluster.node_of(claim)).map(AsRef::as_ref);
+    epidemic(cluster.nodes().values().map(AsRef::as_ref)).is_none() && (pool.is_empty() || epidemic(own).is_none())
 }
 
 /// A fifth, rounded up.
@@ -92,6 +73,8 @@ pub fn triage(cluster: &Snapshot, suspects: &[Suspect], now: Timestamp) -> Vec<R
         let own = by_pool.entry(&suspect.claim.pool).or_default();
         remedies.push(match suspect.failing_since {
             Some(since) if now.duration_since(since) < GRACE => Remedy::Watch,
+            // An instance fails its checks while it boots, and the reboot has a timeout of its own.
+            Some(_) if suspect.claim.is_rebooting() && !suspect.claim.is_deleting() => Remedy::Watch,
             // A node that is down cannot wait behind those that are only due for maintenance.
             _ if suspect.is_down(cluster) && own.may_force && overall.may_force => Remedy::Force,
             _ if suspect.claim.is_deleting() => Remedy::Watch,

@@ -13,7 +13,7 @@ use smol_str::SmolStr;
 
 use super::restamp::Stamp;
 use super::startup::{self, Machine};
-use super::{Forwarding, Removal, repair, surge, termination};
+use super::{Forwarding, RebootAnswer, Removal, reboot, repair, surge, termination};
 use crate::model::{Claim, Node, Pod, Ticket, warned_at};
 use crate::{Snapshot, limits};
 
@@ -58,6 +58,13 @@ pub enum Step {
     Close(Arc<Node>),
     /// Makes the Node report room for no pod, which keeps off even those that tolerate every taint.
     Seal(Arc<Node>),
+    /// Puts the taint of a reboot on, or takes it off.
+    TaintRebooting(Arc<Node>, bool),
+    Reboot {
+        requested: Timestamp,
+    },
+    /// Removes the annotations of a reboot that is over.
+    EndReboot,
     DeleteNode(Arc<Node>),
     /// Asks the cloud whether the instance still exists.
     Probe,
@@ -103,6 +110,8 @@ pub enum Cause {
     Expired,
     /// With the Node's bad condition.
     Unhealthy(SmolStr),
+    /// With why.
+    RebootFailed(String),
     NodeDeleted,
     /// Its Node went without a drain, and has not come back.
     NodeNotFound,
@@ -144,7 +153,7 @@ impl Cause {
             Self::RegistrationTimeout => "registration_timeout",
             Self::InitializationTimeout => "initialization_timeout",
             Self::Expired => "expired",
-            Self::Unhealthy(_) => "unhealthy",
+            Self::Unhealthy(_) | Self::RebootFailed(_) => "unhealthy",
             Self::NodeDeleted => "deleted",
             Self::NodeNotFound => "node_not_found",
             Self::Interrupted => "interrupted",
@@ -165,6 +174,10 @@ pub struct Facts {
     pub doom: Option<Cause>,
     /// When nothing but its cordon was first seen to keep pods off its Node.
     pub clear_since: Option<Timestamp>,
+    /// This owner saw the drain for a reboot end, so no other can have made the call.
+    pub drained_for_reboot: bool,
+    /// With when that reboot was requested.
+    pub reboot: Option<(Timestamp, RebootAnswer)>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -190,7 +203,7 @@ pub enum Fate {
 /// What holds for all of a pool's claims.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Policy {
-    /// `None` when repair is off. Otherwise whether few enough nodes are unhealthy for it.
+    /// `None` when the legacy repair is off. Otherwise whether few enough nodes are unhealthy for it.
     pub repair: Option<bool>,
     pub initialization_timeout: Option<Duration>,
     /// One of the pool's claims is being deleted.
@@ -219,10 +232,11 @@ pub fn next(cluster: &Snapshot, claim: &Claim, facts: &Facts, policy: Policy, no
     let is_void = facts.launch == LaunchState::Void && Ticket::unresolved(claim).is_some();
     let withdrawal = (is_void && !limits::caps_of(cluster, &claim.pool).is_empty()).then_some(Step::WithdrawTicket);
     let step = cause.map(Step::Retire).or(withdrawal).or_else(|| upkeep(cluster, claim).map(Step::Amend));
+    let rebooting = node.map(|node| reboot::next(cluster, claim, node, facts, now)).unwrap_or_default();
     Next {
-        step: step.or_else(|| startup::next(cluster, claim, facts, policy, now)),
+        step: step.or(rebooting.step).or_else(|| startup::next(cluster, claim, facts, policy, now)),
         holdup: (ailment != repair).then_some(Holdup::Epidemic),
-        ..Next::default()
+        ..rebooting
     }
 }
 

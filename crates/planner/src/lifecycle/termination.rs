@@ -16,7 +16,7 @@ use crate::Snapshot;
 use crate::model::{Claim, Node, Ticket, deadline, due};
 
 /// A pod that was bound just as the taint landed shows up within this time.
-const SHORTEST_DRAIN: SignedDuration = SignedDuration::from_secs(5);
+pub(super) const SHORTEST_DRAIN: SignedDuration = SignedDuration::from_secs(5);
 
 pub(super) fn next(cluster: &Snapshot, claim: &Claim, facts: &Facts, forced: bool, now: Timestamp) -> Next {
     if !has_finalizer(claim) {

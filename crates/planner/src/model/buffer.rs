@@ -162,6 +162,7 @@ fn virtual_pod(buffer: &Key, class: &Arc<PodClass>, index: u64) -> Pod {
         protection: Protection::None,
         deletion_cost: 0,
         disruption_cost: None,
+        bad_cost: None,
         surge: Default::default(),
         volume_claims: Box::default(),
         device_claims: class.uses_device_claims.then(SmolStr::default).into_iter().collect(),

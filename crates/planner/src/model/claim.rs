@@ -10,7 +10,7 @@ use joiner_api::{Labels, NodeClaim, Requirements, Resources, conditions, hash, r
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use smol_str::SmolStr;
 
-use super::{ClassId, Command};
+use super::{ClassId, Command, reboot};
 
 /// How many pods of each class a claim was planned for. Stored as a JSON object.
 pub type Seats = BTreeMap<ClassId, u32>;
@@ -44,6 +44,9 @@ pub struct Claim {
     /// Every plan asks these of every claim.
     initialized: bool,
     deleting: bool,
+    rebooting: bool,
+    /// When it came back from its last reboot.
+    pub(crate) rebooted: Option<Timestamp>,
 }
 
 impl Claim {
@@ -56,7 +59,11 @@ impl Claim {
         let labels = labels::compact(object.metadata.labels.iter().flatten());
         let annotation = |key| object.metadata.annotations.as_ref()?.get(key).map(String::as_str);
         let is = |condition| status.is_some_and(|status| conditions::is_true(&status.conditions, condition));
+        let last_reboot = status.and_then(|status| conditions::get(&status.conditions, conditions::REBOOTING));
         Ok(Self {
+            rebooting: is(conditions::REBOOTING)
+                || (last_reboot.is_some() && annotation(annotations::REBOOT_GRACE).is_some()),
+            rebooted: last_reboot.filter(|it| it.reason == reboot::SUCCEEDED).map(|it| it.last_transition_time.0),
             initialized: is(conditions::INITIALIZED),
             deleting: object.metadata.deletion_timestamp.is_some() || is(conditions::INSTANCE_TERMINATING),
             name: object.metadata.name.as_deref().unwrap_or_default().into(),
@@ -171,6 +178,11 @@ impl Claim {
         self.deleting
             && (self.is(conditions::INSTANCE_TERMINATING)
                 || (self.is(conditions::DRAINED) && self.is(conditions::VOLUMES_DETACHED)))
+    }
+
+    /// From the request for a reboot until its outcome has been acted on.
+    pub fn is_rebooting(&self) -> bool {
+        self.rebooting
     }
 
     pub fn is_deleting(&self) -> bool {

@@ -22,6 +22,38 @@ pub struct Command {
     pub replacements: Vec<SmolStr>,
     /// Where the pods of this claim's node are to go.
     pub moves: Vec<Move>,
+    #[serde(default, skip_serializing_if = "Action::is_usual")]
+    pub action: Action,
+    /// The longest that a repair's drain may take.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grace_seconds: Option<u64>,
+}
+
+/// What is done to the nodes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    /// They are deleted once their pods have room elsewhere.
+    #[default]
+    Remove,
+    /// The node holds the only place for its successor, which is launched as any other once that is free.
+    TerminateFirst,
+    /// It is never stored in a command, as the claim's own condition says it.
+    Reboot,
+}
+
+impl Action {
+    fn is_usual(&self) -> bool {
+        *self == Self::Remove
+    }
+}
+
+/// The feature gates that bear on disruption.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Gates {
+    pub repair: bool,
+    pub reboot: bool,
+    pub terminate_first_drift: bool,
+    pub terminate_first_repair: bool,
 }
 
 /// Why nodes are disrupted. What each reason means is in its [`Method`](crate::disruption::Method).
@@ -30,11 +62,12 @@ pub enum Reason {
     Underutilized,
     Empty,
     Drifted,
+    Unhealthy,
 }
 
 impl Reason {
-    /// In the order in which they are decided. Empty nodes go first, so that no pod is moved onto one.
-    pub const ALL: &[Self] = &[Self::Empty, Self::Drifted, Self::Underutilized];
+    /// In the order in which they are decided. Broken and empty nodes go first, so that no pod is moved onto one.
+    pub const ALL: &[Self] = &[Self::Unhealthy, Self::Empty, Self::Drifted, Self::Underutilized];
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

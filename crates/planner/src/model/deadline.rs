@@ -1,12 +1,13 @@
 //! When a drain stops respecting budgets and annotations.
 
 use std::fmt;
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use joiner_api::labels::{self, annotations};
 
 use super::warning::ends_at;
-use super::{Claim, Node};
+use super::{Claim, Node, diagnose, reboot, shuns_repair};
 use crate::Snapshot;
 
 /// EC2's clock is not ours, and a kubelet takes a moment to hear of a deletion.
@@ -44,11 +45,28 @@ pub fn due(cluster: &Snapshot, node: &Node, now: Timestamp) -> Option<Due> {
             pool.and_then(|pool| pool.object.spec.template.spec.termination_grace_period.as_ref())
         }
     };
-    let by_grace = || grace?.after(drained_since(cluster, node).unwrap_or(now));
+    let by_grace = || {
+        let of_repair = claim.and_then(|claim| repair_grace(cluster, claim, node, now));
+        let shortest = grace.and_then(|grace| grace.duration()).into_iter().chain(of_repair).min()?;
+        drained_since(cluster, node).unwrap_or(now).checked_add(shortest).ok()
+    };
     let own = claim.and_then(|claim| deadline(claim)).or_else(by_grace).map(|at| Due { at, ends_at: None });
     let ends = [ends_at(node), block_cleared_at(cluster, node, now)].into_iter().flatten();
     let imposed = ends.filter_map(|end| Some(Due { at: end.checked_sub(MARGIN).ok()?, ends_at: Some(end) }));
     imposed.chain(own).min_by_key(|due| due.at)
+}
+
+/// A repair that is only due counts too, so that its plan has room for the pods that would otherwise be held.
+fn repair_grace(cluster: &Snapshot, claim: &Claim, node: &Node, now: Timestamp) -> Option<Duration> {
+    if let Some(command) = claim.leaving_by() {
+        command.grace_seconds.map(Duration::from_secs)
+    } else if drained_since(cluster, node).is_some() {
+        claim.reboot_ended(reboot::FAILED).and_then(|_| claim.reboot_grace())
+    } else if cluster.gates.repair && !shuns_repair(claim, node) {
+        diagnose(cluster, claim, node, now).map(|diagnosis| diagnosis.grace)
+    } else {
+        None
+    }
 }
 
 pub(crate) fn drained_since(cluster: &Snapshot, node: &Node) -> Option<Timestamp> {

@@ -24,6 +24,8 @@ pub struct Node {
     pub created: Timestamp,
     pub deletion: Option<Timestamp>,
     pub do_not_disrupt: bool,
+    pub do_not_repair: bool,
+    pub boot_id: SmolStr,
     pub unschedulable: bool,
     /// Its cordon is Joiner's, and lasts until its DaemonSets have their pods there.
     pub awaits_daemons: bool,
@@ -35,6 +37,7 @@ pub struct Node {
 pub struct NodeCondition {
     pub kind: SmolStr,
     pub status: SmolStr,
+    pub reason: SmolStr,
     pub since: Timestamp,
 }
 
@@ -45,10 +48,14 @@ impl Node {
         let read = |condition: wire::Condition| NodeCondition {
             kind: condition.kind,
             status: condition.status,
+            reason: condition.reason,
             since: condition.last_transition_time.unwrap_or(created),
         };
+        let says = |key| metadata.annotations.get(key).is_some_and(|value| value == "true");
         Ok(Self {
-            do_not_disrupt: metadata.annotations.get(annotations::DO_NOT_DISRUPT).is_some_and(|value| value == "true"),
+            do_not_disrupt: says(annotations::DO_NOT_DISRUPT),
+            do_not_repair: says(annotations::DO_NOT_REPAIR),
+            boot_id: status.node_info.boot_id,
             unschedulable: spec.unschedulable,
             awaits_daemons: metadata.annotations.contains_key(annotations::AWAITS_DAEMONS),
             labelled_initialized: metadata.labels.contains_key(labels::INITIALIZED),
@@ -81,6 +88,10 @@ impl Node {
 
     pub fn is_leaving_soon(&self) -> bool {
         self.taints.iter().any(|taint| taint.key == taints::LEAVING_SOON)
+    }
+
+    pub fn is_tainted_rebooting(&self) -> bool {
+        self.taints.iter().any(|taint| taint.key == taints::REBOOTING)
     }
 
     pub fn is_tainted_disrupted(&self) -> bool {

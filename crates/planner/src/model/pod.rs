@@ -17,6 +17,9 @@ pub(super) const VIRTUAL: &str = "Virtual";
 /// The phase of a copy that stands for a plan's headroom, and never leaves that plan.
 const EXPECTED: &str = "Expected";
 
+/// How much of a bad value is kept to show.
+const SHOWN: usize = 64;
+
 /// The owners that make a pod again, whether or not the reference says `controller`.
 const WORKLOADS: [&str; 6] = ["ReplicaSet", "StatefulSet", "DaemonSet", "Job", "ReplicationController", "Node"];
 
@@ -102,6 +105,8 @@ pub struct Pod {
     pub protection: Protection,
     pub deletion_cost: i32,
     pub disruption_cost: Option<i32>,
+    /// A disruption cost that is no 32-bit integer, and so counts as unset.
+    pub bad_cost: Option<Arc<SmolStr>>,
     pub surge: Surge,
     /// The PersistentVolumeClaims that it mounts.
     pub volume_claims: Box<[SmolStr]>,
@@ -145,6 +150,8 @@ impl Pod {
             surge: Surge::new(annotation(Surge::ANNOTATION)),
             deletion_cost: annotation(annotations::POD_DELETION_COST).and_then(|cost| cost.parse().ok()).unwrap_or(0),
             disruption_cost: annotation(annotations::DISRUPTION_COST).and_then(|cost| cost.parse().ok()),
+            bad_cost: (annotation(annotations::DISRUPTION_COST).filter(|cost| cost.parse::<i32>().is_err()))
+                .map(|cost| Arc::new(cost.chars().take(SHOWN).collect())),
             unschedulable: scheduled.is_some_and(|condition| condition.reason == "Unschedulable"),
             bound_at: scheduled.filter(|condition| condition.status == "True").and_then(|c| c.last_transition_time),
             ready: ready.map(|condition| condition.status == "True"),

@@ -20,7 +20,7 @@ use smol_str::{SmolStr, format_smolstr};
 use self::moves::Moves;
 use super::class_index::ClassIndex;
 use super::{
-    Balancers, Buffer, Claim, ClassId, DaemonSet, Devices, Key, Node, Pauses, Pdb, Pod, PodClass, Pool, Seats,
+    Balancers, Buffer, Claim, ClassId, DaemonSet, Devices, Gates, Key, Node, Pauses, Pdb, Pod, PodClass, Pool, Seats,
     Setbacks, Spread, Storage, Tenants, WaveSize, Workload,
 };
 
@@ -37,6 +37,7 @@ pub struct Snapshot {
     /// The cap on all pools together, as [`crate::limits::amounts`] gives it.
     pub cluster_max: Resources,
     pub wave_size: WaveSize,
+    pub gates: Gates,
     pub pauses: Arc<Pauses>,
     pub balancers: Balancers,
     pub devices: Devices,

@@ -170,6 +170,12 @@ slim! {
         pub capacity: Quantities,
         pub allocatable: Quantities,
         pub conditions: Vec<Condition>,
+        pub node_info: NodeInfo,
+    }
+
+    pub struct NodeInfo {
+        #[serde(rename = "bootID")]
+        pub boot_id: SmolStr,
     }
 }
 

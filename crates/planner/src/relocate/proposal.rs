@@ -7,12 +7,16 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 use crate::Snapshot;
-use crate::model::{Claim, ClassId, Key, Move};
+use crate::model::{Action, Claim, ClassId, Key, Move};
 use crate::schedule::{Launch, Placement};
 
 #[derive(Debug, Clone, Default)]
 pub struct Proposal {
     pub candidates: Vec<Arc<Claim>>,
+    pub action: Action,
+    /// The longest that a repair's drain may take.
+    pub grace_seconds: Option<u64>,
+    /// If the node is terminated first, these only show what provisioning will then buy.
     pub launches: Vec<Launch>,
     /// The pods that move to nodes that exist.
     pub placements: Vec<Placement>,
@@ -61,11 +65,15 @@ impl Transfer {
 
 impl fmt::Display for Proposal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.action == Action::Reboot {
+            return f.write_str("a reboot in place");
+        }
         let plural = if self.candidates.len() == 1 { "" } else { "s" };
         let saving = self.price_before - self.price_after;
         let verb = if saving < 0.0 { "adds" } else { "saves" };
         let digits = if saving.abs() < 0.1 { 3 } else { 2 };
         let (from, to, amount) = (self.candidates.len(), self.launches.len(), saving.abs());
-        write!(f, "{from} node{plural} to {to}, {verb} ${amount:.digits$}/h")
+        write!(f, "{from} node{plural} to {to}, {verb} ${amount:.digits$}/h")?;
+        if self.action == Action::TerminateFirst { f.write_str(", terminating first") } else { Ok(()) }
     }
 }

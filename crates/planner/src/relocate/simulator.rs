@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::evictions::Evictions;
 use super::{Allowance, Destination, Proposal, Stay, Transfer, follow};
-use crate::model::Claim;
+use crate::model::{Claim, is_ailing};
 use crate::schedule::{
     self, Assignment, Harm, Inputs, LaunchTerms, NewNode, Placed, Placement, Pods, Problem, Solver, State,
 };
@@ -63,7 +63,9 @@ impl<'a> Simulator<'a> {
         let running: BTreeSet<_> = cluster.claims().values().filter_map(|c| Some(&c.leaving_by()?.id)).collect();
         let is_busy = |claim: &Claim| claim.command.as_ref().is_some_and(|command| running.contains(&command.id));
         for (index, node) in problem.nodes.iter().enumerate() {
-            if node.claim.is_some_and(|claim| !node.initialized || is_busy(claim) || !welcomes(claim)) {
+            // A repair would move them again.
+            let is_ill = || cluster.gates.repair && node.model.is_some_and(|node| is_ailing(node));
+            if node.claim.is_some_and(|claim| !node.initialized || is_busy(claim) || is_ill() || !welcomes(claim)) {
                 base.open.remove(index);
             }
         }

@@ -11,8 +11,10 @@ mod expiry;
 mod losses;
 mod options;
 mod outlook;
+mod repair;
 mod replicas;
 mod rolls;
+mod terminate_first;
 mod timers;
 mod turns;
 
@@ -73,6 +75,8 @@ fn command(reason: Reason, replacements: &[&str]) -> Command {
         candidates: 1,
         replacements: replacements.iter().map(|&name| name.into()).collect(),
         moves: Vec::new(),
+        action: Default::default(),
+        grace_seconds: None,
     }
 }
 

@@ -10,6 +10,7 @@ mod limits;
 mod options;
 mod places;
 mod pool_status;
+mod reboot;
 mod reclaims;
 mod sizes;
 mod soak;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
@@ -83,6 +84,22 @@ pub async fn turn_ready(machines: &dyn Machines, api: &Api<Node>, starting: &Sta
             }
         });
         reports.await;
+    }
+}
+
+/// A reboot clears a GPU's fault, and the agent that reported it says so.
+pub async fn report_reboots(machines: &dyn Machines, api: &Api<Node>) {
+    let mut unreported = Vec::new();
+    loop {
+        sleep(if unreported.is_empty() { TICK } else { RETRY }).await;
+        for name in std::mem::take(&mut unreported).into_iter().chain(machines.take_rebooted()) {
+            let now = machines.now();
+            let gpu = json!({"type": "AcceleratedHardwareReady", "status": "True", "reason": "Simulated", "lastTransitionTime": Time(now)});
+            let status = json!({"status": {"nodeInfo": {"bootID": now}, "conditions": [gpu]}});
+            if !settled(api.patch_status(&name, &PatchParams::default(), &Patch::Strategic(status)).await, &name) {
+                unreported.push(name);
+            }
+        }
     }
 }
 

@@ -38,6 +38,7 @@ pub async fn run(machines: &dyn Machines, client: &Client) {
     tokio::join!(
         boot::register(machines, &api, &starting),
         boot::turn_ready(machines, &api, &starting),
+        boot::report_reboots(machines, &api),
         follow(machines, api.clone(), &nodes, &starting),
         keep_alive(machines, client, &nodes),
     );

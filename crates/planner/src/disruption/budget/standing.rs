@@ -107,7 +107,7 @@ pub fn standing(cluster: &Snapshot, pool: &Pool, reason: Reason, now: Timestamp)
     let opens = if closures.is_empty() { None } else { opens(cluster, pool, reason, now) };
     if limit > 0 && usage.taken(reason) >= limit.min(usage.nodes) {
         let failed = pool.roll.probations.values().find_map(|probation| match &probation.stuck {
-            Some(Stuck::Successor(pod)) if usage.taken(reason) == usage.unavailable => Some(pod.clone()),
+            Some(Stuck::Successor(pod)) if reason.heeds_the_health_gate() => Some(pod.clone()),
             _ => None,
         });
         closures.extend(failed.map(|pod| Closure::Successor { pod }));

@@ -32,7 +32,7 @@ pub enum Turn {
 
 /// How many of the pool's nodes the cluster lets start to leave.
 pub fn room(cluster: &Snapshot, pool: &Pool, reason: Reason, now: Timestamp) -> Result<usize, Closure> {
-    if reason.saves() {
+    if !reason.rolls() {
         return Ok(usize::MAX);
     }
     if let Some(canary) = canary(cluster, pool, now) {
@@ -69,7 +69,7 @@ fn turn(
     now: Timestamp,
     rank: impl Fn(&Claim, &Command) -> Option<bool>,
 ) -> Turn {
-    if command.reason.saves() {
+    if !command.reason.rolls() {
         return Turn::Go;
     }
     let (mut ahead, mut behind) = (probations(cluster), 0);
@@ -104,7 +104,7 @@ pub fn size(cluster: &Snapshot, now: Timestamp) -> usize {
 /// are stuck.
 fn places(cluster: &Snapshot) -> impl Iterator<Item = (&Claim, &Command)> {
     cluster.claims().values().filter_map(|claim| {
-        let command = claim.leaving_by().filter(|command| !command.reason.saves() && is_counted(claim))?;
+        let command = claim.leaving_by().filter(|command| command.reason.rolls() && is_counted(claim))?;
         let probation = cluster.pools.get(&claim.pool)?.roll.probations.get(&claim.name);
         let is_stuck = match probation.and_then(|probation| probation.stuck.as_ref()) {
             Some(Stuck::Waiting) => !claim.is_deleting() && !has_turn(claim),

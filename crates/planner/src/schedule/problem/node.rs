@@ -11,6 +11,7 @@ use smol_str::SmolStr;
 
 use super::observed::is_overdue;
 use crate::Snapshot;
+use crate::model::reboot::is_returning;
 use crate::model::{Claim, Command, Node, Tenants};
 use crate::schedule::rules::{Amounts, Axes, Daemon, HostCounts, TopologyIndex, UNLIMITED, amounts, attachments};
 
@@ -110,8 +111,9 @@ impl<'a> ExistingNode<'a> {
     ) -> Self {
         let spec = &claim.object.spec;
         // Claims and Nodes come by separate watches, so a claim may be ahead of its Node.
-        let initialized = claim.is_initialized() && node.is_some_and(|node| node.labelled_initialized);
-        let registered = node.filter(|node| initialized || node.labels.contains_key(labels::REGISTERED));
+        let has_started = claim.is_initialized() && node.is_some_and(|node| node.labelled_initialized);
+        let initialized = has_started && !node.is_some_and(|node| is_returning(cluster, claim, node, now));
+        let registered = node.filter(|node| has_started || node.labels.contains_key(labels::REGISTERED));
         let (mut labels, mut taints) = match registered {
             Some(node) => (Cow::Borrowed(&node.labels), Cow::Borrowed(&node.taints[..])),
             None => (Cow::Borrowed(&claim.labels), Cow::Borrowed(&spec.taints[..])),
@@ -119,7 +121,10 @@ impl<'a> ExistingNode<'a> {
         if !initialized {
             let is_ours = |taint: &Taint| taint.is_cordon() && node.is_some_and(|node| node.awaits_daemons);
             let is_startup = |taint: &Taint| spec.startup_taints.iter().any(|own| own.is_same(taint));
-            let passing = |taint: &Taint| taint.is_ephemeral() || is_startup(taint) || is_ours(taint);
+            let is_of_reboot =
+                |taint: &Taint| has_started && [taints::REBOOTING, taints::UNREACHABLE].contains(&&*taint.key);
+            let passing =
+                |taint: &Taint| taint.is_ephemeral() || is_startup(taint) || is_ours(taint) || is_of_reboot(taint);
             taints.to_mut().retain(|taint| !passing(taint));
             let settled = claim.requirements.iter().filter_map(|(key, wanted)| Some((key, wanted.single()?)));
             let labels = labels.to_mut();

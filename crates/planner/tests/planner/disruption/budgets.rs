@@ -33,7 +33,7 @@ fn starting_and_terminating_nodes_are_not_counted() {
         .with(node("ending").deleting().claim_condition("InstanceTerminating", "True", ago(1)));
     assert_eq!(
         Usage::of(&cluster.snapshot, "default", &BTreeSet::new()),
-        Usage { nodes: 2, unavailable: 0, failed: 0 }
+        Usage { nodes: 2, unavailable: 0, ailing: 0, failed: 0 }
     );
 }
 
@@ -43,7 +43,10 @@ fn a_permit_counts_once_before_and_after_its_record_shows() {
     let before = cluster().with(pool("default")).with(nodes(3));
     let after = before.clone().with(marked("n0", &command(Reason::Empty, &[])));
     for cluster in [before, after] {
-        assert_eq!(Usage::of(&cluster.snapshot, "default", &permitted), Usage { nodes: 3, unavailable: 1, failed: 0 });
+        assert_eq!(
+            Usage::of(&cluster.snapshot, "default", &permitted),
+            Usage { nodes: 3, unavailable: 1, ailing: 0, failed: 0 }
+        );
     }
 }
 

@@ -66,7 +66,7 @@ fn a_place_is_free_once_the_successor_is_ready_and_the_roll_halts_when_that_is_o
 #[test]
 fn a_halt_stops_all_that_moves_pods_but_lets_empty_nodes_go_and_can_be_released() {
     let mut halted = halted();
-    assert_eq!(Reason::ALL.iter().map(|&reason| room(&halted, reason)).collect::<Vec<_>>(), [1, 0, 0]);
+    assert_eq!(Reason::ALL.iter().map(|&reason| room(&halted, reason)).collect::<Vec<_>>(), [1, 1, 0, 0]);
     let released = roll(&halted).released().unwrap();
     std::sync::Arc::make_mut(&mut halted.snapshot.pools["default"]).roll = released;
     assert_eq!(room(&reviewed(&halted, NOW), Reason::Drifted), 1);

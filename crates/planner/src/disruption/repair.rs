@@ -1,0 +1,54 @@
+//! When an unhealthy node may be repaired.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::budget::Usage;
+use super::candidate::{self, require};
+use super::{Blocker, Reason};
+use crate::Snapshot;
+use crate::model::reboot::is_returning;
+use crate::model::{Claim, Cure, Diagnosis, Node, ailments, diagnose, epidemic, shuns_repair};
+
+/// The agent that reported a fault starts after the kubelet, so its old report outlasts a reboot for a moment.
+const AGENT_TAKES: SignedDuration = SignedDuration::from_secs(30);
+
+/// What must hold from the choice of the node until its drain begins.
+pub(super) fn is_due(cluster: &Snapshot, claim: &Claim, node: &Node, now: Timestamp) -> Result<(), Blocker> {
+    let first = ailments(node).min_by_key(|ailment| ailment.due()).ok_or(Blocker::Healthy)?;
+    let reported = claim.rebooted.and_then(|at| at.checked_add(AGENT_TAKES).ok());
+    let until = first.due().max(reported.unwrap_or(Timestamp::MIN));
+    require(until <= now, Blocker::Tolerated { condition: first.condition.kind.clone(), until })?;
+    require(!is_returning(cluster, claim, node, now), Blocker::Rebooting)?;
+    require(!shuns_repair(claim, node), Blocker::RepairRefused)?;
+    // Every new Node is not Ready at first, so a repair's own replacement would stop it.
+    let started = cluster.claims_in(&claim.pool).filter(|claim| claim.is_initialized());
+    let nodes = started.filter_map(|claim| cluster.node_of(claim)).map(AsRef::as_ref);
+    epidemic(nodes).map_or(Ok(()), |(ill, nodes)| Err(Blocker::Epidemic { ill, nodes }))
+}
+
+/// `None` unless the reason is repair, and that is due.
+pub(super) fn diagnosis<'a>(
+    cluster: &'a Snapshot,
+    claim: &Claim,
+    reason: Reason,
+    now: Timestamp,
+) -> Option<Diagnosis<'a>> {
+    diagnose(cluster, claim, cluster.node_of(claim).filter(|_| reason.repairs())?, now)
+}
+
+/// Whether the node would keep its instance, and so its data and its place under every limit.
+pub(super) fn reboots(cluster: &Snapshot, claim: &Claim, reason: Reason, now: Timestamp) -> bool {
+    diagnosis(cluster, claim, reason, now).is_some_and(|diagnosis| diagnosis.cure == Cure::Reboot)
+}
+
+/// The last look at a reboot that has its permit.
+pub fn may_reboot(cluster: &Snapshot, claim: &Claim, reason: Reason, now: Timestamp) -> bool {
+    let has_room = || {
+        let usage = Usage::of(cluster, &claim.pool, &Default::default());
+        usage.room(cluster, &cluster.pools[&claim.pool], reason, now) > 0
+    };
+    claim.leaving_by().is_none()
+        && candidate::standing(cluster, claim, reason).and_then(|node| is_due(cluster, claim, node, now)).is_ok()
+        && reboots(cluster, claim, reason, now)
+        && has_room()
+}
