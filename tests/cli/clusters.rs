@@ -112,6 +112,27 @@ fn explain_names_the_annotation_that_holds_a_node_and_those_that_are_bad() {
 }
 
 #[test]
+fn explain_says_why_an_unhealthy_node_stays() {
+    let stage = Stage::karpenter();
+    let fault = |since| {
+        let kernel = json!({"type": "KernelReady", "status": "False", "reason": "Oops", "lastTransitionTime": since});
+        stage.set("Node", "node-a", "/status/conditions", json!([{"type": "Ready", "status": "True"}, kernel]));
+    };
+    let says = |flags: &str, words: &str| {
+        let outcome = stage.joiner(&format!("explain node node-a -o json{flags}"));
+        assert!(outcome.out.contains("KernelReady has been False") && outcome.out.contains(words), "{outcome:#?}");
+    };
+    let on = " --feature-gates NodeRepair=true";
+    fault("2025-06-01T11:50:00Z");
+    says("", "turn on NodeRepair");
+    says(on, "is unhealthy, but stays: its condition KernelReady has until 2025-06-01T12:20:00Z to pass");
+    fault("2025-06-01T11:00:00Z");
+    says(on, "is unhealthy, and nothing keeps it");
+    stage.set("Node", "node-a", "/metadata/annotations", json!({"karpenter.sh/do-not-repair": "true"}));
+    says(on, "kubectl annotate node node-a karpenter.sh/do-not-repair-");
+}
+
+#[test]
 fn drain_that_waits_for_a_surge_says_so() {
     let stage = Stage::karpenter();
     let closed = "/metadata/labels/node.kubernetes.io~1exclude-from-external-load-balancers";

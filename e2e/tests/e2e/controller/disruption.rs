@@ -5,6 +5,7 @@ use std::cell::Cell;
 use anyhow::Result;
 use joiner_e2e::manifests::{deployment, disruption_budget, overlay};
 use joiner_e2e::{Scene, holds_for};
+use serde_json::json;
 
 use super::{has_replaced, node_fillers, node_names, pool_of};
 
@@ -80,4 +81,29 @@ async fn an_overlay_moves_a_pod_to_the_type_that_is_now_cheaper_and_it_stays_the
     assert_eq!(after.types(), ["m6g.medium"]);
     scene.kubectl("wait --for condition=ValidationSucceeded nodeoverlay/discount").await?;
     holds_for(15, "the fleet rests", async || Ok(node_names(&scene.fleet().await?) == node_names(&after))).await
+}
+
+#[tokio::test]
+async fn a_passing_gpu_fault_is_rebooted_and_a_fatal_one_replaced() -> Result<()> {
+    let gates = [("FEATURE_GATES", "NodeRepair=true"), ("AWS_FEATURE_GATES", "RebootForRepair=true")];
+    let scene = Scene::start(&gates).await?;
+    let pool = pool_of("default", "m5.large").set("spec.disruption.budgets", "[{nodes: '1', reasons: [Unhealthy]}]");
+    scene.apply_all([pool, node_fillers("web", 1)]).await?;
+    let before = scene.settled().await?;
+    let report = async |reason: &str| {
+        let (kind, since) = ("AcceleratedHardwareReady", "2020-01-01T00:00:00Z");
+        let fault = json!({"type": kind, "status": "False", "reason": reason, "lastTransitionTime": since});
+        let patch = json!({"status": {"conditions": [fault]}});
+        scene.kubectl(&format!("patch node {} --subresource status -p {patch}", before.nodes[0].name)).await
+    };
+
+    report("NvidiaXID48Error").await?;
+    scene.event("RebootSucceeded", "booted again").await?;
+    let after = scene.settled().await?;
+    assert_eq!(node_names(&after), node_names(&before));
+    assert_ne!(after.nodes[0].pods, before.nodes[0].pods);
+
+    report("NvidiaXID79Error").await?;
+    assert_eq!(scene.fleet_when("the node is replaced", has_replaced(&before)).await?.running, 1);
+    Ok(())
 }
