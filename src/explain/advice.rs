@@ -144,7 +144,7 @@ fn for_blocker(view: &View, claim: &Claim, blocker: &Blocker) -> Option<String> 
             format!("kubectl annotate nodeclaim/{} node/{node} {DO_NOT_REPAIR}-", claim.name)
         }
         Blocker::RepairRefused => format!("kubectl annotate node {} {DO_NOT_REPAIR}-", view.cluster.node_name(claim)),
-        Blocker::Epidemic { .. } => format!(
+        Blocker::Epidemic { .. } | Blocker::Outage { .. } => format!(
             "Look for a common cause, such as the image or a zone. To replace this node anyway: kubectl delete nodeclaim {}",
             claim.name
         ),

@@ -97,11 +97,7 @@ impl Handler<Start> for Commands {
             let tenure = self.tenure.clone();
             let work = async move {
                 let (claim, _begun) = (&proposal.candidates[0], begun);
-                let outcome = match marks::request_reboot(&tenure, &claim.name, reason).await {
-                    Ok(true) => Ok(()),
-                    Ok(false) => Err(Cancel::Incomplete),
-                    Err(error) => Err(Cancel::Refused(error.to_string())),
-                };
+                let outcome = runner::reboot(&tenure, &claim.name, reason).await;
                 report::reboot_requested(tenure.kube(), reason, &claim.name, &outcome);
                 permits.iter().for_each(|permit| permit.ended.do_send(Ended(reason, outcome.clone())));
             };

@@ -48,7 +48,7 @@ pub(super) fn evaluated(kube: &Kube, reason: Reason, evaluation: &Evaluation, to
                 | Blocker::Tolerated { .. }
                 | Blocker::Rebooting,
             ) => {}
-            Why::Blocked(Blocker::Epidemic { .. }) => {
+            Why::Blocked(Blocker::Epidemic { .. } | Blocker::Outage { .. }) => {
                 let event = |about| Event::warning(about, "NodeRepairBlocked", &message).every(UNCONSOLIDATABLE_EVERY);
                 kube.record_on_both(claim, event);
                 cluster.pools.get(&claim.pool).into_iter().for_each(|pool| kube.record(event(pool.target())));

@@ -204,6 +204,21 @@ pub(super) async fn follow(tenure: &Tenure, command: &Command) -> Result<(), Can
     }
 }
 
+/// A reboot needs no command: its claim's condition is its record.
+pub(super) async fn reboot(tenure: &Tenure, claim: &SmolStr, reason: Reason) -> Result<(), Cancel> {
+    let kube = tenure.kube();
+    let booking = {
+        let cluster = kube.snapshot();
+        cluster.claims().get(claim).ok_or(Cancel::Incomplete)?;
+        next_booking(&cluster, std::slice::from_ref(claim), kube)?
+    };
+    if let Some(booking) = booking {
+        written(vec![booking.send(tenure).await])?;
+    }
+    let request = marks::request_reboot(tenure, claim, reason).await;
+    request.map_err(|error| Cancel::Refused(error.to_string()))?.then_some(()).ok_or(Cancel::Incomplete)
+}
+
 /// Waits until the watch has passed the note of the command's turn, and so shows every note that was made before it.
 async fn sees_rivals(kube: &Kube, command: &Command) -> bool {
     let noted = members(&kube.snapshot(), &command.id).filter(|it| has_turn(it)).map(|it| it.target()).collect_vec();
@@ -232,7 +247,7 @@ impl Refusals {
     }
 }
 
-/// A write that must come before these claims are deleted, for a pool that limits its nodes per hour.
+/// A write that must come before these claims are deleted or rebooted, for a pool that limits its nodes per hour.
 fn next_booking(cluster: &Snapshot, claims: &[SmolStr], kube: &Kube) -> Result<Option<Write>, Cancel> {
     let pool_of = |name: &SmolStr| &cluster.claims()[name].pool;
     let mut needed = None;

@@ -108,7 +108,9 @@ impl Track {
             self.facts.reboot = match outcome {
                 Ok(_) => Some(RebootAnswer::Accepted),
                 Err(Failure::Reboot(RebootError::Refused(error))) => Some(RebootAnswer::Refused(error.to_string())),
-                Err(Failure::Reboot(RebootError::Failed(error))) => Some(RebootAnswer::Failed(error.to_string())),
+                Err(Failure::Reboot(RebootError::Failed(error))) => {
+                    Some(RebootAnswer::Failed { error: error.to_string(), tries: repeats + 1 })
+                }
                 Err(_) => None,
             }
             .map(|answer| (requested, answer));

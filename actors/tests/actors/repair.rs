@@ -137,7 +137,7 @@ fn a_fault_is_rebooted_twice_with_no_node_bought_and_then_replaced_even_after_a_
             start(stage, "r0");
         }
         afflict(stage, &nodes[0], GPU, "NvidiaXID48Error", 600);
-        stage.until(120, "it is gone", |stage| node(stage, &nodes[0]).is_none() && is_well(stage)).await;
+        stage.until(180, "it is gone", |stage| node(stage, &nodes[0]).is_none() && is_well(stage)).await;
         assert!(stage.rig.cloud.take_rebooted().is_empty());
     });
 }
@@ -150,6 +150,7 @@ fn a_reboot_is_made_once_wherever_its_owner_dies() {
             afflict(stage, &nodes[0], GPU, "NvidiaXID48Error", 600);
             die_at(stage, point, true).await;
             come_back(stage, &nodes[0]).await;
+            assert!(!stage.all_run(), "it was drained: {point}");
             stage.until(60, point, |stage| reboot_reason(stage) == "RebootSucceeded" && is_well(stage)).await;
             stage.throughout(60, point, |stage| stage.rig.cloud.take_rebooted().is_empty()).await;
             assert_eq!(stage.claims_created(), 1, "{point}");
@@ -167,6 +168,30 @@ fn a_pod_that_its_pdb_holds_stays_through_the_reboot() {
         come_back(stage, &nodes[0]).await;
         stage.until(30, "it is back", |stage| reboot_reason(stage) == "RebootSucceeded" && is_well(stage)).await;
         assert_eq!(stage.list("pods")[0].uid(), pod.uid());
+    });
+}
+
+#[test]
+fn room_is_bought_for_a_reboot_whose_drain_would_otherwise_take_every_replica_down() {
+    with_nodes(0, async |stage, _| {
+        stage.rig.create("replicasets", manifests::replica_set("db", 2, manifests::pod("db", 100)));
+        stage.rig.create("poddisruptionbudgets", manifests::disruption_budget("db"));
+        stage.pass(120).await;
+        let name = stage.list("nodes")[0].name().to_owned();
+        afflict(stage, &name, GPU, "NvidiaXID48Error", 600);
+        stage.until(120, "it is drained", |stage| reboot_reason(stage) == "RebootIssued").await;
+        assert!(stage.list("pods").iter().all(|pod| pod.is("Ready") && pod.node_name() != name));
+    });
+}
+
+#[test]
+fn a_reboot_counts_against_the_limit_per_hour() {
+    with_nodes(2, async |stage, nodes| {
+        stage.rig.annotate_pools(json!({"joiner.sh/budget-nodes-per-hour": "1"}));
+        afflict(stage, &nodes[0], GPU, "NvidiaXID48Error", 600);
+        come_back(stage, &nodes[0]).await;
+        afflict(stage, &nodes[1], GPU, "NvidiaXID48Error", 600);
+        stage.throughout(120, "the other waits", |stage| stage.rig.cloud.take_rebooted().is_empty()).await;
     });
 }
 

@@ -29,6 +29,7 @@ pub use method::{Method, Motive, Strategy};
 pub use outlook::{DriftNote, Hindrance, Leaving, Outlook, Prospect, outlook, outlooks, prospects};
 pub use propose::{Evaluation, Why, propose, propose_for_pool};
 pub(crate) use protection::protectors;
+pub(crate) use repair::breaker;
 pub use repair::may_reboot;
 pub use steer::{Steering, steer, unsteer};
 pub use turn::{Queued, has_turn};

@@ -53,7 +53,7 @@ impl Usage {
         let Some(pool) = cluster.pools.get(pool) else { return usage };
         let missing = replicas::owed(pool).saturating_sub(usage.nodes);
         let (gone, failed) = on_probation(cluster, pool)
-            .fold((0, 0), |(all, failed), it| (all + 1, failed + usize::from(it.has_failed())));
+            .fold((0usize, 0), |(all, failed), it| (all + 1, failed + usize::from(it.has_failed())));
         let ailing = usage.ailing + gone.saturating_sub(missing);
         Self { nodes: usage.nodes + missing, unavailable: usage.unavailable + missing.max(gone), ailing, failed }
     }

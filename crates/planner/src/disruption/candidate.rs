@@ -44,6 +44,8 @@ pub enum Blocker {
     RepairRefused,
     #[error("{ill} of its NodePool's {nodes} nodes are unhealthy, and repair stops above 20%")]
     Epidemic { ill: usize, nodes: usize },
+    #[error("{down} of the cluster's {nodes} nodes are not Ready, and repair stops above 20%")]
+    Outage { down: usize, nodes: usize },
     #[error("it is being rebooted")]
     Rebooting,
     #[error("its NodePool is not consolidated")]
@@ -133,6 +135,7 @@ pub struct Screen<'a> {
     /// The budgets of the pods that are held on draining nodes.
     clogged: OnceCell<BTreeSet<&'a Key>>,
     busy_zones: RefCell<BTreeMap<SmolStr, Zones>>,
+    breakers: RefCell<BTreeMap<SmolStr, Result<(), Blocker>>>,
     headrooms: RefCell<BTreeMap<limits::Scope, Resources>>,
 }
 
@@ -146,6 +149,7 @@ impl<'a> Screen<'a> {
             local: OnceCell::new(),
             clogged: OnceCell::new(),
             busy_zones: RefCell::default(),
+            breakers: RefCell::default(),
             headrooms: RefCell::default(),
         }
     }
@@ -167,7 +171,7 @@ impl<'a> Screen<'a> {
     /// The dearest to check comes last.
     const RULES: [Rule<Self>; 12] = [
         Self::is_known,
-        |screen, claim, node, reason| is_due(screen.inputs.cluster, claim, node, reason, screen.inputs.now),
+        Self::is_due_for_repair,
         Self::loses_no_data,
         |screen, claim, node, reason| protection::check(screen.inputs.cluster, claim, node, reason, screen.inputs.now),
         |screen, claim, _, reason| is_of_age(screen.inputs.cluster, claim, reason, screen.inputs.now),
@@ -186,6 +190,16 @@ impl<'a> Screen<'a> {
         let known = claim.label(labels::INSTANCE_TYPE).and_then(|name| market.find_type(name)).is_some()
             && claim.label(labels::ZONE).and(claim.label(labels::CAPACITY_TYPE)).is_some();
         require(known || reason.strategy() != Strategy::Repack, Blocker::UnknownOffering)
+    }
+
+    fn is_due_for_repair(&self, claim: &Claim, node: &Node, reason: Reason) -> Result<(), Blocker> {
+        let Inputs { cluster, now, .. } = self.inputs;
+        if !reason.repairs() {
+            return Ok(());
+        }
+        repair::is_due(cluster, claim, node, now)?;
+        let mut by_pool = self.breakers.borrow_mut();
+        by_pool.entry(claim.pool.clone()).or_insert_with(|| repair::breaker(cluster, &claim.pool)).clone()
     }
 
     fn loses_no_data(&self, claim: &Claim, node: &Node, reason: Reason) -> Result<(), Blocker> {
@@ -314,16 +328,6 @@ pub(super) fn standing<'a>(cluster: &'a Snapshot, claim: &Claim, reason: Reason)
     require(!reason.saves() || pool.consolidate_after().is_some(), Blocker::NeverConsolidated)?;
     (reason.method().applies)(cluster, pool, claim, node)?;
     Ok(node)
-}
-
-pub(super) fn is_due(
-    cluster: &Snapshot,
-    claim: &Claim,
-    node: &Node,
-    reason: Reason,
-    now: Timestamp,
-) -> Result<(), Blocker> {
-    if reason.repairs() { repair::is_due(cluster, claim, node, now) } else { Ok(()) }
 }
 
 pub(super) fn holds_no_data(local: &LocalVolumes, node: &Node) -> Result<(), Blocker> {

@@ -14,7 +14,7 @@ use super::budget::{self, Closure, Usage, zones};
 use super::candidate::{self, is_sending};
 use super::local::LocalVolumes;
 use super::turn::Queue;
-use super::{Blocker, Queued, Screen, Strategy, has_turn, protection, replicas, roll, terminate_first};
+use super::{Blocker, Queued, Screen, Strategy, has_turn, protection, repair, replicas, roll, terminate_first};
 use crate::Snapshot;
 use crate::delivery::can_take_over;
 use crate::model::{Action, Claim, Command, Key, Phase, guarded_evictions, initialization_timeout};
@@ -141,7 +141,7 @@ pub fn verify(
         return Ok(BTreeMap::new());
     }
     for claim in claims.iter().filter(|_| command.action == Action::TerminateFirst) {
-        terminate_first::can_drain(inputs, claim).map_err(|blocker| blocked(claim, blocker))?;
+        terminate_first::can_drain(inputs, claim, command.reason).map_err(|blocker| blocked(claim, blocker))?;
         if terminate_first::reservation(cluster, claim, command.reason).and(inputs.catalog.vacated_by(claim)).is_none()
         {
             return Err(Cancel::NoRoom("its reservation has changed".into()));
@@ -272,7 +272,10 @@ fn may_leave(cluster: &Snapshot, command: &Command, claims: &[Arc<Claim>], now: 
     let local = LocalVolumes::find(cluster);
     for claim in claims {
         let node = candidate::standing(cluster, claim, command.reason).map_err(|blocker| blocked(claim, blocker))?;
-        candidate::is_due(cluster, claim, node, command.reason, now).map_err(|blocker| blocked(claim, blocker))?;
+        if command.reason.repairs() {
+            let due = repair::is_due(cluster, claim, node, now).and_then(|()| repair::breaker(cluster, &claim.pool));
+            due.map_err(|blocker| blocked(claim, blocker))?;
+        }
         candidate::holds_no_data(&local, node).map_err(|blocker| blocked(claim, blocker))?;
         protection::check(cluster, claim, node, command.reason, now).map_err(|blocker| blocked(claim, blocker))?;
         candidate::is_of_age(cluster, claim, command.reason, now).map_err(|blocker| blocked(claim, blocker))?;

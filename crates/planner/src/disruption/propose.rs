@@ -34,7 +34,7 @@ impl Why {
             Self::Blocked(Blocker::NodeProtected | Blocker::PodProtected { .. }) => "do_not_disrupt",
             Self::Blocked(Blocker::RepairRefused) => "do_not_repair",
             Self::Blocked(Blocker::Tolerated { .. }) => "tolerated",
-            Self::Blocked(Blocker::Epidemic { .. }) => "too_many_unhealthy",
+            Self::Blocked(Blocker::Epidemic { .. } | Blocker::Outage { .. }) => "too_many_unhealthy",
             Self::Blocked(Blocker::LocalVolume { .. }) => "local_volume",
             Self::Blocked(Blocker::BarePod { .. }) => "bare_pod",
             Self::Blocked(Blocker::UnderAge { .. }) => "min_age",

@@ -10,7 +10,7 @@ use crate::model::reboot::is_returning;
 use crate::model::{Claim, Cure, Diagnosis, Node, ailments, diagnose, epidemic, shuns_repair};
 
 /// The agent that reported a fault starts after the kubelet, so its old report outlasts a reboot for a moment.
-const AGENT_TAKES: SignedDuration = SignedDuration::from_secs(30);
+const AGENT_TAKES: SignedDuration = SignedDuration::from_mins(1);
 
 /// What must hold from the choice of the node until its drain begins.
 pub(super) fn is_due(cluster: &Snapshot, claim: &Claim, node: &Node, now: Timestamp) -> Result<(), Blocker> {
@@ -19,11 +19,24 @@ pub(super) fn is_due(cluster: &Snapshot, claim: &Claim, node: &Node, now: Timest
     let until = first.due().max(reported.unwrap_or(Timestamp::MIN));
     require(until <= now, Blocker::Tolerated { condition: first.condition.kind.clone(), until })?;
     require(!is_returning(cluster, claim, node, now), Blocker::Rebooting)?;
-    require(!shuns_repair(claim, node), Blocker::RepairRefused)?;
+    require(!shuns_repair(claim, node), Blocker::RepairRefused)
+}
+
+/// Fails while so many nodes are unhealthy that the fault is unlikely to be theirs.
+pub(crate) fn breaker(cluster: &Snapshot, pool: &str) -> Result<(), Blocker> {
     // Every new Node is not Ready at first, so a repair's own replacement would stop it.
-    let started = cluster.claims_in(&claim.pool).filter(|claim| claim.is_initialized());
-    let nodes = started.filter_map(|claim| cluster.node_of(claim)).map(AsRef::as_ref);
-    epidemic(nodes).map_or(Ok(()), |(ill, nodes)| Err(Blocker::Epidemic { ill, nodes }))
+    let started = |pool: &str| {
+        let claims = cluster.claims_in(pool).filter(|claim| claim.is_initialized());
+        claims.filter_map(|claim| cluster.node_of(claim)).map(AsRef::as_ref)
+    };
+    if let Some((ill, nodes)) = epidemic(started(pool)) {
+        return Err(Blocker::Epidemic { ill, nodes });
+    }
+    // Each small pool's fifth rounds up to a node, so the outage of a zone could pass them all.
+    let open = cluster.pools.keys().filter(|pool| epidemic(started(pool)).is_none());
+    let down = open.flat_map(|pool| started(pool)).filter(|node| !node.is_ready()).count();
+    let nodes = cluster.nodes().len();
+    require(down <= nodes.div_ceil(5), Blocker::Outage { down, nodes })
 }
 
 /// `None` unless the reason is repair, and that is due.
@@ -49,6 +62,7 @@ pub fn may_reboot(cluster: &Snapshot, claim: &Claim, reason: Reason, now: Timest
     };
     claim.leaving_by().is_none()
         && candidate::standing(cluster, claim, reason).and_then(|node| is_due(cluster, claim, node, now)).is_ok()
+        && breaker(cluster, &claim.pool).is_ok()
         && reboots(cluster, claim, reason, now)
         && has_room()
 }

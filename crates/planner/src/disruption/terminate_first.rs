@@ -9,15 +9,15 @@ use smol_str::SmolStr;
 use super::candidate::require;
 use super::{Blocker, Reason, drift};
 use crate::Snapshot;
-use crate::model::{Action, Claim, Pool, due, guarded_evictions};
+use crate::model::{Action, Claim, Pool, guarded_evictions};
 use crate::relocate::{self, Allowance, Proposal};
 use crate::schedule::{Inputs, permitted_offers};
 
-/// The pool's annotation turns on for one pool what the gate does for all.
+/// The pool's annotation turns on for one static pool what the gate does for all.
 fn is_asked_for(cluster: &Snapshot, pool: &Pool, reason: Reason) -> bool {
     match reason.repairs() {
         true => cluster.gates.terminate_first_repair,
-        false => cluster.gates.terminate_first_drift || pool.tuning.drift_terminate_first,
+        false => cluster.gates.terminate_first_drift || (pool.is_static() && pool.tuning.drift_terminate_first),
     }
 }
 
@@ -69,7 +69,7 @@ pub(super) fn in_reservation(
     let (mut by_reservation, mut blocked) = (BTreeMap::<SmolStr, Vec<_>>::new(), Vec::new());
     for claim in stuck {
         let Some(id) = reservation(inputs.cluster, &claim, reason).map(SmolStr::from) else { continue };
-        match can_drain(inputs, &claim) {
+        match can_drain(inputs, &claim, reason) {
             Ok(()) => by_reservation.entry(id).or_default().push(claim),
             Err(blocker) => blocked.push((claim.name.clone(), blocker)),
         }
@@ -82,8 +82,8 @@ pub(super) fn in_reservation(
 }
 
 /// An evicted pod is not Ready again until the node has gone, so a PDB must let all go at once, or else a deadline.
-pub(super) fn can_drain(Inputs { cluster, now, .. }: Inputs, claim: &Claim) -> Result<(), Blocker> {
-    let has_deadline = cluster.node_of(claim).is_some_and(|node| due(cluster, node, now).is_some());
+pub(super) fn can_drain(Inputs { cluster, now, .. }: Inputs, claim: &Claim, reason: Reason) -> Result<(), Blocker> {
+    let has_deadline = reason.repairs() || claim.object.spec.termination_grace_period.is_some();
     let mut evictions = guarded_evictions(cluster, claim, now).into_iter().filter(|_| !has_deadline);
     let short = evictions.find(|(pdb, count)| *count > cluster.pdbs[pdb].allowed);
     short.map_or(Ok(()), |(pdb, _)| Err(Blocker::PdbOutlastsNode { pdb }))

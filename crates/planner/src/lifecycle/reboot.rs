@@ -1,6 +1,7 @@
 //! From the request for a reboot to the Node's return, or else to the claim's deletion. The timeouts are Karpenter's.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use joiner_api::Taint;
@@ -12,12 +13,16 @@ use super::step::{Amendment, Cause, Facts, Next, Step, status_with};
 use super::termination::SHORTEST_DRAIN;
 use super::{Means, Removal};
 use crate::Snapshot;
-use crate::disruption::LocalVolumes;
+use crate::disruption::{LocalVolumes, breaker};
 use crate::model::reboot::{CANCELLED, FAILED, ISSUED, Reboot, SUCCEEDED};
-use crate::model::{Claim, Node, Pod, XID_GRACE, shuns_repair};
+use crate::model::{Claim, Node, Pod, XID_GRACE, is_ailing, shuns_repair};
 
 /// For how long after the drain a call that fails is tried again.
 const CALL_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
+/// An owner that takes over late has yet to try at all.
+const LEAST_TRIES: u32 = 5;
+/// A drain that is this far past its deadline has had no owner.
+const LATE: Duration = Duration::from_mins(1);
 /// Kubernetes takes up to 50 seconds to miss a kubelet.
 const GOING_DOWN: SignedDuration = SignedDuration::from_mins(1);
 const RETURN_TIMEOUT: SignedDuration = SignedDuration::from_mins(20);
@@ -26,7 +31,10 @@ const RETURN_TIMEOUT: SignedDuration = SignedDuration::from_mins(20);
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum RebootAnswer {
     Accepted,
-    Failed(String),
+    Failed {
+        error: String,
+        tries: u32,
+    },
     /// No retry would help.
     Refused(String),
 }
@@ -34,11 +42,12 @@ pub enum RebootAnswer {
 /// Nothing, for a claim that no reboot has left a mark on.
 pub(super) fn next(cluster: &Snapshot, claim: &Claim, node: &Arc<Node>, facts: &Facts, now: Timestamp) -> Next {
     let Some(requested) = claim.true_since(conditions::REBOOTING) else {
-        return Next { step: wind_up(cluster, claim, node), ..Next::default() };
+        return Next { step: wind_up(cluster, claim, node, now), ..Next::default() };
     };
     let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
     let say = |verdict| status_with(claim, [(conditions::REBOOTING, verdict)], now).map(Step::SetStatus);
     let fail = |why: String| say(ConditionState::no(FAILED, why));
+    let recovered = || say(ConditionState::no(CANCELLED, "The Node has recovered"));
     let mut earlier = claim.reboots(now);
     let own = earlier.extract_if(.., |reboot| reboot.requested == requested).last();
     let own = own.unwrap_or(Reboot { requested, drained: None, issued: None });
@@ -61,9 +70,9 @@ pub(super) fn next(cluster: &Snapshot, claim: &Claim, node: &Arc<Node>, facts: &
         (Some(issued), _) if !is_back && now.duration_since(issued) >= RETURN_TIMEOUT => {
             fail(format!("The Node was not Ready with a new boot id within {RETURN_TIMEOUT:#}"))
         }
-        // An admission policy may refuse the taint for ever.
-        (None, None) if !node.is_tainted_rebooting() && now.duration_since(requested) >= CALL_TIMEOUT => {
-            say(ConditionState::no(CANCELLED, "The Node could not be tainted"))
+        // The taint was refused, or nobody was there to drain. If it is still due, it is requested afresh.
+        (None, None) if !was_issued && now.duration_since(requested).unsigned_abs() >= grace + LATE => {
+            say(ConditionState::no(CANCELLED, "It was not drained in time"))
         }
         _ if node.is_tainted_rebooting() == has_booted => Some(Step::TaintRebooting(node.clone(), !has_booted)),
         (Some(_), _) if is_back => say(ConditionState::no(SUCCEEDED, "The Node has booted again, and is Ready")),
@@ -74,10 +83,16 @@ pub(super) fn next(cluster: &Snapshot, claim: &Claim, node: &Arc<Node>, facts: &
         }
         (None, Some(drained)) => match answer {
             Some(RebootAnswer::Refused(error)) => fail(error.clone()),
-            Some(RebootAnswer::Failed(error)) if now.duration_since(drained) >= CALL_TIMEOUT => fail(error.clone()),
+            Some(RebootAnswer::Failed { error, tries })
+                if *tries >= LEAST_TRIES && now.duration_since(drained) >= CALL_TIMEOUT =>
+            {
+                fail(error.clone())
+            }
             None if !facts.drained_for_reboot && is_in_doubt(node, now.duration_since(drained)) => None,
+            None if is_well(node) => recovered(),
             _ => Some(Step::Reboot { requested }),
         },
+        (None, None) if is_well(node) => recovered(),
         (None, None) => {
             let (taken, awaited) = (now.duration_since(requested), awaited(cluster, node, now));
             let is_over = grace.is_zero() || requested.checked_add(grace).is_ok_and(|end| now >= end);
@@ -90,15 +105,26 @@ pub(super) fn next(cluster: &Snapshot, claim: &Claim, node: &Arc<Node>, facts: &
     Next { step, ..Next::default() }
 }
 
+fn is_well(node: &Node) -> bool {
+    node.is_ready() && !is_ailing(node)
+}
+
 /// An earlier owner may have died just after its call. A second would cut the boot short, so the first gets time to show.
 fn is_in_doubt(node: &Node, since_drain: SignedDuration) -> bool {
     since_drain < if node.is_ready() { GOING_DOWN } else { CALL_TIMEOUT }
 }
 
-/// The annotations go last, as they keep the claim's place in the budgets.
-fn wind_up(cluster: &Snapshot, claim: &Claim, node: &Arc<Node>) -> Option<Step> {
+/// The annotations go last, as they keep the claim's place in the budgets. A node that is kept after a failure is
+/// left to the next repair, which replaces it.
+fn wind_up(cluster: &Snapshot, claim: &Claim, node: &Arc<Node>, now: Timestamp) -> Option<Step> {
     let failure = claim.reboot_condition().filter(|it| claim.is_rebooting() && it.reason == FAILED);
-    let is_kept = || shuns_repair(claim, node) || LocalVolumes::find(cluster).on(node).is_some();
+    let is_kept = || {
+        is_well(node)
+            || shuns_repair(claim, node)
+            || cluster.pauses.of(&claim.pool, now).is_some()
+            || breaker(cluster, &claim.pool).is_err()
+            || LocalVolumes::find(cluster).on(node).is_some()
+    };
     match failure {
         Some(failure) if !is_kept() => Some(Step::Retire(Cause::RebootFailed(failure.message.clone()))),
         _ if node.is_tainted_rebooting() => Some(Step::TaintRebooting(node.clone(), false)),
@@ -106,9 +132,12 @@ fn wind_up(cluster: &Snapshot, claim: &Claim, node: &Arc<Node>) -> Option<Step> 
     }
 }
 
-/// DaemonSets stay, as the Node needs them to come back. A pod that tolerates the taint would only return.
+/// DaemonSets stay, as the Node needs them to come back. A pod that tolerates the taint would only return, and one
+/// with no controller never would.
 fn awaited<'a>(cluster: &'a Snapshot, node: &Node, now: Timestamp) -> Vec<&'a Arc<Pod>> {
-    let stays = |pod: &Pod| pod.class.is_tied_to_node() || Taint::rebooting().is_tolerated_by(&pod.class.tolerations);
+    let stays = |pod: &Pod| {
+        pod.class.is_tied_to_node() || pod.is_bare() || Taint::rebooting().is_tolerated_by(&pod.class.tolerations)
+    };
     cluster.pods_on(&node.name).iter().filter(|pod| pod.is_drained(now) && !stays(pod)).collect()
 }
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use joiner_api::conditions::{self, Condition};
 use joiner_api::duration::Span;
-use joiner_api::labels::annotations::{REBOOT_GRACE, REBOOTS};
+use joiner_api::labels::annotations::{PRE_BOOT_ID, REBOOT_GRACE, REBOOTS};
 use serde::{Deserialize, Serialize};
 
-use super::{Claim, Node, unregistered_resources};
+use super::{Claim, Node, Pdb, unregistered_resources};
 use crate::Snapshot;
 
 // The reasons of the `Rebooting` condition.
@@ -71,5 +71,12 @@ impl Claim {
 pub(crate) fn is_returning(cluster: &Snapshot, claim: &Claim, node: &Node, now: Timestamp) -> bool {
     let awaits_plugins =
         |since| now.duration_since(since) < PLUGINS_TAKE && !unregistered_resources(cluster, claim, node).is_empty();
-    claim.is_rebooting() || claim.rebooted.is_some_and(awaits_plugins)
+    // Such a drain goes on only once the pods that it has evicted run elsewhere.
+    let waits_at_pdb = || {
+        let pods = cluster.pods_on(&node.name).iter().filter(|pod| pod.is_active() && pod.is_reschedulable());
+        let may_open = |pdb: &Pdb| pdb.allowed == 0 && !pdb.forbids_all && !pdb.has_no_slack;
+        let mut guards = pods.flat_map(|pod| cluster.pdbs_of(pod).filter(|pdb| !pdb.exempts(pod)));
+        claim.annotation(PRE_BOOT_ID).is_none() && guards.any(|pdb| may_open(pdb))
+    };
+    (claim.is_rebooting() && !waits_at_pdb()) || claim.rebooted.is_some_and(awaits_plugins)
 }

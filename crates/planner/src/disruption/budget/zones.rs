@@ -14,10 +14,11 @@ use crate::model::{Claim, Pool};
 
 pub type Zones = BTreeSet<SmolStr>;
 
-/// The zones in which a command or a permit holds a node, until that node gives its place in the budget back.
+/// The zones in which a command, a reboot or a permit holds a node, until that node gives its place in the budget back.
 pub fn busy(cluster: &Snapshot, pool: &str, permitted: &BTreeSet<SmolStr>) -> Zones {
     let claims = cluster.claims_in(pool).filter(|claim| is_counted(claim));
-    let held = claims.filter(|claim| claim.leaving_by().is_some() || permitted.contains(&claim.name));
+    let held =
+        claims.filter(|claim| claim.leaving_by().is_some() || claim.is_rebooting() || permitted.contains(&claim.name));
     held.map(|claim| zone_of(claim)).collect()
 }
 

@@ -118,6 +118,25 @@ fn repair_stops_above_a_fifth_of_the_pool_not_counting_nodes_that_are_starting()
 }
 
 #[test]
+fn an_outage_that_takes_a_node_of_each_small_pool_stops_repair_and_one_sick_pool_does_not() {
+    let down = |name: &str| node(name).node_condition("Ready", "Unknown", ago(1800));
+    let (mut spread, mut sick) = (ten(pool("default")).with(down("n0")), ten(pool("default")).with(down("n0")));
+    for name in ["p", "q", "r"] {
+        spread = spread.with(pool(name)).with(down(name).in_pool(name));
+        sick = sick.with(pool("p")).with(down(name).in_pool("p"));
+    }
+    assert_eq!(blocker(&spread, "n0", Reason::Unhealthy), Some(Blocker::Outage { down: 4, nodes: 13 }));
+    assert_eq!(leaving(&sick, Reason::Unhealthy), ["n0"]);
+}
+
+#[test]
+fn a_reboot_keeps_its_zone_busy() {
+    let rebooting = node("n1").zone("b").claim_condition("Rebooting", "True", ago(5));
+    let cluster = ten(tuned(&[("budget-zones-at-once", "1")])).with(faulty("n0")).with(rebooting);
+    assert_eq!(blocker(&cluster, "n0", Reason::Unhealthy), Some(Blocker::OtherZone { zones: "b".into() }));
+}
+
+#[test]
 fn nodes_that_are_down_use_none_of_its_budget_but_those_that_leave_or_reboot_do() {
     let down = ten(pool("default").budget("1")).with(node("n0").node_condition("Ready", "Unknown", ago(1800)));
     assert_eq!(leaving(&down, Reason::Unhealthy), ["n0"]);

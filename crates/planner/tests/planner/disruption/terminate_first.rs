@@ -29,7 +29,7 @@ fn actions(cluster: &Cluster) -> [Option<Action>; 2] {
 }
 
 #[test]
-fn each_gate_lets_its_own_reason_terminate_first_and_the_annotation_is_that_of_drift() {
+fn each_gate_lets_its_own_reason_terminate_first_and_the_annotation_is_for_the_drift_of_static_pools() {
     let (first, neither) = (Some(Action::TerminateFirst), Gates { repair: true, ..Gates::default() });
     for (gates, annotation, expected) in [
         (neither, "false", [None, None]),
@@ -38,7 +38,8 @@ fn each_gate_lets_its_own_reason_terminate_first_and_the_annotation_is_that_of_d
         (Gates { terminate_first_repair: true, ..neither }, "false", [None, first]),
     ] {
         let pool = tuned(&[("drift-terminate-first", annotation)]).capacity_types(&["reserved"]);
-        assert_eq!(actions(&reserved(pool.clone(), 0, gates)), expected, "{gates:?}");
+        let of_dynamic = if annotation == "true" { [None; 2] } else { expected };
+        assert_eq!(actions(&reserved(pool.clone(), 0, gates)), of_dynamic, "{gates:?}");
         assert_eq!(actions(&reserved(pool.replicas(1).limit("nodes", "1"), 0, gates)), expected, "static, {gates:?}");
     }
 }

@@ -1,5 +1,6 @@
 use joiner_api::labels::annotations::{DO_NOT_REPAIR, PRE_BOOT_ID, REBOOT_GRACE, REBOOTS};
 use joiner_planner::lifecycle::{Cause, Means, RebootAnswer, Remedy, Suspect, triage};
+use joiner_planner::model::{Paused, Pauses};
 
 use super::*;
 
@@ -10,13 +11,17 @@ fn marked(status: &str, reason: &str, seconds: i64) -> NodeBuilder {
     let condition = |kind, status, reason| json!({"type": kind, "status": status, "reason": reason, "message": "why", "lastTransitionTime": ago(seconds)});
     let usual = ["Launched", "Registered", "Initialized"].map(|kind| condition(kind, "True", kind));
     let conditions = [&usual[..], &[condition("Rebooting", status, reason)]].concat();
-    booted(node("a"), "old")
+    booted(node("a").fault("AcceleratedHardwareReady", "XID48", ago(3000)), "old")
         .patch_claim(json!({"status": {"conditions": conditions}}))
         .annotate_claim(REBOOT_GRACE, "300s")
 }
 
 fn booted(node: NodeBuilder, id: &str) -> NodeBuilder {
     node.patch_node(json!({"status": {"nodeInfo": {"bootID": id}}}))
+}
+
+fn well(node: NodeBuilder) -> NodeBuilder {
+    node.patch_node(json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}))
 }
 
 /// Requested half an hour ago. The times are in seconds ago.
@@ -38,6 +43,7 @@ fn notes(step: &Option<Step>, key: &str) -> Option<String> {
 fn the_drain_only_evicts_and_leaves_what_is_left_at_its_deadline() {
     let pods = vec![
         pod("web").on("a"),
+        pod("bare").on("a").patch(json!({"metadata": {"ownerReferences": []}})),
         pod("job").do_not_disrupt().on("a"),
         pod("agent").owned_by("DaemonSet", "agent").on("a"),
     ];
@@ -49,6 +55,14 @@ fn the_drain_only_evicts_and_leaves_what_is_left_at_its_deadline() {
     let removals: Vec<_> = early.removals.iter().map(|it| (it.pod.key.name.as_str(), it.means)).collect();
     assert_eq!((removals, notes(&early.step, PRE_BOOT_ID)), (vec![("web", Means::Evict)], None));
     assert_eq!((late.removals.len(), notes(&late.step, PRE_BOOT_ID)), (0, Some("old".into())));
+}
+
+#[test]
+fn a_reboot_is_called_off_if_the_node_recovers_or_nobody_drained_it() {
+    let draining = |seconds| marked("True", "RebootRequested", seconds).taint(TAINT);
+    for node in [well(draining(2)), well(drained("RebootRequested", 60, None).taint(TAINT)), draining(360)] {
+        assert_eq!(says(&after(node, None), "Rebooting"), "False RebootCancelled");
+    }
 }
 
 #[test]
@@ -72,8 +86,9 @@ fn a_new_boot_id_shows_a_new_owner_that_the_call_was_made() {
 fn a_refusal_fails_the_reboot_at_once_and_other_errors_after_five_minutes() {
     let answered = |seconds, answer| after(drained("RebootRequested", seconds, None).taint(TAINT), Some(answer));
     assert_eq!(says(&answered(1, RebootAnswer::Refused("no".into())), "Rebooting"), "False RebootFailed");
-    assert!(matches!(answered(299, RebootAnswer::Failed("busy".into())), Some(Step::Reboot { .. })));
-    assert_eq!(says(&answered(300, RebootAnswer::Failed("busy".into())), "Rebooting"), "False RebootFailed");
+    let busy = |tries| RebootAnswer::Failed { error: "busy".into(), tries };
+    assert!([answered(299, busy(9)), answered(900, busy(1))].iter().all(|it| matches!(it, Some(Step::Reboot { .. }))));
+    assert_eq!(says(&answered(300, busy(9)), "Rebooting"), "False RebootFailed");
 }
 
 #[test]
@@ -88,9 +103,12 @@ fn the_node_has_twenty_minutes_to_be_ready_with_a_new_boot_id() {
 }
 
 #[test]
-fn a_node_whose_reboot_failed_is_deleted_unless_it_has_opted_out() {
+fn a_node_whose_reboot_failed_is_deleted_unless_it_is_well_paused_or_has_opted_out() {
     let failed = marked("False", "RebootFailed", 1);
     assert_eq!(after(failed.clone(), None), Some(Step::Retire(Cause::RebootFailed("why".into()))));
+    let mut paused = cluster().with(failed.clone());
+    paused.snapshot.pauses = Pauses { all: Some(Paused::default()), ..Pauses::default() }.into();
+    assert_eq!([step(&paused), after(well(failed.clone()), None)], [Some(Step::EndReboot), Some(Step::EndReboot)]);
     assert_eq!(after(failed.annotate_claim(DO_NOT_REPAIR, "true"), None), Some(Step::EndReboot));
     let spared = drained("RebootRequested", 1, None).taint(TAINT).annotate_claim(DO_NOT_REPAIR, "true");
     assert_eq!(says(&after(spared, None), "Rebooting"), "False RebootCancelled");
