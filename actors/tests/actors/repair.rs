@@ -245,7 +245,7 @@ fn nodes_that_fill_their_reservation_or_their_static_pool_are_rolled_and_repaire
             let sick = stage.list("nodes")[0].name().to_owned();
             afflict(stage, &sick, "KernelReady", "Fault", 1800);
             stage.until(120, "it is gone", |stage| node(stage, &sick).is_none() && is_well(stage)).await;
-            assert_eq!(stage.claims_created(), 5, "static: {is_static}");
+            assert_eq!(stage.rig.cloud.instances().len(), 5, "static: {is_static}");
         });
     }
 }

@@ -32,7 +32,9 @@ impl<'a> Simulation<'a> {
         let nominated: Vec<_> = cluster.unbound_pods().filter(|pod| pod.nominated_node.is_some()).collect();
         for site in &mut sites {
             let Some(node) = site.node else { continue };
-            for pod in cluster.pods_on(&node.name).iter().filter(|pod| !pod.is_terminal()) {
+            let reboots = site.claim.as_ref().is_some_and(|claim| claim.is_rebooting());
+            let stays = |pod: &&Arc<Pod>| if reboots { pod.is_active() } else { !pod.is_terminal() };
+            for pod in cluster.pods_on(&node.name).iter().filter(stays) {
                 let lifted = site.is_deleting() && must_move(inputs, pod);
                 if lifted { &mut waiting } else { &mut site.pods }.push(pod.clone());
             }

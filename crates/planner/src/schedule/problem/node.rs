@@ -12,7 +12,7 @@ use smol_str::SmolStr;
 use super::observed::is_overdue;
 use crate::Snapshot;
 use crate::model::reboot::is_returning;
-use crate::model::{Claim, Command, Node, Tenants};
+use crate::model::{Claim, Command, Node, Pod, Tenants};
 use crate::schedule::rules::{Amounts, Axes, Daemon, HostCounts, TopologyIndex, UNLIMITED, amounts, attachments};
 
 /// Tells which command, if any, counts as removing a claim.
@@ -199,7 +199,7 @@ impl<'a> ExistingNode<'a> {
         let listeners = daemons.iter().map(|daemon| &daemon.class).filter(|class| !class.host_ports.is_empty());
         let coming = listeners.map(|class| class.id).filter(|id| !self.tenants.active.contains(id));
         // A terminating pod holds its ports until it is gone.
-        let closing = self.tenants.pods.iter().filter(|pod| pod.deletion.is_some() && !pod.is_terminal());
+        let closing = self.terminating().filter(|_| !self.is_rebooting());
         let closing = closing.filter(|pod| !pod.class.host_ports.is_empty()).map(|pod| pod.class.id);
         let mut host = HostCounts::default();
         for membership in
@@ -208,6 +208,15 @@ impl<'a> ExistingNode<'a> {
             host.add(&membership.host, 1);
         }
         Room { free: self.free(cluster, axes, &daemons), host }
+    }
+
+    fn terminating(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.tenants.pods.iter().filter(|pod| pod.deletion.is_some() && !pod.is_terminal())
+    }
+
+    /// Its terminating pods are gone before it takes any, so their successors can count on their room.
+    fn is_rebooting(&self) -> bool {
+        self.claim.is_some_and(|claim| claim.is_rebooting())
     }
 
     fn free(&self, cluster: &Snapshot, axes: &Axes, daemons: &[&Daemon]) -> Amounts {
@@ -219,7 +228,11 @@ impl<'a> ExistingNode<'a> {
             let promising = || self.claim.filter(|_| self.is_trusted || cluster.devices.serves(name));
             reported.or_else(|| Some(promising()?.allocatable.get(name))).unwrap_or(0)
         };
-        let (used, by_daemons) = (&self.tenants.requests, &self.tenants.daemon_requests);
+        let (mut used, by_daemons) = (Cow::Borrowed(&self.tenants.requests), &self.tenants.daemon_requests);
+        let is_rebooting = self.is_rebooting();
+        if is_rebooting {
+            self.terminating().for_each(|pod| used.to_mut().subtract(&pod.class.requests));
+        }
         if used.iter().any(|(name, amount)| amount > 0 && amount > allocatable(name)) {
             return axes.amounts(|_| 0, |_| 0);
         }
@@ -228,7 +241,8 @@ impl<'a> ExistingNode<'a> {
             (allocatable(name) - used.get(name)).saturating_sub((all_daemons - by_daemons.get(name)).max(0))
         };
         let limits = self.model.and_then(|node| cluster.storage.attach_limits.get(&node.name));
-        let running = self.tenants.pods.iter().filter(|pod| !pod.is_terminal());
+        let running =
+            self.tenants.pods.iter().filter(|pod| if is_rebooting { pod.is_active() } else { !pod.is_terminal() });
         let attached = if axes.has_volumes() { attachments(cluster, running) } else { Resources::default() };
         let volumes = |driver: &str| {
             let assumed = if self.initialized { UNLIMITED } else { amounts::volumes_of_a_new_node(driver) };

@@ -200,7 +200,8 @@ fn pods_wait_for_a_node_that_is_rebooting_and_no_other_reason_takes_it() {
     let rebooting = node("a").not_ready().taint("karpenter.sh/rebooting:NoSchedule").drifted();
     let cluster = cluster().with(pool("default")).with(rebooting.claim_condition("Rebooting", "True", ago(60)));
     assert_eq!(blocker(&cluster, "a", Reason::Drifted), Some(Blocker::Rebooting));
-    assert_eq!(cluster.with(pod("web")).plan().host_of("web"), Some("a"));
+    let evicted = pod("old").cpu("3").on("a").terminating();
+    assert_eq!(cluster.with(evicted).with(pod("web").cpu("3")).plan().host_of("web"), Some("a"));
 }
 
 #[test]
