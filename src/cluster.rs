@@ -51,7 +51,7 @@ pub struct ClusterArgs {
     /// The kubeconfig context to use
     #[arg(long, value_name = "NAME")]
     pub context: Option<String>,
-    /// The namespace of pods and workloads. For `doctor`, `pause` and `resume`, that of the controller
+    /// The namespace of pods and workloads. For `doctor`, `pause`, `resume` and `report`, that of the controller
     #[arg(short, long, value_name = "NAME")]
     pub namespace: Option<String>,
     /// How long to wait for each answer of the API server
@@ -138,6 +138,11 @@ impl ClusterArgs {
         Ok(connection)
     }
 
+    /// As [`Connection::ask`], of another server.
+    pub async fn ask<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, ReadError> {
+        ask(self.request_timeout, request).await
+    }
+
     async fn config(&self) -> anyhow::Result<Config> {
         let file = match &self.kubeconfig {
             Some(path) => Kubeconfig::read_from(path),
@@ -163,17 +168,21 @@ impl ClusterArgs {
     }
 }
 
+async fn ask<T>(patience: Duration, request: impl Future<Output = kube::Result<T>>) -> Result<T, ReadError> {
+    let late = |_| ReadError::Failed(format!("no answer in {patience:?}; --request-timeout allows more"));
+    timeout(patience, request).await.map_err(late)?.map_err(|error| match error {
+        kube::Error::Api(status) if status.code == 404 => ReadError::NotServed,
+        kube::Error::Api(status) if status.code == 403 => ReadError::Forbidden(status.message),
+        kube::Error::Api(status) if status.code == 401 => ReadError::Failed("the credentials were refused".into()),
+        kube::Error::Api(status) => ReadError::Failed(status.message),
+        other => ReadError::Failed(anyhow::Error::from(other).root_cause().to_string()),
+    })
+}
+
 impl Connection {
     /// Gives a request its deadline, and its failure plain words.
     pub async fn ask<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, ReadError> {
-        let late = |_| ReadError::Failed(format!("no answer in {:?}; --request-timeout allows more", self.patience));
-        timeout(self.patience, request).await.map_err(late)?.map_err(|error| match error {
-            kube::Error::Api(status) if status.code == 404 => ReadError::NotServed,
-            kube::Error::Api(status) if status.code == 403 => ReadError::Forbidden(status.message),
-            kube::Error::Api(status) if status.code == 401 => ReadError::Failed("the credentials were refused".into()),
-            kube::Error::Api(status) => ReadError::Failed(status.message),
-            other => ReadError::Failed(anyhow::Error::from(other).root_cause().to_string()),
-        })
+        ask(self.patience, request).await
     }
 
     /// Every item of a collection, with the version from which a watch can go on.

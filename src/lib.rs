@@ -12,6 +12,7 @@ pub mod logs;
 mod output;
 mod pause;
 mod plan;
+mod report;
 mod rollout;
 mod run;
 pub mod serve;
@@ -55,6 +56,8 @@ enum Command {
     Cost(cost::CostArgs),
     /// Check the CRDs, RBAC, Leases, node classes, the queue and IAM
     Doctor(doctor::DoctorArgs),
+    /// Say whether Joiner is ready to replace Karpenter, from what a shadow has found
+    Report(report::ReportArgs),
     /// Save a region's instance types and prices to a file
     Catalog(catalog::Args),
     /// Run the controller against the cluster in KUBECONFIG, or the one that it runs in
@@ -80,6 +83,7 @@ pub fn main() -> ExitCode {
         Command::History(args) => answer(history::run(args)),
         Command::Cost(args) => answer(cost::run(args)),
         Command::Doctor(args) => answer(doctor::run(args)),
+        Command::Report(args) => answer(report::run(args)),
         Command::Catalog(args) => {
             answer(async { catalog::run(args).await.map(|()| Exit::Fine).map_err(Failure::input) })
         }

@@ -1,5 +1,6 @@
 //! How a command's answer leaves the process: as text for people, or as JSON or YAML for programs.
 
+pub mod page;
 mod text;
 pub mod units;
 
@@ -23,7 +24,7 @@ pub struct OutputArgs {
     pub output: Option<Format>,
     /// Use no colour, as when NO_COLOR is set
     #[arg(long)]
-    no_color: bool,
+    pub no_color: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -92,6 +93,8 @@ pub enum Exit {
     Fine = 0,
     /// The answer is bad news.
     Finding = 1,
+    /// It is too early for an answer.
+    Undecided = 5,
     /// As a shell reports SIGINT.
     Interrupted = 130,
 }

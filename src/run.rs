@@ -3,6 +3,7 @@
 #[cfg(feature = "aws")]
 mod aws;
 mod exporter;
+mod shadow;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, OnceLock};
@@ -12,8 +13,8 @@ use anyhow::Context;
 use clap::ValueEnum;
 use jiff::Timestamp;
 use joiner_actors::{Gates, Monitor, Parts, Threads};
-use joiner_cloud::Cloud;
 use joiner_cloud::simulated::{self, SimulatedCloud};
+use joiner_cloud::{Cloud, Inspector};
 use joiner_cluster::follow_config_map;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client, Config};
@@ -35,12 +36,18 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         }
     };
     let background = start_background()?;
+    if settings.shadow {
+        return tokio::select! {
+            failure = shadow::run(settings, background) => failure,
+            () = stop() => Ok(()),
+        };
+    }
     let exporter = Exporter::install(&background)?;
     let started = Arc::new(OnceLock::<Monitor>::new());
     let (probed, scraped) = (started.clone(), started.clone());
     serve::start(&settings, move || health(probed.get()), move |out| exporter.write(scraped.get(), out))?;
 
-    let parts = tokio::select! {
+    let (parts, _) = tokio::select! {
         parts = background.spawn(assemble(settings.clone(), Handle::current())) => parts??,
         () = stop() => return Ok(()),
     };
@@ -73,16 +80,21 @@ fn start_background() -> std::io::Result<Handle> {
     Ok(handle)
 }
 
-async fn assemble(settings: Settings, workplace: Handle) -> anyhow::Result<Parts> {
+/// Only a shadow on AWS gets an inspector.
+async fn assemble(settings: Settings, workplace: Handle) -> anyhow::Result<(Parts, Option<Arc<dyn Inspector>>)> {
     let mut config = Config::infer().await.context("cannot find the cluster: set KUBECONFIG, or run in a pod")?;
     // Its retries would stall an eviction that a budget refuses, and send a fenced write long after the check.
     config.default_retry = false;
     let connect = || Client::try_from(config.clone()).context("cannot use the cluster's credentials");
     let namespace = settings.leader_election_namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
-    let cloud: Arc<dyn Cloud> = match settings.cloud {
-        CloudKind::Simulated => Arc::new(simulate(&settings, connect()?, &namespace).await?),
+    let (cloud, inspector): (Arc<dyn Cloud>, _) = match settings.cloud {
+        // An account of its own, with no kubelets: they would write.
+        CloudKind::Simulated if settings.shadow => {
+            (Arc::new(SimulatedCloud::new(simulated::Options::live(settings.for_types()))), None)
+        }
+        CloudKind::Simulated => (Arc::new(simulate(&settings, connect()?, &namespace).await?), None),
         #[cfg(feature = "aws")]
-        CloudKind::Aws => Arc::new(aws::connect(&settings, &config, connect()?).await?),
+        CloudKind::Aws => aws::connect(&settings, &config, connect()?).await?,
         #[cfg(not(feature = "aws"))]
         CloudKind::Aws => anyhow::bail!("this build has no AWS support"),
     };
@@ -94,7 +106,7 @@ async fn assemble(settings: Settings, workplace: Handle) -> anyhow::Result<Parts
         let _there = workplace.enter();
         connect()?
     };
-    Ok(Parts {
+    let parts = Parts {
         settings: for_actors(&settings, namespace)?,
         client,
         cloud,
@@ -102,7 +114,8 @@ async fn assemble(settings: Settings, workplace: Handle) -> anyhow::Result<Parts
         // The standard library keys each hasher from the system's entropy.
         seed: RandomState::new().hash_one(std::process::id()),
         threads: Threads::parallel(planners, connect()?, connect()?)?,
-    })
+    };
+    Ok((parts, inspector))
 }
 
 async fn simulate(settings: &Settings, client: Client, namespace: &str) -> anyhow::Result<SimulatedCloud> {

@@ -1,5 +1,5 @@
-//! `/healthz`, `/readyz` and `/metrics`. They are served from a thread of their own, so that a probe is answered
-//! whatever the actors do.
+//! `/healthz`, `/readyz`, `/metrics` and a shadow's findings. They are served from a thread of their own, so that a
+//! probe is answered whatever the actors do.
 
 mod stream;
 
@@ -11,6 +11,7 @@ use anyhow::Context;
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
+use joiner_planner::shadow::Findings;
 
 use crate::settings::Settings;
 
@@ -41,6 +42,25 @@ pub fn start(
     health: impl Fn() -> Health + Send + Sync + 'static,
     write_metrics: impl Fn(&mut dyn Write) -> io::Result<()> + Send + Sync + 'static,
 ) -> anyhow::Result<Addresses> {
+    start_with(settings, probes(Arc::new(health)), metrics(write_metrics))
+}
+
+/// The same, with the findings beside the metrics. `findings` must not block.
+pub fn start_shadow(
+    settings: &Settings,
+    health: impl Fn() -> Health + Send + Sync + 'static,
+    write_metrics: impl Fn(&mut dyn Write) -> io::Result<()> + Send + Sync + 'static,
+    findings: impl Fn() -> Option<Findings> + Clone + Send + Sync + 'static,
+) -> anyhow::Result<Addresses> {
+    let answer = move || async move {
+        let json = findings().and_then(|findings| serde_json::to_string(&findings).ok());
+        json.map(|json| ([(header::CONTENT_TYPE, "application/json")], json))
+            .ok_or((StatusCode::SERVICE_UNAVAILABLE, "the shadow has yet to read the cluster and the account"))
+    };
+    start_with(settings, probes(Arc::new(health)), metrics(write_metrics).route(Findings::PATH, get(answer)))
+}
+
+fn start_with(settings: &Settings, probes: Router, metrics: Router) -> anyhow::Result<Addresses> {
     let runtime =
         tokio::runtime::Builder::new_current_thread().max_blocking_threads(SCRAPES_AT_ONCE).enable_all().build()?;
     let serve = |port, setting: &str, routes: Router| -> anyhow::Result<SocketAddr> {
@@ -51,8 +71,8 @@ pub fn start(
         Ok(address)
     };
     let addresses = Addresses {
-        probes: serve(settings.health_probe_port, "--health-probe-port (HEALTH_PROBE_PORT)", probes(Arc::new(health)))?,
-        metrics: serve(settings.metrics_port, "--metrics-port (METRICS_PORT)", metrics(write_metrics))?,
+        probes: serve(settings.health_probe_port, "--health-probe-port (HEALTH_PROBE_PORT)", probes)?,
+        metrics: serve(settings.metrics_port, "--metrics-port (METRICS_PORT)", metrics)?,
     };
     std::thread::Builder::new().name("serve".into()).spawn(move || runtime.block_on(std::future::pending::<()>()))?;
     tracing::info!(probes = %addresses.probes, metrics = %addresses.metrics, "serving");

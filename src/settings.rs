@@ -3,7 +3,7 @@
 //! Karpenter reads a bad variable as its default. Joiner stops instead, so that a typo cannot pass unseen.
 
 mod gates;
-mod parse;
+pub(crate) mod parse;
 mod planning;
 mod scheduler;
 

@@ -152,7 +152,7 @@ impl Viewer {
             view.catalog.reclaims = leases.reclaims.iter().cloned().collect();
         }
         adopt::judge_drift(view);
-        adopt::run_timers(view);
+        adopt::run_timers(&mut view.cluster, view.now);
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod class;
 mod class_news;
-mod class_status;
+pub(crate) mod class_status;
 mod garbage;
 mod health;
 mod overlay;

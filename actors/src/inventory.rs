@@ -49,7 +49,7 @@ impl Handler<ListInstances> for Inventory {
     }
 }
 
-fn facts(instance: Instance) -> (SmolStr, InstanceFacts) {
+pub(crate) fn facts(instance: Instance) -> (SmolStr, InstanceFacts) {
     let facts = InstanceFacts {
         subnet: instance.subnet_id,
         security_groups: instance.security_group_ids.into_iter().collect(),

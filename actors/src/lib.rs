@@ -22,6 +22,9 @@ mod interruption;
 mod lifecycle;
 mod provisioner;
 
+// What runs in their place beside Karpenter.
+mod shadow;
+
 // What they are made with.
 pub mod facts;
 pub mod messages;
@@ -40,6 +43,7 @@ mod writes;
 pub use monitor::Monitor;
 pub use ownership::Ownership;
 pub use settings::{Gates, Settings};
+pub use shadow::{Shadow, start_shadow};
 pub use start::{Parts, Running, start};
 pub use stock::Stock;
 pub use threads::Threads;

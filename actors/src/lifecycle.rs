@@ -5,7 +5,7 @@
 
 mod caps;
 mod evict;
-mod fleet;
+pub(crate) mod fleet;
 mod hints;
 mod launch;
 mod naming;

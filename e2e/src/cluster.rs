@@ -75,6 +75,12 @@ impl Cluster {
         Ok(path)
     }
 
+    /// The API server's record of each request by a service account of the namespace `audited`.
+    pub fn audit_log(&self) -> Result<Vec<serde_json::Value>> {
+        let text = std::fs::read_to_string(self.plane.sandbox.path().join("audit.log"))?;
+        Ok(text.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
+    }
+
     /// The folder that holds `kubectl`.
     pub fn tools(&self) -> &Path {
         &self.plane.tools

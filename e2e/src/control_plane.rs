@@ -15,7 +15,7 @@ const ETCD: &str = "--data-dir etcd --unsafe-no-fsync --logger zap --log-level e
 const API_SERVER: &str = "--bind-address 127.0.0.1 --advertise-address 127.0.0.1 --endpoint-reconciler-type none \
     --tls-cert-file tls.crt --tls-private-key-file tls.key --token-auth-file tokens.csv --authorization-mode RBAC \
     --service-account-issuer joiner --service-account-key-file tls.crt --service-account-signing-key-file tls.key \
-    --service-cluster-ip-range 10.100.0.0/16";
+    --service-cluster-ip-range 10.100.0.0/16 --audit-policy-file audit-policy.json --audit-log-path audit.log";
 const CLIENT: &str =
     "--kubeconfig kubeconfig --leader-elect=false --secure-port 0 --kube-api-qps 500 --kube-api-burst 1000";
 /// The long grace periods keep simulated Nodes Ready without heartbeats, even while a test restarts Joiner.
@@ -78,6 +78,9 @@ impl ControlPlane {
         fs::write(file("tls.crt"), identity.cert.pem())?;
         fs::write(file("tls.key"), identity.signing_key.serialize_pem())?;
         fs::write(file("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
+        let audited = json!({"level": "Metadata", "userGroups": ["system:serviceaccounts:audited"]});
+        let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [audited]});
+        fs::write(file("audit-policy.json"), policy.to_string())?;
         let server = json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority": file("tls.crt")});
         let kubeconfig = json!({
             "apiVersion": "v1",

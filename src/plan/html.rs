@@ -1,51 +1,37 @@
-//! A plan as one page that loads nothing and runs no script. Every name is escaped as it is written.
+//! A plan as one page.
 
 use itertools::Itertools;
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{Markup, html};
 
 use super::changes::Changes;
 use super::report::{Group, Report};
-use crate::output::printable;
+use crate::output::page::{self, document, list, table};
 use crate::output::units::{count, hourly, hourly_if_known, monthly, percent};
 
-const STYLE: &str = include_str!("page.css");
 const MOST_BARS: usize = 12;
 
 pub fn page(report: &Report) -> String {
     let groups = Group::all(&report.nodes, false);
-    let page = html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
-                title { "Joiner plan" }
-                style { (PreEscaped(STYLE)) }
-            }
-            body {
-                h1 { (report.headline()) }
-                @if let Some(alarm) = report.alarm() { p.bad { (alarm) } }
-                @for finding in report.findings() { p { (finding) } }
-                (cards(report))
-                @if let Some(changes) = &report.cluster { (cluster(changes)) }
-                @if !groups.is_empty() { (purchases(&groups)) }
-                @if !report.unplaced.is_empty() { h2 { "Pods that do not fit" } }
-                @for stuck in &report.unplaced {
-                    h3 { (stuck.workload) ": " (count(stuck.pods, "pod")) }
-                    ul {
-                        @for line in stuck.reasons() { li { (line) } }
-                        @for advice in &stuck.advice { li.faint { (advice) } }
-                    }
-                }
-                (list("Warnings", &report.warnings))
-                (list("Assumed", &report.assumptions))
-                footer { "Prices: " (report.prices.description) }
+    let body = html! {
+        h1 { (report.headline()) }
+        @if let Some(alarm) = report.alarm() { p.bad { (alarm) } }
+        @for finding in report.findings() { p { (finding) } }
+        (cards(report))
+        @if let Some(changes) = &report.cluster { (cluster(changes)) }
+        @if !groups.is_empty() { (purchases(&groups)) }
+        @if !report.unplaced.is_empty() { h2 { "Pods that do not fit" } }
+        @for stuck in &report.unplaced {
+            h3 { (stuck.workload) ": " (count(stuck.pods, "pod")) }
+            ul {
+                @for line in stuck.reasons() { li { (line) } }
+                @for advice in &stuck.advice { li.faint { (advice) } }
             }
         }
+        (list("Warnings", &report.warnings))
+        (list("Assumed", &report.assumptions))
+        footer { "Prices: " (report.prices.description) }
     };
-    // The page may be printed to a terminal too.
-    page.into_string().lines().map(|line| printable(line) + "\n").collect()
+    document("Joiner plan", "", body)
 }
 
 fn cards(report: &Report) -> Markup {
@@ -67,7 +53,7 @@ fn cards(report: &Report) -> Markup {
             (summary.unplaced_pods.to_string(), "pods do not fit"),
         ],
     };
-    html! { section.cards { @for (figure, meaning) in cards { div { b { (figure) } span.faint { (meaning) } } } } }
+    page::cards(&cards)
 }
 
 fn cluster(changes: &Changes) -> Markup {
@@ -167,21 +153,4 @@ fn meter(part: i64, whole: i64) -> Markup {
 
 fn width(part: f64, whole: f64) -> String {
     format!("{:.1}%", if whole > 0.0 { (100.0 * part / whole).clamp(0.0, 100.0) } else { 0.0 })
-}
-
-/// A header that starts with `>` is set to the right.
-fn table(title: &str, headers: &[&str], rows: Markup) -> Markup {
-    html! {
-        h2 { (title) }
-        div.scroll { table {
-            thead { tr {
-                @for header in headers { th.number[header.starts_with('>')] { (header.trim_start_matches('>')) } }
-            } }
-            tbody { (rows) }
-        } }
-    }
-}
-
-fn list(title: &str, items: &[impl ToString]) -> Markup {
-    html! { @if !items.is_empty() { h2 { (title) } ul { @for item in items { li { (item.to_string()) } } } } }
 }

@@ -1,13 +1,15 @@
 //! Connects to AWS, with what new nodes must know about the cluster.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use itertools::Itertools;
-use joiner_aws::{AwsCloud, AwsSettings, ConnectError};
+use joiner_aws::{AwsCloud, AwsSettings, ConnectError, ReadOnlyAws};
+use joiner_cloud::{Cloud, Inspector};
 use k8s_openapi::api::core::v1::Service;
 use kube::{Api, Client, Config};
 use tokio::sync::watch;
@@ -20,11 +22,16 @@ const DEADLINE: Duration = Duration::from_secs(10);
 const ASK_VERSION_EVERY: Duration = Duration::from_mins(5);
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 
-pub async fn connect(settings: &Settings, config: &Config, client: Client) -> anyhow::Result<AwsCloud> {
+pub async fn connect(
+    settings: &Settings,
+    config: &Config,
+    client: Client,
+) -> anyhow::Result<(Arc<dyn Cloud>, Option<Arc<dyn Inspector>>)> {
     let (aws, gates) = (&settings.aws, &settings.planning.aws_feature_gates);
+    let client = joiner_cluster::read_only(client);
     // Waits for the API server, so that an outage is not mistaken for a cluster without DNS.
     let version = follow_version(client.clone()).await;
-    let connecting = AwsCloud::connect(AwsSettings {
+    let for_aws = AwsSettings {
         cluster_name: aws.cluster_name.clone(),
         cluster_endpoint: aws.cluster_endpoint.clone(),
         cluster_ca_bundle: aws.cluster_ca_bundle.clone().or_else(|| trusted_authority(config)),
@@ -44,8 +51,12 @@ pub async fn connect(settings: &Settings, config: &Config, client: Client) -> an
         ami_refresh_interval: aws.ami_refresh_interval,
         subnet_refresh_interval: aws.subnet_refresh_interval,
         security_group_refresh_interval: aws.security_group_refresh_interval,
-    });
-    match connecting.await {
+    };
+    let connected = match settings.shadow {
+        true => ReadOnlyAws::connect(for_aws).await.map(|aws| (aws.cloud() as _, Some(Arc::new(aws) as _))),
+        false => AwsCloud::connect(for_aws).await.map(|cloud| (Arc::new(cloud) as _, None)),
+    };
+    match connected {
         Err(error @ (ConnectError::CaBundle(_) | ConnectError::CatalogFile(_) | ConnectError::ZonalShift(_))) => {
             Err(error.into())
         }

@@ -129,7 +129,7 @@ fn stepped(start: &[f64], steps: &[(f64, f64)]) -> Vec<f64> {
 }
 
 /// `None` where there is no `/proc`.
-fn process() -> Option<String> {
+pub(super) fn process() -> Option<String> {
     let (stat, status) = (fs::read_to_string("/proc/self/stat").ok()?, fs::read_to_string("/proc/self/status").ok()?);
     // After the command's name, the twelfth and thirteenth fields are the user and system time.
     let times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);

@@ -3,41 +3,17 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use joiner_api::EC2NodeClass;
 use joiner_api::conditions::{self, ConditionState, Status};
 use joiner_api::ec2_node_class::KubeletFault;
-use joiner_api::labels::annotations;
-use joiner_api::{EC2NodeClass, NodeClaim, hash};
 use joiner_cloud::{CatalogFile, TypeSettings};
 use joiner_planner::Snapshot;
+pub(super) use joiner_planner::decide::adopt::{restamp, run_timers};
+use joiner_planner::decide::adopt::{set_condition, stamp_class};
 use joiner_planner::disruption::drift::{self, Drift, Judge};
-use joiner_planner::disruption::timers::Activity;
-use joiner_planner::lifecycle::{CLASS_STAMP, Outcomes, Stamp, pool_status};
-use joiner_planner::model::Claim;
-use kube::ResourceExt;
+use joiner_planner::lifecycle::{Outcomes, pool_status};
 
 use super::View;
-
-/// Only for annotations and for conditions that a [`Claim`] does not keep a copy of.
-fn amend(cluster: &mut Snapshot, claim: &Claim, change: impl FnOnce(&mut NodeClaim)) {
-    let mut claim = claim.clone();
-    change(&mut claim.object);
-    cluster.put_claim(claim);
-}
-
-/// Karpenter's hashes have another version. Claims get Joiner's, so that only a later edit makes them differ.
-pub(super) fn restamp(cluster: &mut Snapshot) {
-    for claim in cluster.claims().clone().values() {
-        let (pool, class) = (cluster.pools.get(&claim.pool), cluster.node_classes.get(claim.node_class()));
-        let of_pool = pool.map(|pool| Stamp::restamp_for_pool(claim, pool));
-        let of_class = class
-            .filter(|_| CLASS_STAMP.is_foreign(claim))
-            .map(|class| CLASS_STAMP.restamp(claim, &class.metadata, &hash::class_stamp(class)));
-        let stamps: Vec<_> = of_pool.into_iter().chain(of_class).flatten().map(|(key, it)| (key.into(), it)).collect();
-        if !stamps.is_empty() {
-            amend(cluster, claim, |object| object.annotations_mut().extend(stamps));
-        }
-    }
-}
 
 pub(super) fn unresolved(cluster: &Snapshot) -> impl Iterator<Item = String> {
     let unseen = cluster
@@ -55,9 +31,7 @@ pub(super) fn resolve(cluster: &mut Snapshot, catalog: &CatalogFile, settings: &
     for (name, class) in cluster.node_classes.clone() {
         let mut class = catalog.resolve(&class);
         let verdict = catalog.check_kubelet(&class, settings);
-        let mut stamp = if verdict.is_ok() { CLASS_STAMP.of(&hash::class_stamp(&class)) } else { Default::default() };
-        stamp.insert(annotations::HASH_BASELINE, hash::baseline(&class));
-        class.annotations_mut().extend(stamp.into_iter().map(|(key, value)| (key.into(), value)));
+        stamp_class(&mut class, verdict.is_ok());
         let list = &mut class.status.get_or_insert_default().conditions;
         if list.is_empty() {
             conditions::set(list, conditions::READY, ConditionState::yes(), &class.metadata, now);
@@ -102,28 +76,9 @@ pub(super) fn judge_drift(view: &mut View) {
             // These prices are not the account's own, so a type that they lack may be on sale all the same.
             drift::DriftStatus::Drifted(drift) if !matches!(drift, Drift::InstanceType { .. }) => {
                 let verdict = ConditionState::new(Status::True, drift.reason(), drift.to_string());
-                set_condition(&mut view.cluster, claim, conditions::DRIFTED, verdict, view.now);
+                set_condition(&mut view.cluster, claim, conditions::DRIFTED, Some(verdict), view.now);
             }
             _ => {}
         }
     }
-}
-
-pub(super) fn run_timers(view: &mut View) {
-    let before = view.cluster.clone();
-    for claim in before.claims().values() {
-        let Some((node, pool)) = before.node_of(claim).zip(before.pools.get(&claim.pool)) else { continue };
-        let due = Activity::first_seen(before.pods_on(&node.name), view.now).consolidatable_at(claim, pool);
-        let is_due = due.is_some_and(|due| due <= view.now);
-        if is_due != claim.is(conditions::CONSOLIDATABLE) {
-            let verdict = if is_due { ConditionState::yes() } else { ConditionState::no("NotYet", "") };
-            set_condition(&mut view.cluster, claim, conditions::CONSOLIDATABLE, verdict, view.now);
-        }
-    }
-}
-
-fn set_condition(cluster: &mut Snapshot, claim: &Claim, kind: &str, verdict: ConditionState, now: Timestamp) {
-    amend(cluster, claim, |object| {
-        conditions::set(&mut object.status.get_or_insert_default().conditions, kind, verdict, &object.metadata, now);
-    });
 }

@@ -6,6 +6,7 @@ mod logs;
 mod node_classes;
 mod plan;
 mod reference;
+mod report;
 mod serve;
 mod settings;
 mod stage;

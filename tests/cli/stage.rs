@@ -153,6 +153,7 @@ fn reply(objects: &[Value], path: &str, body: &str) -> (StatusCode, Value) {
             let is_denied = what["resource"] == "pods" && what["subresource"] != "eviction" && writes;
             Some(json!({"status": {"allowed": !is_denied}}))
         }
+        ["shadow", "proxy"] => objects.iter().find(|it| it["kind"] == "Report").cloned(),
         [name, "customresourcedefinitions"] => objects.iter().find(|it| it["metadata"]["name"] == name).cloned(),
         [collection, _] => {
             Some(json!({"items": objects.iter().filter(|it| plural(it) == collection).collect::<Vec<_>>()}))

@@ -99,7 +99,7 @@ impl Launcher {
             Ok(false) => return Answer { gave_way: true, ..Answer::all(claims, LaunchState::Void) },
             Err(error) => return unsent(claims, error, LaunchState::Void),
         }
-        match self.cloud.launch(&request(tenure, &first, &batch)).await {
+        match self.cloud.launch(&request(tenure.pool(), &first.id, first.count, &batch)).await {
             Ok(launched) => self.deal(&batch, (0..).map(Some), launched).await,
             Err(error) => Answer::of_error(claims, &error, LaunchState::Void),
         }
@@ -129,7 +129,7 @@ impl Launcher {
         if let Err(error) = issue(tenure, tickets, &Amendment::default()).await {
             return unsent(&claims, error, LaunchState::Unknown);
         }
-        let mut launched = match self.cloud.launch(&request(tenure, &ticket, &batch)).await {
+        let mut launched = match self.cloud.launch(&request(tenure.pool(), &ticket.id, ticket.count, &batch)).await {
             Ok(launched) => launched,
             Err(error) => return Answer::of_error(&claims, &error, LaunchState::Unknown),
         };
@@ -239,15 +239,16 @@ fn unsent(claims: &[Arc<Claim>], error: ApiError, state: LaunchState) -> Answer 
     }
 }
 
-fn request(tenure: &Tenure, ticket: &Ticket, Batch { claims, class, options, .. }: &Batch) -> LaunchRequest {
+pub(crate) fn request(pool: &str, id: &str, count: u32, batch: &Batch) -> LaunchRequest {
+    let Batch { claims, class, options, .. } = batch;
     let (claim, spec) = (&claims[0], &claims[0].object.spec);
     let option =
         |Choice { instance_type, zone, price, reservation }| LaunchOption { instance_type, zone, price, reservation };
     let partition = options.partition.clone().map(|number| (PLACEMENT_GROUP_PARTITION.into(), number));
     LaunchRequest {
-        id: ticket.id.clone(),
-        count: ticket.count,
-        pool: tenure.pool().clone(),
+        id: id.into(),
+        count,
+        pool: pool.into(),
         class: class.clone(),
         labels: claim.labels.clone().into_iter().chain(partition).collect(),
         taints: spec.taints.iter().chain(&spec.startup_taints).cloned().collect(),

@@ -1,7 +1,7 @@
 //! The region's instance types and prices. Each part loads on its own, and a failure keeps what was there.
 
 mod book;
-mod prices;
+pub(crate) mod prices;
 mod save;
 mod types;
 

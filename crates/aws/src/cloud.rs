@@ -23,11 +23,11 @@ use crate::zonal_shift::ZonalShifts;
 use crate::{AwsSettings, Clients, ConnectError, connect, health};
 
 pub struct AwsCloud {
-    api: Arc<Api>,
+    pub(crate) api: Arc<Api>,
     catalog: Arc<Catalog>,
     instances: Arc<Instances>,
     network: Arc<Network>,
-    templates: Arc<Templates>,
+    pub(crate) templates: Arc<Templates>,
     images: Images,
     profiles: Profiles,
     reservations: Reservations,

@@ -3,8 +3,9 @@
 //! The controller gives each [`Stage`] of each pool to an actor, which takes it when something has changed and writes the
 //! answer to the cluster. A [`Forecast`] takes the stages in turn for all pools, and applies the answers to a copy.
 
+pub mod adopt;
 mod forecast;
-mod launch;
+pub(crate) mod launch;
 
 use std::sync::Arc;
 

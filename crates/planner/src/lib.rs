@@ -17,6 +17,7 @@ pub mod limits;
 pub mod model;
 pub mod relocate;
 pub mod schedule;
+pub mod shadow;
 
 pub use catalog::Catalog;
 pub use joiner_api::unwind;

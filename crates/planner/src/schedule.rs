@@ -42,6 +42,7 @@ pub(crate) use self::problem::{LeavingBy, Problem, SPOT_TYPES, displaced_pods, p
 use self::problem::{commanded_pods, concerned_classes};
 pub use self::problem::{committed_prices, paid_by, waiting_pods};
 pub use self::refusal::{PoolRefusal, Refusal};
+pub(crate) use self::rehearsal::bindings;
 pub use self::remedy::obstacles;
 pub use self::routing::{has_other_pool, route};
 pub use self::rules::Daemon;

@@ -7,3 +7,4 @@ mod crds;
 mod demo;
 mod localstack;
 mod operate;
+mod shadow;

@@ -17,8 +17,8 @@ type Prices = Vec<(SmolStr, f64)>;
 /// Where a type appears twice, the later price wins.
 pub async fn on_demand(api: &Api) -> Result<Prices, CloudError> {
     let (shared, metal) = tokio::try_join!(
-        products(api, "Shared", "Compute Instance"),
-        products(api, "Dedicated", "Compute Instance (bare metal)"),
+        products(api, "Shared", "Compute Instance", None),
+        products(api, "Dedicated", "Compute Instance (bare metal)", None),
     )?;
     if shared.is_empty() {
         return Err(incomplete("GetProducts", format!("no prices for region {}", api.clients.region)));
@@ -26,7 +26,16 @@ pub async fn on_demand(api: &Api) -> Result<Prices, CloudError> {
     Ok([shared, metal].concat())
 }
 
-async fn products(api: &Api, tenancy: &str, family: &str) -> Result<Prices, CloudError> {
+/// Of one type.
+pub async fn on_demand_quote(api: &Api, name: &str) -> Result<Option<f64>, CloudError> {
+    let listed = match name.contains("metal") {
+        true => products(api, "Dedicated", "Compute Instance (bare metal)", Some(name)).await?,
+        false => products(api, "Shared", "Compute Instance", Some(name)).await?,
+    };
+    Ok(listed.into_iter().rfind(|(own, _)| own == name).map(|(_, price)| price))
+}
+
+async fn products(api: &Api, tenancy: &str, family: &str, only: Option<&str>) -> Result<Prices, CloudError> {
     let region = api.clients.region.as_str();
     let currency = joiner_cloud::currency(region);
     let terms = [
@@ -39,7 +48,7 @@ async fn products(api: &Api, tenancy: &str, family: &str) -> Result<Prices, Clou
         ("tenancy", tenancy),
         ("productFamily", family),
     ];
-    let filters = terms.iter().filter_map(|&(field, value)| {
+    let filters = terms.into_iter().chain(only.map(|name| ("instanceType", name))).filter_map(|(field, value)| {
         Filter::builder().r#type(FilterType::TermMatch).field(field).value(value).build().ok()
     });
     let request = api.clients.pricing.get_products().service_code("AmazonEC2").set_filters(Some(filters.collect()));
@@ -93,11 +102,17 @@ struct Dimension {
 
 /// The newest price of each type and zone.
 pub async fn spot(api: &Api) -> Result<HashMap<(SmolStr, SmolStr), f64>, CloudError> {
+    spot_of(api, None).await
+}
+
+/// The same, perhaps of one type.
+pub async fn spot_of(api: &Api, only: Option<&str>) -> Result<HashMap<(SmolStr, SmolStr), f64>, CloudError> {
     const ACTION: &str = "DescribeSpotPriceHistory";
     let request = (api.ec2().describe_spot_price_history())
         .start_time(SystemTime::now().into())
         .product_descriptions("Linux/UNIX")
         .product_descriptions("Linux/UNIX (Amazon VPC)")
+        .set_instance_types(only.map(|name| vec![name.into()]))
         .max_results(2000);
     let quote = |row: &SpotPrice| {
         let key = (row.instance_type()?.as_str().into(), row.availability_zone()?.into());

@@ -18,6 +18,7 @@ mod queue_and_health;
 mod refusals;
 mod reservations;
 mod selectors;
+mod shadow;
 mod templates;
 mod user_data;
 mod user_data_fuzz;

@@ -1,4 +1,4 @@
-//! The policy in `config/iam` follows the calls that the code makes.
+//! The policies in `config/iam` follow the calls that the code makes.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -26,11 +26,43 @@ fn the_policy_allows_every_call_and_no_other() {
     let mut called = BTreeSet::from_iter(actions_named_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src")));
     // IAM knows these under other names, or checks them as part of another call.
     called.remove("DeleteMessageBatch");
+    // Only a shadow calls it.
+    called.remove("DescribeLaunchTemplateVersions");
     called.extend(["DeleteMessage", "PassRole", "TagInstanceProfile"].map(String::from));
 
-    let policy: Value = serde_json::from_str(include_str!("../../../../config/iam/controller-policy.json")).unwrap();
-    let actions = policy["Statement"].as_array().unwrap().iter().map(|statement| &statement["Action"]);
-    let actions = actions.flat_map(|action| action.as_array().map_or(std::slice::from_ref(action), Vec::as_slice));
-    let allowed = actions.map(|action| action.as_str().unwrap().split_once(':').unwrap().1.to_owned());
-    assert_eq!(allowed.collect::<BTreeSet<_>>(), called);
+    assert_eq!(allowed_by(include_str!("../../../../config/iam/controller-policy.json")), called);
+}
+
+#[test]
+fn the_shadows_policy_grants_only_reads_and_takes_from_any_other_all_but_launches() {
+    let text = include_str!("../../../../config/iam/shadow-policy.json");
+    let mut reads = BTreeSet::from_iter(actions_named_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src")));
+    reads.retain(|action| action.starts_with("Describe") || action.starts_with("Get"));
+    for unused in ["DescribeInstanceStatus", "GetInstanceProfile", "GetQueueUrl"] {
+        reads.remove(unused);
+    }
+    assert_eq!(allowed_by(text), reads);
+
+    let denials = statements(text, "Deny");
+    let spared: BTreeSet<_> = denials.iter().flat_map(|it| names(&it["NotAction"])).collect();
+    let launches = ["CreateFleet", "CreateLaunchTemplate", "CreateTags", "PassRole", "RunInstances"].map(String::from);
+    assert_eq!(spared, &reads | &launches.clone().into());
+    let timed = denials.iter().find(|it| it["Condition"]["DateGreaterThan"].is_object()).unwrap();
+    assert_eq!(names(&timed["Action"]), launches.into());
+    // On Karpenter's own role, by mistake, it must deny nothing.
+    assert!(denials.iter().all(|it| it["Condition"]["ArnEquals"]["aws:PrincipalArn"] == "${SHADOW_ROLE_ARN}"));
+}
+
+fn statements(policy: &str, effect: &str) -> Vec<Value> {
+    let policy: Value = serde_json::from_str(policy).unwrap();
+    policy["Statement"].as_array().unwrap().iter().filter(|it| it["Effect"] == effect).cloned().collect()
+}
+
+fn names(actions: &Value) -> BTreeSet<String> {
+    let all = actions.as_array().map_or(std::slice::from_ref(actions), Vec::as_slice);
+    all.iter().filter_map(Value::as_str).map(|action| action.split_once(':').unwrap().1.to_owned()).collect()
+}
+
+fn allowed_by(policy: &str) -> BTreeSet<String> {
+    statements(policy, "Allow").iter().flat_map(|statement| names(&statement["Action"])).collect()
 }

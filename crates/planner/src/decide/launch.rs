@@ -4,6 +4,7 @@ use std::error::Error;
 
 use jiff::Timestamp;
 use joiner_api::labels::{self, annotations};
+use joiner_api::quantity::BadQuantity;
 use joiner_api::{NodeClaim, Offering, Resources, conditions};
 use serde_json::{from_str, json};
 use smol_str::format_smolstr;
@@ -15,7 +16,7 @@ use crate::schedule::{Daemon, Options};
 use crate::{Catalog, Snapshot};
 
 /// Takes the cheapest of the offerings that the controller would ask EC2 for.
-pub(super) fn join(
+pub(crate) fn join(
     cluster: &mut Snapshot,
     catalog: &Catalog,
     options: Options,
@@ -56,14 +57,17 @@ pub(super) fn join(
     });
     cluster.put_claim(Claim::new(from_str(&written.to_string())?)?);
     cluster.put_node(Node::new(from_str(&node.to_string())?)?);
-
-    let blank = Pod::new(Default::default())?;
-    for set in cluster.daemon_sets.clone().values() {
-        let daemon = Daemon::of(cluster, set);
-        if daemon.belongs(|key| all.get(key), &claim.object.spec.taints) {
-            let key = Key::new(set.key.namespace.clone(), format_smolstr!("{} on {name}", set.key.name));
-            cluster.put_pod(Pod { key, class: daemon.class, node: Some(name.clone()), ..blank.clone() });
-        }
-    }
+    let daemons: Vec<_> = cluster.daemon_sets.values().map(|set| (set.key.clone(), Daemon::of(cluster, set))).collect();
+    run_daemons(cluster, &daemons, &cluster.nodes()[name].clone())?;
     Ok(Purchase { choices: offered.choices, requests: claim.requests, stand_ins: Vec::new() })
+}
+
+/// Gives the node a pod of each of these DaemonSets that belongs there.
+pub(crate) fn run_daemons(cluster: &mut Snapshot, daemons: &[(Key, Daemon)], node: &Node) -> Result<(), BadQuantity> {
+    let blank = Pod { node: Some(node.name.clone()), has_controller: true, ..Pod::new(Default::default())? };
+    for (set, daemon) in daemons.iter().filter(|(_, it)| it.belongs(|key| node.labels.get(key), &node.taints)) {
+        let key = Key::new(set.namespace.clone(), format_smolstr!("{} on {}", set.name, node.name));
+        cluster.put_pod(Pod { key, class: daemon.class.clone(), ..blank.clone() });
+    }
+    Ok(())
 }

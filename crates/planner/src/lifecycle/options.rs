@@ -272,6 +272,27 @@ impl<'a> Availability<'a> {
 }
 
 impl LaunchOptions {
+    /// Just the offering that a launched claim has, whether or not more of it can be had.
+    pub fn as_launched(market: &Market, claim: &Claim) -> Option<Self> {
+        let offer = market.offer_for(&claim.labels)?;
+        let offering = market.offering(offer);
+        let choice = Choice {
+            instance_type: market.instance_type(offer).clone(),
+            zone: offering.zone.clone(),
+            price: offer.price,
+            reservation: offering.reservation.as_deref().cloned(),
+        };
+        Some(Self {
+            capacity_type: offering.capacity_type,
+            dedicated: is_dedicated(claim),
+            partition: None,
+            avoided: Avoided::default(),
+            overlaid: offer.price_overlaid,
+            highest_instance_price: offer.instance_price,
+            choices: vec![choice],
+        })
+    }
+
     /// The most that the launch can take of each resource in `limits`.
     pub fn charge(&self, limits: &Resources) -> Resources {
         let mut most = Resources::default();

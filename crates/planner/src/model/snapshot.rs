@@ -5,6 +5,7 @@
 
 mod default_spreads;
 mod moves;
+mod rules;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;

@@ -9,6 +9,7 @@
 mod scheduler;
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use itertools::Itertools;
@@ -17,6 +18,8 @@ use self::scheduler::Scheduler;
 use super::problem::Problem;
 use super::rules::fits;
 use super::solve::{Assignment, Solver, State, groups};
+use super::{Inputs, Placement};
+use crate::model::Claim;
 
 /// With this many nodes that have room for any of the pods, and one for each, the order cannot matter.
 const PLENTY: usize = 30;
@@ -84,6 +87,25 @@ pub(crate) fn of_launch(before: &State, plan: &Solver) -> Rehearsal {
     };
     let runs = if unhinted { &[(false, 1), (false, WAVES), (true, WAVES)][..] } else { &[(false, 1), (true, 1)] };
     Rehearsal { runs: runs.iter().copied().map(run).collect(), parted: None }
+}
+
+/// Where kube-scheduler would bind the pending pods that have room on the nodes that exist.
+pub(crate) fn bindings(inputs: Inputs) -> Vec<Placement> {
+    let pods = inputs.cluster.unbound_pods().filter(|pod| pod.is_pending()).cloned().collect();
+    let problem = Problem::new(inputs, pods, &Claim::leaving_by);
+    let plan = Solver::new(&problem, State::new(&problem));
+    let entries = (0..problem.entries.len()).sorted_by_key(|&entry| problem.entries[entry].pod.created).collect_vec();
+    let (nodes, _) = nodes_in_play(&problem, &plan.state, &entries);
+    let (mut scheduler, mut refused) = (Scheduler::new(&plan, plan.state.clone(), &nodes), BTreeSet::new());
+    let bind = |entry: usize| {
+        let class = Some(problem.entries[entry].class).filter(|class| !refused.contains(class))?;
+        let Some(host) = scheduler.bind(entry, nodes.len()) else {
+            refused.insert(class);
+            return None;
+        };
+        Some(Placement { pod: problem.entries[entry].pod.clone(), host: problem.nodes[nodes[host]].name.clone() })
+    };
+    entries.into_iter().filter_map(bind).collect()
 }
 
 /// A pod with required affinity that some order leaves without a place, even on a further node.

@@ -35,6 +35,7 @@ mod replacement;
 mod requirements;
 mod resources;
 mod setbacks;
+mod shadow;
 mod shared_limits;
 mod spare_room;
 mod spread;

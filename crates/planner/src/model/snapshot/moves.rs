@@ -40,6 +40,11 @@ impl Snapshot {
         }
     }
 
+    /// For a model, whose pods move without a watch to show it.
+    pub(crate) fn set_moves(&mut self, pod: &Key, count: u32) {
+        self.moves.set(pod, count);
+    }
+
     fn host_of(&self, pod: &Pod) -> Option<&Arc<Claim>> {
         self.claim_of(self.nodes.get(pod.node.as_ref()?)?)
     }

@@ -101,7 +101,8 @@ impl<'r> Scheduler<'r> {
             let (waiting, mut refused) = (entries.len(), FxHashSet::default());
             entries.retain(|&entry| {
                 let class = self.problem.entries[entry].class;
-                refused.contains(&class) || (!self.bind(entry, open.min(self.hosts.len())) && refused.insert(class))
+                refused.contains(&class)
+                    || (self.bind(entry, open.min(self.hosts.len())).is_none() && refused.insert(class))
             });
             if entries.len() == waiting || entries.is_empty() {
                 return entries;
@@ -109,7 +110,8 @@ impl<'r> Scheduler<'r> {
         }
     }
 
-    fn bind(&mut self, entry: usize, open: usize) -> bool {
+    /// Answers with the place of the chosen node among the hosts.
+    pub fn bind(&mut self, entry: usize, open: usize) -> Option<usize> {
         let (problem, class) = (self.problem, self.problem.class_of(entry));
         let need = [0, 1].map(|axis| class.own_need[axis] as f64);
         self.by_zone.entry(class.model.id).or_insert_with(|| {
@@ -121,7 +123,7 @@ impl<'r> Scheduler<'r> {
         loop {
             let has_room = |&index: &usize| [0, 1].iter().all(|&axis| need[axis] <= self.hosts[index].free[axis]);
             let some: Vec<_> = unseen.by_ref().filter(has_room).take(SCORED).collect();
-            let Some(&last) = some.last() else { return false };
+            let last = *some.last()?;
             self.next = if some.len() == SCORED { last + 1 } else { self.next };
             let mut ranked = self.rank(some, class, need).into_iter();
             if let Some((index, kin, _)) =
@@ -131,7 +133,7 @@ impl<'r> Scheduler<'r> {
                 host.kin.insert(class.model.id, kin as usize + 1);
                 self.by_zone.entry(class.model.id).and_modify(|counts| counts[host.zone] += 1.0);
                 host.free = [0, 1].map(|axis| host.free[axis] - need[axis]);
-                return true;
+                return Some(index);
             }
         }
     }
