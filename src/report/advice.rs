@@ -141,5 +141,6 @@ pub fn of_gap(it: Gap) -> Advised<Gap> {
             ("The simulated cloud has no launch templates, quotes or dry runs", "Run the shadow against AWS.")
         }
     };
-    Advised { problem: [what].into_iter().chain(it.detail.as_deref()).join(": "), fix, it }
+    let problem = [what].into_iter().chain(it.detail.as_deref()).join(": ");
+    Advised { problem, fix, it }
 }

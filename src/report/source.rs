@@ -41,7 +41,8 @@ async fn from_url(text: &str, cluster: &ClusterArgs) -> Result<String, Failure> 
     let path = if url.path() == "/" { Findings::PATH } else { &url[Position::BeforePath..Position::AfterQuery] };
     // A client with no credentials, so none of the cluster's go to this address.
     let origin = url.origin().ascii_serialization().parse().map_err(Failure::input)?;
-    let config = Config { default_retry: false, ..Config::new(origin) };
+    let mut config = Config::new(origin);
+    config.default_retry = false;
     let client = Client::try_from(config).map_err(Failure::input)?;
     let request = Request::get(path).body(Vec::new()).map_err(Failure::input)?;
     let answer = cluster.ask(client.request_text(request)).await;

@@ -114,8 +114,9 @@ impl Examiner {
         let is_young = |claim: &Claim| now.duration_since(claim.created()) < TEMPLATE_LASTS;
         self.launches.retain(|name, _| cluster.claims().get(name).is_some_and(|claim| is_young(claim)));
         let mut due = self.comparable(cluster, catalog);
-        let is_due = |name| self.launches.get(name).is_none_or(|next| next.is_some_and(|at| at <= Instant::now()));
-        due = due.iter().filter(|(claim, _)| is_young(claim) && is_due(&claim.name)).cloned().collect();
+        let is_due =
+            |name: &SmolStr| self.launches.get(name).is_none_or(|next| next.is_some_and(|at| at <= Instant::now()));
+        due.retain(|(claim, _)| is_young(claim) && is_due(&claim.name));
         let answers = join_all(due.iter().map(|(claim, class)| self.examine_launch(catalog, claim, class))).await;
         for ((claim, _), answer) in due.iter().zip(answers) {
             let Examined { mismatches, gaps, answered, is_final } = answer;

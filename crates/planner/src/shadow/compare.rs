@@ -130,7 +130,9 @@ pub fn selection(class: &str, joiner: &EC2NodeClassStatus, karpenter: &EC2NodeCl
             ("capacityReservations", status.capacity_reservations.iter().map(|it| &it.id).collect()),
         ]
     }
-    let only = |one: &BTreeSet<&String>, other| Some(one.difference(other).join(", ")).filter(|it| !it.is_empty());
+    let only = |one: &BTreeSet<&String>, other: &BTreeSet<&String>| {
+        Some(one.difference(other).join(", ")).filter(|it| !it.is_empty())
+    };
     let pairs = ids(joiner).into_iter().zip(ids(karpenter)).filter(|((_, ours), (_, theirs))| ours != theirs);
     let mismatch = |((field, ours), (_, theirs)): ((&str, BTreeSet<_>), (_, BTreeSet<_>))| {
         Mismatch::of_class(Check::Selection, class, field).between(only(&ours, &theirs), only(&theirs, &ours))
