@@ -77,7 +77,11 @@ fn powershell(all: &mut Meaning, text: &str) -> Option<()> {
 
 /// The options of a bootstrap script, each of which has one value.
 fn bootstrap(all: &mut Meaning, call: &str) -> Option<()> {
-    for (name, value) in shlex::split(call)?.iter().tuples() {
+    let words = shlex::split(call).filter(|words| words.len() % 2 == 0)?;
+    if !words.iter().step_by(2).all(|name| name.starts_with('-')) {
+        return None;
+    }
+    for (name, value) in words.iter().tuples() {
         match name.trim_start_matches('-') {
             "kubelet-extra-args" | "KubeletExtraArgs" => kubelet_flags(all, value),
             name => set(all, &format!("bootstrap.{name}"), None, value),

@@ -1,7 +1,7 @@
 use joiner_api::CapacityType;
 use joiner_planner::decide::Settings;
 use joiner_planner::shadow::{Check, Inspections, Mismatch, compare, swap};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{class_with, running, set_class};
 use crate::fixtures::*;
@@ -37,7 +37,7 @@ fn allocatable_blocks_only_when_it_falls_well_short() {
 fn a_label_blocks_unless_only_joiner_gives_it() {
     const CPU: &str = "karpenter.k8s.aws/instance-cpu";
     const NEW: &str = "karpenter.k8s.aws/instance-novelty";
-    for (key, value, blocks) in [(CPU, json!("8"), true), (NEW, json!("yes"), true), (CPU, Value::Null, false)] {
+    for (key, value, blocks) in [(CPU, json!("8"), true), (NEW, json!("yes"), true), (CPU, json!(""), false)] {
         let found = examine(node("a").patch_node(json!({"metadata": {"labels": {key: value}}})));
         assert_eq!(brief(&found), [(Check::Labels, key, blocks)]);
     }
