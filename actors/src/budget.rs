@@ -84,7 +84,7 @@ impl Budget {
             let series = standing.iter().flat_map(|(pool, usage)| {
                 Reason::ALL.iter().map(move |&reason| {
                     let value = value(pool, *usage, reason).min(i32::MAX as usize);
-                    Series::new(&[("nodepool", &pool.name), ("reason", reason.method().name)], value as f64)
+                    Series::new(&[("nodepool", &pool.name), ("reason", reason.method().label)], value as f64)
                 })
             });
             self.gauges.do_send(Post::new(&self.tenure, gauge, series));

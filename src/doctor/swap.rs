@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use super::{Area, Check};
 use crate::cluster::{Controller, UNLISTED};
 use crate::output::units::{count, few};
-use crate::view::View;
+use crate::view::{View, kubelet_fault};
 
 const AREA: Area = Area("swap");
 /// Karpenter 1.0 keeps a v1beta1 pool's kubelet settings here, and applies them in place of the class's.
@@ -26,7 +26,10 @@ pub fn check(karpenter: Option<&Controller>, found: &Snapshot, view: &View) -> V
         _ => AREA.fail(why.to_string(), "Mend it, or Joiner goes without it."),
     }));
     findings.extend(view.cluster.pools.values().flat_map(|pool| of_pool(pool)));
-    for (name, class) in &found.node_classes {
+    for (name, class) in &view.cluster.node_classes {
+        if let Some(why) = kubelet_fault(class) {
+            findings.push(AREA.fail(format!("EC2NodeClass {name} would not be ready: {why}"), "Mend spec.kubelet."));
+        }
         #[cfg(feature = "aws")]
         if let Err(why) = joiner_aws::vet(class) {
             findings.push(AREA.fail(format!("EC2NodeClass {name} would not be ready: {why}"), "Mend the class."));

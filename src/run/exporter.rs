@@ -63,7 +63,8 @@ impl Exporter {
     }
 
     pub fn write(&self, monitor: Option<&Monitor>, out: &mut dyn Write) -> io::Result<()> {
-        for line in self.0.render().split_inclusive('\n').filter(|line| !is_stale(line, monitor)) {
+        for line in self.0.render().split_inclusive('\n').filter(|line| !is_stale(line, monitor) && !types_alias(line))
+        {
             out.write_all(line.as_bytes())?;
         }
         out.write_all(process().unwrap_or_default().as_bytes())?;
@@ -72,6 +73,18 @@ impl Exporter {
             None => out.write_all(NOT_STARTED.as_bytes()),
         }
     }
+}
+
+/// Datadog's check takes each of these for the metric that it repeats, and so would count twice. It passes over a
+/// series that has no type, and Prometheus needs none.
+fn types_alias(line: &str) -> bool {
+    const ALIASES: [&str; 4] = [
+        "karpenter_nodes_created",
+        "karpenter_nodes_terminated",
+        "karpenter_pods_startup_time_seconds",
+        "karpenter_provisioner_scheduling_duration_seconds",
+    ];
+    line.strip_prefix("# TYPE ").and_then(|rest| rest.split_once(' ')).is_some_and(|(name, _)| ALIASES.contains(&name))
 }
 
 /// The recorder cannot forget a series, but a node class's should come from one replica, and go with the class.
@@ -105,6 +118,7 @@ fn buckets() -> Vec<(&'static str, Vec<f64>)> {
         ("karpenter_nodeclaims_instance_termination", growing(1.0, 2.0, 11)),
         ("karpenter_nodeclaims_termination", growing(1.0, 2.0, 12)),
         ("karpenter_nodes_lifetime", hours.into_iter().chain(days).map(|hours| hours * HOUR).collect()),
+        ("karpenter_nodes_reboot_", growing(1.0, 2.0, 12)),
         ("operator_capacitybuffer_", growing(0.5, 2.0, 15)),
         ("operator_ec2nodeclass_", short.clone()),
         ("operator_node", growing(0.5, 2.0, 15)),
@@ -148,4 +162,16 @@ pub(super) fn process() -> Option<String> {
         ("process_max_fds", "gauge", max_fds?.parse().ok()?),
     ];
     Some(series.map(|(name, kind, value)| format!("# TYPE {name} {kind}\n{name} {value}\n")).concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_names_that_repeat_another_lose_their_type() {
+        assert!(types_alias("# TYPE karpenter_nodes_created counter\n"));
+        assert!(!types_alias("# TYPE karpenter_nodes_created_total counter\n"));
+        assert!(!types_alias("karpenter_nodes_created{nodepool=\"web\"} 1\n"));
+    }
 }

@@ -9,12 +9,12 @@ use joiner_cluster::{Event, Kube, Object};
 use joiner_planner::disruption::{Blocker, Cancel, Evaluation, Queued, Reason, Why, members};
 use joiner_planner::model::{Action, Claim, Command, Pod, Protection, diagnose};
 use joiner_planner::relocate::{Proposal, Stay};
-use joiner_telemetry::{consolidation_type, decision, decision_labels};
+use joiner_telemetry::{consolidation_type, count_disrupted, decision, decision_labels};
 use metrics::{Label, counter, histogram};
 use smol_str::SmolStr;
 use tracing::{debug, info};
 
-use crate::writes::{count_disrupted, count_repaired};
+use crate::writes::count_repaired;
 
 const UNCONSOLIDATABLE_EVERY: Duration = Duration::from_mins(15);
 const REBOOT: &str = "reboot";
@@ -171,7 +171,7 @@ pub(super) fn reboot_requested(kube: &Kube, reason: Reason, claim: &str, outcome
             let why = &request.message;
             info!(NodePool = %claim.pool, NodeClaim = %claim.name, decision = REBOOT, cause = why, "disrupting node(s)");
             kube.record_on_both(claim, |about| Event::normal(about, &request.reason, format!("Rebooting: {why}")));
-            count_decision(decided(REBOOT, reason, 1), [&claim.pool]);
+            count_decision(decision_labels(reason, 1, REBOOT), [&claim.pool]);
         }
         (Err(cancel @ Cancel::Refused(_)), _) => {
             let message = format!("Not rebooting the node after all: {cancel}");
@@ -211,8 +211,8 @@ pub(super) fn deleted(kube: &Kube, command: &Command, claim: &Claim) {
         let message = format!("Disrupting {}: {}", about.resource.kind(), command.reason);
         Event::normal(about, "DisruptionTerminating", message)
     });
-    count_disrupted(claim, command.reason.method().label);
     let cluster = kube.snapshot();
+    count_disrupted(&cluster, claim, command.reason.method().label);
     let node = cluster.node_of(claim).filter(|_| command.reason.repairs());
     if let Some(diagnosis) = node.and_then(|node| diagnose(&cluster, claim, node, kube.now())) {
         count_repaired(claim, &diagnosis.ailment.condition.kind);
@@ -247,7 +247,7 @@ fn count_balanced(pool: &str, decision: &'static str, score: f64) {
 }
 
 fn labels_of(command: &Command) -> Vec<Label> {
-    decided(decision_of(command), command.reason, command.candidates)
+    decision_labels(command.reason, command.candidates, decision_of(command))
 }
 
 fn decision_of(command: &Command) -> &'static str {
@@ -256,9 +256,4 @@ fn decision_of(command: &Command) -> &'static str {
     } else {
         decision(!command.replacements.is_empty())
     }
-}
-
-fn decided(decision: &'static str, reason: Reason, nodes: usize) -> Vec<Label> {
-    let name = |label: Label| if label.key() == "decision" { Label::new("decision", decision) } else { label };
-    decision_labels(reason, nodes, false).into_iter().map(name).collect()
 }

@@ -11,6 +11,7 @@ use joiner_cluster::{ApiError, Event, Kube, Target, Tenure};
 use joiner_planner::history::Entry;
 use joiner_planner::lifecycle::Amendment;
 use joiner_planner::model::{Claim, Node};
+use joiner_telemetry::{count_disrupted, mode_of};
 use metrics::counter;
 use serde_json::{Value, json};
 use tracing::debug;
@@ -43,7 +44,7 @@ pub(crate) async fn retire(
 ) -> Result<(), ApiError> {
     let (kube, before) = (tenure.kube(), tenure.kube().snapshot());
     tenure.delete(target.clone()).await?;
-    count_disrupted(claim, reason);
+    count_disrupted(&before, claim, reason);
     Entry::went(&before, claim, reason, kube.now()).into_iter().for_each(|entry| kube.chronicle(entry));
     if claim.is(conditions::REGISTERED) {
         // Another replica may be the one that counts the Node's end. The note waits, to stay out of the drain's way.
@@ -99,16 +100,6 @@ pub(crate) fn transition(about: &Target, from: &str, new: &Condition) -> Event {
     Event::transition(about.clone(), &new.type_, [from, &new.status], &new.reason, &new.message)
 }
 
-pub(crate) fn count_disrupted(claim: &Claim, reason: &'static str) {
-    counter!(
-        "karpenter_nodeclaims_disrupted_total",
-        "reason" => reason,
-        "nodepool" => claim.pool.to_string(),
-        "capacity_type" => claim.label(labels::CAPACITY_TYPE).unwrap_or_default().to_owned(),
-    )
-    .increment(1);
-}
-
 pub(crate) fn count_repaired(claim: &Claim, condition: &str) {
     let spell = |(index, letter): (usize, char)| {
         (index > 0 && letter.is_ascii_uppercase()).then_some('_').into_iter().chain([letter.to_ascii_lowercase()])
@@ -119,6 +110,7 @@ pub(crate) fn count_repaired(claim: &Claim, condition: &str) {
         "nodepool" => claim.pool.to_string(),
         "capacity_type" => claim.label(labels::CAPACITY_TYPE).unwrap_or_default().to_owned(),
         "image_id" => claim.object.status.as_ref().and_then(|status| status.image_id.clone()).unwrap_or_default(),
+        "termination_mode" => mode_of(claim),
     )
     .increment(1);
 }

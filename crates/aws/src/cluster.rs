@@ -12,12 +12,16 @@ use crate::memo::Memo;
 
 const ACTION: &str = "DescribeCluster";
 
-pub(crate) struct Cluster {
+pub(crate) struct Address {
     pub name: String,
     pub endpoint: String,
     /// PEM in base64.
     pub certificate_authority: Option<String>,
     pub dns: Option<String>,
+}
+
+pub(crate) struct Cluster {
+    pub address: Address,
     version: Option<watch::Receiver<String>>,
     service_cidr: OnceLock<String>,
     eks: Eks,
@@ -61,10 +65,7 @@ impl Cluster {
                 .ok(),
         };
         let cluster = Self {
-            name: name.clone(),
-            endpoint,
-            certificate_authority,
-            dns: settings.cluster_dns.clone(),
+            address: Address { name: name.clone(), endpoint, certificate_authority, dns: settings.cluster_dns.clone() },
             version: settings.kubernetes_version.clone(),
             service_cidr: OnceLock::new(),
             eks,
@@ -77,7 +78,7 @@ impl Cluster {
     pub async fn version(&self) -> Result<String, CloudError> {
         match self.version.as_ref().map(|version| version.borrow().clone()) {
             Some(version) => Ok(version),
-            None => self.eks.read(&self.name, "version", |cluster| cluster.version()).await,
+            None => self.eks.read(&self.address.name, "version", |cluster| cluster.version()).await,
         }
     }
 
@@ -86,7 +87,7 @@ impl Cluster {
         if let Some(cidr) = self.service_cidr.get() {
             return Ok(cidr);
         }
-        let cidr = self.eks.read(&self.name, "service CIDR", |cluster| {
+        let cidr = self.eks.read(&self.address.name, "service CIDR", |cluster| {
             let network = cluster.kubernetes_network_config()?;
             network.service_ipv4_cidr().or(network.service_ipv6_cidr())
         });
@@ -95,10 +96,10 @@ impl Cluster {
     }
 
     pub async fn arn(&self) -> Result<String, CloudError> {
-        self.eks.read(&self.name, "ARN", |cluster| cluster.arn()).await
+        self.eks.read(&self.address.name, "ARN", |cluster| cluster.arn()).await
     }
 
     pub fn is_ipv6(&self) -> bool {
-        self.dns.as_deref().is_some_and(|address| address.contains(':'))
+        self.address.dns.as_deref().is_some_and(|address| address.contains(':'))
     }
 }

@@ -77,7 +77,8 @@ impl Inspector for ReadOnlyAws {
         let read = async { Ok(self.template(&key).await?.map(Arc::new)) };
         let Some(theirs) = self.templates.get(key.clone(), read).await? else { return Ok(None) };
         let templates = &self.cloud.templates;
-        let ours = templates.blueprint(request, Some(&templates.shape(request, option))).await?.data;
+        let shape = templates.shapes(request)?.into_iter().next().map(|(_, shape)| shape);
+        let ours = templates.blueprint(request, shape.as_ref()).await?.data;
 
         let family = request.class.ami_family();
         let mut boot = user_data::read(family, ours.user_data());

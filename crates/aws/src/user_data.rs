@@ -11,7 +11,7 @@ use joiner_api::ec2_node_class::{AmiFamily, Computed, EC2NodeClassSpec, Instance
 use joiner_api::{EC2NodeClass, Labels, Taint, labels};
 use joiner_cloud::LaunchRequest;
 
-use crate::cluster::Cluster;
+use crate::cluster::Address;
 
 /// EC2's limit, in bytes before base64.
 const LARGEST: usize = 16_384;
@@ -39,7 +39,7 @@ impl UserDataError {
 
 /// What the node is told at boot.
 pub(crate) struct Node<'a> {
-    cluster: &'a Cluster,
+    cluster: &'a Address,
     service_cidr: Option<&'a str>,
     class: &'a EC2NodeClass,
     labels: Labels,
@@ -49,7 +49,7 @@ pub(crate) struct Node<'a> {
 
 impl<'a> Node<'a> {
     pub fn new(
-        cluster: &'a Cluster,
+        cluster: &'a Address,
         service_cidr: Option<&'a str>,
         request: &'a LaunchRequest,
         computed: &Computed,

@@ -251,7 +251,7 @@ fn resolved(findings: &ClassFindings) -> Result<EC2NodeClassStatus, LookupError>
 }
 
 /// The IAM policy wants a pool tag, with any value, so the trial belongs to the pool with no name.
-fn trial_request(class: Arc<EC2NodeClass>) -> LaunchRequest {
+pub(crate) fn trial_request(class: Arc<EC2NodeClass>) -> LaunchRequest {
     LaunchRequest {
         id: format!("trial-{:016x}", rand::random::<u64>()).into(),
         count: 1,

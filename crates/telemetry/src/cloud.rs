@@ -12,23 +12,32 @@ use joiner_cloud::{
 use metrics::{Counter, counter, histogram};
 use tokio::time::Instant;
 
-pub(crate) const METHODS: [&str; 6] = ["Create", "Delete", "Get", "List", "GetInstanceTypes", "ReceiveNotices"];
+/// All but `Create`, whose errors are counted by pool.
+pub(crate) const METHODS: [&str; 6] = ["Delete", "Reboot", "Get", "List", "GetInstanceTypes", "ReceiveNotices"];
+pub(crate) const UNKNOWN: &str = "unknown";
+pub(crate) const NO_CAPACITY: &str = "InsufficientCapacityError";
 
 pub struct Metered(pub Arc<dyn Cloud>);
 
 async fn timed<T, E>(method: &'static str, call: impl Future<Output = Result<T, E>>) -> Result<T, E> {
+    timed_for("", method, call).await
+}
+
+async fn timed_for<T, E>(pool: &str, method: &'static str, call: impl Future<Output = Result<T, E>>) -> Result<T, E> {
     let began = Instant::now();
     let outcome = call.await;
     histogram!("karpenter_cloudprovider_duration_seconds", "method" => method, "provider" => "aws")
         .record(began.elapsed());
     if outcome.is_err() {
-        errors(method, "").increment(1);
+        errors(method, UNKNOWN, pool).increment(1);
     }
     outcome
 }
 
-pub(crate) fn errors(method: &'static str, error: &'static str) -> Counter {
-    counter!("karpenter_cloudprovider_errors_total", "method" => method, "provider" => "aws", "error" => error)
+/// `pool` is empty for a call that is not made for one pool.
+pub(crate) fn errors(method: &'static str, error: &'static str, pool: &str) -> Counter {
+    let labels = [("method", method), ("provider", "aws"), ("error", error), ("nodepool", pool)];
+    counter!("karpenter_cloudprovider_errors_total", &labels.map(|(key, value)| (key, value.to_owned())))
 }
 
 #[async_trait]
@@ -66,10 +75,10 @@ impl Cloud for Metered {
     }
 
     async fn launch(&self, request: &LaunchRequest) -> Result<Launched, LaunchError> {
-        let launched = timed("Create", self.0.launch(request)).await?;
+        let launched = timed_for(&request.pool, "Create", self.0.launch(request)).await?;
         match launched.refusal {
-            Some(Refusal::NoCapacity(_)) => errors("Create", "InsufficientCapacityError").increment(1),
-            Some(Refusal::Failed { .. }) => errors("Create", "").increment(1),
+            Some(Refusal::NoCapacity(_)) => errors("Create", NO_CAPACITY, &request.pool).increment(1),
+            Some(Refusal::Failed { .. }) => errors("Create", UNKNOWN, &request.pool).increment(1),
             None => {}
         }
         Ok(launched)
@@ -105,11 +114,11 @@ impl Cloud for Metered {
 
     async fn receive_notices(&self) -> Result<Option<Vec<QueueMessage>>, CloudError> {
         // A long poll, so its duration says nothing.
-        self.0.receive_notices().await.inspect_err(|_| errors("ReceiveNotices", "").increment(1))
+        self.0.receive_notices().await.inspect_err(|_| errors("ReceiveNotices", UNKNOWN, "").increment(1))
     }
 
     async fn acknowledge(&self, receipts: &[String]) -> Result<(), CloudError> {
-        self.0.acknowledge(receipts).await.inspect_err(|_| errors("ReceiveNotices", "").increment(1))
+        self.0.acknowledge(receipts).await.inspect_err(|_| errors("ReceiveNotices", UNKNOWN, "").increment(1))
     }
 
     async fn health(&self) -> Result<Vec<HealthReport>, CloudError> {

@@ -3,13 +3,16 @@
 //! `increase` misses the step by which a series appears. Only labels that AWS or the API server word are left to appear.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use itertools::{Itertools, iproduct};
 use joiner_api::CapacityType;
+use joiner_api::duration::Span;
+use joiner_api::node_pool::ConsolidationPolicy;
 use joiner_planner::Snapshot;
 use joiner_planner::disruption::{Reason, Strategy};
 use joiner_planner::lifecycle::Cause;
-use joiner_planner::model::{Fault, Pool};
+use joiner_planner::model::{Claim, Fault, Pool};
 use metrics::{Label, counter};
 use smol_str::SmolStr;
 use tokio::time::Instant;
@@ -30,9 +33,9 @@ const OF_DUTIES: [&str; 5] =
 const CONTROLLERS: [&str; 6] =
     ["provisioner", "disruption", "nodeclaim.lifecycle", "node.termination", "interruption", "catalog"];
 
-/// The pools whose counters have been started, each with the zones and capacity types that they were started for.
+/// The pools whose counters have been started, each with the zones, capacity types and terms that they were started for.
 #[derive(Default)]
-pub struct PoolCounters(BTreeMap<SmolStr, [BTreeSet<String>; 2]>);
+pub struct PoolCounters(BTreeMap<SmolStr, [BTreeSet<String>; 3]>);
 
 impl PoolCounters {
     pub fn has(&self, pool: &str) -> bool {
@@ -48,10 +51,12 @@ impl PoolCounters {
         let allowed = sold
             .map(CapacityType::as_str)
             .filter(|it| pool.requirements.allows(joiner_api::labels::CAPACITY_TYPE, Some(it)));
-        let terms = [zones, allowed.map(Into::into).collect()];
+        let grace = pool.object.spec.template.spec.termination_grace_period.as_ref();
+        let terms =
+            [zones, allowed.map(Into::into).collect(), [policy(pool), termination_mode(grace)].map(Into::into).into()];
         if self.0.insert(pool.name.clone(), terms.clone()).as_ref() != Some(&terms) {
-            let [zones, capacity_types] = terms.each_ref().map(|all| all.iter().map(String::as_str).collect_vec());
-            open_pool(&pool.name, &zones, &capacity_types);
+            let [zones, capacity_types, _] = terms.each_ref().map(|all| all.iter().map(String::as_str).collect_vec());
+            open_pool(pool, &zones, &capacity_types, termination_mode(grace));
         }
     }
 }
@@ -62,7 +67,8 @@ fn open(name: &'static str, labels: &[(&'static str, &[&str])]) {
     each.multi_cartesian_product().for_each(|labels| counter!(name, labels).increment(0));
 }
 
-fn open_pool(name: &str, zones: &[&str], capacity_types: &[&str]) {
+fn open_pool(object: &Pool, zones: &[&str], capacity_types: &[&str], mode: &'static str) {
+    let name = object.name.as_str();
     let (pool, zone, capacity_type) = (("nodepool", &[name][..]), ("zone", zones), ("capacity_type", capacity_types));
     let voluntary = Reason::ALL.iter().map(|reason| reason.method().label).collect_vec();
     let ends = [&voluntary[..], &Cause::LABELS, &NOTICES, &OF_DUTIES].concat();
@@ -83,7 +89,17 @@ fn open_pool(name: &str, zones: &[&str], capacity_types: &[&str]) {
         "karpenter_nodeclaims_created_total",
         &[("reason", &births), pool, ("min_values_relaxed", &["false", "true"])],
     );
-    open("karpenter_nodeclaims_disrupted_total", &[("reason", &ends), pool, capacity_type]);
+    for (reason, capacity_type) in iproduct!(&ends, capacity_types) {
+        count_ends(disruption_labels(reason, name, Some(object), capacity_type, mode), 0, 0);
+    }
+    [cloud::UNKNOWN, cloud::NO_CAPACITY]
+        .into_iter()
+        .for_each(|error| cloud::errors("Create", error, name).increment(0));
+    let ways = ("terminate_first_reason", &["static-at-limit", "no-reserved-capacity"][..]);
+    open(
+        "karpenter_voluntary_disruption_terminate_first_decisions_total",
+        &[pool, ("reason", &["drifted", "unhealthy"]), ways],
+    );
     open("karpenter_nodeclaims_terminated_total", &[pool, capacity_type, zone]);
     open(
         "karpenter_consolidation_moves_total",
@@ -103,6 +119,9 @@ pub fn open_replica() {
     counter!("joiner_membership_lapses_total").increment(0);
     counter!("karpenter_interruption_deleted_messages_total").increment(0);
     open("joiner_nodepool_handovers_total", &[("change", &["acquired", "released", "lost"])]);
+    open("karpenter_nodes_reboots_total", &[("result", &["succeeded", "provider_error", "recovery_timeout"])]);
+    let results = ["updated", "skipped_notfound", "skipped_conflict", "error"];
+    open("karpenter_pod_deletion_cost_pod_annotation_writes_total", &[("result", &results)]);
     open("joiner_surges_total", &[("outcome", &["completed", "abandoned", "skipped"])]);
     open("karpenter_interruption_received_messages_total", &[("message_type", &messages)]);
     let categories = ["InstanceStatus", "SystemStatus", "EventStatus"];
@@ -118,7 +137,7 @@ pub fn open_replica() {
         counter!("karpenter_voluntary_disruption_queue_failures_total", labels).increment(0);
     }
     for method in cloud::METHODS {
-        cloud::errors(method, "").increment(0);
+        cloud::errors(method, cloud::UNKNOWN, "").increment(0);
     }
     let _registered = metrics::histogram!("karpenter_interruption_message_queue_duration_seconds");
 }
@@ -126,13 +145,74 @@ pub fn open_replica() {
 fn decisions() -> impl Iterator<Item = Vec<Label>> {
     let all = iproduct!(Reason::ALL, [1, 2], [false, true]);
     let possible = all.filter(|(reason, _, replaces)| !(*replaces && reason.strategy() == Strategy::Delete));
-    possible.map(|(&reason, nodes, replaces)| decision_labels(reason, nodes, replaces))
+    let usual = possible.map(|(&reason, nodes, replaces)| decision_labels(reason, nodes, decision(replaces)));
+    let gated =
+        [(Reason::Drifted, "terminate-first"), (Reason::Unhealthy, "terminate-first"), (Reason::Unhealthy, "reboot")];
+    usual.chain(gated.map(|(reason, decision)| decision_labels(reason, 1, decision)))
+}
+
+/// Counts a claim that is deleted, and the pods that it displaces.
+pub fn count_disrupted(cluster: &Snapshot, claim: &Claim, reason: &str) {
+    let (pool, capacity_type) = (cluster.pools.get(&claim.pool), claim.label(joiner_api::labels::CAPACITY_TYPE));
+    let labels = disruption_labels(
+        reason,
+        &claim.pool,
+        pool.map(AsRef::as_ref),
+        capacity_type.unwrap_or_default(),
+        mode_of(claim),
+    );
+    let pods = cluster.nodes_of(claim).flat_map(|node| cluster.pods_on(&node.name));
+    count_ends(labels, 1, pods.filter(|pod| pod.is_reschedulable()).count() as u64);
+}
+
+fn count_ends(labels: [(&'static str, String); 5], claims: u64, pods: u64) {
+    counter!("karpenter_nodeclaims_disrupted_total", &labels).increment(claims);
+    counter!("karpenter_pods_disruption_initiated_total", &labels).increment(pods);
+}
+
+fn disruption_labels(
+    reason: &str,
+    name: &str,
+    pool: Option<&Pool>,
+    capacity_type: &str,
+    mode: &str,
+) -> [(&'static str, String); 5] {
+    let saves = Reason::ALL.iter().any(|it| it.saves() && it.method().label == reason);
+    let labels = [
+        ("reason", reason),
+        ("nodepool", name),
+        ("capacity_type", capacity_type),
+        ("consolidation_policy", pool.filter(|_| saves).map_or("", policy)),
+        ("termination_mode", mode),
+    ];
+    labels.map(|(key, value)| (key, value.to_owned()))
+}
+
+fn policy(pool: &Pool) -> &'static str {
+    match pool.object.spec.disruption.consolidation_policy {
+        ConsolidationPolicy::WhenEmpty => "when_empty",
+        ConsolidationPolicy::WhenEmptyOrUnderutilized => "when_empty_or_underutilized",
+        ConsolidationPolicy::Balanced => "balanced",
+    }
+}
+
+/// The label `termination_mode`.
+pub fn mode_of(claim: &Claim) -> &'static str {
+    termination_mode(claim.object.spec.termination_grace_period.as_ref())
+}
+
+fn termination_mode(grace: Option<&Span>) -> &'static str {
+    match grace.and_then(Span::duration) {
+        None => "graceful",
+        Some(Duration::ZERO) => "forceful",
+        Some(_) => "eventual",
+    }
 }
 
 /// Of a command that removes so many nodes.
-pub fn decision_labels(reason: Reason, nodes: usize, replaces: bool) -> Vec<Label> {
+pub fn decision_labels(reason: Reason, nodes: usize, decision: &'static str) -> Vec<Label> {
     vec![
-        Label::new("decision", decision(replaces)),
+        Label::new("decision", decision),
         Label::new("reason", reason.method().label),
         Label::new("consolidation_type", consolidation_type(reason, nodes)),
     ]

@@ -19,7 +19,9 @@ mod vitals;
 mod zones;
 
 pub use cloud::Metered;
-pub use counters::{PoolCounters, consolidation_type, decision, decision_labels, open_replica, reconciled};
+pub use counters::{
+    PoolCounters, consolidation_type, count_disrupted, decision, decision_labels, mode_of, open_replica, reconciled,
+};
 pub use observer::{History, Observer};
 pub use page::Series;
 pub use scope::Scope;

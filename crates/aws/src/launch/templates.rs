@@ -51,7 +51,7 @@ impl Templates {
     }
 
     pub fn cluster_name(&self) -> &str {
-        &self.cluster.name
+        &self.cluster.address.name
     }
 
     /// Each option, with what sets its template apart from those of the others. Formulas are computed anew, because
@@ -87,11 +87,11 @@ impl Templates {
             _ => None,
         };
         let placement_group = self.placement_groups.of(&class.spec).await?.map(|group| group.id);
-        let node = Node::new(&self.cluster, service_cidr, request, &shape.computed, shape.max_pods);
+        let node = Node::new(&self.cluster.address, service_cidr, request, &shape.computed, shape.max_pods);
         Ok(Blueprint::new(&Inputs {
             request,
             user_data: user_data::render(&node).map_err(|error| invalid(error.reason(), error.to_string()))?,
-            tags: tags::of_pool(&self.cluster.name, class, &request.pool),
+            tags: tags::of_pool(&self.cluster.address.name, class, &request.pool),
             efa_interfaces: shape.efa_interfaces,
             placement_group,
             region: &self.api.clients.region,
@@ -150,7 +150,7 @@ impl Templates {
         doomed: impl Fn(&LaunchTemplate) -> bool,
     ) -> Result<(), CloudError> {
         let request = (self.api.ec2().describe_launch_templates().set_filters(only.map(|only| vec![only])))
-            .filters(filter(format!("tag:{}", tags::CLUSTER), [&self.cluster.name]))
+            .filters(filter(format!("tag:{}", tags::CLUSTER), [&self.cluster.address.name]))
             .filters(filter("launch-template-name", [format!("{NAME_PREFIX}*")]))
             .max_results(200);
         let pages = request.into_paginator().send();

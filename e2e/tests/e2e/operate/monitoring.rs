@@ -88,6 +88,11 @@ async fn consolidate(scene: &Scene, prometheus: &Prometheus) -> Result<()> {
     scene.apply(pool("web", "m5.2xlarge, m5.large", "on-demand")).await?;
     prometheus.reads(r#"sum(karpenter_nodes_terminated{reason="underutilized"})"#, 1.0).await?;
     prometheus.reads("sum(karpenter_consolidation_pods_evicted_total)", 2.0).await?;
+    let terms = r#"{consolidation_policy="when_empty_or_underutilized", termination_mode="graceful"}"#;
+    prometheus.reads(&format!("sum(karpenter_nodeclaims_disrupted_total{terms})"), 1.0).await?;
+    prometheus.reads(&format!("sum(karpenter_pods_disruption_initiated_total{terms})"), 2.0).await?;
+    let transitions = r#"operator_nodeclaim_status_condition_transitions_total{karpenter_sh_nodepool="web"}"#;
+    prometheus.reads(&format!("count({transitions}) > bool 0"), 1.0).await?;
     // The old node's series have gone with it.
     prometheus.reads(r#"sum(karpenter_nodepools_usage{resource_type="cpu"})"#, 6.0).await?;
     prometheus.reads(r#"count(karpenter_nodes_allocatable{resource_type="cpu"})"#, 3.0).await

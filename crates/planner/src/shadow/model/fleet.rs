@@ -134,7 +134,7 @@ impl Model {
             // With these it drifts when its class or its image changes.
             if let Some(class) = class {
                 status.image_id = class.image_for(&claim.labels).map(|image| image.id.clone());
-                let stamp = CLASS_STAMP.of(&hash::class_hash(&class.spec)).into_iter();
+                let stamp = CLASS_STAMP.of(&hash::class_stamp(&class)).into_iter();
                 object.metadata.annotations.get_or_insert_default().extend(stamp.map(|(key, it)| (key.into(), it)));
             }
         });
