@@ -34,7 +34,7 @@ pub fn faults(manifest: &Manifest) -> Faults {
 /// What depends on the gates and the instance types is judged with those.
 fn validate_kubelet(class: &EC2NodeClassSpec) -> Result<(), Invalid> {
     let compiles = || Formulas::compile(&class.kubelet, true).map(drop);
-    class.kubelet.validate(class.effective_family()).and_then(|()| compiles()).map_err(|fault| fault.faults)
+    class.kubelet.validate(class.effective_family()).and_then(|()| compiles()).map_err(|fault| Invalid(fault.faults))
 }
 
 /// A placeholder where any text is valid, as in a role's name. User data is a script, and has its own.

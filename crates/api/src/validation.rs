@@ -7,14 +7,28 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::ec2_node_class::KubeletFault;
 use crate::node_overlay::NodeOverlaySpec;
 use crate::node_pool::{NodePoolSpec, TemplateSpec};
-use crate::{CapacityType, Operator, Requirement, RequirementSpec, Requirements, labels, resources, schema};
+use crate::{
+    CapacityType, EC2NodeClass, Operator, Requirement, RequirementSpec, Requirements, hash, labels, resources, schema,
+};
 
 /// Every fault of one object, each led by its field.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{}", .0.join("; "))]
 pub struct Invalid(pub Vec<String>);
+
+impl EC2NodeClass {
+    /// Settings that the family cannot apply used to be ignored. A class that was accepted with them still launches,
+    /// since taking them out would replace its nodes.
+    pub fn check_kubelet(&self) -> Result<(), KubeletFault> {
+        match self.spec.kubelet.validate(self.ami_family()) {
+            Err(fault) if fault.reason == KubeletFault::UNSUPPORTED && hash::is_stamped(self) => Ok(()),
+            verdict => verdict,
+        }
+    }
+}
 
 /// The cloud reports these itself, so an overlay may not.
 const BUILT_IN_RESOURCES: [&str; 9] = [

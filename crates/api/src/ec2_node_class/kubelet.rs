@@ -18,7 +18,6 @@ use serde_json::{Map, Value};
 
 pub use self::formula::Variables;
 pub use self::formulas::{Computed, Formulas};
-use crate::validation::Invalid;
 
 /// A kubelet does not start with one of these beside `reservedSystemCPUs`.
 pub const RESERVED_CGROUPS: [&str; 2] = ["kubeReservedCgroup", "systemReservedCgroup"];
@@ -61,14 +60,17 @@ pub struct Kubelet {
 
 /// Why no node can be launched with a class's kubelet settings.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{faults}")]
+#[error("{}", .faults.join("; "))]
 pub struct KubeletFault {
     /// For the class's `ValidationSucceeded` condition.
     pub reason: &'static str,
-    pub faults: Invalid,
+    /// Each is led by its field.
+    pub faults: Vec<String>,
 }
 
 impl KubeletFault {
+    pub(crate) const UNSUPPORTED: &str = "UnsupportedKubeletConfiguration";
+
     /// Whether a condition with this reason comes of such a fault.
     pub fn gives(reason: &str) -> bool {
         reason.contains("Kubelet")
@@ -76,7 +78,7 @@ impl KubeletFault {
 
     /// `field` is within `spec.kubelet`.
     fn new(reason: &'static str, field: &str, why: &str) -> Self {
-        Self { reason, faults: Invalid(vec![fault(field, why)]) }
+        Self { reason, faults: vec![fault(field, why)] }
     }
 }
 

@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 use super::{Kubelet, KubeletFault, RESERVED_CGROUPS, cpu_list, fault, fields};
 use crate::duration::parse_go;
 use crate::ec2_node_class::AmiFamily;
-use crate::validation::Invalid;
-use crate::{EC2NodeClass, hash, quantity, resources};
+use crate::{quantity, resources};
 
 const SIGNALS: [&str; 6] = [
     "memory.available",
@@ -22,24 +21,12 @@ const SIGNALS: [&str; 6] = [
 const RESERVABLE: [&str; 4] = [resources::CPU, resources::MEMORY, resources::EPHEMERAL_STORAGE, "pid"];
 
 const INVALID: &str = "InvalidKubeletConfiguration";
-const UNSUPPORTED: &str = "UnsupportedKubeletConfiguration";
 /// Twice what user data holds, which leaves room for formulas. The settings are copied for each instance type.
 const MOST_BYTES: usize = 32 << 10;
 
-impl EC2NodeClass {
-    /// Settings that the family cannot apply used to be ignored. A class that was accepted with them still launches,
-    /// since taking them out would replace its nodes.
-    pub fn check_kubelet(&self) -> Result<(), KubeletFault> {
-        match self.spec.kubelet.validate(self.ami_family()) {
-            Err(fault) if fault.reason == UNSUPPORTED && hash::is_stamped(self) => Ok(()),
-            verdict => verdict,
-        }
-    }
-}
-
 impl Kubelet {
     pub fn check_size(&self) -> Result<(), KubeletFault> {
-        let faults = Invalid(vec![format!("spec.kubelet: must not be over {MOST_BYTES} bytes")]);
+        let faults = vec![format!("spec.kubelet: must not be over {MOST_BYTES} bytes")];
         if json!(self).to_string().len() > MOST_BYTES { Err(KubeletFault { reason: INVALID, faults }) } else { Ok(()) }
     }
 
@@ -47,10 +34,10 @@ impl Kubelet {
     pub fn validate(&self, family: AmiFamily) -> Result<(), KubeletFault> {
         self.check_size()?;
         let verdict = |reason, faults: Vec<String>| {
-            if faults.is_empty() { Ok(()) } else { Err(KubeletFault { reason, faults: Invalid(faults) }) }
+            if faults.is_empty() { Ok(()) } else { Err(KubeletFault { reason, faults }) }
         };
         verdict(INVALID, self.mistakes())?;
-        verdict(UNSUPPORTED, self.unsupported(family))
+        verdict(KubeletFault::UNSUPPORTED, self.unsupported(family))
     }
 
     fn mistakes(&self) -> Vec<String> {
