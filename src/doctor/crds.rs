@@ -89,6 +89,9 @@ fn lacking(ours: &Value, theirs: &Value, path: &str) -> Vec<String> {
     if theirs["x-kubernetes-preserve-unknown-fields"] == true {
         return Vec::new();
     }
+    if ours["x-kubernetes-preserve-unknown-fields"] == true && theirs.is_object() {
+        return vec![format!("{path}.*")];
+    }
     if let Some(items) = ours.get("items") {
         return lacking(items, &theirs["items"], path);
     }
@@ -138,6 +141,13 @@ mod tests {
             let webhook = checks.iter().find(|check| check.message.contains("webhook")).unwrap();
             assert_eq!(webhook.status == Status::Failure, fails);
         }
+    }
+
+    #[test]
+    fn a_kubelet_block_that_takes_only_known_fields_is_warned_of() {
+        let close = |kubelet: &mut Value| kubelet["x-kubernetes-preserve-unknown-fields"] = false.into();
+        let found = findings("EC2NodeClass", "spec/properties/kubelet", close);
+        assert!(matches!(&found[..], [(false, message)] if message.ends_with("spec.kubelet.*")), "{found:?}");
     }
 
     #[test]
