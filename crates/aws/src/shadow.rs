@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_sdk_ec2::types::ResponseLaunchTemplateData;
-use joiner_api::{CapacityType, resources};
+use joiner_api::{CapacityType, labels, resources};
 use joiner_cloud::{CloudError, Difference, DryRun, Inspector, Instance, LaunchRequest, LookupError, Tagging};
 use smol_str::SmolStr;
 
@@ -85,6 +85,8 @@ impl Inspector for ReadOnlyAws {
         user_data::imply_max_pods(&mut boot, family, option.instance_type.capacity.get(resources::PODS));
         let mut differences = template::of_request(&ours).differences(&template::of_response(&theirs), false);
         differences.extend(boot.differences(&user_data::read(family, theirs.user_data()), true));
+        // Only Karpenter's later releases send it, and no class can ask for it.
+        differences.retain(|it| it.found.is_some() || it.item.as_deref() != Some(labels::DO_NOT_SYNC_TAINTS));
         Ok(Some(differences))
     }
 

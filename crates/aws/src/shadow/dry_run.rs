@@ -19,6 +19,10 @@ pub async fn launch(cloud: &AwsCloud, request: &LaunchRequest, tagging: Tagging)
     }
     let lent = any_template(cloud, request).await?;
     match calls(&cloud.api, &fleet, lent.as_deref()).await {
+        Ok(()) if lent.is_none() => {
+            let message = "Karpenter has none for the pool now".into();
+            Err(CloudError { action: "CreateFleet", code: "NoTemplateToBorrow".into(), message }.into())
+        }
         Ok(()) => Ok(DryRun::Passed),
         Err(error) if codes::is_transient(&error.code) || codes::is_missing_template(&error.code) => Err(error.into()),
         Err(mut error) => {
@@ -30,17 +34,19 @@ pub async fn launch(cloud: &AwsCloud, request: &LaunchRequest, tagging: Tagging)
     }
 }
 
-/// One of Karpenter's for the class. It has the tags that Joiner's would have, which is what a policy goes by.
+/// One of Karpenter's for the pool. It has the tags that Joiner's would have, which is what a policy goes by.
 async fn any_template(cloud: &AwsCloud, request: &LaunchRequest) -> Result<Option<String>, CloudError> {
     let listing = (cloud.api.ec2().describe_launch_templates())
         .filters(filter(format!("tag:{}", tags::CLUSTER), [cloud.templates.cluster_name()]))
-        .filters(filter(format!("tag:{}", labels::NODE_CLASS), [tags::class_name(&request.class)]));
+        .filters(filter(format!("tag:{}", labels::NODE_CLASS), [tags::class_name(&request.class)]))
+        .filters(filter(format!("tag:{}", labels::NODE_POOL), [request.pool.as_str()]));
     let pages = listing.max_results(200).into_paginator().send();
     let all = cloud.api.pages("DescribeLaunchTemplates", pages, |page| page.launch_templates).await?;
     Ok(all.into_iter().max_by_key(|it| it.create_time.map(|time| time.secs())).and_then(|it| it.launch_template_name))
 }
 
-/// A fleet must name a template that exists, so without one it is not tried.
+/// A fleet must name a template that exists, so without one it is not tried. It comes last, so that any answer about
+/// it means that the others have passed.
 async fn calls(api: &Api, fleet: &Fleet, lent: Option<&str>) -> Result<(), CloudError> {
     let Some(choice) = fleet.choices.first() else { return Ok(()) };
     let (blueprint, data) = (&choice.blueprint, &choice.blueprint.data);
@@ -48,15 +54,6 @@ async fn calls(api: &Api, fleet: &Fleet, lent: Option<&str>) -> Result<(), Cloud
         .launch_template_data(data.clone())
         .tag_specifications(tags::specification(ResourceType::LaunchTemplate, &blueprint.tags));
     passed(api.call("CreateLaunchTemplate", template.send()).await)?;
-
-    if let Some(name) = lent {
-        let request = fleet.request(api.ec2()).dry_run(true);
-        let mut configs = request.get_launch_template_configs().clone();
-        for template in configs.iter_mut().flatten().flat_map(|config| &mut config.launch_template_specification) {
-            template.launch_template_name = Some(name.into());
-        }
-        passed(api.call("CreateFleet", request.set_launch_template_configs(configs).send()).await)?;
-    }
 
     // A fleet launches with the caller's right to run instances. What policies look at is sent in the call itself.
     let profile = data.iam_instance_profile().and_then(|it| it.name.clone());
@@ -79,7 +76,15 @@ async fn calls(api: &Api, fleet: &Fleet, lent: Option<&str>) -> Result<(), Cloud
         .set_block_device_mappings(Some(data.block_device_mappings().iter().map(disk).collect()))
         .set_network_interfaces(Some(in_subnet.collect()))
         .set_tag_specifications(Some(tagged.map(|resource| tags::specification(resource, &fleet.tags)).into()));
-    passed(api.call("RunInstances", run.send()).await)
+    passed(api.call("RunInstances", run.send()).await)?;
+
+    let Some(name) = lent else { return Ok(()) };
+    let request = fleet.request(api.ec2()).dry_run(true);
+    let mut configs = request.get_launch_template_configs().clone();
+    for template in configs.iter_mut().flatten().flat_map(|config| &mut config.launch_template_specification) {
+        template.launch_template_name = Some(name.into());
+    }
+    passed(api.call("CreateFleet", request.set_launch_template_configs(configs).send()).await)
 }
 
 fn passed<T>(outcome: Result<T, CloudError>) -> Result<(), CloudError> {

@@ -5,7 +5,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use joiner_api::CapacityType;
 use joiner_aws::ReadOnlyAws;
-use joiner_cloud::{Cloud, Difference, DryRun, Inspector, Instance, InstanceState, Tagging};
+use joiner_cloud::{Cloud, Difference, DryRun, Inspector, Instance, InstanceState, LookupError, Tagging};
 use serde_json::{Value, json};
 
 use crate::account::{Account, class, ec2_error, instance_item, product, products, request};
@@ -145,6 +145,13 @@ async fn another_spelling_of_the_same_launch_is_no_difference() {
 }
 
 #[tokio::test]
+async fn a_label_that_older_karpenters_lack_is_no_difference() {
+    let with = |label| template(&al2023("").replace("karpenter.sh/do-not-sync-taints=true,", label));
+    assert_eq!(differences(json!({}), with("")).await, []);
+    assert_eq!(differences(json!({}), with("karpenter.sh/do-not-sync-taints=false,")).await.len(), 1);
+}
+
+#[tokio::test]
 async fn what_differs_is_named_by_its_field() {
     let theirs = al2023("kubeReserved: {cpu: 200m}").replace("maxPods: 29", "maxPods: 110").replace("=web", "=api");
     let theirs = template(&theirs).replace("Limit>1<", "Limit>2<").replace("<volumeSize>20", "<volumeSize>80");
@@ -254,4 +261,19 @@ async fn a_dry_run_borrows_karpenters_template_and_tells_a_refusal_from_an_outag
     let named = fleet.launch_template_configs()[0].launch_template_specification().unwrap().launch_template_name();
     assert_eq!(named, Some("theirs"));
     assert_eq!([made.all()[0].dry_run, fleet.dry_run, runs.all()[0].dry_run], [Some(true); 3]);
+}
+
+#[tokio::test]
+async fn a_dry_run_does_not_pass_without_a_template_of_its_own_pool() {
+    let mut account = Account::new();
+    serve!(account, Ec2::create_launch_template, |_, _| ec2_error(412, "DryRunOperation"));
+    serve!(account, Ec2::run_instances, |_, _| ec2_error(412, "DryRunOperation"));
+    let listings = serve!(account, Ec2::describe_launch_templates, |_, _| xml!("DescribeLaunchTemplates", ""));
+    let aws = shadow(&account).await;
+    let answer = aws.dry_run(&request(&aws.cloud(), class(json!({}))), Tagging::Joiners).await;
+    assert!(matches!(&answer, Err(LookupError::Unavailable(error)) if error.action == "CreateFleet"), "{answer:?}");
+    let listing = listings.all().pop().unwrap();
+    assert!(
+        listing.filters().iter().any(|it| it.name() == Some("tag:karpenter.sh/nodepool") && it.values() == ["web"])
+    );
 }
