@@ -13,13 +13,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use joiner_api::EC2NodeClass;
-use joiner_cloud::{Cloud, Inspector};
+use joiner_cloud::{Cloud, Inspector, LookupError};
 use joiner_cluster::{Api, Dice, Kube, Rate, Resource, Tenure, read_only};
 use joiner_planner::Snapshot;
 use joiner_planner::shadow::{Bills, Coverage, Findings, Gap, GapKind, Mismatch, Replacement};
 use joiner_telemetry::Vitals;
 use smol_str::SmolStr;
 use tokio::sync::{mpsc, watch};
+use tracing::debug;
 
 use crate::catalog::Cataloguer;
 use crate::monitor::is_ready;
@@ -49,7 +50,7 @@ struct Posted {
     /// With the status that Joiner would give them.
     classes: BTreeMap<SmolStr, Arc<EC2NodeClass>>,
     coverage: Vec<Coverage>,
-    /// By class.
+    /// By pool.
     dry_runs_passed: BTreeMap<SmolStr, usize>,
     replacements: Vec<Replacement>,
     bills: Option<Bills>,
@@ -112,16 +113,17 @@ impl Shadow {
         let (since, until) = bills.period();
         let sections = || posted.sections.values();
         let gaps = sections().flat_map(|section| section.gaps.iter().cloned());
-        let with_dry_runs = |class: &Coverage| Coverage {
-            dry_runs_passed: posted.dry_runs_passed.get(&class.name).copied().unwrap_or(0),
-            ..class.clone()
+        let with_dry_runs = |pool: &Coverage| Coverage {
+            dry_runs_passed: posted.dry_runs_passed.get(&pool.name).copied().unwrap_or(0),
+            ..pool.clone()
         };
         Some(Findings {
             version: env!("CARGO_PKG_VERSION").into(),
             cluster: self.settings.cluster_name.clone(),
             since,
             until,
-            classes: posted.coverage.iter().map(with_dry_runs).collect(),
+            blind_seconds: bills.blind_seconds(),
+            pools: posted.coverage.iter().map(with_dry_runs).collect(),
             mismatches: Mismatch::gather(sections().flat_map(|section| section.mismatches.iter().cloned())),
             gaps: gaps.chain((!is_synced).then_some(Gap { kind: GapKind::Cluster, detail: None })).collect(),
             replacements: posted.replacements.clone(),
@@ -147,6 +149,13 @@ impl Shadow {
     }
 }
 
-fn gap(kind: GapKind, error: impl ToString) -> Gap {
-    Gap { kind, detail: Some(error.to_string()) }
+/// Without AWS's message, which names the account and the role: anyone who reaches the metrics can read the findings.
+fn gap(kind: GapKind, error: impl Into<LookupError>) -> Gap {
+    let error = error.into();
+    debug!(%error, ?kind, "a check could not be made");
+    let detail = match error {
+        LookupError::Unavailable(error) => format!("{} failed: {}", error.action, error.code),
+        LookupError::Invalid { reason, .. } => reason.into(),
+    };
+    Gap { kind, detail: Some(detail) }
 }

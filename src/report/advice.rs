@@ -47,7 +47,7 @@ pub fn of_mismatch(it: Mismatch) -> Advised<Mismatch> {
             format!("for {field} Joiner would send {joiner}, and Karpenter sent {found}")
         }
         Check::DryRun => format!("EC2 allows Karpenter's launch and refuses Joiner's ({field}): {joiner}"),
-        Check::Pods => format!("it runs now, and Joiner would find no node for it: {joiner}"),
+        Check::Pods => format!("it has run under Karpenter, and Joiner would find no node for it: {joiner}"),
         Check::Drift => format!("Joiner would replace nodes that Karpenter keeps ({field}): {joiner}"),
         Check::Planner => format!("Joiner's planner failed: {joiner}"),
     };
@@ -137,6 +137,11 @@ pub fn of_gap(it: Gap) -> Advised<Gap> {
             "They need the real permissions. Add Karpenter's policy to the shadow's role for a while, or try the swap \
              on a test cluster.",
         ),
+        GapKind::Fleets => (
+            "Some launches have passed their dry runs but for the fleet's",
+            "That one borrows a template, which Karpenter keeps only briefly. Scale something up in each pool.",
+        ),
+        GapKind::Pools => ("No launch has been compared for pools that have no node now", "Run a pod in each."),
         GapKind::Simulated => {
             ("The simulated cloud has no launch templates, quotes or dry runs", "Run the shadow against AWS.")
         }

@@ -57,8 +57,8 @@ pub fn lines(report: &Report) -> Vec<String> {
 pub fn figure(report: &Report) -> Markup {
     let history = &report.fleets.history;
     let Some(top) = highest(history) else { return html! {} };
-    let x =
-        |at: Timestamp| SIDE * at.duration_since(report.since).as_secs_f64() / report.watched().as_secs_f64().max(1.0);
+    let span = report.until.duration_since(report.since).as_secs_f64().max(1.0);
+    let x = |at: Timestamp| SIDE * at.duration_since(report.since).as_secs_f64() / span;
     // A sample is the mean of its step, so the lines are stairs.
     let stairs = |of: fn(&Sample) -> f64| {
         let ends = history.iter().skip(1).map(|it| it.at).chain([report.until]);

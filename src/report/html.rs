@@ -33,8 +33,8 @@ pub fn page(report: &Report) -> String {
         @for caveat in report.caveats() { p.faint { (caveat) } }
         (findings(report))
         (swap(report))
-        (table("Checked", &["Class", ">Nodes now", ">Nodes compared", ">Launches compared", ">Dry runs passed"], html! {
-            @for it in &report.classes {
+        (table("Checked", &["Pool", ">Nodes now", ">Nodes compared", ">Launches compared", ">Dry runs passed"], html! {
+            @for it in &report.pools {
                 tr {
                     td { (it.name) }
                     @for figure in [it.nodes, it.nodes_compared, it.launches_compared, it.dry_runs_passed] {

@@ -31,14 +31,14 @@ impl Names {
 
 pub fn redact(all: Findings) -> Findings {
     let (mut names, plain) = (Names::default(), Regex::new(PLAIN).expect("a valid pattern"));
-    let class = |it: Coverage| Coverage {
-        name: names.of("EC2NodeClass", &it.name),
+    let pool = |it: Coverage| Coverage {
+        name: names.of("NodePool", &it.name),
         nodes: it.nodes,
         nodes_compared: it.nodes_compared,
         launches_compared: it.launches_compared,
         dry_runs_passed: it.dry_runs_passed,
     };
-    let classes = all.classes.into_iter().map(class).collect();
+    let pools = all.pools.into_iter().map(pool).collect();
     let mismatches = all.mismatches.into_iter().map(|it| mismatch(it, &mut names, &plain)).collect();
     let replacement = |it: Replacement| Replacement {
         node: names.of("Node", &it.node),
@@ -54,7 +54,8 @@ pub fn redact(all: Findings) -> Findings {
         cluster: String::new(),
         since: all.since,
         until: all.until,
-        classes,
+        blind_seconds: all.blind_seconds,
+        pools,
         mismatches,
         gaps: all.gaps.into_iter().map(|it| Gap { kind: it.kind, detail: None }).collect(),
         replacements: all.replacements.into_iter().map(replacement).collect(),

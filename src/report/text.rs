@@ -51,12 +51,12 @@ impl Answer for Report {
 
         if text.wide {
             text.heading("Checked");
-            let rows = self.classes.iter().map(|it| {
+            let rows = self.pools.iter().map(|it| {
                 let [a, b, c, d] =
                     [it.nodes, it.nodes_compared, it.launches_compared, it.dry_runs_passed].map(|n| n.to_string());
                 [it.name.to_string(), a, b, c, d]
             });
-            text.table(["CLASS", ">NODES NOW", ">NODES COMPARED", ">LAUNCHES COMPARED", ">DRY RUNS PASSED"], rows);
+            text.table(["POOL", ">NODES NOW", ">NODES COMPARED", ">LAUNCHES COMPARED", ">DRY RUNS PASSED"], rows);
         }
     }
 }

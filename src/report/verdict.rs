@@ -30,7 +30,8 @@ pub struct Report {
     pub cluster: String,
     pub since: Timestamp,
     pub until: Timestamp,
-    pub classes: Vec<Coverage>,
+    pub blind_seconds: u32,
+    pub pools: Vec<Coverage>,
     pub mismatches: Vec<Advised<Mismatch>>,
     pub gaps: Vec<Advised<Gap>>,
     pub replacements: Vec<Replacement>,
@@ -56,15 +57,31 @@ pub struct Advised<T> {
 impl Report {
     pub fn new(findings: Findings, min_watch: Duration) -> Self {
         let awaited = awaited(&findings, min_watch);
-        let Findings { version, cluster, since, until, classes, mut mismatches, gaps, replacements, fleets } = findings;
+        let hours = watched(findings.since, findings.until, findings.blind_seconds).as_secs_f64() / 3600.0;
+        let Findings {
+            version,
+            cluster,
+            since,
+            until,
+            blind_seconds,
+            pools,
+            mut mismatches,
+            mut gaps,
+            replacements,
+            fleets,
+        } = findings;
+        // A saved report has this gap already.
+        gaps.retain(|gap| gap.kind != GapKind::Pools);
+        let idle =
+            pools.iter().filter(|pool| pool.nodes == 0 && is_unproven(pool)).map(|pool| &pool.name).collect_vec();
+        gaps.extend((!idle.is_empty()).then(|| Gap { kind: GapKind::Pools, detail: Some(few(&idle)) }));
         mismatches.sort_by_key(|it| !it.blocks);
         let verdict = match (mismatches.iter().any(|it| it.blocks), awaited.is_empty()) {
             (true, _) => Verdict::NotReady,
             (false, false) => Verdict::TooEarly,
             (false, true) => Verdict::Ready,
         };
-        let (saved, hours) =
-            (fleets.karpenter.spent - fleets.joiner.spent, until.duration_since(since).as_secs_f64() / 3600.0);
+        let saved = fleets.karpenter.spent - fleets.joiner.spent;
         let saving = (fleets.karpenter.spent > 0.0 && hours > 0.0).then(|| Saving {
             percent: rounded(100.0 * saved / fleets.karpenter.spent),
             hourly: rounded(saved / hours),
@@ -80,7 +97,8 @@ impl Report {
             cluster,
             since,
             until,
-            classes,
+            blind_seconds,
+            pools,
             mismatches,
             gaps,
             replacements,
@@ -89,7 +107,7 @@ impl Report {
     }
 
     pub fn watched(&self) -> SignedDuration {
-        self.until.duration_since(self.since)
+        watched(self.since, self.until, self.blind_seconds)
     }
 
     /// The verdict, and the rest of its sentence.
@@ -112,7 +130,7 @@ impl Report {
     }
 
     pub fn scope(&self) -> String {
-        let sum = |of: fn(&Coverage) -> usize| self.classes.iter().map(of).fold(0, usize::saturating_add);
+        let sum = |of: fn(&Coverage) -> usize| self.pools.iter().map(of).fold(0, usize::saturating_add);
         let launches = sum(|it| it.launches_compared);
         format!(
             "Joiner {} watched {} for {}, until {:.0}. It compared {} and {launches} {}, and passed {}.",
@@ -172,22 +190,29 @@ pub fn why(it: &Replacement) -> String {
     format!("{}{}{known}", it.reason, it.message.iter().map(|message| format!(": {message}")).join(""))
 }
 
+fn watched(since: Timestamp, until: Timestamp, blind_seconds: u32) -> SignedDuration {
+    until.duration_since(since) - SignedDuration::from_secs(blind_seconds.into())
+}
+
+fn is_unproven(pool: &Coverage) -> bool {
+    pool.nodes_compared == 0 || pool.launches_compared == 0
+}
+
 fn awaited(findings: &Findings, min_watch: Duration) -> Vec<String> {
     let mut all = Vec::new();
-    let (watched, wanted) = (findings.until.duration_since(findings.since), min_watch.try_into());
+    let (watched, wanted) = (watched(findings.since, findings.until, findings.blind_seconds), min_watch.try_into());
     let wanted = wanted.unwrap_or(SignedDuration::MAX);
     if watched < wanted {
         all.push(format!("The shadow has watched for {} of the {} that --min-watch asks.", age(watched), age(wanted)));
     }
-    let is_unproven = |class: &&Coverage| class.nodes_compared == 0 || class.launches_compared == 0;
-    let unproven = findings.classes.iter().filter(|class| class.nodes > 0).filter(is_unproven);
-    let unproven = unproven.map(|class| &class.name).collect_vec();
+    let unproven = findings.pools.iter().filter(|pool| pool.nodes > 0 && is_unproven(pool));
+    let unproven = unproven.map(|pool| &pool.name).collect_vec();
     if !unproven.is_empty() {
         all.push(format!(
-            "No launch has been compared for EC2NodeClass {}. Wait for Karpenter to launch a node, or scale something up.",
+            "No launch has been compared for NodePool {}. Wait for Karpenter to launch a node, or scale something up.",
             few(&unproven)
         ));
-    } else if findings.classes.iter().all(|class| is_unproven(&class)) {
+    } else if findings.pools.iter().all(is_unproven) {
         all.push("Karpenter has launched no node yet.".into());
     }
     if findings.gaps.iter().any(|gap| matches!(gap.kind, GapKind::Cluster | GapKind::Selection)) {

@@ -17,7 +17,8 @@ fn clean() -> Value {
     json!({
         "kind": "Report", "version": "0.1.0", "cluster": "acme-prod",
         "since": "2025-06-01T00:00:00Z", "until": "2025-06-03T00:00:00Z",
-        "classes": [{"name": "acme-class", "nodes": 40, "nodesCompared": 52, "launchesCompared": 12, "dryRunsPassed": 5}],
+        "blindSeconds": 0,
+        "pools": [{"name": "acme-web", "nodes": 40, "nodesCompared": 52, "launchesCompared": 12, "dryRunsPassed": 5}],
         "mismatches": [], "gaps": [],
         "replacements": [{
             "node": "ip-acme-1", "pool": "acme-web", "instanceType": "m5.4xlarge", "reason": "Underutilized",
@@ -78,8 +79,8 @@ fn exit_status_tells_the_verdict() {
         ("--accept image,user-data,launch-template", troubled(), "Ready", 0),
         ("", young.clone(), "TooEarly", 5),
         ("--min-watch 2h", young, "Ready", 0),
-        ("", with(clean(), "/classes/0/launchesCompared", json!(0)), "TooEarly", 5),
-        ("", with(clean(), "/classes", json!([])), "TooEarly", 5),
+        ("", with(clean(), "/pools/0/launchesCompared", json!(0)), "TooEarly", 5),
+        ("", with(clean(), "/pools", json!([])), "TooEarly", 5),
         ("", with(clean(), "/gaps", json!([{"kind": "cluster"}])), "TooEarly", 5),
     ] {
         let outcome = report(&format!("-o json {flags}"), &findings);
@@ -90,6 +91,26 @@ fn exit_status_tells_the_verdict() {
             outcome.out
         );
     }
+}
+
+#[test]
+fn a_pool_without_a_launch_is_awaited_if_it_has_nodes_and_else_not_checked() {
+    let with_pool_of = |nodes: usize| {
+        let gpu =
+            json!({"name": "acme-gpu", "nodes": nodes, "nodesCompared": 0, "launchesCompared": 0, "dryRunsPassed": 0});
+        with(clean(), "/pools", json!([clean()["pools"][0], gpu]))
+    };
+    let busy = report("", &with_pool_of(1));
+    assert!(busy.code == 5 && busy.out.contains("NodePool acme-gpu"), "{busy:?}");
+    let idle = report("--strict", &report("-o json", &with_pool_of(0)).json());
+    assert!(idle.code == 1 && idle.out.starts_with("Ready to swap, with 1 thing not checked"), "{idle:?}");
+    assert!(idle.out.contains("acme-gpu") && !report("--redact", &with_pool_of(0)).out.contains("acme"));
+}
+
+#[test]
+fn blind_time_counts_neither_as_watched_nor_in_the_rate() {
+    let found = report("-o json", &with(clean(), "/blindSeconds", json!(46 * 3600))).json();
+    assert_eq!((&found["verdict"], found["saving"]["hourly"].as_f64()), (&json!("TooEarly"), Some(67.0)));
 }
 
 #[test]

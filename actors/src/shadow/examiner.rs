@@ -7,10 +7,10 @@ use std::time::Duration;
 use futures::future::join_all;
 use itertools::Itertools;
 use jiff::SignedDuration;
-use joiner_api::{EC2NodeClass, labels};
+use joiner_api::{EC2NodeClass, Labels, labels};
 use joiner_cloud::{Difference, Inspector, LaunchRequest, LookupError};
 use joiner_planner::lifecycle::LaunchOptions;
-use joiner_planner::model::Claim;
+use joiner_planner::model::{Claim, Pool};
 use joiner_planner::shadow::{Check, Gap, GapKind, Inspections, Mismatch, compare};
 use joiner_planner::{Catalog, Snapshot, unwind};
 use smol_str::SmolStr;
@@ -85,8 +85,9 @@ impl Examiner {
         due.retain(|(claim, _)| claim.is_initialized() && (is_review || !self.inspections.has_node(claim)));
         // A node that was there first shows as well as any what Karpenter may launch.
         for (claim, class) in due.iter().unique_by(|(claim, _)| &claim.pool) {
-            if let Some(request) = as_launched(catalog, claim, class) {
-                self.trials.try_send(Launch { request, is_karpenters: true }).ok();
+            let pool = cluster.pools[&claim.pool].clone();
+            if let Some(request) = as_launched(catalog, &pool, claim, class) {
+                self.trials.try_send(Launch { request, pool, is_karpenters: true }).ok();
             }
         }
         let (cluster, catalog, cloud) = (cluster.clone(), catalog.clone(), self.shadow.cloud.clone());
@@ -117,7 +118,9 @@ impl Examiner {
         let is_due =
             |name: &SmolStr| self.launches.get(name).is_none_or(|next| next.is_some_and(|at| at <= Instant::now()));
         due.retain(|(claim, _)| is_young(claim) && is_due(&claim.name));
-        let answers = join_all(due.iter().map(|(claim, class)| self.examine_launch(catalog, claim, class))).await;
+        let examined =
+            due.iter().map(|(claim, class)| self.examine_launch(catalog, &cluster.pools[&claim.pool], claim, class));
+        let answers = join_all(examined).await;
         for ((claim, _), answer) in due.iter().zip(answers) {
             let Examined { mismatches, gaps, answered, is_final } = answer;
             self.launches.insert(claim.name.clone(), (!is_final).then(|| Instant::now() + RETRY));
@@ -130,10 +133,16 @@ impl Examiner {
         }
     }
 
-    async fn examine_launch(&self, catalog: &Catalog, claim: &Claim, class: &Arc<EC2NodeClass>) -> Examined {
+    async fn examine_launch(
+        &self,
+        catalog: &Catalog,
+        pool: &Pool,
+        claim: &Claim,
+        class: &Arc<EC2NodeClass>,
+    ) -> Examined {
         let (mut result, id) = (Examined::default(), joiner_cloud::instance_id(&claim.provider_id).unwrap_or_default());
         // That its offering is not sold is found with its Node.
-        let Some(request) = as_launched(catalog, claim, class) else { return result };
+        let Some(request) = as_launched(catalog, pool, claim, class) else { return result };
         let Some(inspector) = &self.inspector else {
             return Examined { mismatches: Some(Vec::new()), is_final: true, ..result };
         };
@@ -180,7 +189,7 @@ struct Examined {
 }
 
 impl Examined {
-    fn note<T>(&mut self, kind: GapKind, outcome: Result<T, impl ToString>) -> Option<T> {
+    fn note<T>(&mut self, kind: GapKind, outcome: Result<T, impl Into<LookupError>>) -> Option<T> {
         self.answered.insert(kind);
         outcome.map_err(|error| self.gaps.push(gap(kind, error))).ok()
     }
@@ -192,10 +201,26 @@ fn mismatch(claim: &Claim, Difference { in_user_data, field, item, joiner, found
 }
 
 /// What Joiner would have asked for, to get this very node.
-fn as_launched(catalog: &Catalog, claim: &Claim, class: &Arc<EC2NodeClass>) -> Option<LaunchRequest> {
+fn as_launched(catalog: &Catalog, pool: &Pool, claim: &Claim, class: &Arc<EC2NodeClass>) -> Option<LaunchRequest> {
     let options = LaunchOptions::as_launched(catalog.market(&claim.pool)?, claim)?;
     let mut unlaunched = claim.clone();
-    let is_from_launch = |key: &str| labels::is_well_known(key) || key.starts_with(labels::INSTANCE_PREFIX);
-    unlaunched.labels.retain(|key, _| key == labels::NODE_POOL || !is_from_launch(key));
+    unlaunched.labels.retain(|key, _| precedes_launch(key, &pool.labels));
     Some(request(unlaunched, class.clone(), options))
+}
+
+/// A claim gets the well-known labels with its instance, but for those that its pool states.
+fn precedes_launch(key: &str, of_pool: &Labels) -> bool {
+    of_pool.contains_key(key) || !(labels::is_well_known(key) || key.starts_with(labels::INSTANCE_PREFIX))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_well_known_label_precedes_the_launch_only_if_the_pool_states_it() {
+        let keys = ["karpenter.k8s.aws/instance-family", "karpenter.k8s.aws/instance-size", labels::ZONE, "team"];
+        let of_pool = [(keys[0].into(), "m5".into())].into();
+        assert_eq!(keys.map(|key| precedes_launch(key, &of_pool)), [true, false, false, true]);
+    }
 }

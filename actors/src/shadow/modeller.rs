@@ -63,8 +63,10 @@ fn step(shadow: &Shadow, last: Option<Model>, inputs: Inputs, trials: &mpsc::Sen
     for claim in model.launches().iter().unique_by(|claim| &claim.pool) {
         let availability = Availability::of(cluster, catalog, &claim.pool, options);
         let offered = availability.and_then(|it| it.options(claim, &Resources::default()).ok());
-        if let Some((offered, class)) = offered.zip(shadow.resolved(cluster, claim.node_class())) {
-            trials.try_send(Launch { request: request(claim.clone(), class, offered), is_karpenters: false }).ok();
+        let (pool, class) = (cluster.pools.get(&claim.pool).cloned(), shadow.resolved(cluster, claim.node_class()));
+        if let (Some(pool), Some(class), Some(offered)) = (pool, class, offered) {
+            let request = request(claim.clone(), class, offered);
+            trials.try_send(Launch { request, pool, is_karpenters: false }).ok();
         }
     }
     model

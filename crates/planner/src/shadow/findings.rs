@@ -20,14 +20,17 @@ pub struct Findings {
     /// When the watch began, and how far it has got.
     pub since: Timestamp,
     pub until: Timestamp,
-    pub classes: Vec<Coverage>,
+    /// How much of that time it could not see the cluster. Neither bill counts it.
+    #[serde(default)]
+    pub blind_seconds: u32,
+    pub pools: Vec<Coverage>,
     pub mismatches: Vec<Mismatch>,
     pub gaps: Vec<Gap>,
     pub replacements: Vec<Replacement>,
     pub fleets: Fleets,
 }
 
-/// How much of one node class has been checked, since it was last edited.
+/// How much of one pool has been checked, since its class was last edited.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Coverage {
@@ -102,6 +105,10 @@ pub enum GapKind {
     LaunchTemplates,
     Prices,
     DryRuns,
+    /// A launch has passed its dry runs but for the fleet's, which had no template to name.
+    Fleets,
+    /// Some have neither nodes nor a compared launch.
+    Pools,
     /// The cloud has no templates, prices of its own or dry runs.
     Simulated,
 }

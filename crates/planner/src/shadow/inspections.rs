@@ -12,7 +12,7 @@ use smol_str::SmolStr;
 
 use super::{Check, Coverage, Mismatch};
 use crate::Snapshot;
-use crate::model::Claim;
+use crate::model::{Claim, Pool};
 
 #[derive(Debug, Clone, Default)]
 pub struct Inspections(BTreeMap<SmolStr, OfClass>);
@@ -23,8 +23,9 @@ struct OfClass {
     /// By claim, as is the next.
     nodes: BTreeMap<SmolStr, Inspection>,
     launches: BTreeMap<SmolStr, Inspection>,
-    nodes_compared: usize,
-    launches_compared: usize,
+    /// By pool, as are labels, taints, tenancy and reservations. So is the next.
+    nodes_compared: BTreeMap<SmolStr, usize>,
+    launches_compared: BTreeMap<SmolStr, usize>,
 }
 
 #[derive(Debug, Clone)]
@@ -45,19 +46,24 @@ impl Inspections {
                 *own = OfClass { hash, ..OfClass::default() };
             }
             [&mut own.nodes, &mut own.launches].into_iter().for_each(|all| prune(all, cluster));
+            for counts in [&mut own.nodes_compared, &mut own.launches_compared] {
+                counts.retain(|pool, _| cluster.pools.contains_key(pool));
+            }
         }
     }
 
     /// Replaces what the Node showed before.
     pub fn note_node(&mut self, claim: &Claim, mismatches: Vec<Mismatch>) {
         if let Some(own) = self.0.get_mut(claim.node_class()) {
-            own.nodes_compared += usize::from(note(&mut own.nodes, claim, mismatches));
+            *own.nodes_compared.entry(claim.pool.clone()).or_default() +=
+                usize::from(note(&mut own.nodes, claim, mismatches));
         }
     }
 
     pub fn note_launch(&mut self, claim: &Claim, mismatches: Vec<Mismatch>) {
         if let Some(own) = self.0.get_mut(claim.node_class()) {
-            own.launches_compared += usize::from(note(&mut own.launches, claim, mismatches));
+            *own.launches_compared.entry(claim.pool.clone()).or_default() +=
+                usize::from(note(&mut own.launches, claim, mismatches));
         }
     }
 
@@ -72,15 +78,17 @@ impl Inspections {
 
     /// Without the dry runs.
     pub fn coverage(&self, cluster: &Snapshot) -> Vec<Coverage> {
-        let nodes = cluster.claims().values().filter(|claim| claim.is_launched()).counts_by(|claim| claim.node_class());
-        let of = |(name, own): (&SmolStr, &OfClass)| Coverage {
-            name: name.clone(),
-            nodes: nodes.get(name.as_str()).copied().unwrap_or(0),
-            nodes_compared: own.nodes_compared,
-            launches_compared: own.launches_compared,
-            dry_runs_passed: 0,
+        let of = |pool: &Pool| {
+            let own = self.0.get(pool.node_class());
+            Coverage {
+                name: pool.name.clone(),
+                nodes: cluster.claims_in(&pool.name).filter(|claim| claim.is_launched()).count(),
+                nodes_compared: own.and_then(|own| own.nodes_compared.get(&pool.name)).copied().unwrap_or(0),
+                launches_compared: own.and_then(|own| own.launches_compared.get(&pool.name)).copied().unwrap_or(0),
+                dry_runs_passed: 0,
+            }
         };
-        self.0.iter().map(of).collect()
+        cluster.pools.values().map(|pool| of(pool)).collect()
     }
 }
 

@@ -18,11 +18,12 @@ use smol_str::SmolStr;
 
 use self::demand::Demand;
 use self::pace::Pace;
-use super::{Check, Mismatch, Tally, bills};
+use super::bills::Rates;
+use super::{Check, Mismatch, Tally};
 use crate::decide::{Decision, Settings, Stage, adopt};
 use crate::disruption::replicas::Scaling;
 use crate::disruption::{is_subject, steer};
-use crate::model::{Claim, Node};
+use crate::model::{Claim, Node, Pod};
 use crate::schedule::{self, Unplaced};
 use crate::{Catalog, Snapshot};
 
@@ -30,6 +31,8 @@ use crate::{Catalog, Snapshot};
 const SEARCH_EVERY: SignedDuration = SignedDuration::from_secs(5);
 /// A pod may wait this long for a node that is leaving to make room under a limit.
 const STUCK_AFTER: SignedDuration = SignedDuration::from_mins(2);
+/// Pods without an owner each count as a workload, so there may be no end of them.
+const MOST_STRANDED: usize = 200;
 
 pub struct Model {
     cluster: Snapshot,
@@ -46,6 +49,10 @@ pub struct Model {
     planned: Timestamp,
     searched: Timestamp,
     unplaced: Vec<Unplaced>,
+    /// By whether it only warns, and by [`lineage`]. Each outlasts its pods, until a later one gets a node.
+    stranded: BTreeMap<(bool, String), Mismatch>,
+    /// Karpenter's and Joiner's.
+    rates: [Rates; 2],
     /// By claim: when its drain is over.
     leaving: BTreeMap<SmolStr, Timestamp>,
     purchases: u64,
@@ -58,7 +65,7 @@ impl Model {
     pub fn new(settings: Settings, batch_idle: Duration, batch_max: Duration, real: &Snapshot, now: Timestamp) -> Self {
         let mut cluster = real.clone();
         adopt::restamp(&mut cluster);
-        fleet::inherit(&mut cluster);
+        fleet::inherit(&mut cluster, now);
         Self {
             demand: Demand::new(&mut cluster),
             cluster,
@@ -71,6 +78,8 @@ impl Model {
             planned: now,
             searched: now,
             unplaced: Vec::new(),
+            stranded: BTreeMap::new(),
+            rates: Default::default(),
             leaving: BTreeMap::new(),
             purchases: 0,
             launches: Vec::new(),
@@ -100,13 +109,15 @@ impl Model {
             self.searched = now;
             self.search(catalog);
         }
-        let mut own = Tally { evictions: self.evictions, ..bills::tally(&self.cluster, catalog) };
+        self.note_stranded();
+        let theirs = Tally { evictions: change.evictions, ..self.rates[0].tally(real, catalog) };
+        let mut own = Tally { evictions: self.evictions, ..self.rates[1].tally(&self.cluster, catalog) };
         // Leaving pods out must not pass for a saving.
         let hosts: BTreeSet<_> = self.left_out().map(|(_, _, claim)| &claim.name).collect();
         for claim in hosts.into_iter().filter(|name| !self.cluster.claims().contains_key(*name)) {
-            own.hourly += catalog.bill_of(real, &real.claims()[claim]).map_or(0.0, |bill| bill.total());
+            own.hourly += self.rates[0].of(claim);
         }
-        [Tally { evictions: change.evictions, ..bills::tally(real, catalog) }, own]
+        [theirs, own]
     }
 
     pub fn cluster(&self) -> &Snapshot {
@@ -118,20 +129,33 @@ impl Model {
         &self.launches
     }
 
-    /// The pods that run on Karpenter's nodes, and have long had none here.
+    /// The workloads whose pods have run on Karpenter's nodes, and long had none here.
     pub fn mismatches(&self) -> Vec<Mismatch> {
+        self.stranded.values().cloned().collect()
+    }
+
+    fn note_stranded(&mut self) {
+        if !self.stranded.is_empty() {
+            let bound = self.cluster.pods().values().filter(|pod| pod.bound_at == Some(self.now));
+            let placed: BTreeSet<_> = bound.map(|pod| lineage(&pod.workload())).collect();
+            self.stranded.retain(|(_, workload), _| !placed.contains(workload));
+        }
         let stuck = self.left_out().filter(|(_, pod, _)| self.now.duration_since(pod.created) >= STUCK_AFTER);
-        let mismatch = |(group, pod, claim): (&Unplaced, &crate::model::Pod, &Claim)| {
+        let mismatch = |(group, pod, claim): (&Unplaced, &Pod, &Claim)| {
             // Its volume or device may be on a node that only the real fleet has.
             let is_free = pod.volume_claims.is_empty() && pod.device_claims.is_empty();
             let mismatch = Mismatch::new(Check::Pods, "Workload", &pod.workload(), "no node").saying(&group.refusal);
             mismatch.blocking_if(is_free).on(self.real.node_name(claim), claim.label(labels::INSTANCE_TYPE))
         };
-        Mismatch::gather(stuck.map(mismatch))
+        let found = Mismatch::gather(stuck.map(mismatch));
+        self.stranded.extend(found.into_iter().map(|it| ((!it.blocks, lineage(&it.name)), it)));
+        while self.stranded.len() > MOST_STRANDED {
+            self.stranded.pop_last();
+        }
     }
 
     /// The pods that the last plan had no place for, each with the claim that it really runs on.
-    fn left_out(&self) -> impl Iterator<Item = (&Unplaced, &crate::model::Pod, &Claim)> {
+    fn left_out(&self) -> impl Iterator<Item = (&Unplaced, &Pod, &Claim)> {
         let pods = self.unplaced.iter().flat_map(|group| group.pods.iter().map(move |pod| (group, pod)));
         pods.filter_map(|(group, pod)| {
             self.cluster.pods().get(&pod.key).filter(|own| own.node.is_none())?;
@@ -205,4 +229,10 @@ impl Model {
             }
         }
     }
+}
+
+/// What a workload's later pods share with it. A CronJob names each Job after itself and the time.
+fn lineage(workload: &str) -> String {
+    let is_job = workload.starts_with("Job ");
+    workload.trim_end_matches(|it: char| is_job && it.is_ascii_digit()).into()
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
+use jiff::Timestamp;
 use joiner_api::{NodeClaim, conditions, hash, taints};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use smol_str::{SmolStr, format_smolstr};
@@ -11,29 +12,38 @@ use super::Model;
 use super::demand::placed;
 use crate::decide::{adopt, launch};
 use crate::lifecycle::CLASS_STAMP;
-use crate::model::{Claim, Key, Node, Pod};
+use crate::model::{Claim, Key, Node, Pod, due};
 use crate::schedule::{Daemon, Launch, Placement};
 use crate::{Catalog, Snapshot};
 
-/// Keeps the pools' nodes that work, and the nodes of no pool. What is on its way in or out is decided again.
-pub(super) fn inherit(cluster: &mut Snapshot) {
+/// Keeps the pools' nodes that work or whose drain is stuck, and the nodes of no pool. The rest is decided again.
+pub(super) fn inherit(cluster: &mut Snapshot, now: Timestamp) {
     let real = cluster.clone();
     for claim in real.claims().values() {
         cluster.remove_claim(&claim.name);
     }
     for node in real.nodes().values().filter(|node| node.pool().is_some()) {
-        let works = |claim: &&Arc<Claim>| claim.is_initialized() && !claim.is_deleting() && node.is_ready();
-        match real.claim_of(node).filter(works) {
-            Some(claim) => {
+        let is_stuck = || real.pods_on(&node.name).iter().any(|pod| is_held(&real, node, pod, now));
+        match real.claim_of(node).filter(|claim| claim.is_initialized() && node.is_ready()) {
+            Some(claim) if claim.is_deleting() && is_stuck() => drop(cluster.put_claim(Claim::clone(claim))),
+            Some(claim) if !claim.is_deleting() => {
                 let taints = node.taints.iter().filter(|taint| taint.key != taints::DISRUPTED).cloned().collect();
                 cluster.put_node(Node { taints, ..Node::clone(node) });
                 let mut free = Claim::clone(claim);
                 free.command = None;
                 cluster.put_claim(free);
             }
-            None => drop(cluster.remove_node(&node.name)),
+            _ => drop(cluster.remove_node(&node.name)),
         }
     }
+}
+
+/// Whether a drain must wait for the pod. The planner's own holds look ahead, to buy room in time.
+fn is_held(cluster: &Snapshot, node: &Node, pod: &Pod, now: Timestamp) -> bool {
+    let is_guarded = || cluster.pdbs_of(pod).any(|pdb| pdb.allowed == 0 && !pdb.exempts(pod));
+    pod.is_reschedulable()
+        && (pod.is_protected(now) || is_guarded())
+        && due(cluster, node, now).is_none_or(|due| now < due.at)
 }
 
 fn daemons(cluster: &Snapshot) -> Vec<(Key, Daemon)> {
@@ -73,7 +83,10 @@ impl Model {
     /// Removes the nodes whose drain is over, and drains those that have expired or lost their pool.
     pub(super) fn end_nodes(&mut self) {
         let now = self.now;
-        for (name, _) in self.leaving.extract_if(.., |_, end| *end <= now).collect_vec() {
+        for claim in self.cluster.claims().clone().values().filter(|claim| claim.is_deleting()) {
+            self.evict(claim);
+        }
+        for (name, _) in self.leaving.extract_if(.., |_, end| *end < now).collect_vec() {
             if let Some(claim) = self.cluster.claims().get(&name).cloned() {
                 self.remove_node(&self.cluster.node_name(&claim));
                 self.cluster.remove_claim(&name);
@@ -87,15 +100,9 @@ impl Model {
         }
     }
 
-    /// Evicts its pods at once. It stays on the bill and in the budget for as long as the real thing would take.
+    /// It stays on the bill and in the budget for as long as the real thing would take.
     pub(super) fn drain(&mut self, claim: &Claim, awaits_replacement: bool) {
-        let (now, name) = (self.now, self.cluster.node_name(claim));
-        for pod in self.cluster.pods_on(&name).to_vec().iter().filter(|pod| pod.is_reschedulable()) {
-            let moves = self.cluster.moves_of(pod, now) + 1;
-            self.cluster.put_pod(Pod { created: now, ..placed(pod, None, None) });
-            self.cluster.set_moves(&pod.key, moves);
-            self.evictions += 1;
-        }
+        let now = self.now;
         let mut object = claim.object.clone();
         object.metadata.deletion_timestamp = Some(Time(now));
         if let Ok(deleted) = Claim::new(object) {
@@ -103,6 +110,23 @@ impl Model {
         }
         let start = if awaits_replacement { self.pace.start } else { Default::default() };
         self.leaving.insert(claim.name.clone(), now + start + self.pace.drain);
+        self.evict(claim);
+    }
+
+    /// Evicts at once all pods that are not held. The node's time to drain runs from when it last had a pod.
+    fn evict(&mut self, claim: &Claim) {
+        let now = self.now;
+        let end = self.leaving.entry(claim.name.clone()).or_insert(now);
+        let Some(node) = self.cluster.node_of(claim).cloned() else { return };
+        for pod in self.cluster.pods_on(&node.name).to_vec().iter().filter(|pod| pod.is_reschedulable()) {
+            *end = (*end).max(now + self.pace.drain);
+            if !is_held(&self.cluster, &node, pod, now) {
+                let moves = self.cluster.moves_of(pod, now) + 1;
+                self.cluster.put_pod(Pod { created: now, ..placed(pod, None, None) });
+                self.cluster.set_moves(&pod.key, moves);
+                self.evictions += 1;
+            }
+        }
     }
 
     pub(super) fn place(&mut self, catalog: &Catalog, launches: &[Launch], placements: &[Placement]) {
@@ -142,9 +166,9 @@ impl Model {
         self.launches.push(unlaunched);
     }
 
-    /// A pod that only holds room, as a CapacityBuffer's does, is not in the cluster.
+    /// A pod that only holds room, as a CapacityBuffer's does, is not in the cluster. One that is held stays.
     fn bind(&mut self, pod: &Key, node: SmolStr) {
-        if let Some(pod) = self.cluster.pods().get(pod) {
+        if let Some(pod) = self.cluster.pods().get(pod).filter(|pod| pod.node.is_none()) {
             self.cluster.put_pod(placed(pod, Some(node), Some(self.now)));
         }
     }

@@ -99,6 +99,18 @@ fn a_mismatch_outlives_its_node_until_a_like_one_is_compared_or_the_class_is_edi
 }
 
 #[test]
+fn a_launch_proves_only_its_own_pool() {
+    let mut cluster = cluster().with(pool("default")).with(pool("gpu")).with(vec![node("a"), node("b").in_pool("gpu")]);
+    set_class(&mut cluster, class_with("ami-1"));
+    let mut all = Inspections::default();
+    all.follow(&cluster.snapshot);
+    all.note_launch(&cluster.claim("a"), Vec::new());
+    let found = all.coverage(&cluster.snapshot);
+    let found: Vec<_> = found.iter().map(|it| (it.name.as_str(), it.nodes, it.launches_compared)).collect();
+    assert_eq!(found, [("default", 1, 1), ("gpu", 1, 0)]);
+}
+
+#[test]
 fn a_swap_names_each_node_that_would_go_and_blocks_only_on_new_drift() {
     let hashed = |node: NodeBuilder| {
         node.annotate_claim("karpenter.sh/nodepool-hash", "1")

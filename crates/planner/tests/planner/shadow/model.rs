@@ -166,6 +166,69 @@ fn a_pod_that_joiner_cannot_place_is_a_mismatch_and_no_saving() {
 }
 
 #[test]
+fn a_job_without_a_place_blocks_until_a_later_run_has_one() {
+    let run = |name: &str| pod(name).owned_by("Job", name).select("example.com/odd", "true").on("odd");
+    let mut watch = Watch::new(calm());
+    watch.real.add(node("odd").label("example.com/odd", "true"));
+    watch.real.add(run("nightly-100"));
+    watch.wait(15);
+    watch.delete("nightly-100");
+    watch.real.add(web("other"));
+    watch.wait(60);
+    assert_eq!(watch.model.mismatches().iter().map(|it| it.blocks).collect::<Vec<_>>(), [true]);
+
+    watch.real.add(pool("odd").label("example.com/odd", "true"));
+    watch.real.add(run("nightly-200"));
+    watch.wait(15);
+    assert_eq!(watch.model.mismatches(), []);
+}
+
+#[test]
+fn a_held_pod_keeps_its_expired_or_deleted_node_on_the_bill() {
+    let large = || node("a").of_type("m.16");
+    for ending in [large().created(ago(800 * 3600)), large().deleting()] {
+        let protected = calm().with(ending.clone()).with(web("a").do_not_disrupt().on("a"));
+        let guarded = calm().with(ending).with(web("a").on("a")).with(pdb("web", 0).forbidding_all());
+        for mut watch in [protected, guarded].map(Watch::new) {
+            let joiner = watch.wait(200).joiner;
+            assert_eq!((watch.host_of("a"), joiner.evictions), (Some(node_name("a")), 0));
+            assert_dollars(joiner.hourly, 0.8);
+            watch.real.add(web("a").on("a"));
+            watch.real.add(pdb("web", 1));
+            assert_dollars(watch.wait(60).joiner.hourly, 0.05);
+        }
+    }
+}
+
+#[test]
+fn a_grace_period_ends_a_hold() {
+    let ending = node("a").of_type("m.16").deleting().patch_claim(json!({"spec": {"terminationGracePeriod": "2m"}}));
+    let mut watch = Watch::new(calm().with(ending).with(web("a").do_not_disrupt().on("a")));
+    assert_eq!([100, 100].map(|seconds| watch.wait(seconds).joiner.evictions), [0, 1]);
+    assert_dollars(watch.wait(1).joiner.hourly, 0.05);
+}
+
+#[test]
+fn a_node_whose_offering_is_withdrawn_keeps_its_price() {
+    let mut watch = Watch::new(calm().with(node("a").of_type("m.16")).with(web("a").do_not_disrupt().on("a")));
+    watch.wait(1);
+    let without = cluster_selling([instance_type("other", 1, 4, 0.05)]).with(pool("default")).catalog();
+    for tally in watch.model.step(&watch.real.snapshot, &without, watch.now) {
+        assert_dollars(tally.hourly, 0.8);
+    }
+}
+
+#[test]
+fn blind_time_is_on_neither_bill() {
+    let mut bills = Bills::new(NOW);
+    for minute in (0..=60).chain([24 * 60]) {
+        bills.record([Tally { hourly: 4.0, ..Tally::default() }; 2], NOW + SignedDuration::from_mins(minute));
+    }
+    assert_eq!(bills.blind_seconds(), 23 * 3600);
+    assert_dollars(bills.fleets().karpenter.spent, 4.0);
+}
+
+#[test]
 fn a_new_image_rolls_inherited_and_bought_nodes_once() {
     let mut real = calm().with(running("a", "ami-1").of_type("m.1")).with(vec![web("a").on("a"), web("b")]);
     set_class(&mut real, class_with("ami-1"));
