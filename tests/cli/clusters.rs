@@ -327,7 +327,7 @@ fn doctor_fails_under_karpenter_for_what_would_break_the_swap() {
     if cfg!(feature = "aws") {
         let tags = (0..44).map(|index| (format!("tag-{index}"), "")).collect();
         faults.push(("EC2NodeClass", "default", "/spec/tags", tags, "43"));
-        faults.push(("EC2NodeClass", "default", "/spec/userData", json!("#!/bin/sh\n".repeat(2000)), "16384"));
+        faults.push(("EC2NodeClass", "default", "/spec/userData", json!("echo ready\n".repeat(2000)), "16384"));
     }
     for (kind, name, pointer, value, cause) in faults {
         let stage = Stage::karpenter();
