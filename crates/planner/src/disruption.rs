@@ -28,7 +28,7 @@ pub(crate) use local::LocalVolumes;
 pub use method::{Method, Motive, Strategy};
 pub use outlook::{DriftNote, Hindrance, Leaving, Outlook, Prospect, outlook, outlooks, prospects};
 pub use propose::{Evaluation, Why, propose, propose_for_pool};
-pub(crate) use protection::protectors;
+pub(crate) use protection::{bare_pods, protectors};
 pub(crate) use repair::breaker;
 pub use repair::may_reboot;
 pub use steer::{Steering, steer, unsteer};

@@ -33,7 +33,7 @@ mod warning;
 pub mod wire;
 
 pub use ailment::{Ailment, Cure, Diagnosis, ailments, diagnose, is_ailing, shuns_repair};
-pub(crate) use ailment::{XID_GRACE, epidemic};
+pub(crate) use ailment::{XID_GRACE, epidemic, headcount};
 pub use balancer::{Balancers, TargetGroupBinding};
 pub use buffer::{Buffer, MOST_BUFFER_PODS, Resolved, Unresolved, Workload};
 pub use claim::{Claim, Seats};

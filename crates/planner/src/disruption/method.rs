@@ -39,7 +39,7 @@ pub enum Motive {
     Savings,
     /// Starts as soon as a budget allows. It rolls in the cluster's waves, behind the health gate.
     Upkeep,
-    /// Goes ahead of the others, and keeps to the pool's budgets alone. Its pods can delay it, but not stop it.
+    /// Goes ahead of the others, and keeps to the pool's budgets alone. Pods that would be made again can only delay it.
     Repair,
 }
 

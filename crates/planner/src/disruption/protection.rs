@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Blocker, Reason, drift};
+use super::{Blocker, Reason, drift, repair};
 use crate::Snapshot;
 use crate::model::{Claim, Node, Pod};
 
@@ -18,11 +18,20 @@ pub(crate) fn protectors<'a>(
     let unreadable = |pod: &Pod| Some(Blocker::PodUnreadable { pod: pod.key.clone(), field: pod.unreadable.clone()? });
     let firm = (node.do_not_disrupt && !reason.repairs()).then_some(Blocker::NodeProtected).into_iter();
     let firm = firm.chain(pods.clone().filter_map(move |pod| unreadable(pod)));
-    let pods = pods.take(if overrides_pods(claim, reason) { 0 } else { usize::MAX });
+    let unless = |is_overridden: bool| if is_overridden { 0 } else { usize::MAX };
+    let has_leave = has_leave(claim, reason);
+    let bare = bare_pods(cluster, node).take(unless(has_leave || repair::reboots(cluster, claim, reason, now)));
+    // A repair brings a grace period of its own. That is nobody's word that a pod may be lost for good.
+    let pods = pods.take(unless(has_leave || reason.repairs()));
     let protected = pods.clone().filter(move |pod| pod.is_protected(now));
     firm.chain(protected.map(|pod| Blocker::PodProtected { pod: pod.key.clone() }))
-        .chain(pods.clone().filter(|pod| pod.is_bare()).map(|pod| Blocker::BarePod { pod: pod.key.clone() }))
+        .chain(bare.map(|pod| Blocker::BarePod { pod: pod.key.clone() }))
         .chain(pods.filter(move |pod| pod.is_drained(now)).filter_map(|pod| guard(cluster, pod)))
+}
+
+/// Those that would be lost with the node. Kubernetes ends them once it has been down for longer than they tolerate.
+pub(crate) fn bare_pods<'a>(cluster: &'a Snapshot, node: &Node) -> impl Iterator<Item = &'a Pod> + use<'a> {
+    cluster.pods_on(&node.name).iter().filter(|pod| pod.is_active() && pod.is_bare()).map(AsRef::as_ref)
 }
 
 pub(super) fn check(
@@ -35,11 +44,11 @@ pub(super) fn check(
     protectors(cluster, claim, node, reason, now).next().map_or(Ok(()), Err)
 }
 
-/// A grace period is the owner's word that pods may delay a roll, but not stop it. It covers no roll of Joiner's own idea.
-/// A repair brings a grace period of its own.
-fn overrides_pods(claim: &Claim, reason: Reason) -> bool {
+/// A grace period is the owner's word that pods may delay a roll or a repair, but not stop it. It covers no roll of
+/// Joiner's own idea.
+fn has_leave(claim: &Claim, reason: Reason) -> bool {
     let is_asked_for = || !drift::is_expiring(claim) && !drift::is_for_daemon_set(claim);
-    reason.repairs() || (reason.rolls() && claim.object.spec.termination_grace_period.is_some() && is_asked_for())
+    claim.object.spec.termination_grace_period.is_some() && (reason.repairs() || (reason.rolls() && is_asked_for()))
 }
 
 fn guard(cluster: &Snapshot, pod: &Pod) -> Option<Blocker> {

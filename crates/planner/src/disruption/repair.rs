@@ -7,7 +7,7 @@ use super::candidate::{self, require};
 use super::{Blocker, Reason};
 use crate::Snapshot;
 use crate::model::reboot::is_returning;
-use crate::model::{Claim, Cure, Diagnosis, Node, ailments, diagnose, epidemic, shuns_repair};
+use crate::model::{Claim, Cure, Diagnosis, Node, ailments, diagnose, epidemic, headcount, shuns_repair};
 
 /// The agent that reported a fault starts after the kubelet, so its old report outlasts a reboot for a moment.
 const AGENT_TAKES: SignedDuration = SignedDuration::from_mins(1);
@@ -34,8 +34,10 @@ pub(crate) fn breaker(cluster: &Snapshot, pool: &str) -> Result<(), Blocker> {
     }
     // Each small pool's fifth rounds up to a node, so the outage of a zone could pass them all.
     let open = cluster.pools.keys().filter(|pool| epidemic(started(pool)).is_none());
-    let down = open.flat_map(|pool| started(pool)).filter(|node| !node.is_ready()).count();
-    let nodes = cluster.nodes().len();
+    let down: Vec<_> = open.flat_map(|pool| started(pool)).filter(|node| !node.is_ready()).collect();
+    let is_starting = |node: &Node| cluster.claim_of(node).is_some_and(|claim| !claim.is_initialized());
+    let all: Vec<_> = cluster.nodes().values().map(AsRef::as_ref).filter(|node| !is_starting(node)).collect();
+    let (down, nodes) = (down.len(), headcount(&all, &down));
     require(down <= nodes.div_ceil(5), Blocker::Outage { down, nodes })
 }
 

@@ -13,7 +13,7 @@ use super::step::{Amendment, Cause, Facts, Next, Step, status_with};
 use super::termination::SHORTEST_DRAIN;
 use super::{Means, Removal};
 use crate::Snapshot;
-use crate::disruption::{LocalVolumes, breaker};
+use crate::disruption::{LocalVolumes, bare_pods, breaker};
 use crate::model::reboot::{CANCELLED, FAILED, ISSUED, Reboot, SUCCEEDED};
 use crate::model::{Claim, Node, Pod, XID_GRACE, is_ailing, shuns_repair};
 
@@ -124,6 +124,7 @@ fn wind_up(cluster: &Snapshot, claim: &Claim, node: &Arc<Node>, now: Timestamp) 
             || cluster.pauses.of(&claim.pool, now).is_some()
             || breaker(cluster, &claim.pool).is_err()
             || LocalVolumes::find(cluster).on(node).is_some()
+            || bare_pods(cluster, node).next().is_some()
     };
     match failure {
         Some(failure) if !is_kept() => Some(Step::Retire(Cause::RebootFailed(failure.message.clone()))),

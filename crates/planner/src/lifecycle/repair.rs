@@ -8,8 +8,8 @@ use jiff::{SignedDuration, Timestamp};
 use smol_str::SmolStr;
 
 use crate::Snapshot;
-use crate::disruption::LocalVolumes;
-use crate::model::{Claim, Node, ailments, epidemic};
+use crate::disruption::{LocalVolumes, bare_pods};
+use crate::model::{Claim, Node, ailments, epidemic, headcount};
 
 /// The condition for which a node is due for the legacy repair, if any.
 pub fn overdue_condition(node: &Node, now: Timestamp) -> Option<&SmolStr> {
@@ -64,10 +64,8 @@ pub fn triage(cluster: &Snapshot, suspects: &[Suspect], now: Timestamp) -> Vec<R
     let mut by_pool: BTreeMap<_, _> = pools.into_iter().map(|pool| (pool, of_pool(pool))).collect();
     let mut overall = Allowance::new(cluster, cluster.claims().values(), &suspects.iter().collect::<Vec<_>>());
     let local = LazyCell::new(|| LocalVolumes::find(cluster));
-    let is_irreplaceable = |node: &Node| {
-        let has_bare_pod = cluster.pods_on(&node.name).iter().any(|pod| pod.is_active() && pod.is_bare());
-        node.is_ready() && (has_bare_pod || local.on(node).is_some())
-    };
+    let is_irreplaceable =
+        |node: &Node| node.is_ready() && (bare_pods(cluster, node).next().is_some() || local.on(node).is_some());
     let mut remedies = Vec::new();
     for suspect in suspects {
         let own = by_pool.entry(&suspect.claim.pool).or_default();
@@ -108,7 +106,10 @@ impl Allowance {
         // Counting a leaving node as well as its replacement would let each drain raise the ceiling for the next.
         let (serving, starting): (Vec<_>, Vec<_>) =
             claims.filter(|claim| !claim.is_deleting()).partition(|claim| claim.is_initialized());
-        let most = ceiling(serving.len()).max(1);
+        let nodes: Vec<_> = serving.iter().filter_map(|claim| cluster.node_of(claim)).map(AsRef::as_ref).collect();
+        let down: Vec<_> = nodes.iter().copied().filter(|node| !node.is_ready()).collect();
+        let stand_ins = nodes.len() - headcount(&nodes, &down);
+        let most = ceiling(serving.len() - stand_ins).max(1);
         let failing: Vec<_> = suspects.iter().filter(|suspect| suspect.failing_since.is_some()).collect();
         // In a widespread alarm the next node goes only once the replacements are up.
         let alarmed: BTreeSet<_> = failing.iter().filter(|_| failing.len() > most).map(|it| &it.claim.pool).collect();

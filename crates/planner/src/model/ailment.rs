@@ -3,8 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use joiner_api::labels::annotations::DO_NOT_REPAIR;
+use joiner_api::resources::CPU;
 
 use super::{Claim, Node, NodeCondition};
 use crate::Snapshot;
@@ -97,8 +99,29 @@ pub fn is_ailing(node: &Node) -> bool {
 /// How many of the nodes are ailing, and of how many, if that is so many that the fault is unlikely to be theirs: over a
 /// fifth, rounded up so that a small pool can have one repaired.
 pub(crate) fn epidemic<'a>(nodes: impl Iterator<Item = &'a Node>) -> Option<(usize, usize)> {
-    let (ill, all) = nodes.fold((0, 0usize), |(ill, all), node| (ill + usize::from(is_ailing(node)), all + 1));
-    (ill > all.div_ceil(5)).then_some((ill, all))
+    let nodes = nodes.collect_vec();
+    let ill = nodes.iter().copied().filter(|node| is_ailing(node)).collect_vec();
+    let all = headcount(&nodes, &ill);
+    (ill.len() > all.div_ceil(5)).then_some((ill.len(), all))
+}
+
+/// How many nodes there are, but for those that stand in for the `ill` among them.
+///
+/// Nodes are bought for the pods of the ill, and counting both would make any outage look smaller until it passed for
+/// none. So those that have joined since are left out, but only up to the CPUs of the ill: more than that is growth or
+/// turnover, and leaving it out would let one old fault stop repair for good.
+pub(crate) fn headcount(nodes: &[&Node], ill: &[&Node]) -> usize {
+    let onsets = ill.iter().flat_map(|node| ailments(node).map(|it| it.condition.since.max(node.created)));
+    let Some(onset) = onsets.min() else { return nodes.len() };
+    let cpu = |node: &&Node| node.capacity.get(CPU);
+    let mut lost = ill.iter().map(cpu).fold(0, i64::saturating_add);
+    let newer = nodes.iter().filter(|node| node.created > onset && !is_ailing(node)).map(cpu).sorted();
+    let stands_in = |cpu: &i64| {
+        let is_needed = lost > 0;
+        lost = lost.saturating_sub(*cpu);
+        is_needed
+    };
+    nodes.len() - newer.take_while(stands_in).count()
 }
 
 pub fn shuns_repair(claim: &Claim, node: &Node) -> bool {

@@ -129,6 +129,57 @@ fn an_outage_that_takes_a_node_of_each_small_pool_stops_repair_and_one_sick_pool
     assert_eq!(leaving(&sick, Reason::Unhealthy), ["n0"]);
 }
 
+fn bought(count: usize, kind: &str) -> Vec<NodeBuilder> {
+    (0..count).map(|index| node(&format!("new{index}")).of_type(kind).created(ago(900))).collect()
+}
+
+#[test]
+fn nodes_that_are_bought_for_the_ill_do_not_open_the_breaker() {
+    let three = ten(pool("default")).with(vec![ill("n0"), ill("n1"), ill("n2")]);
+    for (count, kind) in [(3, "m.4"), (6, "m.2"), (1, "m.16")] {
+        let found = blocker(&three.clone().with(bought(count, kind)), "n0", Reason::Unhealthy);
+        assert_eq!(found, Some(Blocker::Epidemic { ill: 3, nodes: 10 }), "{kind}");
+    }
+    let spreading = three.with(bought(2, "m.4")).with(node("n2").fault("KernelReady", "", ago(5)));
+    assert_eq!(blocker(&spreading, "n0", Reason::Unhealthy), Some(Blocker::Epidemic { ill: 3, nodes: 10 }));
+}
+
+#[test]
+fn old_faults_do_not_stop_repair_in_a_pool_whose_other_nodes_are_all_newer() {
+    let mut cluster = cluster().with(pool("default")).with(vec![ill("a"), ill("b")]).with(bought(8, "m.4"));
+    cluster.snapshot.gates.repair = true;
+    assert_eq!(blocker(&cluster, "a", Reason::Unhealthy), None);
+}
+
+#[test]
+fn nodes_that_are_bought_in_an_outage_do_not_hide_it() {
+    let down = |name: &str| node(name).node_condition("Ready", "Unknown", ago(1800));
+    let mut cluster = ten(pool("default")).with(down("n0")).with(bought(4, "m.4"));
+    for name in ["p", "q", "r"] {
+        let starting = node(&format!("{name}2")).in_pool(name).stage(Stage::Registered).not_ready();
+        cluster = cluster.with(pool(name)).with(down(name).in_pool(name)).with(starting);
+    }
+    assert_eq!(blocker(&cluster, "n0", Reason::Unhealthy), Some(Blocker::Outage { down: 4, nodes: 13 }));
+}
+
+#[test]
+fn a_pod_with_no_controller_keeps_its_node_from_replacement_unless_the_pool_has_a_grace_period() {
+    let bare = pod("shell").on("n0").patch(json!({"metadata": {"ownerReferences": null}}));
+    let with = |grace: Option<&str>, node, pod| {
+        ten(pool("default").template(json!({"terminationGracePeriod": grace}))).with(node).with(pod)
+    };
+    let kept = Blocker::BarePod { pod: bare.build().key };
+    assert_eq!(blocker(&with(None, ill("n0"), bare.clone()), "n0", Reason::Unhealthy), Some(kept.clone()));
+    assert_eq!(repair(&with(None, faulty("n0"), bare.clone())), Some((Action::Reboot, 300)));
+    assert_eq!(repair(&with(None, ill("n0"), bare.clone().terminating())), Some((Action::Remove, 600)));
+    assert_eq!(repair(&with(Some("1h"), ill("n0"), bare.clone())), Some((Action::Remove, 600)));
+
+    let command = repairing(&[]);
+    let under_way = with(None, ill("n0").command(&command).taint(TAINT), bare);
+    let cancel = Cancel::Blocked { claim: "n0".into(), blocker: kept };
+    assert_eq!(next_step(&under_way.snapshot, &command, NOW), Step::Cancel(cancel));
+}
+
 #[test]
 fn a_reboot_keeps_its_zone_busy() {
     let rebooting = node("n1").zone("b").claim_condition("Rebooting", "True", ago(5));

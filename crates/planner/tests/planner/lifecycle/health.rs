@@ -46,6 +46,15 @@ fn repair_is_withheld_while_more_than_a_fifth_of_the_pool_looks_ill() {
 }
 
 #[test]
+fn nodes_that_are_bought_for_those_that_are_down_let_nothing_be_forced() {
+    let down = ["a", "b", "c"].map(|name| node(name).node_condition("Ready", "Unknown", ago(3000)));
+    let bought = ["x", "y", "z"].map(|name| node(name).created(ago(2000)));
+    let cluster = ten_nodes().with(down.to_vec()).with(bought.to_vec());
+    assert_eq!(repair(&cluster).holdup, Some(Holdup::Epidemic));
+    assert_eq!(remedies(&cluster, "abc", Some(600)), [Drain, Drain, Hold]);
+}
+
+#[test]
 fn a_repair_drains_by_force() {
     let ill = node("a").deleting().label(labels::EXCLUDE_FROM_LOAD_BALANCERS, "karpenter").node_condition(
         "Ready",

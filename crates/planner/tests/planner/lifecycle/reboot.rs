@@ -103,12 +103,14 @@ fn the_node_has_twenty_minutes_to_be_ready_with_a_new_boot_id() {
 }
 
 #[test]
-fn a_node_whose_reboot_failed_is_deleted_unless_it_is_well_paused_or_has_opted_out() {
+fn a_node_whose_reboot_failed_is_deleted_unless_it_is_well_paused_opted_out_or_holds_a_bare_pod() {
     let failed = marked("False", "RebootFailed", 1);
     assert_eq!(after(failed.clone(), None), Some(Step::Retire(Cause::RebootFailed("why".into()))));
     let mut paused = cluster().with(failed.clone());
     paused.snapshot.pauses = Pauses { all: Some(Paused::default()), ..Pauses::default() }.into();
     assert_eq!([step(&paused), after(well(failed.clone()), None)], [Some(Step::EndReboot), Some(Step::EndReboot)]);
+    let bare = pod("bare").on("a").patch(json!({"metadata": {"ownerReferences": []}}));
+    assert_eq!(step(&cluster().with(failed.clone()).with(bare)), Some(Step::EndReboot));
     assert_eq!(after(failed.annotate_claim(DO_NOT_REPAIR, "true"), None), Some(Step::EndReboot));
     let spared = drained("RebootRequested", 1, None).taint(TAINT).annotate_claim(DO_NOT_REPAIR, "true");
     assert_eq!(says(&after(spared, None), "Rebooting"), "False RebootCancelled");
