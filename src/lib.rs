@@ -113,7 +113,7 @@ fn ignore_empty_variable(arg: Arg) -> Arg {
 }
 
 fn run_controller(settings: Settings) -> ExitCode {
-    if let Err(error) = settings.check().and_then(|()| logs::install(&settings)) {
+    if let Err(error) = settings.check_here().and_then(|()| logs::install(&settings)) {
         eprintln!("error: {error:#}");
         return ExitCode::from(2);
     }

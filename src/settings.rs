@@ -190,15 +190,21 @@ impl Settings {
         (settings.expect("no setting depends on another"), refusals)
     }
 
+    /// Whether this very binary can run with them.
+    pub fn check_here(&self) -> anyhow::Result<()> {
+        ensure!(
+            self.cloud != CloudKind::Aws || cfg!(feature = "aws"),
+            "this build has no AWS support: --cloud (JOINER_CLOUD) must be simulated"
+        );
+        self.check()
+    }
+
     /// The rules that span several settings.
     pub fn check(&self) -> anyhow::Result<()> {
-        if self.cloud == CloudKind::Aws {
-            ensure!(cfg!(feature = "aws"), "this build has no AWS support: --cloud (JOINER_CLOUD) must be simulated");
-            ensure!(
-                !self.aws.cluster_name.is_empty(),
-                "--cluster-name (CLUSTER_NAME) must be the name of the cluster, unless --cloud is simulated"
-            );
-        }
+        ensure!(
+            self.cloud != CloudKind::Aws || !self.aws.cluster_name.is_empty(),
+            "--cluster-name (CLUSTER_NAME) must be the name of the cluster, unless --cloud is simulated"
+        );
         ensure!(
             self.metrics_port != self.health_probe_port || self.metrics_port == 0,
             "--metrics-port (METRICS_PORT) and --health-probe-port (HEALTH_PROBE_PORT) must differ, but both are {}",

@@ -1,6 +1,6 @@
 //! The Deployment of Joiner or Karpenter, which tells how the cluster's controller is set.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube::api::ListParams;
 use serde_json::Value;
@@ -9,6 +9,7 @@ use super::{Connection, ReadError};
 use crate::settings::Settings;
 
 const QUEUE: &str = "INTERRUPTION_QUEUE";
+const CLUSTER: &str = "CLUSTER_NAME";
 
 #[derive(Debug, Clone)]
 pub struct Controller {
@@ -20,8 +21,8 @@ pub struct Controller {
     pub ready: u64,
     /// Those that are written out in the Deployment, by the name of their variable.
     settings: BTreeMap<String, String>,
-    /// Others may come from a ConfigMap or a Secret.
-    pub has_unseen_settings: bool,
+    /// The variables that come from elsewhere, such as a ConfigMap or a Secret. `None`: any may.
+    unseen: Option<BTreeSet<String>>,
 }
 
 impl Controller {
@@ -37,8 +38,9 @@ impl Controller {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let (metadata, pod) = (&deployment["metadata"], &deployment["spec"]["template"]["spec"]);
         let container = &pod["containers"][0];
-        let variables =
-            container["env"].as_array().into_iter().flatten().map(|it| (text(&it["name"]), text(&it["value"])));
+        let env = container["env"].as_array().into_iter().flatten();
+        let referred = env.clone().filter(|it| it["valueFrom"].is_object()).map(|it| text(&it["name"]));
+        let variables = env.map(|it| (text(&it["name"]), text(&it["value"])));
         let arguments: Vec<_> = container["args"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
         let flags = arguments.iter().enumerate().filter_map(|(at, argument)| {
             let (flag, next) = (argument.strip_prefix("--")?, arguments.get(at + 1).filter(|it| !it.starts_with("--")));
@@ -54,12 +56,7 @@ impl Controller {
             service_account: pod["serviceAccountName"].as_str().unwrap_or("default").into(),
             wanted: deployment["spec"]["replicas"].as_u64().unwrap_or(1),
             ready: deployment["status"]["readyReplicas"].as_u64().unwrap_or(0),
-            has_unseen_settings: container["envFrom"].is_array()
-                || container["env"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .any(|it| it["name"] == QUEUE && it["valueFrom"].is_object()),
+            unseen: (!container["envFrom"].is_array()).then(|| referred.collect()),
             settings: variables.chain(flags).filter(|(_, value)| !value.is_empty()).collect(),
         }
     }
@@ -73,8 +70,23 @@ impl Controller {
         Settings::of_variables(|variable| self.setting(variable))
     }
 
+    /// Why Joiner would not start with its settings as a whole, as far as they can be seen.
+    pub fn check_settings(&self) -> anyhow::Result<()> {
+        let assumed = |variable: &str| (variable == CLUSTER && self.may_hide(CLUSTER)).then_some("unseen");
+        Settings::of_variables(|variable| self.setting(variable).or(assumed(variable))).0.check()
+    }
+
+    fn may_hide(&self, variable: &str) -> bool {
+        self.unseen.as_ref().is_none_or(|unseen| unseen.contains(variable))
+    }
+
+    /// Karpenter's chart itself has others come from the pod's own fields.
+    pub fn has_unseen_settings(&self) -> bool {
+        self.may_hide(QUEUE) || self.may_hide(CLUSTER)
+    }
+
     pub fn lacks_queue(&self) -> bool {
-        self.setting(QUEUE).is_none() && self.setting("JOINER_CLOUD") != Some("simulated") && !self.has_unseen_settings
+        self.setting(QUEUE).is_none() && self.setting("JOINER_CLOUD") != Some("simulated") && !self.may_hide(QUEUE)
     }
 
     pub fn lease_namespace(&self) -> &str {

@@ -70,8 +70,13 @@ fn compare(ours: &Crd, installed: &Crd, status: Status) -> Vec<Check> {
         let message = format!("{name} cannot tell every capacity block or interruptible reservation from a plain one");
         findings.push(AREA.warn(message, format!("Select only plain reservations. Or: {UPGRADE}")));
     }
-    let refused = if installed.spec.names.kind == "NodeClaim" { refused_operators(&theirs) } else { Vec::new() };
-    if !refused.is_empty() {
+    // People write the other kinds, and Joiner fits its claims to the CRD.
+    if installed.spec.names.kind != "NodeClaim" {
+        let refused = refused_values(&ours["properties"]["spec"], &theirs["properties"]["spec"], "spec");
+        findings.extend(
+            (!refused.is_empty()).then(|| AREA.warn(format!("{name} refuses {}", refused.join(", ")), UPGRADE)),
+        );
+    } else if let refused @ [_, ..] = &refused_operators(&theirs)[..] {
         findings.push(AREA.fail(format!("{name} refuses claims that use {}", refused.join(", ")), UPGRADE));
     }
     findings
@@ -82,6 +87,21 @@ fn refused_operators(claim: &Value) -> Vec<&'static str> {
     let operator = &claim["properties"]["spec"]["properties"]["requirements"]["items"]["properties"]["operator"];
     let is_refused = |name: &&str| operator["enum"].as_array().is_some_and(|known| !known.contains(&json!(name)));
     ["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"].into_iter().filter(is_refused).collect()
+}
+
+/// The choices of our schema that theirs does not offer, in the fields that both have.
+fn refused_values(ours: &Value, theirs: &Value, path: &str) -> Vec<String> {
+    if let Some((ours, theirs)) = ours["enum"].as_array().zip(theirs["enum"].as_array()) {
+        let refused = ours.iter().filter(|it| !theirs.contains(it)).filter_map(Value::as_str).join(" and ");
+        return Vec::from_iter((!refused.is_empty()).then(|| format!("{refused} in {path}")));
+    }
+    if let Some(items) = ours.get("items") {
+        return refused_values(items, &theirs["items"], path);
+    }
+    let fields = ours["properties"].as_object().into_iter().flatten();
+    fields
+        .flat_map(|(name, ours)| refused_values(ours, &theirs["properties"][name], &format!("{path}.{name}")))
+        .collect()
 }
 
 /// The fields of our schema that the API server would prune under theirs.
@@ -128,6 +148,14 @@ mod tests {
         assert_eq!(with(json!(["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"])), []);
         let message = "nodeclaims.karpenter.sh refuses claims that use Gt, Lt".into();
         assert_eq!(with(json!(["In", "NotIn", "Exists", "DoesNotExist"])), [(true, message)]);
+    }
+
+    #[test]
+    fn a_pool_schema_without_the_budget_reason_unhealthy_is_warned_of() {
+        let pointer = "spec/properties/disruption/properties/budgets/items/properties/reasons/items/enum";
+        let found = findings("NodePool", pointer, |known| *known = json!(["Underutilized", "Empty", "Drifted"]));
+        let message = "nodepools.karpenter.sh refuses Unhealthy in spec.disruption.budgets.reasons";
+        assert_eq!(found, [(false, message.into())]);
     }
 
     #[test]

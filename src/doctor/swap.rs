@@ -47,7 +47,7 @@ pub fn check(karpenter: Option<&Controller>, found: &Snapshot, view: &View) -> V
     findings.extend(of_claims(found, view));
     let adopted = count(view.cluster.claims().len(), "node");
     let mut checks = AREA.or_ok(findings, format!("Joiner would adopt {adopted}, and replace none"));
-    if karpenter.is_none_or(|it| it.has_unseen_settings) {
+    if karpenter.is_none_or(Controller::has_unseen_settings) {
         checks.push(AREA.skip("not all of Karpenter's settings are written out in a Deployment that was found", ""));
     }
     checks
@@ -57,6 +57,9 @@ fn of_settings(karpenter: &Controller) -> Vec<Check> {
     let (settings, refusals) = karpenter.settings();
     let refused = |why| AREA.fail(format!("Joiner would not start with {why}"), "Mend it. Karpenter uses its default.");
     let mut findings = refusals.into_iter().map(refused).collect_vec();
+    if let Err(why) = karpenter.check_settings() {
+        findings.push(AREA.fail(format!("Joiner would not start: {why}"), "Mend the Deployment's settings."));
+    }
     if settings.disable_leader_election {
         let message = "leader election is off, so both controllers would act while one replaces the other";
         findings.push(AREA.fail(message, "Unset DISABLE_LEADER_ELECTION first."));

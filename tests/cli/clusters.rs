@@ -320,6 +320,8 @@ fn doctor_fails_under_karpenter_for_what_would_break_the_swap() {
         ("Deployment", "karpenter", env, set("LOG_LEVEL", "warn"), "LOG_LEVEL: expected one of debug, info, error"),
         ("Deployment", "karpenter", env, set("DISABLE_LEADER_ELECTION", "1"), "both controllers would act"),
         ("Deployment", "karpenter", args, json!(["--disable-leader-election"]), "both"),
+        ("Deployment", "karpenter", args, json!(["--metrics-port", "8081"]), "both are 8081"),
+        ("Deployment", "karpenter", env, set("LOG_LEVEL", "info"), "(CLUSTER_NAME) must be"),
         ("NodePool", "batch", "/metadata/annotations", kubelet, "would lose the kubelet settings"),
         ("NodePool", "batch", "/spec/limits", json!({"cpu": "lots"}), "NodePool batch"),
         ("NodeClaim", "default-a", "/status/conditions", json!([since("Launched"), since("Registered")]), "end node-a"),
@@ -338,6 +340,15 @@ fn doctor_fails_under_karpenter_for_what_would_break_the_swap() {
         assert!(failures.any(|it| it["message"].as_str().unwrap().contains(cause)), "{cause}: {}", outcome.out);
         assert_eq!(outcome.code, 1);
     }
+}
+
+#[test]
+fn doctor_does_not_miss_a_cluster_name_that_it_cannot_see() {
+    let (stage, env) = (Stage::karpenter(), "/spec/template/spec/containers/0/env");
+    let referred = json!([{"name": "CLUSTER_NAME", "valueFrom": {"configMapKeyRef": {"name": "a", "key": "b"}}}]);
+    stage.set("Deployment", "karpenter", env, referred);
+    let out = stage.joiner("doctor --no-aws").out;
+    assert!(!out.contains("would not start") && out.contains("not all of Karpenter's settings"), "{out}");
 }
 
 #[test]

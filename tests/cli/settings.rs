@@ -41,7 +41,7 @@ fn bad_variable_stops_the_process_and_says_what_is_accepted() {
 
 #[test]
 fn aws_needs_a_cluster_name() {
-    let complaint = parse("--cloud aws --cluster-name=").check().unwrap_err().to_string();
+    let complaint = parse("--cloud aws --cluster-name=").check_here().unwrap_err().to_string();
     assert!(complaint.contains(if cfg!(feature = "aws") { "CLUSTER_NAME" } else { "no AWS support" }), "{complaint}");
 }
 
