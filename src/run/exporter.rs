@@ -113,17 +113,12 @@ fn buckets() -> Vec<(&'static str, Vec<f64>)> {
         ("aws_sdk_go_request_duration", growing(0.01, 1.5, 20)),
         ("client_go_request_duration", growing(0.001, 1.5, 20)),
         ("karpenter_cloudprovider_batcher_batch_size", batch_sizes),
-        ("karpenter_cloudprovider_duration", short.clone()),
+        ("karpenter_cloudprovider_duration", short),
         ("karpenter_consolidation_score", vec![0.1, 0.25, 0.33, 0.5, 1.0, 2.0, 5.0, 10.0]),
         ("karpenter_nodeclaims_instance_termination", growing(1.0, 2.0, 11)),
         ("karpenter_nodeclaims_termination", growing(1.0, 2.0, 12)),
         ("karpenter_nodes_lifetime", hours.into_iter().chain(days).map(|hours| hours * HOUR).collect()),
         ("karpenter_nodes_reboot_", growing(1.0, 2.0, 12)),
-        ("operator_capacitybuffer_", growing(0.5, 2.0, 15)),
-        ("operator_ec2nodeclass_", short.clone()),
-        ("operator_node", growing(0.5, 2.0, 15)),
-        ("operator_status_", short.clone()),
-        ("operator_termination_", short),
         ("workqueue_", (-8..4).map(|power| format!("1e{power}").parse().unwrap_or_default()).collect()),
     ];
     buckets.extend(PLAIN_PREFIXES.map(|prefix| (prefix, plain.clone())));

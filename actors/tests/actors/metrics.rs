@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::rig::{Rig, pass, pending_pod, with_pools};
 use crate::sim::manifests;
 use crate::sim::store::Address;
-use crate::stage::with_budget;
+use crate::stage::{Stage, with_budget};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 
@@ -42,12 +42,13 @@ fn each_gauge_is_headed_once_and_each_series_is_given_once() {
         let (mut headed, mut given) = (Vec::new(), Vec::new());
         for line in page.lines() {
             if let Some(heading) = line.strip_prefix("# TYPE ") {
-                headed.push(heading.strip_suffix(" gauge").unwrap());
+                headed.push(heading.split_once(' ').unwrap().0);
                 continue;
             }
             let (series, value) = line.rsplit_once(' ').unwrap();
             assert!(value.parse::<f64>().is_ok() && !series.ends_with(",}"), "{line}");
-            assert_eq!(series.split('{').next(), headed.last().copied());
+            let part = series.split('{').next().unwrap().strip_prefix(headed.last().unwrap());
+            assert!(matches!(part, Some("" | "_bucket" | "_sum" | "_count")), "{line}");
             given.push(series);
         }
         assert_eq!(headed.iter().chain(&given).filter(|it| it.contains('{')).duplicates().next(), None);
@@ -67,6 +68,24 @@ fn each_gauge_is_headed_once_and_each_series_is_given_once() {
             assert!(newer > 0, "{kind}");
             assert_eq!(older.iter().filter(|it| it.contains(&format!("kind=\"{kind}\""))).count(), newer);
         }
+    });
+}
+
+#[test]
+fn the_transitions_of_a_pools_nodes_are_forgotten_once_the_pool_and_they_are_gone() {
+    with_budget(0, async |stage| {
+        let has = |stage: &Stage, metric| {
+            series(&stage.process.render_gauges(), metric).iter().any(|it| it.contains(r#"karpenter_sh_nodepool="p0""#))
+        };
+        stage.deploy("web", 1).await;
+        stage.pass(30).await;
+        assert!(has(stage, "operator_nodeclaim_status_condition_transitions_total"));
+        assert!(has(stage, "operator_status_condition_transition_seconds_bucket"));
+        stage.rig.delete("nodepools", "p0");
+        stage.list("nodeclaims").iter().for_each(|claim| stage.rig.delete("nodeclaims", claim.name()));
+        stage.until(300, "the claim is gone", |stage| stage.list("nodeclaims").is_empty()).await;
+        stage.pass(2).await;
+        assert!(!stage.process.render_gauges().contains("karpenter_sh_nodepool"));
     });
 }
 

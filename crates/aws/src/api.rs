@@ -46,7 +46,7 @@ impl Api {
         async move {
             self.limits.wait(action).await;
             let started = Instant::now();
-            record(action, started, request.await.map_err(|error| cloud_error(action, &error)))
+            record(action, started, request.await)
         }
     }
 
@@ -61,7 +61,7 @@ impl Api {
         let (mut items, mut paid) = (Vec::new(), true);
         let mut started = Instant::now();
         while let Some(page) = pages.next().await {
-            let page = record(action, started, page.map_err(|error| cloud_error(action, &error)))?;
+            let page = record(action, started, page)?;
             items.extend(items_of(page).into_iter().flatten());
             // The stream does not tell whether a page follows, so later pages are paid for once they are read.
             if !std::mem::take(&mut paid) {
@@ -73,16 +73,22 @@ impl Api {
     }
 }
 
-pub(crate) fn record<T>(
+pub(crate) fn record<T, E: ServiceError>(
     action: &'static str,
     started: Instant,
-    outcome: Result<T, CloudError>,
+    outcome: Result<T, SdkError<E>>,
 ) -> Result<T, CloudError> {
-    let code = outcome.as_ref().map_or_else(|error| error.code.clone(), |_| "200".into());
-    let labels = [("service", service_of(action).to_owned()), ("action", action.to_owned()), ("code", code)];
+    let labels = labels(action, outcome.as_ref().err());
     metrics::counter!("aws_sdk_go_request_total", &labels).increment(1);
     metrics::histogram!("aws_sdk_go_request_duration_seconds", &labels).record(started.elapsed());
-    outcome
+    outcome.map_err(|error| cloud_error(action, &error))
+}
+
+/// As in Karpenter, `code` is the HTTP status, by which queries find throttling. It is 0 where no answer came.
+fn labels<E: ServiceError>(action: &'static str, error: Option<&SdkError<E>>) -> Vec<(&'static str, String)> {
+    let status = error.map_or(200, |error| error.raw_response().map_or(0, |response| response.status().as_u16()));
+    let all = [("service", service_of(action).into()), ("action", action.into()), ("code", status.to_string())];
+    all.into_iter().chain(error.map(|error| ("error", cloud_error(action, error).code))).collect()
 }
 
 fn service_of(action: &str) -> &'static str {
@@ -97,7 +103,7 @@ fn service_of(action: &str) -> &'static str {
     }
 }
 
-pub(crate) fn cloud_error<E: ServiceError>(action: &'static str, error: &SdkError<E>) -> CloudError {
+fn cloud_error<E: ServiceError>(action: &'static str, error: &SdkError<E>) -> CloudError {
     if let Some(code) = error.code() {
         return CloudError { action, code: code.into(), message: error.message().unwrap_or_default().into() };
     }
@@ -128,4 +134,23 @@ pub(crate) fn filter<V: Into<String>>(name: impl Into<String>, values: impl Into
 
 pub(crate) fn timestamp(time: &DateTime) -> Option<Timestamp> {
     Timestamp::from_second(time.secs()).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use aws_sdk_ec2::config::http::HttpResponse;
+    use aws_sdk_ec2::error::ErrorMetadata;
+
+    use super::*;
+
+    #[test]
+    fn a_call_is_counted_by_its_http_status_and_its_error() {
+        let answer = HttpResponse::new(503.try_into().unwrap(), "".into());
+        let throttled = SdkError::service_error(ErrorMetadata::builder().code("RequestLimitExceeded").build(), answer);
+        let late = SdkError::timeout_error("late");
+        let values = |error| labels("CreateFleet", error).into_iter().map(|(_, value)| value).collect::<Vec<_>>();
+        assert_eq!(values(None), ["EC2", "CreateFleet", "200"]);
+        assert_eq!(values(Some(&throttled)), ["EC2", "CreateFleet", "503", "RequestLimitExceeded"]);
+        assert_eq!(values(Some(&late)), ["EC2", "CreateFleet", "0", codes::TIMEOUT]);
+    }
 }

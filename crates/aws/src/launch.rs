@@ -178,7 +178,7 @@ impl Launcher {
         let started = std::time::Instant::now();
         let outcome = Box::pin(fleet.request(self.api.ec2()).customize().config_override(once).send()).await;
         let may_have_launched = outcome.as_ref().is_err_and(|error| !is_refusal(error));
-        let outcome = api::record(ACTION, started, outcome.map_err(|error| api::cloud_error(ACTION, &error)));
+        let outcome = api::record(ACTION, started, outcome);
         outcome.map_err(|error| Failure { error, may_have_launched })
     }
 

@@ -9,12 +9,12 @@ use joiner_cluster::{Changes, Event, Kind, Object, Resource, Target};
 use joiner_planner::Snapshot;
 use joiner_planner::model::Key;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use metrics::{Label, counter, histogram};
 use smol_str::SmolStr;
 
 use crate::Scope;
 use crate::page::{self, Page};
 use crate::scope::seconds_between;
+use crate::tallies::{Id, Owner, Tallies};
 
 const KINDS: [(Kind, Resource); 4] = [
     (Kind::Claims, Resource::Claims),
@@ -25,6 +25,10 @@ const KINDS: [(Kind, Resource); 4] = [
 
 /// The prefix of the older names, which tell the kinds apart by labels.
 const DEPRECATED: &str = "operator_";
+
+/// The buckets are Karpenter's, in seconds. The short are of node classes and of the older names.
+const SHORT: &[f64] = &[0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
+const LONG: &[f64] = &[0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0, 256.0, 512.0, 1024.0, 2048.0, 4096.0, 8192.0];
 
 fn cluster_scoped(name: &SmolStr) -> Key {
     Key::new("", name.clone())
@@ -115,17 +119,19 @@ impl<'a> Standing<'a> {
         self.pool.map_or(scope.duties, |pool| scope.pools.contains_key(pool))
     }
 
-    /// The metric under each of its names, with the labels that the name adds.
-    fn metrics(&self, name: &str, labels: &[(&'static str, &str)]) -> Vec<(String, Vec<Label>)> {
+    /// The metric under each of its names, with the labels that the name adds, and its buckets if it is a histogram.
+    fn metrics(&self, name: &str, labels: &[(&'static str, &str)]) -> Vec<(Id, &'static [f64])> {
         let resource = self.target.resource;
-        let owned = |(key, value): &(&'static str, &str)| Label::new(*key, value.to_string());
-        let of_groups = self.groups();
-        let labels = labels.iter().chain(of_groups.iter().filter(|(_, value)| !value.is_empty()));
-        let mut metrics = vec![(prefix(resource) + name, labels.clone().map(owned).collect())];
-        if let Some(of_kind) = deprecated_labels(resource) {
-            metrics.push((format!("{DEPRECATED}{name}"), of_kind.iter().chain(labels).map(owned).collect()));
-        }
-        metrics
+        let labels = page::labels(labels.iter().copied().chain(self.groups()));
+        let older =
+            deprecated_labels(resource).map(|of_kind| (DEPRECATED.to_owned() + name, page::labels(of_kind) + &labels));
+        let bounds = if resource == Resource::NodeClasses { SHORT } else { LONG };
+        [((prefix(resource) + name, labels), bounds)].into_iter().chain(older.map(|id| (id, SHORT))).collect()
+    }
+
+    fn owner(&self) -> Owner {
+        let [(_, pool), (_, class), _] = self.groups();
+        Owner { pool: pool.into(), class: class.into() }
     }
 
     /// The labels that many objects share.
@@ -183,7 +189,7 @@ fn render_rows(scope: &Scope, prefix: &str, rows: &[(String, Standing)], page: &
     leaving.try_for_each(|(labels, since)| gauge.add(&[labels], scope.age(since)))
 }
 
-pub(crate) fn observe(before: &Snapshot, scope: &Scope, changes: &Changes) -> Vec<Event> {
+pub(crate) fn observe(before: &Snapshot, scope: &Scope, changes: &Changes, tallies: &mut Tallies) -> Vec<Event> {
     let mut events = Vec::new();
     let named = KINDS
         .into_iter()
@@ -192,11 +198,11 @@ pub(crate) fn observe(before: &Snapshot, scope: &Scope, changes: &Changes) -> Ve
     for (resource, key) in named.chain(buffers.map(|key| (Resource::Buffers, key.clone()))) {
         let Some(old) = Standing::of(before, resource, &key).filter(|old| old.is_in(scope)) else { continue };
         match Standing::of(&scope.cluster, resource, &key).filter(|new| new.target.uid == old.target.uid) {
-            Some(new) => observe_transitions(&old, &new, &mut events),
+            Some(new) => observe_transitions(&old, &new, tallies, &mut events),
             None => {
                 let seconds = old.deletion.map_or(0.0, |deletion| scope.age(deletion));
-                for (name, labels) in old.metrics("termination_duration_seconds", &[]) {
-                    histogram!(name, labels).record(seconds);
+                for (id, bounds) in old.metrics("termination_duration_seconds", &[]) {
+                    tallies.record(&old.owner(), id, bounds, seconds);
                 }
             }
         }
@@ -204,7 +210,7 @@ pub(crate) fn observe(before: &Snapshot, scope: &Scope, changes: &Changes) -> Ve
     events
 }
 
-fn observe_transitions(old: &Standing, new: &Standing, events: &mut Vec<Event>) {
+fn observe_transitions(old: &Standing, new: &Standing, tallies: &mut Tallies, events: &mut Vec<Event>) {
     for state in &new.states {
         let left = old.states.iter().find(|old| old.kind == state.kind);
         if left.is_some_and(|left| left.status == state.status) {
@@ -212,13 +218,13 @@ fn observe_transitions(old: &Standing, new: &Standing, events: &mut Vec<Event>) 
         }
         let State { kind, status, reason, message, since } = *state;
         let labels = [("type", kind), ("status", status), ("reason", reason)];
-        for (name, labels) in new.metrics("status_condition_transitions_total", &labels) {
-            counter!(name, labels).increment(1);
+        for (id, _) in new.metrics("status_condition_transitions_total", &labels) {
+            tallies.count(&new.owner(), id);
         }
         let Some(left) = left else { continue };
         let labels = [("type", kind), ("status", left.status), ("to_status", status)];
-        for (name, labels) in new.metrics("status_condition_transition_seconds", &labels) {
-            histogram!(name, labels).record(seconds_between(left.since, since));
+        for (id, bounds) in new.metrics("status_condition_transition_seconds", &labels) {
+            tallies.record(&new.owner(), id, bounds, seconds_between(left.since, since));
         }
         // Lifecycle tells of claims and pools, and the kubelet of nodes.
         if matches!(new.target.resource, Resource::NodeClasses | Resource::Buffers) {

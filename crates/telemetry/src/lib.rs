@@ -15,6 +15,7 @@ mod pools;
 mod rolls;
 mod scope;
 mod scrape;
+mod tallies;
 mod vitals;
 mod zones;
 

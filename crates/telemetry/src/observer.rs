@@ -10,14 +10,16 @@ use smol_str::SmolStr;
 use tokio::time::Instant;
 
 use crate::pods::{Decision, Decisions, Timer};
+use crate::tallies::Tallies;
 use crate::{Scope, conditions};
 
-/// What the gauges need that the snapshot does not say. Cheap to clone.
+/// What a scrape needs that the snapshot does not say. Cheap to clone.
 #[derive(Clone, Default)]
 pub struct History {
     pub(crate) last_consolidation: Option<Instant>,
     pub(crate) unsynced_since: Option<Instant>,
     pub(crate) decisions: Decisions,
+    pub(crate) transitions: Tallies,
 }
 
 #[derive(Default)]
@@ -34,7 +36,9 @@ impl Observer {
         remember(&mut self.history, &before, scope, changes);
         self.timer.observe(&before, &mut self.history.decisions, scope);
         count_unpriced(&before, scope, changes);
-        conditions::observe(&before, scope, changes)
+        let events = conditions::observe(&before, scope, changes, &mut self.history.transitions);
+        self.history.transitions.forget_departed(&scope.cluster);
+        events
     }
 
     /// A plan considered these pods, and did or did not find them a place.

@@ -26,11 +26,11 @@ pub(crate) struct Page<'a> {
     gathered: BTreeMap<&'static str, String>,
 }
 
-/// One gauge on its way out.
-pub(crate) struct Gauge<'a> {
+/// One metric on its way out.
+pub(crate) struct Metric<'a> {
     out: &'a mut dyn Write,
     name: &'a str,
-    /// What is not written yet, which at first is the gauge's heading.
+    /// What is not written yet, which at first is its heading.
     text: String,
 }
 
@@ -41,12 +41,16 @@ impl<'a> Page<'a> {
 
     /// `labels` comes from [`labels`]; several may be joined end to end.
     pub fn add(&mut self, gauge: &'static str, labels: &str, value: f64) {
-        push_line(self.gathered.entry(gauge).or_insert_with(|| heading(gauge)), gauge, &[labels], value);
+        push_line(self.gathered.entry(gauge).or_insert_with(|| heading(gauge, "gauge")), [gauge, ""], &[labels], value);
     }
 
     /// At most once for each name.
-    pub fn stream<'b>(&'b mut self, name: &'b str) -> Gauge<'b> {
-        Gauge { out: &mut *self.out, name, text: heading(name) }
+    pub fn stream<'b>(&'b mut self, name: &'b str) -> Metric<'b> {
+        self.stream_as(name, "gauge")
+    }
+
+    pub fn stream_as<'b>(&'b mut self, name: &'b str, kind: &str) -> Metric<'b> {
+        Metric { out: &mut *self.out, name, text: heading(name, kind) }
     }
 
     pub fn finish(self) -> io::Result<()> {
@@ -54,21 +58,26 @@ impl<'a> Page<'a> {
     }
 }
 
-impl Gauge<'_> {
+impl Metric<'_> {
     pub fn add(&mut self, labels: &[&str], value: f64) -> io::Result<()> {
-        push_line(&mut self.text, self.name, labels, value);
+        self.add_part("", labels, value)
+    }
+
+    /// Such as a histogram's `_sum`.
+    pub fn add_part(&mut self, suffix: &str, labels: &[&str], value: f64) -> io::Result<()> {
+        push_line(&mut self.text, [self.name, suffix], labels, value);
         let written = self.out.write_all(self.text.as_bytes());
         self.text.clear();
         written
     }
 }
 
-fn heading(gauge: &str) -> String {
-    format!("# TYPE {gauge} gauge\n")
+fn heading(name: &str, kind: &str) -> String {
+    format!("# TYPE {name} {kind}\n")
 }
 
-fn push_line(text: &mut String, gauge: &str, labels: &[&str], value: f64) {
-    text.extend([gauge, "{"]);
+fn push_line(text: &mut String, [name, suffix]: [&str; 2], labels: &[&str], value: f64) {
+    text.extend([name, suffix, "{"]);
     text.extend(labels.iter().copied());
     // Either the last label's comma, or the brace that no label followed.
     if text.pop() == Some(',') {

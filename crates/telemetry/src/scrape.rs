@@ -46,6 +46,7 @@ impl Scrape<'_> {
             zones::render(scope, &mut page);
         }
         conditions::render(scope, self.state_metrics, &mut page)?;
+        self.history.transitions.render(&mut page)?;
         if self.state_metrics {
             pools::render(scope, &mut page);
             cost::render(scope, &mut page);
