@@ -133,7 +133,7 @@ pub async fn follow<M: Mirror>(api: &Api, dice: &Dice, path: String, mirror: M) 
             // Even a server that closes every watch at once is not hammered.
             Ok(()) => sleep_until(began + FIRST_RETRY).await,
             Err(error) if mirror.is_optional() && matches!(error.code(), Some(403 | 404)) => {
-                debug!(%error, %path, "a collection is missing or forbidden");
+                debug!(%error, %path, "an optional collection cannot be read");
                 sleep(bear_refusal(&mirror, &mut progress)).await;
             }
             Err(error) => {
