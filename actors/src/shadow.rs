@@ -20,7 +20,7 @@ use joiner_planner::shadow::{Bills, Coverage, Findings, Gap, GapKind, Mismatch, 
 use joiner_telemetry::Vitals;
 use smol_str::SmolStr;
 use tokio::sync::{mpsc, watch};
-use tracing::debug;
+use tracing::{debug, warn};
 
 use crate::catalog::Cataloguer;
 use crate::monitor::is_ready;
@@ -158,4 +158,10 @@ fn gap(kind: GapKind, error: impl Into<LookupError>) -> Gap {
         LookupError::Invalid { reason, .. } => reason.into(),
     };
     Gap { kind, detail: Some(detail) }
+}
+
+/// The same for a mismatch. Why a class cannot be used may quote AWS, or the class's user data.
+fn logged(mismatch: Mismatch, message: &str) -> Mismatch {
+    warn!(kind = %mismatch.kind, name = %mismatch.name, reason = %mismatch.field, error = message, "found a mismatch");
+    mismatch.saying("the shadow's log has the message")
 }

@@ -162,6 +162,13 @@ fn redacted_forms_hold_no_name_or_id_and_keep_the_figures() {
 }
 
 #[test]
+fn a_redacted_report_drops_the_message_of_an_object() {
+    let object = mismatch("object", true, "ClusterCIDRResolutionFailed", None, ["arn:aws:iam::1:role/acme", ""]);
+    let out = report("--redact -o json", &with(clean(), "/mismatches", json!([object]))).out;
+    assert!(out.contains("ClusterCIDRResolutionFailed") && !out.contains("acme"), "{out}");
+}
+
+#[test]
 fn it_finds_the_shadows_pod_and_reads_it_through_the_api_server() {
     let stage = Stage::karpenter();
     let ask = || finish(command("report").env("KUBECONFIG", stage.kubeconfig()), "");

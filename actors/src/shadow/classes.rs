@@ -12,9 +12,10 @@ use joiner_planner::Snapshot;
 use joiner_planner::catalog::soak;
 use joiner_planner::shadow::{Check, GapKind, Mismatch, compare};
 use kube::ResourceExt;
+use smol_str::SmolStr;
 use tokio::time::sleep;
 
-use super::{Shadow, gap};
+use super::{Shadow, gap, logged};
 use crate::duties::class_status::class_status;
 
 /// The cloud caches its lookups, so a round costs a call only when one of them is due.
@@ -22,16 +23,20 @@ const EVERY: Duration = Duration::from_secs(3);
 /// The cause of a pod that cannot be read is mostly in its template, so a few tell it.
 const UNREADABLE_NAMED: usize = 5;
 
+/// By class and message, so that each is logged once.
+type Faults = BTreeMap<(SmolStr, String), Mismatch>;
+
 pub(super) async fn keep_resolved(shadow: Shadow) {
+    let mut faults = Faults::new();
     loop {
         if shadow.is_ready() {
-            round(&shadow).await;
+            faults = round(&shadow, faults).await;
         }
         sleep(EVERY).await;
     }
 }
 
-async fn round(shadow: &Shadow) {
+async fn round(shadow: &Shadow, mut earlier: Faults) -> Faults {
     let cluster = shadow.kube.snapshot();
     let (mut mismatches, mut gaps) = (compare::pools(&cluster, shadow.settings.planner.static_capacity), Vec::new());
     for resource in Resource::ALL.into_iter().filter(|&resource| shadow.settings.watches(resource)) {
@@ -43,7 +48,7 @@ async fn round(shadow: &Shadow) {
     }
     let settled = || cluster.node_classes.iter().filter(|(_, class)| compare::is_settled(class));
     let answers = join_all(settled().map(|(_, class)| resolve(shadow, &cluster, class))).await;
-    let mut classes = BTreeMap::new();
+    let (mut classes, mut faults) = (BTreeMap::new(), Faults::new());
     for ((name, real), answer) in settled().zip(answers) {
         let own = match answer {
             Ok(own) => own,
@@ -58,7 +63,12 @@ async fn round(shadow: &Shadow) {
             .iter()
             .find(|it| it.status == "False" && it.type_ != conditions::READY && it.reason != "DependenciesNotReady");
         match fault {
-            Some(it) => mismatches.push(Mismatch::of_class(Check::Object, name, &it.reason).saying(&it.message)),
+            Some(it) => {
+                let key = (name.clone(), it.message.clone());
+                let new = || logged(Mismatch::of_class(Check::Object, name, &it.reason), &it.message);
+                let mismatch = earlier.remove(&key).unwrap_or_else(new);
+                faults.insert(key, mismatch);
+            }
             None => {
                 mismatches.extend(compare::selection(name, ours, theirs));
                 classes.insert(name.clone(), Arc::new(own));
@@ -66,7 +76,9 @@ async fn round(shadow: &Shadow) {
         }
     }
     shadow.posted.send_modify(|posted| posted.classes = classes);
+    mismatches.extend(faults.values().cloned());
     shadow.post("classes", mismatches, gaps);
+    faults
 }
 
 async fn resolve(shadow: &Shadow, cluster: &Snapshot, real: &EC2NodeClass) -> Result<EC2NodeClass, CloudError> {

@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep};
 
 use super::modeller::bug;
 use super::trials::{Launch, request};
-use super::{Posted, Shadow, gap};
+use super::{Posted, Shadow, gap, logged};
 
 const SECTION: &str = "nodes";
 const EVERY: Duration = Duration::from_secs(3);
@@ -156,7 +156,7 @@ impl Examiner {
         let price = prices.and_then(|(listed, quoted)| compare::price(claim, instance.capacity_type, listed, quoted));
         let found = match differences {
             Err(LookupError::Invalid { reason, message }) => {
-                Some(vec![Mismatch::of_class(Check::Object, claim.node_class(), reason).saying(message)])
+                Some(vec![logged(Mismatch::of_class(Check::Object, claim.node_class(), reason), &message)])
             }
             answer => {
                 let Some(answer) = result.note(GapKind::LaunchTemplates, answer) else { return result };

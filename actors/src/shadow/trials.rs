@@ -20,7 +20,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
-use super::{Shadow, gap};
+use super::{Shadow, gap, logged};
 use crate::lifecycle::fleet;
 
 /// One trial each time. EC2 allows an account two RunInstances calls a second, and Karpenter needs them too.
@@ -163,9 +163,9 @@ async fn judge(
     request: &LaunchRequest,
     control: Option<&LaunchRequest>,
 ) -> (Outcome, Option<Duration>) {
-    let refused = |field: String, words: &str| {
+    let refused = |field: String, message: &str| {
         let instance_type = request.options.first().map(|option| option.instance_type.name.clone());
-        let mismatch = Mismatch::new(Check::DryRun, "NodePool", &request.pool, field).saying(words);
+        let mismatch = logged(Mismatch::new(Check::DryRun, "NodePool", &request.pool, field), message);
         (Outcome::Refused(Mismatch { instance_type, ..mismatch }.into()), Some(AFTER_REFUSAL))
     };
     let refusal = match inspector.dry_run(request, Tagging::Joiners).await {
@@ -186,7 +186,7 @@ async fn judge(
         None => false,
     };
     match is_joiners_fault {
-        true => refused(format!("{} {}", refusal.action, refusal.code), "the shadow's log has the message"),
+        true => refused(format!("{} {}", refusal.action, refusal.code), &refusal.message),
         false => (Outcome::Unknown(gap(GapKind::DryRuns, refusal)), Some(AFTER_REFUSAL)),
     }
 }
@@ -237,7 +237,11 @@ mod tests {
             let answer = self.0[usize::from(tagging == Tagging::Karpenters)];
             let Some((action, code)) = answer else { return Ok(DryRun::Passed) };
             let error = CloudError { action, code: code.into(), message: "arn:aws:iam::111122223333".into() };
-            if code == "Denied" { Ok(DryRun::Refused(error)) } else { Err(error.into()) }
+            match code {
+                "Denied" => Ok(DryRun::Refused(error)),
+                "NoCIDR" => Err(LookupError::Invalid { reason: code, message: error.to_string() }),
+                _ => Err(error.into()),
+            }
         }
     }
 
@@ -296,6 +300,7 @@ mod tests {
         let (unknown, no_fleet) = ("RunInstances failed: Denied", "CreateFleet failed: NoTemplateToBorrow");
         for (answers, expected) in [
             (vec![[None, DENIED]], "passed"),
+            (vec![[Some(("DescribeCluster", "NoCIDR")), None]], "NoCIDR: the shadow's log has the message"),
             (vec![[DENIED, DENIED]], unknown),
             (vec![[DENIED, TIMEOUT]], unknown),
             (vec![[DENIED, NO_TEMPLATE]], blocks),

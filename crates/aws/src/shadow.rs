@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_sdk_ec2::types::ResponseLaunchTemplateData;
-use joiner_api::{CapacityType, labels, resources};
+use joiner_api::ec2_node_class::AmiFamily;
+use joiner_api::{CapacityType, EC2NodeClass, labels, resources};
 use joiner_cloud::{CloudError, Difference, DryRun, Inspector, Instance, LaunchRequest, LookupError, Tagging};
 use smol_str::SmolStr;
 
@@ -85,8 +86,7 @@ impl Inspector for ReadOnlyAws {
         user_data::imply_max_pods(&mut boot, family, option.instance_type.capacity.get(resources::PODS));
         let mut differences = template::of_request(&ours).differences(&template::of_response(&theirs), false);
         differences.extend(boot.differences(&user_data::read(family, theirs.user_data()), true));
-        // Only Karpenter's later releases send it, and no class can ask for it.
-        differences.retain(|it| it.found.is_some() || it.item.as_deref() != Some(labels::DO_NOT_SYNC_TAINTS));
+        differences.retain(|it| !is_of_an_older_release(it, &request.class));
         Ok(Some(differences))
     }
 
@@ -106,5 +106,17 @@ impl Inspector for ReadOnlyAws {
 
     async fn dry_run(&self, request: &LaunchRequest, tagging: Tagging) -> Result<DryRun, LookupError> {
         Box::pin(dry_run::launch(&self.cloud, request, tagging)).await
+    }
+}
+
+/// Whether an upgrade of Karpenter would make the same change, with no edit of the class.
+fn is_of_an_older_release(it: &Difference, class: &EC2NodeClass) -> bool {
+    match (it.item.as_deref(), it.found.as_deref()) {
+        (Some(labels::DO_NOT_SYNC_TAINTS), None) => true,
+        // Bottlerocket's default root volume, before v1.15.
+        (Some("/dev/xvda"), Some("4")) if it.field == "blockDevice.volumeSize" => {
+            class.ami_family() == AmiFamily::Bottlerocket && class.spec.block_device_mappings.is_empty()
+        }
+        _ => false,
     }
 }

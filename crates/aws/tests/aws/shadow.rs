@@ -152,6 +152,18 @@ async fn a_label_that_older_karpenters_lack_is_no_difference() {
 }
 
 #[tokio::test]
+async fn the_root_volume_that_older_karpenters_give_bottlerocket_is_no_difference() {
+    let differs = async |spec| {
+        let found = differences(spec, template("").replace("<volumeSize>20", "<volumeSize>4")).await;
+        brief(&found).iter().any(|it| it.starts_with("blockDevice.volumeSize /dev/xvda"))
+    };
+    let mut spec = json!({"amiSelectorTerms": [{"alias": "bottlerocket@latest"}]});
+    assert!(!differs(spec.clone()).await);
+    spec["blockDeviceMappings"] = json!([{"deviceName": "/dev/xvda", "ebs": {"volumeSize": "6Gi"}}]);
+    assert!(differs(spec).await && differs(json!({})).await);
+}
+
+#[tokio::test]
 async fn what_differs_is_named_by_its_field() {
     let theirs = al2023("kubeReserved: {cpu: 200m}").replace("maxPods: 29", "maxPods: 110").replace("=web", "=api");
     let theirs = template(&theirs).replace("Limit>1<", "Limit>2<").replace("<volumeSize>20", "<volumeSize>80");

@@ -30,7 +30,7 @@ pub struct Findings {
     pub fleets: Fleets,
 }
 
-/// How much of one pool has been checked, since its class was last edited.
+/// How much of one pool has been checked, since its template or its class was last edited.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Coverage {

@@ -4,6 +4,7 @@
 //! capacity type has been compared, so what is kept is bounded by the fleet and by the kinds of node that it has had.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -23,9 +24,16 @@ struct OfClass {
     /// By claim, as is the next.
     nodes: BTreeMap<SmolStr, Inspection>,
     launches: BTreeMap<SmolStr, Inspection>,
-    /// By pool, as are labels, taints, tenancy and reservations. So is the next.
-    nodes_compared: BTreeMap<SmolStr, usize>,
-    launches_compared: BTreeMap<SmolStr, usize>,
+    /// By pool, as are labels, taints, tenancy and reservations.
+    compared: BTreeMap<SmolStr, Compared>,
+}
+
+#[derive(Debug, Clone)]
+struct Compared {
+    /// As it was when the counts began. They prove nothing of another template.
+    pool: Arc<Pool>,
+    nodes: usize,
+    launches: usize,
 }
 
 #[derive(Debug, Clone)]
@@ -46,8 +54,12 @@ impl Inspections {
                 *own = OfClass { hash, ..OfClass::default() };
             }
             [&mut own.nodes, &mut own.launches].into_iter().for_each(|all| prune(all, cluster));
-            for counts in [&mut own.nodes_compared, &mut own.launches_compared] {
-                counts.retain(|pool, _| cluster.pools.contains_key(pool));
+            let mut earlier = std::mem::take(&mut own.compared);
+            for pool in cluster.pools.values().filter(|pool| pool.node_class() == name) {
+                let is_current = |it: &Compared| it.pool.object.spec.template == pool.object.spec.template;
+                let afresh = || Compared { pool: pool.clone(), nodes: 0, launches: 0 };
+                own.compared
+                    .insert(pool.name.clone(), earlier.remove(&pool.name).filter(is_current).unwrap_or_else(afresh));
             }
         }
     }
@@ -55,15 +67,15 @@ impl Inspections {
     /// Replaces what the Node showed before.
     pub fn note_node(&mut self, claim: &Claim, mismatches: Vec<Mismatch>) {
         if let Some(own) = self.0.get_mut(claim.node_class()) {
-            *own.nodes_compared.entry(claim.pool.clone()).or_default() +=
-                usize::from(note(&mut own.nodes, claim, mismatches));
+            let is_new = note(&mut own.nodes, claim, mismatches);
+            own.compared.entry(claim.pool.clone()).and_modify(|it| it.nodes += usize::from(is_new));
         }
     }
 
     pub fn note_launch(&mut self, claim: &Claim, mismatches: Vec<Mismatch>) {
         if let Some(own) = self.0.get_mut(claim.node_class()) {
-            *own.launches_compared.entry(claim.pool.clone()).or_default() +=
-                usize::from(note(&mut own.launches, claim, mismatches));
+            let is_new = note(&mut own.launches, claim, mismatches);
+            own.compared.entry(claim.pool.clone()).and_modify(|it| it.launches += usize::from(is_new));
         }
     }
 
@@ -79,12 +91,12 @@ impl Inspections {
     /// Without the dry runs.
     pub fn coverage(&self, cluster: &Snapshot) -> Vec<Coverage> {
         let of = |pool: &Pool| {
-            let own = self.0.get(pool.node_class());
+            let compared = self.0.get(pool.node_class()).and_then(|own| own.compared.get(&pool.name));
             Coverage {
                 name: pool.name.clone(),
                 nodes: cluster.claims_in(&pool.name).filter(|claim| claim.is_launched()).count(),
-                nodes_compared: own.and_then(|own| own.nodes_compared.get(&pool.name)).copied().unwrap_or(0),
-                launches_compared: own.and_then(|own| own.launches_compared.get(&pool.name)).copied().unwrap_or(0),
+                nodes_compared: compared.map_or(0, |it| it.nodes),
+                launches_compared: compared.map_or(0, |it| it.launches),
                 dry_runs_passed: 0,
             }
         };

@@ -129,3 +129,18 @@ fn a_swap_names_each_node_that_would_go_and_blocks_only_on_new_drift() {
     assert_eq!(brief(&found.mismatches), [(Check::Drift, "AMIDrift", true)]);
     assert_eq!(found.mismatches[0].nodes, ["node-old"]);
 }
+
+#[test]
+fn an_edit_of_a_pools_template_asks_for_another_launch_and_clears_no_mismatch() {
+    for (edited, compared) in
+        [(pool("default").budget("1"), 1), (pool("default").template(json!({"expireAfter": "1h"})), 0)]
+    {
+        let (mut cluster, mut all) = (cluster().with(pool("default")).with(node("a")), Inspections::default());
+        set_class(&mut cluster, class_with("ami-1"));
+        all.follow(&cluster.snapshot);
+        all.note_launch(&cluster.claim("a"), vec![Mismatch::of_class(Check::UserData, "default", "maxPods")]);
+        cluster.add(edited);
+        all.follow(&cluster.snapshot);
+        assert_eq!((all.coverage(&cluster.snapshot)[0].launches_compared, all.mismatches().len()), (compared, 1));
+    }
+}
