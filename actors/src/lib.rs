@@ -18,6 +18,7 @@ mod consolidation;
 mod disruption;
 mod drift;
 mod duties;
+mod gangs;
 mod interruption;
 mod lifecycle;
 mod provisioner;

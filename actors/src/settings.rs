@@ -48,6 +48,12 @@ impl Settings {
             _ => true,
         }
     }
+
+    /// Karpenter serves no gang, so to its shadow their pods are like any others.
+    pub(crate) fn shadow_watches(&self, resource: Resource) -> bool {
+        let is_for_gangs = resource == Resource::PodTemplates && !self.gates.capacity_buffer;
+        self.watches(resource) && resource.gang_kind().is_none() && !is_for_gangs
+    }
 }
 
 impl Default for Settings {

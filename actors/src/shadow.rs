@@ -69,7 +69,7 @@ pub fn start_shadow(parts: Parts, inspector: Option<Arc<dyn Inspector>>) -> Shad
     let settings = Arc::new(Settings { leader_election: false, ..settings });
     let api = |client| Api::new(read_only(client), Rate { per_second: settings.kube_qps, burst: settings.kube_burst });
     let [_, watch_client] = threads.clients(&client);
-    let watched = Resource::ALL.into_iter().filter(|&resource| settings.watches(resource)).collect();
+    let watched = Resource::ALL.into_iter().filter(|&resource| settings.shadow_watches(resource)).collect();
     let mut blank = Snapshot::default();
     settings.planner.impose(&mut blank);
     let kube = Kube::new(api(client), settings.namespace.clone(), watched, blank, clock, Dice::new(seed));

@@ -16,6 +16,7 @@ use crate::consolidation::{self, Consolidation, Steering, Timers};
 use crate::disruption::{Commands, Searcher};
 use crate::drift::{Detector, Drift, HealthGate};
 use crate::duties::Duties;
+use crate::gangs::Gangs;
 use crate::interruption::Interruption;
 use crate::inventory::Inventory;
 use crate::lifecycle::{Launcher, Lifecycle, Scope};
@@ -59,6 +60,8 @@ impl Handler<Won> for Supervisor {
             Subject::Duties => {
                 self.start_lifecycle(&tenure, Scope::Strays);
                 tenure.start(Duties::new(&tenure, cloud, self.stock.clone(), gates.reserved_capacity));
+                let gauges = self.metrics.clone().recipient();
+                tenure.start(Gangs::new(&tenure, self.planner.clone(), self.stock.clone(), gauges));
                 // Tells the pods that are routed to no pool why they wait.
                 self.start_provisioner(&tenure);
                 tenure.spawn(provisioner::report_bad_commitments(tenure.kube().clone()));

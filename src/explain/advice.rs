@@ -189,6 +189,8 @@ fn for_blocker(view: &View, claim: &Claim, blocker: &Blocker) -> Option<String> 
             format!("Restore the NodePool and its EC2NodeClass, or: kubectl delete nodeclaim {}", claim.name)
         }
         Blocker::HoldsBuffer { buffer } => format!("Shrink or delete CapacityBuffer {buffer}."),
+        Blocker::HeldByGang { gang } => format!("Wait until the pods of {gang} have ended, or delete it and them."),
+        Blocker::GoesWithGang { until, .. } => format!("Wait until {until:.0} at the latest."),
         Blocker::UnknownOffering => "These prices do not know its type. Try again with --catalog.".into(),
         other => return by_annotation(&other.to_string(), pool),
     })

@@ -153,8 +153,17 @@ impl Launcher {
         }
     }
 
-    async fn deal(&self, batch: &Batch, ordinals: impl Iterator<Item = Option<usize>>, launched: Launched) -> Answer {
+    async fn deal(
+        &self,
+        batch: &Batch,
+        ordinals: impl Iterator<Item = Option<usize>>,
+        mut launched: Launched,
+    ) -> Answer {
         let kube = self.tenure.kube();
+        if batch.claims[0].gang.is_some() {
+            // Too few for a gang may be plenty for others, and what it did get may be given back in a moment.
+            (launched.shortages, launched.quotas) = Default::default();
+        }
         // Before any claim is deleted, so that its pods are not planned onto the same offerings.
         Learnt(news::refusals(&kube.snapshot(), &batch.claims[0].pool, &launched)).tell(&self.catalog).await;
         let Launched { instances, refusal, .. } = launched;
@@ -258,6 +267,7 @@ pub(crate) fn request(pool: &str, id: &str, count: u32, batch: &Batch) -> Launch
         efa: claim.needs_efa(),
         enclave: claim.needs_enclave(),
         overlaid: options.overlaid,
+        all_or_nothing: claim.gang.is_some(),
         min_values_relaxed: claim.annotation(annotations::MIN_VALUES_RELAXED) == Some("true"),
     }
 }

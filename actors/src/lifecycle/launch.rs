@@ -9,6 +9,7 @@ use joiner_api::Resources;
 use joiner_api::conditions::ConditionState;
 use joiner_cluster::{Event, Object};
 use joiner_planner::backoff::Backoff;
+use joiner_planner::gang;
 use joiner_planner::lifecycle::{Admitter, Batch, Intake, LaunchState, planned_by};
 use joiner_planner::model::{Claim, Ticket};
 use smol_str::SmolStr;
@@ -96,7 +97,7 @@ impl Lifecycle {
     fn queue(&mut self) -> Queue {
         let (cluster, now, mut queue) = (self.kube.snapshot(), Instant::now(), Queue::default());
         let (setbacks, time) = (cluster.setbacks(self.tenure.pool()), self.kube.now());
-        let mut not_due = BTreeSet::new();
+        let (mut not_due, may_launch) = (BTreeSet::new(), gang::may_launch(&cluster));
         for claim in cluster.claims_in(self.tenure.pool()).filter(|claim| !claim.is_launched()) {
             let track = self.track(claim);
             let state = track.as_ref().map_or(&LaunchState::Unknown, |track| &track.facts.launch);
@@ -111,6 +112,7 @@ impl Lifecycle {
                 Some(ticket) => {
                     queue.in_doubt.entry(ticket.id.clone()).or_insert((ticket, Vec::new())).1.push(claim.clone());
                 }
+                None if !may_launch(claim) => {}
                 None if is_open && is_due && !setbacks.rests(&cluster, claim, time) && !claim.is_deleting() => {
                     queue.fresh.push(claim.clone())
                 }

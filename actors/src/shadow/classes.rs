@@ -39,7 +39,7 @@ pub(super) async fn keep_resolved(shadow: Shadow) {
 async fn round(shadow: &Shadow, mut earlier: Faults) -> Faults {
     let cluster = shadow.kube.snapshot();
     let (mut mismatches, mut gaps) = (compare::pools(&cluster, shadow.settings.planner.static_capacity), Vec::new());
-    for resource in Resource::ALL.into_iter().filter(|&resource| shadow.settings.watches(resource)) {
+    for resource in Resource::ALL.into_iter().filter(|&resource| shadow.settings.shadow_watches(resource)) {
         for key in shadow.kube.unreadable(resource).into_iter().take(UNREADABLE_NAMED) {
             let name = key.to_string();
             let mismatch = Mismatch::new(Check::Object, resource.kind(), name.trim_start_matches('/'), "unreadable");

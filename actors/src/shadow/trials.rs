@@ -263,7 +263,8 @@ mod tests {
     fn launch(name: &str, is_karpenters: bool) -> Launch {
         let (labels, capacity, allocatable, offerings, extras, slices) = Default::default();
         let kind = InstanceType { name: name.into(), labels, capacity, allocatable, offerings, extras, slices };
-        let (labels, taints, dedicated, efa, enclave, overlaid, min_values_relaxed) = Default::default();
+        let (labels, taints, dedicated, efa, enclave, overlaid, min_values_relaxed, all_or_nothing) =
+            Default::default();
         let request = LaunchRequest {
             id: "a".into(),
             count: 1,
@@ -278,6 +279,7 @@ mod tests {
             enclave,
             overlaid,
             min_values_relaxed,
+            all_or_nothing,
         };
         Launch { request, pool: pool("none", 1), is_karpenters }
     }

@@ -10,10 +10,24 @@ use schemars::transform::{RecursiveTransform, Transform};
 use schemars::{JsonSchema, Schema, json_schema};
 use serde_json::Value;
 
-use crate::{CapacityBuffer, EC2NodeClass, NodeClaim, NodeOverlay, NodePool, conditions, labels};
+use crate::provisioning_request::{FAILED, PROVISIONED};
+use crate::{CapacityBuffer, EC2NodeClass, NodeClaim, NodeOverlay, NodePool, ProvisioningRequest, conditions, labels};
 
 pub fn all() -> [CustomResourceDefinition; 5] {
     [node_pool(), node_claim(), node_overlay(), capacity_buffer(), ec2_node_class()]
+}
+
+/// Not among [`all`]: Cluster Autoscaler may have installed it, and installing it turns the feature on.
+pub fn provisioning_request() -> CustomResourceDefinition {
+    let columns = vec![
+        condition(PROVISIONED),
+        condition(FAILED),
+        text("Zone", ".status.provisioningClassDetails.zone"),
+        age(),
+        wide(text("Class", ".spec.provisioningClassName")),
+    ];
+    let description = "A ProvisioningRequest asks for room for a group of pods, all or nothing.";
+    define::<ProvisioningRequest>(description, columns)
 }
 
 fn node_pool() -> CustomResourceDefinition {

@@ -132,6 +132,10 @@ pub mod annotations {
     pub const RECENT_DISRUPTIONS: &str = "joiner.sh/recent-disruptions";
     /// On a pool: how far its roll has got, and the pods whose successors it waits for.
     pub const ROLL: &str = "joiner.sh/roll";
+    /// On a claim: the ProvisioningRequest or PodGroup that it was bought for, as `Kind/namespace/name`.
+    pub const GANG: &str = "joiner.sh/gang";
+    /// On a ProvisioningRequest or PodGroup: the room that is set aside for it, and how far the search has got.
+    pub const BOOKING: &str = "joiner.sh/booking";
     /// On a claim: the times of its latest reboots.
     pub const REBOOTS: &str = "joiner.sh/reboots";
     /// On a claim: why it was deleted, when that was not voluntary.

@@ -266,6 +266,7 @@ pub(crate) fn trial_request(class: Arc<EC2NodeClass>) -> LaunchRequest {
         options: Vec::new(),
         overlaid: false,
         min_values_relaxed: false,
+        all_or_nothing: false,
     }
 }
 

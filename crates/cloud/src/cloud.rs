@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use itertools::Itertools;
 use jiff::Timestamp;
 use joiner_api::instance_type::{Reservation, SpentQuota};
 use joiner_api::{CapacityType, EC2NodeClass, InstanceType, Labels, Requirements, Shortage, Taint};
@@ -118,6 +119,18 @@ pub struct LaunchRequest {
     /// An overlay or the rest of the bill changed the prices, so the cloud must follow them rather than its own.
     pub overlaid: bool,
     pub min_values_relaxed: bool,
+    /// Fewer than `count` instances would be of no use. See [`Self::is_atomic`] for when the cloud can heed that.
+    pub all_or_nothing: bool,
+}
+
+impl LaunchRequest {
+    /// Whether the cloud launches all the instances or none. EC2 does so only within one zone or one instance type. A
+    /// reservation's free places are known beforehand.
+    pub fn is_atomic(&self) -> bool {
+        let is_narrow = self.options.iter().map(|option| &option.zone).all_equal()
+            || self.options.iter().map(|option| &option.instance_type.name).all_equal();
+        self.all_or_nothing && self.count > 1 && self.capacity_type != CapacityType::Reserved && is_narrow
+    }
 }
 
 #[derive(Debug, Clone)]

@@ -22,7 +22,7 @@ use tokio::sync::Notify;
 
 pub use self::kubelet::{StartError, start};
 pub use self::places::Booking;
-pub use self::steering::{BadSteering, BrokenPool, Defect, Mishap, SoldOut};
+pub use self::steering::{BadSteering, BrokenPool, Defect, Mishap, SoldOut, Supply};
 use self::{account::Account, catalog::Catalog, kubelet::Pace};
 use crate::{CloudError, Instance, TypeFacts, TypeSettings, bundled_types};
 
@@ -132,6 +132,10 @@ impl SimulatedCloud {
     /// The most spot instances that may run, of all families together. `None` is no limit.
     pub fn set_spot_quota(&self, instances: Option<usize>) {
         self.account().spot_quota = instances;
+    }
+
+    pub fn set_supplies(&self, supplies: Vec<Supply>) {
+        self.account().supplies = supplies;
     }
 
     /// Names the release that node classes find, unless they pin one. `None` goes back to the first.

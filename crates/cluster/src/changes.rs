@@ -43,6 +43,8 @@ pub enum Kind {
     Constraints,
     /// CapacityBuffers, or the pods that they resolve to. No keys.
     Buffers,
+    /// ProvisioningRequests, their templates, or PodGroups. No keys.
+    Gangs,
     /// The view fell out of sync, or caught up. No keys.
     Sync,
 }

@@ -1,7 +1,7 @@
 //! Names the objects that are watched and written.
 
 use joiner_api::{EC2NodeClass, NodeOverlay};
-use joiner_planner::model::{Buffer, Claim, Key, Node, Pauses, Pod, Pool};
+use joiner_planner::model::{Buffer, Claim, Gang, GangKey, GangKind, Key, Node, Pauses, Pod, Pool};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use smol_str::SmolStr;
 
@@ -22,6 +22,8 @@ pub enum Resource {
     CsiNodes,
     Attachments,
     Buffers,
+    Requests,
+    PodGroups,
     PodTemplates,
     Deployments,
     StatefulSets,
@@ -36,7 +38,7 @@ pub enum Resource {
 }
 
 impl Resource {
-    pub const ALL: [Self; 25] = [
+    pub const ALL: [Self; 27] = [
         Self::Pools,
         Self::NodeClasses,
         Self::Overlays,
@@ -52,6 +54,8 @@ impl Resource {
         Self::CsiNodes,
         Self::Attachments,
         Self::Buffers,
+        Self::Requests,
+        Self::PodGroups,
         Self::PodTemplates,
         Self::Deployments,
         Self::StatefulSets,
@@ -66,7 +70,18 @@ impl Resource {
 
     /// Whether only CapacityBuffers need it.
     pub fn is_for_buffers(self) -> bool {
-        matches!(self, Self::Buffers | Self::PodTemplates | Self::Deployments | Self::StatefulSets | Self::ReplicaSets)
+        matches!(self, Self::Buffers | Self::Deployments | Self::StatefulSets | Self::ReplicaSets)
+    }
+
+    pub fn of_gang(kind: GangKind) -> Self {
+        match kind {
+            GangKind::Request => Self::Requests,
+            GangKind::PodGroup => Self::PodGroups,
+        }
+    }
+
+    pub fn gang_kind(self) -> Option<GangKind> {
+        GangKind::ALL.into_iter().find(|&kind| Self::of_gang(kind) == self)
     }
 
     /// Whether only dynamic resource allocation needs it.
@@ -76,7 +91,8 @@ impl Resource {
 
     /// Whether it counts as empty when it is not installed or may not be read.
     pub fn is_optional(self) -> bool {
-        matches!(self, Self::Overlays | Self::Services | Self::TargetGroupBindings | Self::Pause)
+        matches!(self, Self::Overlays | Self::Services | Self::TargetGroupBindings | Self::Pause | Self::PodTemplates)
+            || self.gang_kind().is_some()
             || self.is_for_buffers()
             || self.is_for_devices()
     }
@@ -98,6 +114,8 @@ impl Resource {
             Self::CsiNodes => ("storage.k8s.io/v1", "CSINode", "csinodes"),
             Self::Attachments => ("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments"),
             Self::Buffers => ("autoscaling.x-k8s.io/v1beta1", "CapacityBuffer", "capacitybuffers"),
+            Self::Requests => ("autoscaling.x-k8s.io/v1", "ProvisioningRequest", "provisioningrequests"),
+            Self::PodGroups => ("scheduling.k8s.io/v1beta1", "PodGroup", "podgroups"),
             Self::PodTemplates => ("v1", "PodTemplate", "podtemplates"),
             Self::Deployments => ("apps/v1", "Deployment", "deployments"),
             Self::StatefulSets => ("apps/v1", "StatefulSet", "statefulsets"),
@@ -155,6 +173,11 @@ impl Target {
         Self { resource, key: Key::new("", name), uid: SmolStr::default(), version: None }
     }
 
+    /// With no precondition.
+    pub fn of_gang(gang: &GangKey) -> Self {
+        Self { key: gang.key.clone(), ..Self::named(Resource::of_gang(gang.kind), "") }
+    }
+
     /// Gives up the fence. Only for a write that is right whatever has happened to the object meanwhile.
     pub fn any_version(self) -> Self {
         Self { version: None, ..self }
@@ -205,6 +228,12 @@ impl Object for NodeOverlay {
 impl Object for Buffer {
     fn target(&self) -> Target {
         Target { key: self.key.clone(), ..Target::of(Resource::Buffers, &self.object.metadata) }
+    }
+}
+
+impl Object for Gang {
+    fn target(&self) -> Target {
+        Target { key: self.key.key.clone(), ..Target::of(Resource::of_gang(self.key.kind), &self.metadata) }
     }
 }
 

@@ -123,12 +123,7 @@ impl Shortages {
 impl FromIterator<Shortage> for Shortages {
     fn from_iter<I: IntoIterator<Item = Shortage>>(shortages: I) -> Self {
         let mut all = Self::default();
-        for shortage in shortages {
-            match shortage.instance_type.clone() {
-                Some(name) => all.of_type.entry(name).or_default().push(shortage),
-                None => all.of_all_types.push(shortage),
-            }
-        }
+        shortages.into_iter().for_each(|shortage| all.add(None, shortage));
         all
     }
 }

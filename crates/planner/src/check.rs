@@ -19,6 +19,11 @@ use simulation::Simulation;
 
 use crate::schedule::{Inputs, Plan};
 
+/// All that is wrong with a plan that leaves the waiting pods alone, as a gang's does.
+pub fn booking(inputs: Inputs, plan: &Plan) -> Vec<Violation> {
+    Simulation::new(inputs).carry_out(&plan.launches, &plan.placements, &plan.order)
+}
+
 /// All that is wrong with a plan for every waiting pod and buffer pod.
 pub fn plan(inputs: Inputs, plan: &Plan) -> Vec<Violation> {
     let mut simulation = Simulation::new(inputs);

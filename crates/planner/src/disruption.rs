@@ -19,6 +19,7 @@ pub mod roll;
 mod steer;
 mod terminate_first;
 pub mod timers;
+mod together;
 mod turn;
 
 pub(crate) use candidate::is_of_age;

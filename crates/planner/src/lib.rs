@@ -11,6 +11,7 @@ pub mod cost;
 pub mod decide;
 pub mod delivery;
 pub mod disruption;
+pub mod gang;
 pub mod history;
 pub mod lifecycle;
 pub mod limits;

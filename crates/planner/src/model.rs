@@ -11,6 +11,7 @@ mod command;
 mod commitment;
 mod deadline;
 pub(crate) mod device;
+mod gang;
 mod hold;
 mod initialization;
 mod node;
@@ -42,6 +43,11 @@ pub use commitment::{BadCommitment, COMMITMENT_PREFIX, Commitment, Coverage, bad
 pub(crate) use deadline::drained_since;
 pub use deadline::{Due, deadline, due};
 pub use device::{DeviceClaim, DeviceClass, DeviceSlice, Devices};
+pub(crate) use gang::seat;
+pub use gang::{
+    Booking, Demand, Gang, GangKey, GangKind, GangPhase, GangSeats, MOST_REQUESTED_PODS, Obstacle, PodSet, Refused,
+    Request, RequestClass, Search, Shortfall, Source, Terms,
+};
 pub use hold::{Hold, holds, is_held};
 pub(crate) use hold::{is_latecomer, wave};
 pub use initialization::{INITIALIZATION_TIMEOUT, initialization_timeout};

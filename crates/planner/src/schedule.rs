@@ -11,6 +11,7 @@
 //! [`routing`] says beforehand whose plan a pod belongs to, and [`buffers`] where CapacityBuffers have their room.
 //! [`place`] repeats the second and third stage with more slack for as long as a [`rehearsal`] says that it pays, for
 //! waiting pods and for moves alike. [`headroom`] adds to a purchase the pods that are likely to need it next.
+//! [`whole`] plans for a gang, which has no use for a part of its room.
 
 mod buffers;
 mod headroom;
@@ -24,6 +25,7 @@ mod remedy;
 mod routing;
 mod rules;
 mod solve;
+mod whole;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -49,6 +51,7 @@ pub use self::rules::Daemon;
 pub(crate) use self::rules::{NodeFilter, attachments, node_refusal, reaches_volumes, unequipped};
 pub(crate) use self::solve::{Assignment, Layout, Solver, State, has_host_group};
 use self::solve::{groups, seat};
+pub(crate) use self::whole::{Scope, booked_hosts, plan_whole};
 use crate::model::{Claim, Key, Pod, PodClass};
 use crate::{Catalog, Snapshot};
 

@@ -11,6 +11,7 @@ use joiner_api::duration::Span;
 use joiner_api::node_pool::ConsolidationPolicy;
 use joiner_planner::Snapshot;
 use joiner_planner::disruption::{Reason, Strategy};
+use joiner_planner::gang::GIVEN_BACK;
 use joiner_planner::lifecycle::Cause;
 use joiner_planner::model::{Claim, Fault, Pool};
 use metrics::{Label, counter};
@@ -28,8 +29,8 @@ const NOTICES: [&str; 5] = [
     "capacity_reservation_interrupted",
 ];
 /// Why the holder of the duties deletes a claim.
-const OF_DUTIES: [&str; 5] =
-    ["instance_status", "system_status", "event_status", "capacity_block_ending", "garbage_collected"];
+const OF_DUTIES: [&str; 6] =
+    ["instance_status", "system_status", "event_status", "capacity_block_ending", "garbage_collected", GIVEN_BACK];
 const CONTROLLERS: [&str; 6] =
     ["provisioner", "disruption", "nodeclaim.lifecycle", "node.termination", "interruption", "catalog"];
 

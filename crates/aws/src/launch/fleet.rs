@@ -38,6 +38,7 @@ pub(crate) struct Fleet {
     pub tags: Tags,
     /// EC2 is to go by the choices' prices rather than its own.
     prioritized: bool,
+    is_atomic: bool,
     context: Option<String>,
 }
 
@@ -97,6 +98,7 @@ impl Fleet {
             choices,
             tags,
             prioritized: request.overlaid,
+            is_atomic: request.is_atomic(),
             // A context is an agreement with EC2 that assumes the full diversity of types.
             context: class.spec.context.clone().filter(|_| !request.min_values_relaxed),
         })
@@ -124,6 +126,10 @@ impl Fleet {
         } else {
             (SpotAllocationStrategy::PriceCapacityOptimized, FleetOnDemandAllocationStrategy::LowestPrice)
         };
+        // A minimum needs one of the two flags. One zone is the looser, as it leaves EC2 a choice of types.
+        let minimum = self.is_atomic.then_some(count);
+        let is_one_zone = self.choices.iter().map(|choice| &choice.subnet.zone).all_equal();
+        let [one_zone, one_type] = [is_one_zone, !is_one_zone].map(|flag| (self.is_atomic && flag).then_some(true));
         let reserved = self.choices.first().and_then(|choice| choice.reservation.as_ref()).map(Reservation::sold_as);
         match (self.capacity_type, reserved) {
             (_, Some(ReservationKind::Block)) => {
@@ -137,12 +143,26 @@ impl Fleet {
                         ReservedCapacityOptionsRequest::builder().reservation_types(kind).build(),
                     )
             }
-            (CapacityType::Spot, _) => request
-                .target_capacity_specification(target(DefaultTargetCapacityType::Spot))
-                .spot_options(SpotOptionsRequest::builder().allocation_strategy(spot).build()),
-            (CapacityType::OnDemand | CapacityType::Reserved, _) => request
-                .target_capacity_specification(target(DefaultTargetCapacityType::OnDemand))
-                .on_demand_options(OnDemandOptionsRequest::builder().allocation_strategy(on_demand).build()),
+            (CapacityType::Spot, _) => {
+                request.target_capacity_specification(target(DefaultTargetCapacityType::Spot)).spot_options(
+                    SpotOptionsRequest::builder()
+                        .allocation_strategy(spot)
+                        .set_min_target_capacity(minimum)
+                        .set_single_availability_zone(one_zone)
+                        .set_single_instance_type(one_type)
+                        .build(),
+                )
+            }
+            (CapacityType::OnDemand | CapacityType::Reserved, _) => {
+                request.target_capacity_specification(target(DefaultTargetCapacityType::OnDemand)).on_demand_options(
+                    OnDemandOptionsRequest::builder()
+                        .allocation_strategy(on_demand)
+                        .set_min_target_capacity(minimum)
+                        .set_single_availability_zone(one_zone)
+                        .set_single_instance_type(one_type)
+                        .build(),
+                )
+            }
         }
     }
 

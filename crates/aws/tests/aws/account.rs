@@ -353,5 +353,6 @@ pub fn request(cloud: &AwsCloud, class: EC2NodeClass) -> LaunchRequest {
         enclave: false,
         overlaid: false,
         min_values_relaxed: false,
+        all_or_nothing: false,
     }
 }

@@ -14,7 +14,7 @@ use serde_json::json;
 use smol_str::SmolStr;
 
 use super::queue::Queue;
-use super::{Booking, BrokenPool, Mishap, SoldOut, machine};
+use super::{Booking, BrokenPool, Mishap, SoldOut, Supply, machine};
 use crate::{HealthProblem, HealthReport, Instance, InstanceState, Launched, Termination, notice};
 
 const SPOT_NOTICE: Duration = Duration::from_secs(120);
@@ -33,6 +33,7 @@ pub struct Account {
     pub sold_out: Vec<SoldOut>,
     pub broken_pools: Vec<BrokenPool>,
     pub spot_quota: Option<usize>,
+    pub supplies: Vec<Supply>,
     /// Those after the first, each with its date, oldest first.
     pub releases: Vec<(SmolStr, Timestamp)>,
     pub bookings: Vec<Booking>,
@@ -66,6 +67,7 @@ impl Account {
             sold_out: Vec::new(),
             broken_pools: Vec::new(),
             spot_quota: None,
+            supplies: Vec::new(),
             releases: Vec::new(),
             bookings: Vec::new(),
             shifted_zones: Vec::new(),

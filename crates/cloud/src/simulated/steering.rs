@@ -119,6 +119,24 @@ impl FromStr for SoldOut {
     }
 }
 
+/// The most instances that can run at once in some offerings together, written `TYPE[:ZONE[:CAPACITY-TYPE]]=COUNT`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Supply {
+    pub offerings: SoldOut,
+    pub most: usize,
+}
+
+impl FromStr for Supply {
+    type Err = BadSteering;
+
+    fn from_str(text: &str) -> Result<Self, BadSteering> {
+        let parts = text.split_once('=').and_then(|(offerings, most)| Some((offerings, most.parse().ok()?)));
+        let expected = "of the form TYPE[:ZONE[:CAPACITY-TYPE]]=COUNT, such as g5.*:us-east-1a=15";
+        let (offerings, most) = parts.ok_or_else(|| BadSteering::new(text, expected))?;
+        Ok(Self { offerings: offerings.parse()?, most })
+    }
+}
+
 fn is_pattern(text: &str) -> bool {
     !text.is_empty() && !text.trim_end_matches('*').contains('*')
 }

@@ -46,6 +46,7 @@ pub fn request(id: &str, count: u32) -> LaunchRequest {
         options: vec![option("c6g.medium"), option("m6g.medium")],
         overlaid: false,
         min_values_relaxed: false,
+        all_or_nothing: false,
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 use joiner_planner::Snapshot;
-use joiner_planner::model::{Claim, Key, Node, Pauses, Pod, Pool};
+use joiner_planner::model::{Booking, Claim, GangKey, Key, Node, Pauses, Pod, Pool};
 use smol_str::SmolStr;
 use tracing::error;
 
@@ -56,9 +56,14 @@ impl Editor<'_> {
                 self.hub.publish(Kind::Buffers);
                 return self.tell_if(has_other_pods, Resource::Buffers, key);
             }
+            Content::Gang(gang) => {
+                let (key, booking) = (gang.key.clone(), gang.booking.clone());
+                let old = cluster.put_gang(*gang);
+                return self.tell_about_gang(&key, old.as_ref().map(|old| &old.booking), Some(&booking));
+            }
             Content::Workload(workload) => {
                 let changed = cluster.put_workload(workload);
-                return self.tell_if(changed, Resource::Buffers, key);
+                return self.tell_if(changed, Resource::PodTemplates, key);
             }
             Content::Service(pods, targets) => {
                 cluster.balancers.services.remove(key);
@@ -114,6 +119,10 @@ impl Editor<'_> {
             Resource::StorageClasses => cluster.storage.classes.remove(name).is_some(),
             Resource::CsiNodes => cluster.storage.attach_limits.remove(name).is_some(),
             Resource::Buffers => cluster.remove_buffer(key).is_some(),
+            Resource::Requests | Resource::PodGroups => {
+                let old = gang_key(resource, key).and_then(|key| cluster.remove_gang(&key));
+                return old.iter().for_each(|old| self.tell_about_gang(&old.key, Some(&old.booking), None));
+            }
             Resource::PodTemplates | Resource::Deployments | Resource::StatefulSets | Resource::ReplicaSets => {
                 cluster.remove_workload(resource.kind(), key)
             }
@@ -201,12 +210,23 @@ impl Editor<'_> {
             }
             Resource::Overlays => self.publish(Kind::Overlays, None, &key.name),
             Resource::Pdbs => self.publish(Kind::Pdbs, None, &key.namespace),
-            _ if resource.is_for_buffers() => {
+            _ if resource.is_for_buffers() || resource == Resource::PodTemplates => {
+                self.hub.publish(Kind::Gangs);
                 self.hub.publish(Kind::Buffers);
                 // Any pool may have a node that a buffer no longer needs.
                 self.tell_all_pools();
             }
             _ => self.hub.publish(Kind::Constraints),
+        }
+    }
+
+    /// A record decides whether the claims that it names may be launched, and whether they may leave.
+    fn tell_about_gang(&self, key: &GangKey, old: Option<&Booking>, new: Option<&Booking>) {
+        self.hub.publish(Kind::Gangs);
+        if old.map(|it| &it.seats) != new.map(|it| &it.seats) {
+            let hosts = old.into_iter().chain(new).flat_map(Booking::hosts);
+            hosts.filter_map(|host| self.snapshot.claims().get(host)).for_each(|claim| self.tell_about_claim(claim));
+            self.snapshot.members(key).for_each(|pod| self.tell_about_pod(pod));
         }
     }
 
@@ -269,6 +289,10 @@ pub(super) fn keys(cluster: &Snapshot, resource: Resource) -> Vec<Key> {
         Resource::CsiNodes => named(&cluster.storage.attach_limits),
         Resource::Attachments => named(&cluster.storage.attachments),
         Resource::Buffers => cluster.buffers().keys().cloned().collect(),
+        Resource::Requests | Resource::PodGroups => {
+            let own = cluster.gangs().keys().filter(|gang| Resource::of_gang(gang.kind) == resource);
+            own.map(|gang| gang.key.clone()).collect()
+        }
         Resource::PodTemplates | Resource::Deployments | Resource::StatefulSets | Resource::ReplicaSets => {
             cluster.workloads().filter(|own| own.kind == resource.kind()).map(|own| own.key.clone()).collect()
         }
@@ -291,7 +315,11 @@ pub(super) fn uid(cluster: &Snapshot, resource: Resource, key: &Key) -> Option<S
         Resource::Nodes => cluster.nodes().get(&key.name)?.target(),
         Resource::Pods => cluster.pods().get(key)?.target(),
         Resource::Buffers => cluster.buffers().get(key)?.target(),
-        _ => return None,
+        _ => cluster.gangs().get(&gang_key(resource, key)?)?.target(),
     };
     Some(target.uid)
+}
+
+fn gang_key(resource: Resource, key: &Key) -> Option<GangKey> {
+    Some(GangKey { kind: resource.gang_kind()?, key: key.clone() })
 }

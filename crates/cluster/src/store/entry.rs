@@ -4,8 +4,8 @@ use std::error::Error;
 
 use joiner_api::{CapacityBuffer, EC2NodeClass, Labels, NodeClaim, NodeOverlay, NodePool, Resources};
 use joiner_planner::model::{
-    Attachment, Balancers, Claim, DaemonSet, DeviceClaim, DeviceClass, DeviceSlice, Key, Node, Pauses, Pdb, Pod, Pool,
-    Selector, StorageClass, TargetGroupBinding, Volume, VolumeClaim, Workload, attach_limits, wire,
+    Attachment, Balancers, Claim, DaemonSet, DeviceClaim, DeviceClass, DeviceSlice, Gang, Key, Node, Pauses, Pdb, Pod,
+    Pool, Selector, StorageClass, TargetGroupBinding, Volume, VolumeClaim, Workload, attach_limits, wire,
 };
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -50,6 +50,7 @@ pub(super) enum Content {
     AttachLimits(Resources),
     Attachment(Attachment),
     Buffer(Box<CapacityBuffer>),
+    Gang(Box<Gang>),
     Workload(Workload),
     DeviceClass(DeviceClass),
     DeviceSlice(Box<DeviceSlice>),
@@ -165,6 +166,8 @@ impl Content {
             Resource::CsiNodes => Self::AttachLimits(attach_limits(from_str(text)?)),
             Resource::Attachments => Self::Attachment(Attachment::new(from_str(text)?)),
             Resource::Buffers => Self::Buffer(from_str(text)?),
+            Resource::Requests => Self::Gang(Gang::of_request(from_str(text)?).into()),
+            Resource::PodGroups => return Ok(Gang::of_pod_group(from_str(text)?).map(|gang| Self::Gang(gang.into()))),
             Resource::PodTemplates | Resource::Deployments | Resource::StatefulSets | Resource::ReplicaSets => {
                 Self::Workload(Workload::new(resource.kind(), from_str(text)?)?)
             }

@@ -35,6 +35,18 @@ impl Shortages {
         Self { of_pools, ..shortages.into_iter().chain(over_quota).collect() }
     }
 
+    /// For one pool, or for all.
+    pub fn add(&mut self, pool: Option<&SmolStr>, shortage: Shortage) {
+        let own = match pool {
+            Some(pool) => self.of_pools.entry(pool.clone()).or_default(),
+            None => self,
+        };
+        match shortage.instance_type.clone() {
+            Some(name) => own.of_type.entry(name).or_default().push(shortage),
+            None => own.of_all_types.push(shortage),
+        }
+    }
+
     /// As [`Self::cover`], and with what only this pool avoids.
     pub fn cover_in(&self, pool: &str, node_class: &str, instance_type: &str, offering: &Offering) -> bool {
         let covers = |shortages: &Self| shortages.cover(node_class, instance_type, offering);

@@ -41,7 +41,13 @@ impl<'a> Simulation<'a> {
             let expected = |pod: &&&Arc<Pod>| pod.is_active() && pod.nominated_node.as_ref() == Some(&node.name);
             site.pods.extend(nominated.iter().filter(expected).map(|&pod| pod.clone()));
         }
-        let by_name = sites.iter().enumerate().map(|(index, site)| (site.name.clone(), index)).collect();
+        let mut is_kept = cluster.kept_by_gangs(inputs.now);
+        waiting.retain(|pod| !is_kept(pod));
+        let by_name: BTreeMap<_, _> =
+            sites.iter().enumerate().map(|(index, site)| (site.name.clone(), index)).collect();
+        for (pod, host) in cluster.booked_room(inputs.now) {
+            by_name.get(&host).into_iter().for_each(|&index| sites[index].pods.push(pod.clone()));
+        }
         let mut simulation = Self { inputs, sites, waiting, removed: BTreeSet::new(), by_name };
         simulation.follow_commands();
         simulation

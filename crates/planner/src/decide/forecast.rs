@@ -11,8 +11,9 @@ use smol_str::{SmolStr, format_smolstr};
 use super::{Decision, Settings, Stage, launch};
 use crate::disruption::Reason;
 use crate::disruption::replicas::Scaling;
+use crate::gang::{self, Review};
 use crate::lifecycle::Choice;
-use crate::model::{Action, Claim, Node, Pod, Pool, ailments};
+use crate::model::{Action, Claim, GangKey, Node, Pod, Pool, ailments};
 use crate::relocate::Proposal;
 use crate::schedule::{self, Launch, Placement, Plan, Unplaced};
 use crate::{Catalog, Snapshot};
@@ -21,6 +22,8 @@ use crate::{Catalog, Snapshot};
 const MOMENT: SignedDuration = SignedDuration::from_secs(15);
 /// A budget of one node takes a round for each node of a roll.
 const MOST_ROUNDS: usize = 1000;
+/// A gang is accepted, then bought for, and then found ready.
+const REVIEWS: usize = 3;
 const MOST_STATIC_NODES: usize = 5000;
 
 pub struct Forecast<'a> {
@@ -97,6 +100,7 @@ impl<'a> Forecast<'a> {
             }
             forecast.apply(decision);
         }
+        gang::queue(cluster).iter().for_each(|gang| forecast.book(&gang.key));
         forecast
     }
 
@@ -149,6 +153,25 @@ impl<'a> Forecast<'a> {
                 self.unplaced = plan.unplaced;
             }
             Decision::Disrupt(reason, found) => found.proposals.iter().for_each(|it| self.carry_out(reason, it)),
+        }
+    }
+
+    /// Reviews a gang until its record rests. Time stands still, so only what is never waited for happens.
+    fn book(&mut self, key: &GangKey) {
+        for _ in 0..REVIEWS {
+            let Some(gang) = self.cluster.gangs().get(key).cloned() else { return };
+            let (inputs, mut number) = (self.settings.inputs(&self.cluster, self.catalog, self.now), self.purchases);
+            let Review { booking, plan, .. } = gang::review(inputs, &gang, &mut |_| {
+                number += 1;
+                new_name(number)
+            });
+            self.cluster.rebook(&gang, booking);
+            self.first_price += plan.launches.iter().map(|launch| launch.price).sum::<f64>();
+            self.waiting += plan.order.len();
+            self.place(self.catalog, &[], &plan.placements);
+            for launch in &plan.launches {
+                self.buy(self.catalog, |name| gang::claim_for(key, launch, name), &launch.pods);
+            }
         }
     }
 
@@ -236,8 +259,7 @@ impl<'a> Forecast<'a> {
         pods: &[Arc<Pod>],
     ) -> Option<Arc<Claim>> {
         self.purchases += 1;
-        // No real object has a space in its name.
-        let name = format_smolstr!("new {}", self.purchases);
+        let name = new_name(self.purchases);
         let object = claim_named(&name);
         let pool = object.metadata.labels.as_ref().and_then(|all| all.get(labels::NODE_POOL)).map(SmolStr::from);
         let since = self.now.checked_sub(MOMENT).unwrap_or(self.now);
@@ -250,6 +272,11 @@ impl<'a> Forecast<'a> {
         }
         self.cluster.claims().get(&name).cloned()
     }
+}
+
+/// No real object has a space in its name.
+fn new_name(number: usize) -> SmolStr {
+    format_smolstr!("new {number}")
 }
 
 fn disrupts(stage: &Stage) -> bool {

@@ -12,7 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 use smol_str::SmolStr;
 
 pub use self::standing::{Closure, Standing, closed, standing};
-use super::{COMMAND_TIMEOUT, Cancel, Reason, Strategy, replicas};
+use super::{COMMAND_TIMEOUT, Cancel, Reason, Strategy, replicas, together};
 use crate::Snapshot;
 use crate::model::{Claim, Halt, Pool, Probation};
 
@@ -40,13 +40,14 @@ pub struct Usage {
 impl Usage {
     /// `permitted` names the claims whose commands may not show in the snapshot yet.
     pub fn of(cluster: &Snapshot, pool: &str, permitted: &BTreeSet<SmolStr>) -> Self {
-        let mut usage = Self::default();
+        let (mut usage, mut gangs) = (Self::default(), BTreeSet::new());
         for claim in cluster.claims_in(pool).filter(|claim| is_counted(claim)) {
             let Some(node) = cluster.node_of(claim) else { continue };
             let leaving = claim.is_deleting() || node.deletion.is_some() || claim.leaving_by().is_some();
             let is_taken = leaving || claim.is_rebooting() || permitted.contains(&claim.name);
             usage.nodes += 1;
-            usage.unavailable += usize::from(is_taken || !node.is_ready());
+            let shares_a_place = is_taken && together::gang_of(cluster, claim).is_some_and(|gang| !gangs.insert(gang));
+            usage.unavailable += usize::from((is_taken || !node.is_ready()) && !shares_a_place);
             usage.ailing += usize::from(!is_taken && !node.is_ready());
         }
         // Without a replacement to wait for, a roll would otherwise go on while the new nodes have yet to start.
@@ -142,7 +143,8 @@ pub fn admits(
     now: Timestamp,
 ) -> bool {
     claims.is_disjoint(permitted)
-        && claims.len() <= Usage::of(cluster, &pool.name, permitted).room(cluster, pool, reason, now)
+        && together::places(cluster, claims)
+            <= Usage::of(cluster, &pool.name, permitted).room(cluster, pool, reason, now)
         && claims.len() <= left_this_hour(cluster, pool, permitted, now)
         && zones::allow(cluster, pool, &(permitted | claims))
 }

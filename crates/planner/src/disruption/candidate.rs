@@ -13,10 +13,10 @@ use smol_str::SmolStr;
 use super::budget::zones::{self, Zones};
 use super::local::LocalVolumes;
 use super::turn::Queue;
-use super::{Reason, Strategy, protection, repair, replicas, terminate_first};
+use super::{Reason, Strategy, protection, repair, replicas, terminate_first, together};
 use crate::Snapshot;
 use crate::limits::{self, Breach};
-use crate::model::{Claim, Key, Node, Pod, Protection, guarded_evictions, holds, is_held};
+use crate::model::{Claim, GangKey, Key, Node, Pod, Protection, guarded_evictions, holds, is_held};
 use crate::schedule::{self, Inputs};
 
 /// How long a new node is left to fill up. kube-scheduler retries a waiting pod within this time.
@@ -100,6 +100,10 @@ pub enum Blocker {
     BadNodesFirst { node: SmolStr },
     #[error("it keeps room for CapacityBuffer {buffer}")]
     HoldsBuffer { buffer: Key },
+    #[error("it is held for {gang}, whose pods need all of their nodes at once")]
+    HeldByGang { gang: GangKey },
+    #[error("it goes together with the other nodes of {gang}, which wait for consolidateAfter")]
+    GoesWithGang { gang: GangKey, until: Timestamp },
 }
 
 impl Blocker {
@@ -115,7 +119,7 @@ impl Blocker {
     /// When it ends with no change to the cluster, if it does and that is known.
     pub fn ends(&self, cluster: &Snapshot) -> Option<Timestamp> {
         match self {
-            Self::UnderAge { until } | Self::Tolerated { until, .. } => Some(*until),
+            Self::UnderAge { until } | Self::Tolerated { until, .. } | Self::GoesWithGang { until, .. } => Some(*until),
             Self::PodProtected { pod } => match cluster.pods().get(pod)?.protection {
                 Protection::Until(end) => Some(end),
                 _ => None,
@@ -169,13 +173,14 @@ impl<'a> Screen<'a> {
     }
 
     /// The dearest to check comes last.
-    const RULES: [Rule<Self>; 12] = [
+    const RULES: [Rule<Self>; 13] = [
         Self::is_known,
         Self::is_due_for_repair,
         Self::loses_no_data,
         |screen, claim, node, reason| protection::check(screen.inputs.cluster, claim, node, reason, screen.inputs.now),
         |screen, claim, _, reason| is_of_age(screen.inputs.cluster, claim, reason, screen.inputs.now),
         Self::has_settled,
+        |screen, claim, _, reason| together::is_in_step(screen.inputs.cluster, claim, reason, screen.inputs.now),
         Self::follows_bad_nodes,
         Self::is_replaceable,
         Self::is_in_turn,

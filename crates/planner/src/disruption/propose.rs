@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
-use super::{Blocker, Reason, Screen, Strategy, budget, is_subject, repair, replicas, terminate_first};
+use super::{Blocker, Reason, Screen, Strategy, budget, is_subject, repair, replicas, terminate_first, together};
 use crate::model::{Action, Claim};
 use crate::relocate::{self, Allowance, Outcome, Proposal, Stay};
 use crate::schedule::Inputs;
@@ -47,6 +47,7 @@ impl Why {
                 | Blocker::AtSharedLimit { .. },
             ) => "node_limit",
             Self::Blocked(Blocker::HoldsBuffer { .. }) => "capacity_buffer",
+            Self::Blocked(Blocker::HeldByGang { .. } | Blocker::GoesWithGang { .. }) => "gang",
             Self::Blocked(Blocker::NeedsSuccessor | Blocker::NothingToLaunch) => "no_place_for_pods",
             Self::Blocked(blocker) if blocker.is_pdb() => "pdb",
             Self::Blocked(blocker) if blocker.is_passing() => "pods_arriving",
@@ -135,7 +136,8 @@ impl Evaluation {
         let outcome = match reason.strategy() {
             _ if candidates.is_empty() => return,
             Strategy::Delete => {
-                each_alone(inputs, self.needing_no_successor(inputs, candidates), allowance.clone(), |_| Action::Remove)
+                let groups = together::groups(inputs, self.needing_no_successor(inputs, candidates));
+                each_apart(inputs, groups, allowance.clone(), |_| Action::Remove)
             }
             Strategy::Repack => relocate::consolidate(inputs, &candidates, allowance),
             Strategy::Replace => {
@@ -162,7 +164,7 @@ impl Evaluation {
         let reboots = |claim: &Claim| repair::reboots(cluster, claim, reason, now);
         for run in candidates.chunk_by(|a, b| reboots(a) == reboots(b)) {
             let Outcome { proposals, stays } = match reboots(&run[0]) {
-                true => each_alone(inputs, run.to_vec(), allowance.clone(), |_| Action::Reboot),
+                true => each_apart(inputs, singly(run), allowance.clone(), |_| Action::Reboot),
                 // Two simulations would each count on the same room, so the second waits for the next round.
                 false if outcome.proposals.iter().any(|it| it.action != Action::Reboot) => break,
                 false => self.replace(inputs, reason, run, &allowance),
@@ -189,7 +191,7 @@ impl Evaluation {
             true => Action::TerminateFirst,
             false => Action::Remove,
         };
-        let mut outcome = each_alone(inputs, fixed, spare.collect(), action);
+        let mut outcome = each_apart(inputs, singly(&fixed), spare.collect(), action);
         if dynamic.is_empty() {
             return outcome;
         }
@@ -237,19 +239,24 @@ impl Evaluation {
     }
 }
 
-/// A proposal for each node, with no simulation. One that turns out to be needed then holds up no other.
-fn each_alone(
+fn singly(claims: &[Arc<Claim>]) -> Vec<Vec<Arc<Claim>>> {
+    claims.iter().map(|claim| vec![claim.clone()]).collect()
+}
+
+/// A proposal for each group, with no simulation. One that turns out to be needed then holds up no other.
+fn each_apart(
     inputs: Inputs,
-    candidates: Vec<Arc<Claim>>,
+    groups: Vec<Vec<Arc<Claim>>>,
     mut allowance: Allowance,
     action: impl Fn(&Claim) -> Action,
 ) -> Outcome {
     let mut proposals = Vec::new();
-    for claim in candidates {
+    for candidates in groups {
+        let claim = &candidates[0];
         let Some(room) = allowance.get_mut(&claim.pool).filter(|room| **room > 0) else { continue };
         *room -= 1;
-        let price = inputs.catalog.price_of(&claim).unwrap_or(0.0);
-        let action = action(&claim);
+        let price = candidates.iter().map(|claim| inputs.catalog.price_of(claim).unwrap_or(0.0)).sum();
+        let action = action(claim);
         proposals.push(Proposal {
             action,
             price_before: price,
@@ -258,7 +265,7 @@ fn each_alone(
             } else {
                 0.0
             },
-            candidates: vec![claim],
+            candidates,
             ..Proposal::default()
         });
     }

@@ -205,9 +205,9 @@ pub(super) fn is_superseded(claim: &Claim, epoch_of: impl Fn(&str) -> Option<u32
     planned_by(claim).is_some_and(|(pool, then)| epoch_of(pool).is_some_and(|now| then < now))
 }
 
-/// The pool that the claim's pods were routed to, and its epoch then.
+/// The pool that the claim's pods were routed to, and its epoch then. A gang's claim is fenced by the gang's record.
 pub fn planned_by(claim: &Claim) -> Option<(&str, u32)> {
-    let (pool, epoch) = claim.annotation(annotations::PLANNED_BY)?.rsplit_once('/')?;
+    let (pool, epoch) = claim.annotation(annotations::PLANNED_BY).filter(|_| claim.gang.is_none())?.rsplit_once('/')?;
     Some((pool, epoch.parse().ok()?))
 }
 

@@ -1,6 +1,6 @@
 //! Turns a pool's unlaunched claims into as few fleet requests as their differences allow.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use joiner_api::conditions::ConditionState;
@@ -85,6 +85,11 @@ impl Admitter<'_> {
                 Admission::Refused(why) => intake.refused.push((claim.clone(), why.into())),
             }
         }
+        // The rest of its gang would only be given back.
+        let lacking = intake.refused.iter().chain(&intake.unmatched).map(|(claim, _)| claim);
+        let lacking = lacking.chain(intake.unresolved.iter().map(|(claim, _)| claim));
+        let broken: BTreeSet<_> = lacking.filter_map(|claim| claim.gang.as_ref()).collect();
+        intake.batches.retain(|batch| batch.claims[0].gang.as_ref().is_none_or(|gang| !broken.contains(gang)));
         intake
     }
 
@@ -173,7 +178,7 @@ impl Intake {
 fn boots_alike(one: &Claim, other: &Claim) -> bool {
     let (ours, theirs) = (&one.object.spec, &other.object.spec);
     let devices = |claim: &Claim| (claim.needs_efa(), claim.needs_enclave());
-    one.labels == other.labels
+    (&one.labels, &one.gang) == (&other.labels, &other.gang)
         && (&ours.node_class_ref, &ours.taints) == (&theirs.node_class_ref, &theirs.taints)
         && ours.startup_taints == theirs.startup_taints
         && one.annotation(MIN_VALUES_RELAXED) == other.annotation(MIN_VALUES_RELAXED)

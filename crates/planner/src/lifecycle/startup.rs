@@ -13,7 +13,7 @@ use super::options::is_dedicated;
 use super::step::{Amendment, Cause, Facts, LaunchState, Policy, Registration, Step, status_with};
 use crate::disruption::Reason;
 use crate::disruption::budget::Usage;
-use crate::model::{Claim, Node, unpublished_drivers, unregistered_resources};
+use crate::model::{Claim, Node, Obstacle, unpublished_drivers, unregistered_resources};
 use crate::{Snapshot, delivery};
 
 /// A condition outside `Ready`, which widely read guides look for.
@@ -101,8 +101,10 @@ pub(super) fn next(cluster: &Snapshot, claim: &Claim, facts: &Facts, policy: Pol
     let say = |kind, verdict| status_with(claim, [(kind, verdict)], now).map(Step::SetStatus);
     if !claim.is_launched() {
         return match &facts.launch {
-            LaunchState::Refused(cause) => Some(Step::Retire(cause.clone())),
+            LaunchState::Refused(cause) if claim.gang.is_none() => Some(Step::Retire(cause.clone())),
             _ if age >= LAUNCH_TIMEOUT => Some(Step::Retire(Cause::LaunchTimeout)),
+            // It stays to tell whoever buys for its gang what was refused.
+            LaunchState::Refused(cause) => say(conditions::LAUNCHED, refusal(cause)),
             _ => {
                 let verdicts = [(LAUNCHING, ConditionState::yes()), (conditions::LAUNCHED, facts.failure.clone()?)];
                 status_with(claim, verdicts, now).map(Step::SetStatus)
@@ -149,6 +151,16 @@ pub(super) fn next(cluster: &Snapshot, claim: &Claim, facts: &Facts, policy: Pol
         None if claim.is(conditions::REGISTERED) => say(conditions::INITIALIZED, node_not_found()),
         None => None,
     }
+}
+
+fn refusal(cause: &Cause) -> ConditionState {
+    let (obstacle, why) = match cause {
+        Cause::InsufficientCapacity(why) => (Obstacle::InsufficientCapacity, why.as_str()),
+        Cause::OverLimit(why) => (Obstacle::LimitExceeded, why.as_str()),
+        Cause::ClassNotReady(why) => (Obstacle::LaunchFailed, why.as_str()),
+        other => (Obstacle::LaunchFailed, other.label()),
+    };
+    ConditionState::no(obstacle.name(), why)
 }
 
 /// A kubelet that restarts makes its Node again, so a Node that has vanished gets as long as a new one.

@@ -2,19 +2,17 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use joiner_api::quantity::BadQuantity;
 use joiner_api::{CapacityBuffer, Labels, Resources};
 use smol_str::{SmolStr, format_smolstr};
 
-use super::pod::VIRTUAL;
-use super::{Key, Owner, Pod, PodClass, Protection, wire};
+use super::{Key, Owner, Pod, PodClass, wire};
 
 /// Every virtual pod takes memory and planning time, so one mistyped number must not be able to end the process.
 pub const MOST_BUFFER_PODS: u32 = 20_000;
 
-const BUFFER: &str = "CapacityBuffer";
-const POD_TEMPLATE: &str = "PodTemplate";
+pub(super) const BUFFER: &str = "CapacityBuffer";
+pub(super) const POD_TEMPLATE: &str = "PodTemplate";
 const SCALABLE: [&str; 3] = ["Deployment", "StatefulSet", "ReplicaSet"];
 
 /// A PodTemplate, Deployment, StatefulSet or ReplicaSet: anything that can give a buffer its shape.
@@ -28,6 +26,8 @@ pub struct Workload {
     /// Only of a PodTemplate, as a buffer's status repeats it.
     pub generation: Option<i64>,
     pub template: Arc<PodClass>,
+    /// The PersistentVolumeClaims that all of its pods mount.
+    pub volume_claims: Box<[SmolStr]>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -73,6 +73,7 @@ impl Workload {
         let is_template = kind == POD_TEMPLATE;
         let mut pod = if is_template { template } else { spec.template };
         pod.metadata.namespace = metadata.namespace.clone();
+        let mounted = pod.spec.volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref());
         Ok(Self {
             kind: kind.into(),
             key: Key::new(metadata.namespace, metadata.name),
@@ -80,6 +81,7 @@ impl Workload {
             selector: spec.selector.match_labels,
             generation: metadata.generation.filter(|_| is_template),
             template: Arc::new(PodClass::new(&pod)?),
+            volume_claims: mounted.map(|claim| claim.claim_name.clone()).collect(),
         })
     }
 }
@@ -142,30 +144,5 @@ fn resolve(key: &Key, object: &CapacityBuffer, workload: &Workload) -> Result<Re
 fn virtual_pod(buffer: &Key, class: &Arc<PodClass>, index: u64) -> Pod {
     // No real pod has brackets in its name.
     let key = Key::new(buffer.namespace.clone(), format_smolstr!("{}[{index}]", buffer.name));
-    Pod {
-        uid: format_smolstr!("{key}"),
-        key,
-        class: class.clone(),
-        node: None,
-        nominated_node: None,
-        destined_node: None,
-        has_controller: true,
-        phase: VIRTUAL.into(),
-        unschedulable: true,
-        ready: None,
-        startup: 0,
-        // Where limits leave too little, older pods are served first.
-        created: Timestamp::MAX,
-        bound_at: None,
-        deletion: None,
-        grace_period_seconds: 0,
-        protection: Protection::None,
-        deletion_cost: 0,
-        disruption_cost: None,
-        bad_cost: None,
-        surge: Default::default(),
-        volume_claims: Box::default(),
-        device_claims: class.uses_device_claims.then(SmolStr::default).into_iter().collect(),
-        unreadable: None,
-    }
+    Pod::virtual_of(key, class)
 }

@@ -1,6 +1,7 @@
 //! A NodeClaim, with the parts that decisions read already parsed.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use joiner_api::instance_type::EFA_DRIVER;
@@ -10,7 +11,7 @@ use joiner_api::{Labels, NodeClaim, Requirements, Resources, conditions, hash, r
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use smol_str::SmolStr;
 
-use super::{ClassId, Command, reboot};
+use super::{ClassId, Command, GangKey, reboot};
 
 /// How many pods of each class a claim was planned for. Stored as a JSON object.
 pub type Seats = BTreeMap<ClassId, u32>;
@@ -39,6 +40,8 @@ pub struct Claim {
     pub command: Option<Command>,
     /// How often in a row the pods that it was bought for had been moved.
     pub strandings: Option<u32>,
+    /// The gang that it was bought for.
+    pub gang: Option<Arc<GangKey>>,
     /// Without `spec.requirements`, so it must be written with patches only.
     pub object: NodeClaim,
     /// Every plan asks these of every claim.
@@ -78,6 +81,7 @@ impl Claim {
             seats: annotation(annotations::POD_CLASSES).and_then(|s| serde_json::from_str(s).ok()).unwrap_or_default(),
             kins: annotation(annotations::POD_KINS).and_then(|text| serde_json::from_str(text).ok()),
             command: annotation(annotations::COMMAND).and_then(|text| serde_json::from_str(text).ok()),
+            gang: annotation(annotations::GANG).and_then(GangKey::from_annotation).map(Arc::new),
             strandings: annotation(annotations::STRANDED).and_then(|count| count.parse().ok()),
             replaces: annotation(annotations::REPLACES).iter().flat_map(|s| s.split(',')).map(Into::into).collect(),
             object,

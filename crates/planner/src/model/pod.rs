@@ -10,10 +10,11 @@ use joiner_api::{Taint, duration};
 use serde::Serialize;
 use smol_str::{SmolStr, format_smolstr};
 
-use super::{PodClass, wire};
+use super::buffer::BUFFER;
+use super::{GangKey, PodClass, wire};
 
-/// The phase of a pod that stands for a CapacityBuffer's room, and exists only in memory.
-pub(super) const VIRTUAL: &str = "Virtual";
+/// The phase of a pod that stands for the room of a CapacityBuffer or a ProvisioningRequest, and exists only in memory.
+const VIRTUAL: &str = "Virtual";
 /// The phase of a copy that stands for a plan's headroom, and never leaves that plan.
 const EXPECTED: &str = "Expected";
 
@@ -114,6 +115,8 @@ pub struct Pod {
     pub device_claims: Box<[SmolStr]>,
     /// A field that had to be left out. What the pod needs is then not known, so it is neither planned nor moved.
     pub unreadable: Option<Arc<str>>,
+    /// The request that it consumes, or else its PodGroup.
+    pub gang: Option<Arc<GangKey>>,
 }
 
 /// Lets two `Arc`s of one pod compare by address.
@@ -122,6 +125,7 @@ impl Eq for Pod {}
 impl Pod {
     pub fn new(pod: wire::Pod) -> Result<Self, BadQuantity> {
         let class = Arc::new(PodClass::new(&pod)?);
+        let gang = GangKey::of_pod(&pod).map(Arc::new);
         let wire::Pod { metadata, spec, status } = pod;
         let scheduled = status.condition("PodScheduled");
         let claim_of = |volume: &wire::PodVolume| match &volume.persistent_volume_claim {
@@ -164,7 +168,39 @@ impl Pod {
             deletion: metadata.deletion_timestamp,
             grace_period_seconds: spec.termination_grace_period_seconds.unwrap_or(30),
             unreadable: None,
+            gang,
         })
+    }
+
+    /// One that only stands for room.
+    pub(super) fn virtual_of(key: Key, class: &Arc<PodClass>) -> Self {
+        Self {
+            uid: format_smolstr!("{key}"),
+            key,
+            class: class.clone(),
+            node: None,
+            nominated_node: None,
+            destined_node: None,
+            has_controller: true,
+            phase: VIRTUAL.into(),
+            unschedulable: true,
+            ready: None,
+            startup: 0,
+            // Where limits leave too little, older pods are served first.
+            created: Timestamp::MAX,
+            bound_at: None,
+            deletion: None,
+            grace_period_seconds: 0,
+            protection: Protection::None,
+            deletion_cost: 0,
+            disruption_cost: None,
+            bad_cost: None,
+            surge: Default::default(),
+            volume_claims: Box::default(),
+            device_claims: class.uses_device_claims.then(SmolStr::default).into_iter().collect(),
+            unreadable: None,
+            gang: None,
+        }
     }
 
     /// Such as `Deployment default/web`.
@@ -172,16 +208,23 @@ impl Pod {
         self.class.workload().unwrap_or_else(|| format!("Pod {}", self.key))
     }
 
-    /// Whether it only stands for the room that a CapacityBuffer keeps.
+    /// Whether it only stands for the room that a CapacityBuffer or a ProvisioningRequest keeps.
     pub fn is_virtual(&self) -> bool {
         self.phase == VIRTUAL
     }
 
     /// One more like it, which may yet be created.
     pub(crate) fn expected(&self, index: usize) -> Self {
+        Self { node: None, nominated_node: None, phase: EXPECTED.into(), ..self.numbered(index) }
+    }
+
+    /// A copy with a name of its own.
+    pub(crate) fn numbered(&self, index: usize) -> Self {
         // No real pod has brackets in its name.
-        let key = Key::new(self.key.namespace.clone(), format_smolstr!("{}[{index}]", self.key.name));
-        Self { key, node: None, nominated_node: None, phase: EXPECTED.into(), ..self.clone() }
+        Self {
+            key: Key::new(self.key.namespace.clone(), format_smolstr!("{}[{index}]", self.key.name)),
+            ..self.clone()
+        }
     }
 
     pub(crate) fn is_expected(&self) -> bool {
@@ -190,7 +233,7 @@ impl Pod {
 
     /// The CapacityBuffer of a virtual pod.
     pub fn buffer(&self) -> Option<Key> {
-        let owner = self.class.owner.as_ref().filter(|_| self.is_virtual())?;
+        let owner = self.class.owner.as_ref().filter(|owner| self.is_virtual() && owner.kind == BUFFER)?;
         Some(Key::new(self.key.namespace.clone(), owner.name.clone()))
     }
 

@@ -3,7 +3,9 @@
 //! The maps are persistent, so a clone costs nothing and a change costs in proportion to what changed. Pods, Nodes and
 //! claims are changed through methods, which keep the indexes true.
 
+mod buffers;
 mod default_spreads;
+mod gangs;
 mod moves;
 mod rules;
 
@@ -15,9 +17,10 @@ use std::sync::{Arc, LazyLock};
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
 use jiff::{SignedDuration, Timestamp};
-use joiner_api::{CapacityBuffer, EC2NodeClass, Labels, NodeOverlay, Resources, labels};
+use joiner_api::{EC2NodeClass, Labels, NodeOverlay, Resources, labels};
 use smol_str::{SmolStr, format_smolstr};
 
+use self::gangs::Gangs;
 use self::moves::Moves;
 use super::class_index::ClassIndex;
 use super::{
@@ -51,6 +54,7 @@ pub struct Snapshot {
     default_spreads: Arc<[Spread]>,
     service_selectors: OrdMap<Key, Labels>,
     buffers: OrdMap<Key, Arc<Buffer>>,
+    gangs: Gangs,
     /// By kind and key.
     workloads: OrdMap<(SmolStr, Key), Workload>,
     pods: OrdMap<Key, Arc<Pod>>,
@@ -118,6 +122,7 @@ impl Snapshot {
         if pod.node.is_none() && pod.nominated_node.is_some() {
             self.nominated.insert(pod.key.clone(), pod.clone());
         }
+        self.gangs.enrol(&pod);
         self.pods.insert(pod.key.clone(), pod);
         old
     }
@@ -137,6 +142,7 @@ impl Snapshot {
 
     fn take_pod(&mut self, key: &Key) -> Option<Arc<Pod>> {
         let pod = self.pods.remove(key)?;
+        self.gangs.strike(&pod);
         match &pod.node {
             Some(node) => {
                 let tenants = Arc::make_mut(&mut self.tenants[node]);
@@ -176,64 +182,6 @@ impl Snapshot {
         let (_, users) = &mut self.classes[&id];
         *users -= 1;
         *users == 0 && self.classes.remove(&id).inspect(|(class, _)| self.class_index.remove(class)).is_some()
-    }
-
-    /// Its template may be put before it or after. Answers with the buffer that it replaces.
-    pub fn put_buffer(&mut self, mut object: CapacityBuffer) -> Option<Arc<Buffer>> {
-        object.metadata.managed_fields = None;
-        let buffer = Buffer::new(object, |source| self.workloads.get(source));
-        let old = self.remove_buffer(&buffer.key);
-        if let Ok(resolved) = &buffer.resolved {
-            self.share_class(&resolved.class);
-        }
-        self.buffers.insert(buffer.key.clone(), Arc::new(buffer));
-        old
-    }
-
-    pub fn remove_buffer(&mut self, key: &Key) -> Option<Arc<Buffer>> {
-        let buffer = self.buffers.remove(key)?;
-        if let Ok(resolved) = &buffer.resolved {
-            self.release_class(resolved.class.id);
-        }
-        Some(buffer)
-    }
-
-    /// Answers whether that changed a buffer's template, as [`Self::remove_workload`] does, or a pod's spreads.
-    pub fn put_workload(&mut self, workload: Workload) -> bool {
-        let source = (workload.kind.clone(), workload.key.clone());
-        let is_new = self.workloads.get(&source) != Some(&workload);
-        if !is_new {
-            return false;
-        }
-        let selector = workload.selector.clone();
-        let is_first = self.workloads.insert(source.clone(), workload).is_none();
-        let has_respread =
-            is_first && source.0 == "StatefulSet" && self.respread_selected(&source.1, [&selector].into_iter());
-        self.reshape_buffers(&source) || has_respread
-    }
-
-    pub fn remove_workload(&mut self, kind: &str, key: &Key) -> bool {
-        let source = (kind.into(), key.clone());
-        self.workloads.remove(&source).is_some() && self.reshape_buffers(&source)
-    }
-
-    fn reshape_buffers(&mut self, source: &(SmolStr, Key)) -> bool {
-        let shaped: Vec<_> = self.buffers.values().filter(|buffer| buffer.is_shaped_by(source)).cloned().collect();
-        shaped.iter().for_each(|buffer| drop(self.put_buffer(buffer.object.clone())));
-        !shaped.is_empty()
-    }
-
-    pub fn buffers(&self) -> &OrdMap<Key, Arc<Buffer>> {
-        &self.buffers
-    }
-
-    /// The virtual pods of all buffers. They are not among [`Self::pods`].
-    pub fn buffer_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
-        self.buffers.values().flat_map(|buffer| buffer.pods())
-    }
-
-    pub fn workloads(&self) -> impl Iterator<Item = &Workload> {
-        self.workloads.values()
     }
 
     pub fn put_node(&mut self, node: Node) -> Option<Arc<Node>> {

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use joiner_api::{Labels, Taint, Toleration};
 use k8s_openapi::api::core::v1::{Affinity, TopologySpreadConstraint};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use smol_str::SmolStr;
 
@@ -73,6 +74,33 @@ slim! {
         pub priority: i32,
         pub priority_class_name: SmolStr,
         pub termination_grace_period_seconds: Option<i64>,
+        pub scheduling_group: SchedulingGroup,
+    }
+
+    pub struct SchedulingGroup {
+        pub pod_group_name: SmolStr,
+    }
+
+    pub struct PodGroup {
+        pub metadata: ObjectMeta,
+        pub spec: PodGroupSpec,
+    }
+
+    pub struct PodGroupSpec {
+        pub scheduling_policy: SchedulingPolicy,
+        pub scheduling_constraints: SchedulingConstraints,
+    }
+
+    pub struct SchedulingPolicy {
+        pub gang: Option<GangPolicy>,
+    }
+
+    pub struct GangPolicy {
+        pub min_count: usize,
+    }
+
+    pub struct SchedulingConstraints {
+        pub topology: Vec<serde::de::IgnoredAny>,
     }
 
     // As the spec has it, and as the status has it once a claim is made from a template.

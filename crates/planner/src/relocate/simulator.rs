@@ -65,7 +65,12 @@ impl<'a> Simulator<'a> {
         for (index, node) in problem.nodes.iter().enumerate() {
             // A repair would move them again.
             let is_ill = || cluster.gates.repair && node.model.is_some_and(|node| is_ailing(node));
-            if node.claim.is_some_and(|claim| !node.initialized || is_busy(claim) || is_ill() || !welcomes(claim)) {
+            // They would keep it when its gang has ended.
+            let is_held = |claim: &Claim| {
+                claim.gang.is_some() && node.model.is_some_and(|node| cluster.holder(claim, node).is_some())
+            };
+            let is_closed = |claim: &Claim| is_busy(claim) || is_ill() || is_held(claim) || !welcomes(claim);
+            if node.claim.is_some_and(|claim| !node.initialized || is_closed(claim)) {
                 base.open.remove(index);
             }
         }

@@ -24,7 +24,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::pin::{Pinner, Pins, certainties, count_pinned};
 use self::scan::Scan;
-pub(crate) use self::seating::seat;
+pub(crate) use self::seating::{seat, seat_as_booked};
 pub(crate) use self::state::State;
 pub(crate) use self::together::{groups, has_host_group};
 use super::pack::{self, Item, NewNode, Style};

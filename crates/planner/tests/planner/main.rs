@@ -18,6 +18,7 @@ mod disruption;
 mod evictions;
 mod extremes;
 mod forecast;
+mod gangs;
 mod gpus;
 mod headroom;
 mod history;

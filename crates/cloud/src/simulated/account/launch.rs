@@ -10,7 +10,7 @@ use smol_str::{SmolStr, format_smolstr};
 
 use super::{Account, UNUSABLE_KEY};
 use crate::simulated::catalog::Catalog;
-use crate::simulated::{Defect, machine, places};
+use crate::simulated::{Defect, Supply, machine, places};
 use crate::{Instance, LaunchOption, LaunchRequest, Launched, PlacementGroup, Refusal, notice};
 
 /// Long enough for the launch to have been recorded as a success.
@@ -34,7 +34,9 @@ impl Account {
             if let Some(price) = catalog.price(name, &option.zone, kind).filter(|_| !sold_out) {
                 let reserved = option.reservation.as_ref().map(|held| self.free_in(&held.id, now) as usize);
                 let wanted = request.count as usize - launched.instances.len();
-                let limits = [reserved, self.room_in_group(request, option, now), self.room_in_quota(kind, now)];
+                let supplied = self.room_in_supply(option, kind, now);
+                let limits =
+                    [reserved, supplied, self.room_in_group(request, option, now), self.room_in_quota(kind, now)];
                 let count = limits.into_iter().flatten().fold(wanted, usize::min);
                 launched.instances.extend((0..count).map(|_| self.boot(request, option, price, now)));
                 launched.instances.sort_by(|a, b| a.id.cmp(&b.id));
@@ -68,6 +70,10 @@ impl Account {
         } else {
             format!("{code}: all {} offerings are sold out", request.options.len())
         };
+        for unwanted in launched.instances.extract_if(.., |_| request.is_atomic()) {
+            self.machines.remove(&unwanted.id);
+            self.booting.retain(|(_, node)| node.metadata.name.as_deref() != Some(&unwanted.id));
+        }
         launched.refusal = Some(Refusal::NoCapacity(cause));
         self.refused.insert(request.id.clone(), (now, launched.clone()));
         launched
@@ -100,6 +106,15 @@ impl Account {
             self.queue.send_event(notice::EC2, notice::STATE_CHANGE, detail, ends_at);
         }
         instance
+    }
+
+    fn room_in_supply(&self, option: &LaunchOption, kind: CapacityType, now: Timestamp) -> Option<usize> {
+        let own = self.supplies.iter().filter(|it| it.offerings.covers(&option.instance_type.name, &option.zone, kind));
+        let left = own.map(|Supply { offerings, most }| {
+            let used = self.running(now).filter(|it| offerings.covers(&it.instance_type, &it.zone, it.capacity_type));
+            most.saturating_sub(used.count())
+        });
+        left.min()
     }
 
     fn room_in_quota(&self, kind: CapacityType, now: Timestamp) -> Option<usize> {

@@ -20,12 +20,23 @@ const RESERVATIONS: &str = "reservations";
 const SHIFTED_ZONES: &str = "shifted-zones";
 const BROKEN_POOLS: &str = "broken-pools";
 const SPOT_QUOTA: &str = "spot-quota";
+const SUPPLY: &str = "supply";
 const BOOT_TIME: &str = "boot-time";
 const BOOT_SEED: &str = "boot-seed";
 /// Each new value warns every spot instance.
 const RECLAIM_SPOT: &str = "reclaim-spot";
-const KEYS: [&str; 9] =
-    [SOLD_OUT, IMAGE, RESERVATIONS, SHIFTED_ZONES, BROKEN_POOLS, SPOT_QUOTA, BOOT_TIME, BOOT_SEED, RECLAIM_SPOT];
+const KEYS: [&str; 10] = [
+    SOLD_OUT,
+    IMAGE,
+    RESERVATIONS,
+    SHIFTED_ZONES,
+    BROKEN_POOLS,
+    SPOT_QUOTA,
+    SUPPLY,
+    BOOT_TIME,
+    BOOT_SEED,
+    RECLAIM_SPOT,
+];
 
 pub async fn follow_orders(cloud: &SimulatedCloud, maps: Api<ConfigMap>) {
     let mut events = std::pin::pin!(watch(maps, &format!("metadata.name={CONFIG_MAP}")));
@@ -63,6 +74,7 @@ pub fn obey(cloud: &SimulatedCloud, map: Option<&ConfigMap>) {
     cloud.set_shifted_zones(entries(map, SHIFTED_ZONES));
     cloud.set_broken_pools(entries(map, BROKEN_POOLS));
     cloud.set_spot_quota(entries(map, SPOT_QUOTA).pop());
+    cloud.set_supplies(entries(map, SUPPLY));
     cloud.set_pace(entries(map, BOOT_TIME).pop().map(|Length(length)| length), entries(map, BOOT_SEED).pop());
     if map.is_some() {
         info!(sold_out = sold_out_count, image = release, "Steered the simulated cloud");

@@ -121,6 +121,10 @@ impl Launch {
         self.types.iter().map(|&kind| &self.market.types()[kind as usize])
     }
 
+    pub(crate) fn confine_to(&mut self, zone: &str) {
+        Arc::make_mut(&mut self.narrowed).add(labels::ZONE, Requirement::exactly(Some(zone)));
+    }
+
     /// The labels that its node has whichever offering is launched.
     pub(crate) fn settled_labels(&self) -> Labels {
         let requirements = self.requirements();

@@ -11,7 +11,7 @@ use super::node::LeavingBy;
 use crate::Snapshot;
 use crate::model::{ClassId, Pod, PodClass, Selector, is_held};
 
-/// Pending pods, and the pods that must leave deleting nodes.
+/// Pending pods, and the pods that must leave deleting nodes, but for those that get their room as a gang.
 pub fn waiting_pods(cluster: &Snapshot, now: Timestamp) -> Vec<Arc<Pod>> {
     let of_claims = cluster.claims().values().filter(|claim| claim.is_deleting()).filter_map(|c| cluster.node_of(c));
     let unclaimed = cluster.nodes().values().filter(|node| node.deletion.is_some() && cluster.claim_of(node).is_none());
@@ -19,7 +19,8 @@ pub fn waiting_pods(cluster: &Snapshot, now: Timestamp) -> Vec<Arc<Pod>> {
     leaving.sort();
     leaving.dedup();
     let displaced = leaving.into_iter().flat_map(|node| displaced_pods(cluster, node, now));
-    cluster.unbound_pods().filter(|pod| pod.is_pending()).chain(displaced).cloned().collect()
+    let (pending, mut is_kept) = (cluster.unbound_pods().filter(|pod| pod.is_pending()), cluster.kept_by_gangs(now));
+    pending.chain(displaced).filter(|pod| !is_kept(pod)).cloned().collect()
 }
 
 /// The pods that will need another place if the node goes.

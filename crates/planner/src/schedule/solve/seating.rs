@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use super::state::State;
-use crate::model::ClassId;
+use crate::model::{ClassId, GangSeats};
 use crate::schedule::Inputs;
 use crate::schedule::problem::{ExistingNode, Problem};
 
@@ -28,12 +28,7 @@ pub(crate) fn seat(problem: &Problem, state: &mut State, entries: Range<usize>) 
     let mut seats = vacant_seats(problem);
     let mut moves: FxHashMap<usize, Vacancies> = FxHashMap::default();
     let (mut seated, mut unmoved, mut standing) = (Vec::new(), Vec::new(), Vec::new());
-    // Pods of one class may differ in their volumes. Those with the least choice take their seats first.
-    let choice = |&entry: &usize| {
-        let wanted = problem.class_of(entry).volume_terms.iter().flat_map(|term| term.iter());
-        wanted.filter_map(|(_, wanted)| Some(wanted.listed()?.len())).sum1().unwrap_or(usize::MAX)
-    };
-    for entry in entries.sorted_by_cached_key(choice) {
+    for entry in choosiest_first(problem, entries) {
         let pod = &problem.entries[entry].pod;
         let origin = pod.node.as_ref().and_then(|node| problem.index_of_node(node));
         let planned = origin.map(|origin| moves.entry(origin).or_insert_with(|| planned_moves(problem, origin)));
@@ -54,6 +49,23 @@ pub(crate) fn seat(problem: &Problem, state: &mut State, entries: Range<usize>) 
     }
     standing.retain(|&entry| !awaits_catalog(problem, &mut seats, entry));
     (seated, standing)
+}
+
+/// For each entry, the node of a gang's seat that still holds it.
+pub(crate) fn seat_as_booked(problem: &Problem, state: &mut State, booked: &GangSeats) -> Vec<Option<usize>> {
+    let by_index = |(host, &count): (&SmolStr, &u32)| Some((problem.node_named(host)?, count));
+    let mut seats = booked.iter().map(|(&kin, hosts)| (kin, hosts.iter().filter_map(by_index).collect())).collect();
+    let mut nodes = vec![None; problem.entries.len()];
+    choosiest_first(problem, 0..nodes.len()).for_each(|entry| nodes[entry] = take(problem, state, &mut seats, entry));
+    nodes
+}
+
+/// Pods of one class may differ in their volumes. Those with the least choice take their seats first.
+fn choosiest_first(problem: &Problem, entries: Range<usize>) -> impl Iterator<Item = usize> + use<> {
+    entries.sorted_by_cached_key(|&entry| {
+        let wanted = problem.class_of(entry).volume_terms.iter().flat_map(|term| term.iter());
+        wanted.filter_map(|(_, wanted)| Some(wanted.listed()?.len())).sum1().unwrap_or(usize::MAX)
+    })
 }
 
 fn take(problem: &Problem, state: &mut State, vacancies: &mut Vacancies, entry: usize) -> Option<usize> {

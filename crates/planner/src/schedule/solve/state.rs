@@ -96,10 +96,11 @@ impl State {
                 state.count_tenants(problem, node, node.tenants.active.iter().copied(), 1);
             }
         }
-        for pod in cluster.nominated_pods().filter(|pod| pod.is_active() && !pod.class.is_tied_to_node()) {
-            let Some(index) = pod.nominated_node.as_ref().and_then(|node| problem.index_of_node(node)) else {
-                continue;
-            };
+        let nominated = cluster.nominated_pods().filter(|pod| pod.is_active() && !pod.class.is_tied_to_node());
+        let nominated = nominated.filter_map(|pod| Some((pod, problem.index_of_node(pod.nominated_node.as_ref()?)?)));
+        let booked = cluster.booked_room(problem.inputs.now);
+        let booked = booked.iter().filter_map(|(pod, host)| Some((pod, problem.node_named(host)?)));
+        for (pod, index) in nominated.chain(booked) {
             let attachments = cluster.storage.needs(pod).map_or(Resources::default(), |needs| needs.attachments);
             let membership = problem.topology.membership(pod.class.id).cloned().unwrap_or_default();
             state.take_room(problem, index, &problem.axes.need(&pod.class.requests, &attachments), &membership.host);

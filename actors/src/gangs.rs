@@ -1,0 +1,204 @@
+//! The Gangs actor: finds room for ProvisioningRequests and PodGroups, one after another.
+//!
+//! There is one in the cluster, as a gang may span pools and two gangs must not buy against each other. It remembers
+//! nothing that matters: each step is a gang's new claims, then its record, then what is given back, then its status.
+
+mod report;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::prelude::*;
+use futures::future::join_all;
+use itertools::Itertools;
+use joiner_api::labels::annotations;
+use joiner_cluster::{ApiError, Changes, Kind, Object, Target, Tenure};
+use joiner_planner::backoff::Backoff;
+use joiner_planner::gang::{self, Review};
+use joiner_planner::model::{Claim, Gang, GangKey};
+use serde_json::json;
+use tokio::time::Instant;
+use tracing::error;
+
+use crate::Stock;
+use crate::messages::Post;
+use crate::passes::{Alarm, Passes, rest};
+use crate::planning::{Planner, alone};
+use crate::writes::{self, Write};
+
+/// Lets the answers of one launch gather.
+const GATHER: Duration = Duration::from_millis(200);
+/// Deadlines, pods and Nodes are looked at this often while there are gangs.
+const TICK: Duration = Duration::from_secs(2);
+const AT_REST: Duration = Duration::from_mins(1);
+/// For a gang whose writes fail, as an admission policy may have them do for ever.
+const RETRIES: Backoff = Backoff::new(GATHER, AT_REST);
+
+pub(crate) struct Gangs {
+    worker: Worker,
+    gauges: Recipient<Post>,
+    state: State,
+    /// Passes take at most half of the time, however many gangs wait.
+    not_before: Instant,
+    alarm: Alarm,
+}
+
+#[derive(Default)]
+struct State {
+    /// The claims have been listed in this tenure, so none of a predecessor's can be taken for lost.
+    knows_all_claims: bool,
+    /// How many steps in a row have failed, and when to try the next.
+    failing: BTreeMap<GangKey, (u32, Instant)>,
+}
+
+#[derive(Clone)]
+struct Worker {
+    tenure: Tenure,
+    planner: Planner,
+    stock: Stock,
+}
+
+impl Gangs {
+    pub fn new(tenure: &Tenure, planner: Planner, stock: Stock, gauges: Recipient<Post>) -> Self {
+        let worker = Worker { tenure: tenure.clone(), planner, stock };
+        Self { worker, gauges, state: State::default(), not_before: Instant::now(), alarm: Alarm::default() }
+    }
+}
+
+impl Actor for Gangs {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        report::open_counters();
+        ctx.add_stream(self.worker.tenure.kube().subscribe([Kind::Gangs, Kind::Claims].map(Kind::any)));
+    }
+}
+
+impl StreamHandler<Changes> for Gangs {
+    fn handle(&mut self, changes: Changes, ctx: &mut Context<Self>) {
+        let cluster = self.worker.tenure.kube().snapshot();
+        let concerns_a_gang = |name: &smol_str::SmolStr| {
+            cluster.booker(name).is_some() || cluster.claims().get(name).is_some_and(|claim| claim.gang.is_some())
+        };
+        if changes.has(Kind::Gangs) || changes.claims.iter().any(concerns_a_gang) {
+            self.wake(GATHER.max(self.not_before - Instant::now()), ctx);
+        }
+    }
+}
+
+impl Passes for Gangs {
+    fn alarm(&mut self) -> &mut Alarm {
+        &mut self.alarm
+    }
+
+    fn pass(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Duration> {
+        let (worker, began) = (self.worker.clone(), Instant::now());
+        let (kube, cluster) = (worker.tenure.kube(), worker.tenure.kube().snapshot());
+        self.gauges.do_send(report::gauge(&worker.tenure, &cluster));
+        if cluster.gangs().is_empty() && gang::surplus(&cluster, kube.now()).next().is_none() {
+            return rest(AT_REST);
+        } else if !kube.is_synced() || worker.stock.revision() == 0 || !worker.tenure.is_valid() {
+            return rest(TICK / 2);
+        }
+        let state = std::mem::take(&mut self.state);
+        Box::pin(worker.run(state).into_actor(self).map(move |state, this, _| {
+            (this.state, this.not_before) = (state, Instant::now() + began.elapsed().min(TICK));
+            TICK
+        }))
+    }
+}
+
+impl Worker {
+    async fn run(self, mut state: State) -> State {
+        let kube = self.tenure.kube();
+        state.knows_all_claims = state.knows_all_claims || kube.refresh_claims(None).await.is_ok();
+        if !state.knows_all_claims {
+            return state;
+        }
+        let mut failing = BTreeMap::new();
+        self.give_back(None).await;
+        for gang in gang::queue(&kube.snapshot()) {
+            let (failures, due) = state.failing.get(&gang.key).copied().unwrap_or((0, Instant::now()));
+            if Instant::now() < due {
+                failing.insert(gang.key.clone(), (failures, due));
+            } else if let Err(error) = self.step(&gang.key).await {
+                report::failed(kube, &gang, error);
+                failing.insert(gang.key.clone(), (failures + 1, Instant::now() + RETRIES.doubled(failures)));
+            }
+        }
+        State { failing, ..state }
+    }
+
+    async fn step(&self, key: &GangKey) -> Result<(), ApiError> {
+        let (kube, own) = (self.tenure.kube().clone(), key.clone());
+        let reviewed = self.planner.decide(move |inputs| {
+            let gang = inputs.cluster.gangs().get(&own)?.clone();
+            let work = || Some(gang::review(inputs, &gang, &mut |pool| writes::claim_name(&kube, pool)));
+            Some((alone(&kube, "gangs", Some(&*gang), work)?, gang))
+        });
+        let Some((review, gang)) = reviewed.await else { return Ok(()) };
+        if review.booking != gang.booking {
+            let committed = self.commit(&gang, &review).await;
+            self.give_back(Some(key)).await;
+            committed?;
+        }
+        let (kube, cluster) = (self.tenure.kube(), self.tenure.kube().snapshot());
+        let Some(gang) = cluster.gangs().get(key) else { return Ok(()) };
+        report::waiting_pods(kube, &cluster, gang);
+        let Some((status, request)) = gang::request_status(gang, kube.now()).zip(gang.request()) else { return Ok(()) };
+        if status == request.status {
+            return Ok(());
+        }
+        // A merge patch removes a key only if it names it.
+        let gone = request.status.provisioning_class_details.keys().map(|key| (key, None));
+        let details = status.provisioning_class_details.iter().map(|(key, value)| (key, Some(value)));
+        let details: BTreeMap<_, _> = gone.chain(details).collect();
+        let patch = json!({ "conditions": status.conditions, "provisioningClassDetails": details });
+        Write::Status(gang.target(), patch).send(&self.tenure).await
+    }
+
+    /// The record is written only at the version that was reviewed, and until then none of the claims is launched.
+    async fn commit(&self, gang: &Gang, Review { booking, plan, names }: &Review) -> Result<(), ApiError> {
+        let claims = plan.launches.iter().zip(names).map(|(launch, name)| gang::claim_for(&gang.key, launch, name));
+        if join_all(claims.map(|claim| writes::create(&self.tenure, claim, "provisioned"))).await.contains(&false) {
+            return Err(ApiError::Conflict("not all of its NodeClaims could be created".into()));
+        }
+        let patch = json!({ "metadata": { "annotations": { annotations::BOOKING: json!(booking).to_string() } } });
+        Write::Patch(gang.target(), patch).send(&self.tenure).await?;
+        report::rebooked(self.tenure.kube(), gang, booking, &plan.launches);
+        Ok(())
+    }
+
+    /// The surplus of one gang, or of all.
+    async fn give_back(&self, only: Option<&GangKey>) {
+        let kube = self.tenure.kube();
+        let surplus = || -> Vec<Arc<Claim>> {
+            let is_meant = |claim: &&Arc<Claim>| only.is_none_or(|key| claim.gang.as_deref() == Some(key));
+            gang::surplus(&kube.snapshot(), kube.now()).filter(is_meant).cloned().collect()
+        };
+        let suspects = surplus();
+        // A watch can stall without failing, and would hide the record that names them, or a pod that has come.
+        let mut confirmed = Vec::new();
+        for key in suspects.iter().filter_map(|claim| claim.gang.clone()).unique() {
+            let target = kube.snapshot().gangs().get(&*key).map_or_else(|| Target::of_gang(&key), |gang| gang.target());
+            confirmed.extend(matches!(kube.refresh(target).await, Ok(_) | Err(ApiError::NotFound)).then_some(key));
+        }
+        let retire = async |claim: &Arc<Claim>| {
+            if let Some(node) = claim.node_name().filter(|_| claim.is_initialized()) {
+                kube.refresh_pods(node).await?;
+            }
+            match kube.snapshot().claims().get(&claim.name).cloned() {
+                Some(claim) if gang::is_surplus(&kube.snapshot(), &claim, kube.now()) => {
+                    writes::retire(&self.tenure, &claim, claim.target(), gang::GIVEN_BACK).await
+                }
+                _ => Ok(()),
+            }
+        };
+        let due = suspects.iter().filter(|claim| claim.gang.as_ref().is_some_and(|key| confirmed.contains(key)));
+        let failures = join_all(due.map(retire)).await.into_iter().filter_map(Result::err).map(writes::Failure::from);
+        for error in failures.filter(|failure| !failure.is_routine()).take(1) {
+            error!(%error, "could not give back a gang's nodeclaim");
+        }
+    }
+}

@@ -1,0 +1,312 @@
+//! The next state of one gang's record.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use itertools::Itertools;
+use jiff::{SignedDuration, Timestamp};
+use joiner_api::labels;
+use smol_str::SmolStr;
+
+use super::Review;
+use super::purchase::{self, Purchase};
+use super::search::{Footing, Found, Seeker};
+use crate::Snapshot;
+use crate::backoff::Backoff;
+use crate::model::{Booking, Demand, Gang, GangPhase, GangSeats, Obstacle, Pod, Search, Shortfall, seat};
+use crate::schedule::{Inputs, Plan, booked_hosts};
+
+/// `kubectl apply` may create a request before its templates, and they come by another watch.
+const TEMPLATES_WITHIN: SignedDuration = SignedDuration::from_secs(3);
+/// A new pool, or any pool of a replica that has just started, has its instance types by then.
+const POOLS_WITHIN: SignedDuration = SignedDuration::from_mins(1);
+/// A controller creates a gang's pods in several batches, and they should make one purchase.
+const PODS_WITHIN: SignedDuration = SignedDuration::from_secs(2);
+/// An evicted pod's successor comes once it has ended, and should find the node that was bought for it.
+const SUCCESSORS_WITHIN: SignedDuration = SignedDuration::from_mins(2);
+/// Revoking makes Kueue stop the pods that still run, so a lost node is sought for this long first.
+const REPLACED_WITHIN: SignedDuration = SignedDuration::from_mins(1);
+const RETRIES: Backoff = Backoff::new(Duration::from_secs(15), Duration::from_mins(5));
+/// Each try that kube-scheduler leaves unused has cost all of its nodes for as long as a booking lasts.
+const RETRIES_UNUSED: Backoff = Backoff::new(Duration::from_mins(10), Duration::from_hours(8));
+/// The other nodes idle while one is bought again. In a large gang, one in so many may die as a matter of course.
+const LOSSES: (usize, usize) = (2, 20);
+/// An object's annotations may hold 256 KiB in all.
+const LONGEST_RECORD: usize = 200_000;
+
+/// `name` gives a new claim of a pool its name.
+pub fn review(inputs: Inputs, gang: &Gang, name: &mut dyn FnMut(&str) -> SmolStr) -> Review {
+    let mut reviewer = Reviewer { inputs, gang, next: gang.booking.clone() };
+    let found = if gang.booking.is_final() || !gang.is_served() { None } else { reviewer.run() };
+    let (plan, names) = found.and_then(|found| reviewer.book(found, name)).unwrap_or_default();
+    let mut booking = reviewer.next;
+    if booking != gang.booking {
+        booking.uid = gang.uid().into();
+    }
+    Review { booking, plan, names }
+}
+
+struct Reviewer<'a> {
+    inputs: Inputs<'a>,
+    gang: &'a Gang,
+    next: Booking,
+}
+
+/// The wanted pods, by whether the seats that were booked still hold them.
+#[derive(Default)]
+struct Seating {
+    /// With those of the members that have their nodes.
+    kept: GangSeats,
+    /// The same, without the hosts that have yet to start.
+    ready: GangSeats,
+    missing: Vec<Arc<Pod>>,
+}
+
+impl Reviewer<'_> {
+    /// Answers with the room to add.
+    fn run(&mut self) -> Option<Found> {
+        let (Inputs { cluster, now, .. }, gang) = (self.inputs, self.gang);
+        if let Some(Err(fault)) = gang.request().map(|request| &request.terms) {
+            self.do_without_terms(fault);
+            return None;
+        }
+        let demand = gang.demand(cluster, now);
+        if self.has_ended(&demand) {
+            self.release();
+            return None;
+        }
+        // Nothing is bought for a gang whose record cannot be written.
+        if gang.booking.uid != gang.uid() && !demand.wanted.is_empty() {
+            self.next.search.since = Some(now);
+            return None;
+        }
+        // The planning copy: without this gang's booking, and without its claims that will not launch.
+        let mut copy = cluster.clone();
+        copy.rebook(gang, Booking { seats: GangSeats::new(), ..gang.booking.clone() });
+        copy.unhinted = true;
+        let (is_broken, is_overdue) = match Purchase::of(cluster, gang, now) {
+            Purchase::Sound => (false, false),
+            Purchase::Unsettled => return None,
+            Purchase::Broken { claims, is_overdue } => {
+                purchase::learn(self.inputs, &mut self.next.search, &claims);
+                claims.iter().for_each(|claim| drop(copy.remove_claim(&claim.name)));
+                (true, is_overdue)
+            }
+        };
+        let vacancies = demand.vacancies(&copy, &gang.booking.seats);
+        let seating = Seating::new(Inputs { cluster: &copy, ..self.inputs }, &demand, &vacancies);
+        if seating.missing.is_empty() {
+            self.hold(&copy, &demand, seating);
+            return None;
+        }
+        let is_gathering = demand.waiting.iter().any(|pod| now.duration_since(pod.created) < PODS_WITHIN);
+        if is_gathering && !is_broken && (gang.booking.is_spent || gang.request().is_none()) {
+            return None;
+        }
+        // A seat on a node that is there, which a pod of its kin could not take.
+        let is_unfit = seating.missing.iter().any(|pod| {
+            let count = |seats: &GangSeats| seats.get(&pod.class.kin).map_or(0, |hosts| hosts.values().sum::<u32>());
+            count(&vacancies) + count(&demand.placed) > count(&seating.kept)
+        });
+        let is_anchored = !demand.placed.is_empty() || (gang.request().is_some() && gang.booking.provisioned.is_some());
+        let has_died = !is_anchored && !gang.booking.hosts().into_iter().all(|host| cluster.is_staying(host));
+        if gang.booking.phase == GangPhase::Buying && (is_overdue || is_unfit || has_died) {
+            self.next.search.losses += 1;
+        }
+        self.seek(copy, seating, is_anchored, is_overdue)
+    }
+
+    /// A request that has its room keeps it, though nothing can be replaced.
+    fn do_without_terms(&mut self, fault: &Shortfall) {
+        let (Inputs { cluster, now, .. }, booking) = (self.inputs, &self.gang.booking);
+        let may_come = now.duration_since(self.gang.created()) < TEMPLATES_WITHIN;
+        if booking.provisioned.is_none() && !(may_come && fault.reason == Obstacle::PodTemplateNotFound) {
+            self.give_up(fault.clone(), GangSeats::new());
+        } else if (booking.is_spent || booking.has_expired(now)) && !cluster.is_running(&self.gang.key) {
+            self.release();
+        }
+    }
+
+    fn has_ended(&self, demand: &Demand) -> bool {
+        let (Inputs { cluster, now, .. }, booking) = (self.inputs, &self.gang.booking);
+        let is_fresh = |since| now.duration_since(since) < SUCCESSORS_WITHIN;
+        let awaits_pods = match booking.is_spent {
+            true => booking.phase == GangPhase::Buying && booking.search.since.is_some_and(is_fresh),
+            false => self.gang.request().is_some(),
+        };
+        demand.wanted.is_empty() && !awaits_pods && !cluster.is_running(&self.gang.key)
+    }
+
+    fn release(&mut self) {
+        let Booking { uid, zone, provisioned, is_spent, .. } = std::mem::take(&mut self.next);
+        let phase = if provisioned.is_some() { GangPhase::Booked } else { GangPhase::Waiting };
+        self.next = Booking { uid, phase, zone, provisioned, is_spent, ..Booking::default() };
+    }
+
+    /// Every pod has a seat.
+    fn hold(&mut self, cluster: &Snapshot, demand: &Demand, Seating { kept, ready, .. }: Seating) {
+        let (now, gang, next) = (self.inputs.now, self.gang, &mut self.next);
+        if gang.request().is_none() && next.seats.is_empty() {
+            // Its pods found room by themselves, and protect their own nodes.
+            return self.release();
+        }
+        next.seats.values_mut().for_each(|hosts| hosts.retain(|host, _| cluster.is_staying(host)));
+        next.seats.retain(|_, hosts| !hosts.is_empty());
+        let own = next.hosts().into_iter().filter_map(|host| cluster.claims().get(host)).collect_vec();
+        if own.iter().all(|claim| claim.is_launched()) {
+            next.search.launching = None;
+        }
+        if kept != ready || (next.is_spent && own.iter().any(|claim| !claim.is_initialized())) {
+            return;
+        }
+        if next.phase != GangPhase::Booked {
+            (next.phase, next.ready, next.retry, next.shortfall) = (GangPhase::Booked, Some(now), None, None);
+            next.search = Search::default();
+            next.provisioned.get_or_insert(now);
+        }
+        let is_long_ago = |since| now.duration_since(since) >= Booking::LASTS;
+        let stuck = demand.waiting.iter().find(|pod| pod.node.is_none() && is_long_ago(pod.created));
+        if let Some(pod) = stuck.filter(|_| next.ready.is_some_and(is_long_ago)) {
+            let message = format!("kube-scheduler has not bound pod {} to the room that was booked for it", pod.key);
+            self.give_up(Obstacle::PodsNotBound.because(message), GangSeats::new());
+        } else if !next.is_spent && (demand.is_consumed || (next.has_expired(now) && gang.request().is_some())) {
+            // The nodes that its pods have passed over are free again.
+            (next.is_spent, next.failures) = (true, 0);
+            next.seats = if demand.waiting.is_empty() { demand.placed.clone() } else { kept };
+        }
+    }
+
+    /// Some pods have no seat.
+    fn seek(&mut self, mut copy: Snapshot, seating: Seating, is_anchored: bool, is_overdue: bool) -> Option<Found> {
+        let (Inputs { cluster, now, .. }, gang) = (self.inputs, self.gang);
+        let Seating { kept, ready, missing } = seating;
+        let fallback = if is_anchored { ready.clone() } else { GangSeats::new() };
+        let since = *self.next.search.since.get_or_insert(now);
+        if !is_anchored {
+            // A group that starts anew.
+            (self.next.provisioned, self.next.is_spent) = (None, false);
+        }
+        if self.next.search.losses > LOSSES.0 + gang.booking.hosts().len() / LOSSES.1 {
+            let lost = Obstacle::NodesLost.because("Its new nodes kept failing to start, or to hold its pods");
+            let cause = self.next.search.answer.clone().filter(|_| is_overdue).unwrap_or(lost);
+            self.give_up(cause, fallback);
+            return None;
+        }
+        let is_partial = kept != fallback && !is_overdue;
+        let is_own = |claim: &&Arc<_>| purchase::is_for(claim, gang);
+        let has_leftovers =
+            || !is_anchored && (!gang.booking.seats.is_empty() || super::surplus(cluster, now).any(|it| is_own(&it)));
+        // What a last try holds goes back first, as it would count against the limits.
+        if !is_partial && (has_leftovers() || self.next.retry.is_some_and(|retry| now < retry)) {
+            self.wait(fallback);
+            return None;
+        }
+        let seats = if is_partial { kept } else { fallback.clone() };
+        let home = common_zone(cluster, &seats).or(gang.booking.zone.as_ref().filter(|_| is_anchored));
+        let footing = match (is_anchored, is_partial) {
+            (true, _) => Footing::Anchored(home),
+            (_, true) => Footing::Partial(home),
+            _ => Footing::None,
+        };
+        copy.rebook(gang, Booking { seats: seats.clone(), ..self.next.clone() });
+        let seeker = Seeker { inputs: Inputs { cluster: &copy, ..self.inputs }, gang, pods: &missing };
+        match seeker.find(&mut self.next.search, footing) {
+            // To wait with a part in hand would be worse than to compete.
+            Ok(found) if is_partial || !purchase::is_contested(&copy, &found.plan.launches, now) => {
+                let launching = self.next.search.launching.filter(|_| is_partial).unwrap_or(now);
+                (self.next.seats, self.next.search.launching) = (seats, Some(launching));
+                return Some(found);
+            }
+            Ok(_) => self.wait(fallback),
+            Err(_) if (is_partial && !is_anchored) || awaits_pools(self.inputs, since) => self.wait(fallback),
+            Err(shortfall) => self.give_up(shortfall, fallback),
+        }
+        None
+    }
+
+    fn book(&mut self, found: Found, name: &mut dyn FnMut(&str) -> SmolStr) -> Option<(Plan, Vec<SmolStr>)> {
+        let Found { plan, zone } = found;
+        let names = plan.launches.iter().map(|launch| name(&launch.pool.name)).collect_vec();
+        let bought = plan.launches.iter().zip(&names).flat_map(|(it, name)| it.pods.iter().map(move |pod| (pod, name)));
+        let next = &mut self.next;
+        for (pod, host) in bought.chain(plan.placements.iter().map(|it| (&it.pod, &it.host))) {
+            seat(&mut next.seats, pod.class.kin, host);
+        }
+        (next.phase, next.zone, next.retry, next.shortfall) = (GangPhase::Buying, zone, None, None);
+        if serde_json::to_string(next).is_ok_and(|text| text.len() <= LONGEST_RECORD) {
+            return Some((plan, names));
+        }
+        let message = format!("It needs {} nodes, which are more than its record can name", next.hosts().len());
+        self.give_up(Obstacle::InvalidRequest.because(message), GangSeats::new());
+        None
+    }
+
+    fn wait(&mut self, seats: GangSeats) {
+        (self.next.phase, self.next.seats, self.next.search.launching) = (GangPhase::Waiting, seats, None);
+    }
+
+    /// Ends the search. A group is tried again for as long as its pods wait, and a request while it has patience.
+    fn give_up(&mut self, shortfall: Shortfall, seats: GangSeats) {
+        let (now, gang, reason) = (self.inputs.now, self.gang, shortfall.reason);
+        let since = self.next.search.since.unwrap_or(now);
+        let deadline = gang.request().map_or(Timestamp::MAX, |request| {
+            let patience = request.terms.as_ref().map_or(SignedDuration::ZERO, |terms| terms.patience);
+            let end = match self.next.provisioned {
+                _ if !reason.may_pass() || reason == Obstacle::PodsNotBound => Ok(now),
+                Some(_) => since.checked_add(patience.clamp(REPLACED_WITHIN, Booking::LASTS)),
+                None => gang.created().checked_add(patience),
+            };
+            // A clock that is behind the API server's must not lend a request patience that it has not.
+            if patience.is_zero() && self.next.provisioned.is_none() { now } else { end.unwrap_or(now) }
+        });
+        self.wait(seats);
+        let next = &mut self.next;
+        (next.shortfall, next.search) = (Some(shortfall), Search { since: Some(since), ..Search::default() });
+        if now >= deadline {
+            next.phase = if next.provisioned.is_some() { GangPhase::Revoked } else { GangPhase::Failed };
+            next.seats.clear();
+        } else if reason != Obstacle::CapacityIsNotFound {
+            let retries = if reason == Obstacle::PodsNotBound { RETRIES_UNUSED } else { RETRIES };
+            next.retry = now.checked_add(retries.doubled(next.failures)).ok().map(|time| time.min(deadline));
+            next.failures = next.failures.saturating_add(1);
+        }
+    }
+}
+
+impl Seating {
+    fn new(inputs: Inputs, demand: &Demand, vacancies: &GangSeats) -> Self {
+        let own_name = |(index, pod): (usize, &Arc<Pod>)| match pod.is_virtual() {
+            true => Arc::new(pod.numbered(index)),
+            false => pod.clone(),
+        };
+        let pods = demand.wanted.iter().enumerate().map(own_name).collect_vec();
+        let mut seating = Self { kept: demand.placed.clone(), ready: demand.placed.clone(), missing: Vec::new() };
+        for (host, pod) in booked_hosts(inputs, &pods, vacancies).into_iter().zip(pods) {
+            match host {
+                Some((host, is_ready)) => {
+                    seat(&mut seating.kept, pod.class.kin, &host);
+                    is_ready.then(|| seat(&mut seating.ready, pod.class.kin, &host));
+                }
+                None => seating.missing.push(pod),
+            }
+        }
+        seating
+    }
+}
+
+fn common_zone<'a>(cluster: &'a Snapshot, seats: &GangSeats) -> Option<&'a SmolStr> {
+    let zone = |host: &SmolStr| match cluster.claims().get(host) {
+        Some(claim) => claim.labels.get(labels::ZONE).or_else(|| claim.requirements.get(labels::ZONE)?.single()),
+        None => cluster.nodes().get(host)?.labels.get(labels::ZONE),
+    };
+    seats.values().flat_map(|hosts| hosts.keys()).map(zone).all_equal_value().ok().flatten()
+}
+
+/// Whether a pool that might take the pods is about to be usable.
+fn awaits_pools(Inputs { cluster, catalog, now, .. }: Inputs, since: Timestamp) -> bool {
+    let is_recent = |time| now.duration_since(time) < POOLS_WITHIN;
+    cluster.pools.values().filter(|pool| !pool.is_deleting() && !pool.is_static()).any(|pool| match pool.is_ready() {
+        true => is_recent(since) && catalog.market(&pool.name).is_none_or(|market| market.types().is_empty()),
+        false => pool.object.metadata.creation_timestamp.as_ref().is_some_and(|created| is_recent(created.0)),
+    })
+}

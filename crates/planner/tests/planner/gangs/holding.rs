@@ -1,0 +1,124 @@
+use joiner_planner::disruption::{self, Blocker, Reason, Screen, budget};
+use joiner_planner::model::Key;
+
+use super::*;
+
+/// For each command of the reason, how many nodes it takes.
+fn leaving(shop: &Shop, reason: Reason) -> Vec<usize> {
+    let catalog = shop.cluster.catalog();
+    let found =
+        disruption::propose_for_pool(Inputs { now: shop.now, ..shop.cluster.inputs(&catalog) }, "default", reason);
+    found.proposals.iter().map(|proposal| proposal.candidates.len()).collect()
+}
+
+#[test]
+fn booked_room_is_kept_from_disruption_and_from_other_pods_until_the_booking_expires() {
+    let mut shop = asking(4);
+    shop.deliver();
+    let zone = shop.booking().zone.unwrap();
+    shop.cluster.add(node("new-0").of_type("g.8").zone(&zone).drifted());
+    assert_eq!([Reason::Empty, Reason::Drifted].map(|reason| leaving(&shop, reason).len()), [0, 0]);
+    assert_eq!(shop.cluster.clone().with(worker()).plan().fleet(), ["g.8"]);
+    assert_eq!(shop.cluster.clone().with(pod("small")).plan().fleet(), [""; 0], "the rest of a node is free");
+
+    assert_eq!(shop.after(599).shown(), ["Accepted", "Provisioned"]);
+    assert_eq!(shop.after(1).shown(), ["Accepted", "Provisioned", "BookingExpired"]);
+    assert_eq!(leaving(&shop, Reason::Empty), [3, 1]);
+}
+
+#[test]
+fn consumers_buy_nothing_however_many_or_large_they_are() {
+    let mut shop = asking(2);
+    shop.cluster.add(consumer().cpu("20").replicas(5));
+    assert!(shop.cluster.plan().is_empty());
+    assert_eq!(shop.deliver().after(300).bought.len(), 2);
+
+    assert_eq!(shop.after(300).shown(), ["Accepted", "Provisioned", "CapacityRevoked", "BookingExpired"]);
+    assert_eq!(shop.booking().shortfall.unwrap().reason, Obstacle::PodsNotBound);
+    assert_eq!((leaving(&shop, Reason::Empty), shop.bought.len()), (vec![2], 2));
+}
+
+#[test]
+fn a_consumer_of_no_request_is_planned_like_any_pod() {
+    assert_eq!(gpus().with(consumer()).plan().fleet(), ["g.8"]);
+}
+
+#[test]
+fn a_running_gang_keeps_every_node_and_then_they_go_as_one_within_a_budget_of_one() {
+    for is_deleted in [false, true] {
+        let mut shop = asking(4);
+        shop.cluster.add(pool("default").budget("1"));
+        shop.deliver().run(consumer()).after(3600);
+        if is_deleted {
+            shop.cluster.snapshot.remove_gang(&shop.gang("train").key);
+        }
+        for (index, name) in shop.nodes().into_iter().enumerate() {
+            assert_eq!([Reason::Empty, Reason::Underutilized].map(|it| leaving(&shop, it).len()), [0, 0], "{index}");
+            shop.cluster.add(consumer().named(&format!("on-{name}")).on(&name).phase("Succeeded"));
+            shop.review();
+        }
+        assert_eq!(leaving(&shop, Reason::Empty), [4]);
+        let (cluster, all) = (&shop.cluster.snapshot, shop.nodes().into_iter().map(Into::into).collect());
+        assert!(budget::admits(cluster, &cluster.pools["default"], Reason::Empty, &[].into(), &all, NOW));
+        assert_eq!(budget::Usage::of(cluster, "default", &all).unavailable, 1);
+
+        shop.cluster.add(pool("default").budget("0"));
+        assert_eq!(leaving(&shop, Reason::Empty), [0; 0]);
+    }
+}
+
+#[test]
+fn a_node_waits_one_consolidate_after_for_the_rest_of_its_gang() {
+    let of_gang = |name| node(name).annotate_claim(annotations::GANG, "ProvisioningRequest/default/train");
+    let verdict = |ripe_for| {
+        let early = of_gang("early").claim_condition("Consolidatable", "True", ago(ripe_for));
+        let cluster = cluster().with(pool("default").consolidate_after("30s")).with(early);
+        let cluster = cluster.with(of_gang("late").not_consolidatable());
+        Screen::new(cluster.inputs(&cluster.catalog())).check(&cluster.claim("early"), Reason::Empty)
+    };
+    assert!(matches!(verdict(29), Err(Blocker::GoesWithGang { .. })));
+    assert_eq!(verdict(30), Ok(()));
+}
+
+#[test]
+fn room_that_is_lost_or_taken_before_the_pods_come_is_bought_again_in_its_zone() {
+    let mut shop = asking(3);
+    let zone = shop.deliver().booking().zone.unwrap();
+    shop.lose("new-0");
+    shop.cluster.add(worker().named("thief").on("new-1"));
+    assert_eq!((shop.review().unlaunched().len(), shop.zones()), (2, vec![zone.into()]));
+    assert_eq!((shop.deliver().booking().phase, shop.bought.len()), (GangPhase::Booked, 5));
+}
+
+#[test]
+fn a_running_gangs_lost_node_is_replaced_or_reported() {
+    let stricken = || {
+        let mut shop = asking(3);
+        shop.deliver().run(consumer()).after(3600).lose("new-0");
+        assert_eq!(shop.review().bought.len(), 3, "no pod needs it yet");
+        shop.cluster.add(consumer().named("successor"));
+        assert_eq!(shop.review().unlaunched().len(), 1);
+        shop
+    };
+    assert_eq!(stricken().deliver().booking().phase, GangPhase::Booked);
+
+    let mut shop = stricken();
+    for _ in 0..4 {
+        assert_ne!(shop.booking().phase, GangPhase::Revoked, "it is sought for a minute");
+        shop.sell(0, Stage::Launched).sell(0, Stage::Launched).after(20);
+    }
+    assert_eq!(shop.shown(), ["Accepted", "Provisioned", "Failed", "CapacityRevoked", "BookingExpired"]);
+    assert_eq!(shop.nodes(), ["new-1", "new-2"], "the pods that run keep their nodes");
+}
+
+#[test]
+fn a_deleted_request_gives_back_what_is_still_starting() {
+    let mut shop = asking(3);
+    shop.review().sell(3, Stage::Registered).cluster.add(pod("web").on("new-2"));
+    let key = shop.gang("train").key.clone();
+    shop.cluster.snapshot.remove_gang(&key);
+    let surplus = |shop: &Shop| gang::surplus(&shop.cluster.snapshot, NOW).map(|claim| claim.name.clone()).join(" ");
+    assert_eq!(surplus(&shop), "new-0 new-1");
+    shop.cluster.snapshot.remove_pod(&Key::new(NAMESPACE, "web"));
+    assert_eq!(surplus(&shop), "new-0 new-1 new-2");
+}
