@@ -63,18 +63,20 @@ pub fn start_shadow(
 fn start_with(settings: &Settings, probes: Router, metrics: Router) -> anyhow::Result<Addresses> {
     let runtime =
         tokio::runtime::Builder::new_current_thread().max_blocking_threads(SCRAPES_AT_ONCE).enable_all().build()?;
+    let handle = runtime.handle().clone();
+    // First, because dropping a runtime within another panics, and would hide why a port could not be had.
+    std::thread::Builder::new().name("serve".into()).spawn(move || runtime.block_on(std::future::pending::<()>()))?;
     let serve = |port, setting: &str, routes: Router| -> anyhow::Result<SocketAddr> {
-        let _within = runtime.enter();
+        let _within = handle.enter();
         let listener = listen(settings, port).with_context(|| format!("cannot listen on {setting} {port}"))?;
         let address = listener.local_addr()?;
-        runtime.spawn(axum::serve(listener, routes).into_future());
+        handle.spawn(axum::serve(listener, routes).into_future());
         Ok(address)
     };
     let addresses = Addresses {
         probes: serve(settings.health_probe_port, "--health-probe-port (HEALTH_PROBE_PORT)", probes)?,
         metrics: serve(settings.metrics_port, "--metrics-port (METRICS_PORT)", metrics)?,
     };
-    std::thread::Builder::new().name("serve".into()).spawn(move || runtime.block_on(std::future::pending::<()>()))?;
     tracing::info!(probes = %addresses.probes, metrics = %addresses.metrics, "serving");
     Ok(addresses)
 }

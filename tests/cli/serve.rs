@@ -65,8 +65,8 @@ fn page_that_breaks_off_does_not_look_complete() {
     }
 }
 
-#[test]
-fn port_in_use_is_named_with_its_setting() {
+#[tokio::test]
+async fn port_in_use_is_named_with_its_setting() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let settings = parse(&format!("{ANY_PORTS} --metrics-port {}", taken.local_addr().unwrap().port()));
     let error = serve::start(&settings, || Health::Ready, |_| Ok(())).unwrap_err().to_string();
