@@ -74,12 +74,12 @@ pub(super) fn learn(inputs: Inputs, search: &mut Search, claims: &[&Arc<Claim>])
         let sent = Availability::of(inputs.cluster, inputs.catalog, &claim.pool, inputs.options)
             .and_then(|it| it.options(claim, &Resources::default()).ok());
         news.insert(match sent {
-            _ if complaint.reason != Obstacle::InsufficientCapacity => Refused { zone: None, ..everything },
-            Some(sent) => {
+            _ if complaint.reason == Obstacle::LimitExceeded => Refused { zone: None, ..everything },
+            Some(sent) if complaint.reason == Obstacle::InsufficientCapacity => {
                 let types = sent.choices.iter().map(|choice| choice.instance_type.name.clone()).collect();
                 Refused { capacity_type: Some(sent.capacity_type), types: Some(types), ..everything }
             }
-            None => everything,
+            _ => everything,
         });
         search.answer = Some(complaint);
     }

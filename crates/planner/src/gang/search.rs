@@ -92,14 +92,25 @@ impl Seeker<'_> {
         Ok(Found { plan, zone: zone.map(|(zone, _)| zone.clone()) })
     }
 
-    /// The heaviest pools, and then the least price. Gangs break ties differently, so as not to fill one zone.
+    /// The heaviest pools, then the zone of their placement groups, and then the least price. Gangs break ties
+    /// differently, so as not to fill one zone.
     fn best(&self, mut plans: Vec<Found>) -> Option<Found> {
         let turn = self.gang.uid().bytes().map(usize::from).sum::<usize>().checked_rem(plans.len())?;
         plans.rotate_left(turn);
-        plans.into_iter().min_by_key(|Found { plan, .. }| {
+        plans.into_iter().min_by_key(|Found { plan, zone }| {
             let weight = plan.launches.iter().map(|launch| launch.pool.weight).min();
             let price: f64 = plan.launches.iter().map(|launch| launch.price).sum();
-            (weight.map(Reverse), (price * 1e6).round() as i64)
+            (weight.map(Reverse), self.leaves_a_placement_group(plan, zone.as_deref()), (price * 1e6).round() as i64)
+        })
+    }
+
+    /// A cluster placement group is in the zone of its first instance, and EC2 refuses any other.
+    fn leaves_a_placement_group(&self, plan: &Plan, zone: Option<&str>) -> bool {
+        let cluster = self.inputs.cluster;
+        let grouped = || cluster.claims().values().filter(|claim| claim.label(labels::PLACEMENT_GROUP_ID).is_some());
+        plan.launches.iter().map(|launch| launch.pool.node_class()).unique().any(|class| {
+            let mut zones = grouped().filter(|claim| claim.node_class() == class).map(|it| it.label(labels::ZONE));
+            zones.all_equal_value().is_ok_and(|own| own != zone)
         })
     }
 

@@ -139,6 +139,9 @@ impl Pod {
         };
         let annotation = |key| metadata.annotations.get(key).map(String::as_str);
         let controls = |owner: &wire::OwnerReference| owner.controller || WORKLOADS.contains(&owner.kind.as_str());
+        // Kubernetes 1.37 says this of a PodGroup in a cluster that has no node.
+        let fails_as_a_group =
+            |it: &wire::Condition| it.reason == "SchedulerError" && !spec.scheduling_group.pod_group_name.is_empty();
         let ready = status.condition("Ready");
         let startup =
             ready.and_then(|ready| ready.last_transition_time).zip(scheduled.and_then(|it| it.last_transition_time));
@@ -156,7 +159,7 @@ impl Pod {
             disruption_cost: annotation(annotations::DISRUPTION_COST).and_then(|cost| cost.parse().ok()),
             bad_cost: (annotation(annotations::DISRUPTION_COST).filter(|cost| cost.parse::<i32>().is_err()))
                 .map(|cost| Arc::new(cost.chars().take(SHOWN).collect())),
-            unschedulable: scheduled.is_some_and(|condition| condition.reason == "Unschedulable"),
+            unschedulable: scheduled.is_some_and(|it| it.reason == "Unschedulable" || fails_as_a_group(it)),
             bound_at: scheduled.filter(|condition| condition.status == "True").and_then(|c| c.last_transition_time),
             ready: ready.map(|condition| condition.status == "True"),
             key: Key::new(metadata.namespace, metadata.name),

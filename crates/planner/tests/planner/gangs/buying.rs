@@ -94,6 +94,15 @@ fn pod_sets_go_to_their_own_pools_in_one_zone_and_keep_their_topology_rules() {
 }
 
 #[test]
+fn a_placement_group_is_joined_in_its_own_zone() {
+    for zone in ZONES {
+        let mut shop = asking(2);
+        shop.cluster.add(node("first").zone(zone).label(joiner_api::labels::PLACEMENT_GROUP_ID, "pg-1"));
+        assert_eq!(shop.review().zones(), [zone]);
+    }
+}
+
+#[test]
 fn a_volume_in_the_template_decides_the_zone() {
     for zone in ZONES {
         let mut shop = asking(2);

@@ -48,3 +48,10 @@ fn room_that_the_scheduler_does_not_use_is_let_go() {
     assert_eq!(shop.after(1).booking().shortfall.unwrap().reason, Obstacle::PodsNotBound);
     assert_eq!((shop.after(599).booking().hosts().len(), shop.bought.len()), (0, 2));
 }
+
+#[test]
+fn a_group_that_the_scheduler_fails_on_for_lack_of_any_node_gets_nodes() {
+    let verdict = json!({ "type": "PodScheduled", "status": "False", "reason": "SchedulerError" });
+    let pods = member().patch(json!({ "status": { "conditions": [verdict] } })).replicas(2);
+    assert_eq!(Shop::new(gpus().with(pod_group("train", 2)).with(pods)).review().bought.len(), 2);
+}
