@@ -2,6 +2,7 @@ mod account;
 mod capacity;
 mod disruption;
 mod faults;
+mod gangs;
 mod interruption;
 mod lanes;
 mod leases;

@@ -2,7 +2,9 @@
 //! memory and the simulated cloud. Everything follows from the seed.
 
 mod bounds;
+mod gangs;
 pub mod kubernetes;
+mod kueue;
 pub mod manifests;
 pub mod object;
 mod options;

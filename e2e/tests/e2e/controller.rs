@@ -4,6 +4,7 @@ mod capacity;
 mod demand;
 mod disruption;
 mod fairness;
+mod gangs;
 mod group_limits;
 mod interruption;
 mod kubelet;

@@ -176,7 +176,7 @@ impl fmt::Display for Bounds {
 }
 
 /// One at once, and one after each of the pauses of 10 s, 20 s, 40 s and so on that fit.
-fn tries_within(time: Duration) -> usize {
+pub fn tries_within(time: Duration) -> usize {
     1 + (time.as_secs() / FIRST_PAUSE.as_secs() + 1).ilog2() as usize
 }
 

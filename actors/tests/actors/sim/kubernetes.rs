@@ -136,6 +136,7 @@ fn schedule(store: &mut Store, surprises: &Surprises) {
             Some((nominated, cpu_left_with(store, node, pod)?, node.name(), node))
         });
         let best = ranked.max_by_key(|&(nominated, left, name, _)| (nominated, left, name));
+        let best = best.filter(|_| has_quorum(store, surprises, pod));
         if let Some(binding) = best.map(|(.., node)| surprises.binding(node)) {
             write(store, "pods", pod, binding);
             write(store, "pods", pod, json!({"status": {"conditions": null, "nominatedNodeName": null}}));
@@ -144,6 +145,24 @@ fn schedule(store: &mut Store, surprises: &Surprises) {
             write(store, "pods", pod, json!({"status": {"conditions": [refusal]}}));
         }
     }
+}
+
+/// Whether enough pods of its group, if it has one, are bound or can be. They are all alike.
+fn has_quorum(store: &Store, surprises: &Surprises, pod: &Object) -> bool {
+    let Some(group) = group_of(store, pod) else { return pod["spec"]["schedulingGroup"].is_null() };
+    let is_member = |it: &&Arc<Object>| it["spec"]["schedulingGroup"] == pod["spec"]["schedulingGroup"];
+    let members = store.all("pods").filter(is_member).filter(|it| !it.is_deleting());
+    let (waiting, bound): (Vec<_>, Vec<_>) = members.partition(|it| it.node_name().is_empty());
+    let open = store.all("nodes").filter(|node| !surprises.shuns(node));
+    let more = |left: i64| if pod["spec"]["affinity"].is_null() { (left / cpu_of(pod)) as usize } else { 0 };
+    let seats: usize = open.filter_map(|node| cpu_left_with(store, node, pod)).map(|left| 1 + more(left)).sum();
+    let min_count = group["spec"]["schedulingPolicy"]["gang"]["minCount"].as_u64().expect("a count");
+    bound.len() + seats.min(waiting.len()) >= min_count as usize
+}
+
+pub fn group_of(store: &Store, pod: &Object) -> Option<Arc<Object>> {
+    let name = pod["spec"]["schedulingGroup"]["podGroupName"].as_str()?;
+    store.get(&Address::new("podgroups", pod.namespace(), name)).ok()
 }
 
 /// `None` when the pod does not fit. Pods ask for CPU alone, and the only anti-affinity is to their own app.
@@ -156,10 +175,13 @@ pub fn cpu_left_with(store: &Store, node: &Object, pod: &Object) -> Option<i64> 
         store.all("pods").filter(|other| other.node_name() == node.name()).map(|other| &**other).collect();
     let repelled =
         !pod["spec"]["affinity"].is_null() && neighbours.iter().any(|other| other.label("app") == pod.label("app"));
-    let request = |pod: &&Object| amount(&pod["spec"]["containers"][0]["resources"]["requests"], "cpu");
     let room = &node["status"]["allocatable"];
-    let left = amount(room, "cpu") - neighbours.iter().chain([&pod]).map(request).sum::<i64>();
+    let left = amount(room, "cpu") - neighbours.iter().chain([&pod]).map(|pod| cpu_of(pod)).sum::<i64>();
     (!repelled && left >= 0 && (neighbours.len() as i64) < amount(room, "pods")).then_some(left)
+}
+
+pub fn cpu_of(pod: &Value) -> i64 {
+    amount(&pod["spec"]["containers"][0]["resources"]["requests"], "cpu")
 }
 
 pub fn amount(resources: &Value, name: &str) -> i64 {

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use joiner_api::provisioning_request::ATOMIC_SCALE_UP;
 use joiner_cloud::TypeFacts;
 use joiner_cloud::bundled_types;
 use serde_json::{Value, json};
@@ -106,4 +107,33 @@ pub fn disruption_budget(app: &str) -> Value {
 
 pub fn namespace(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+}
+
+pub fn pod_template(name: &str, pod: &Value) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "PodTemplate",
+        "metadata": {"namespace": "default", "name": name},
+        "template": {"metadata": {"labels": pod["metadata"]["labels"]}, "spec": pod["spec"]},
+    })
+}
+
+/// An atomic ProvisioningRequest, for so many pods of each PodTemplate.
+pub fn request(name: &str, sets: &[(String, u32)]) -> Value {
+    let sets = sets.iter().map(|(name, count)| json!({"podTemplateRef": {"name": name}, "count": count}));
+    json!({
+        "apiVersion": "autoscaling.x-k8s.io/v1",
+        "kind": "ProvisioningRequest",
+        "metadata": {"namespace": "default", "name": name},
+        "spec": {"provisioningClassName": ATOMIC_SCALE_UP, "podSets": Value::from_iter(sets)},
+    })
+}
+
+pub fn pod_group(name: &str, min_count: u32) -> Value {
+    json!({
+        "apiVersion": "scheduling.k8s.io/v1beta1",
+        "kind": "PodGroup",
+        "metadata": {"namespace": "default", "name": name},
+        "spec": {"schedulingPolicy": {"gang": {"minCount": min_count}}},
+    })
 }

@@ -12,6 +12,7 @@ use joiner_planner::model::ENDS_AT;
 use serde_json::Value;
 
 use super::bounds::Bounds;
+use super::gangs;
 use super::kubernetes::amount;
 use super::object::{Object, string};
 use super::options::{self, Watch};
@@ -34,6 +35,7 @@ pub struct Notes {
     pub stricken: BTreeSet<String>,
     pub bounds: Bounds,
     pub rolls: rolls::Watch,
+    pub gangs: gangs::Watch,
     /// For each launch id, the claims that have carried each ordinal.
     tickets: BTreeMap<String, BTreeMap<u64, BTreeSet<String>>>,
     /// The claim that each instance went to.
@@ -66,6 +68,7 @@ impl Referee {
             stricken: BTreeSet::new(),
             bounds: Bounds::default(),
             rolls: rolls::Watch::default(),
+            gangs: gangs::Watch::default(),
             tickets: BTreeMap::new(),
             owners: BTreeMap::new(),
             belated: BTreeSet::new(),
@@ -108,6 +111,7 @@ impl Notes {
             _ => Ok(()),
         };
         let ruling = ruling.and(self.rolls.judge_write(store, change, &self.stricken));
+        let ruling = ruling.and(self.gangs.judge_write(store, call, change));
         self.rule(ruling);
     }
 
@@ -148,13 +152,17 @@ impl Notes {
         options::within_zones(store, change)?;
         let instance = claim.instance_id().unwrap_or_default();
         if call.method == Method::DELETE && claim.is("Initialized") && !self.must_go(store, claim) {
-            require!(claim.annotation(annotations::COMMAND).is_some(), "claim {name} was deleted with no command");
+            self.gangs.judge_removal(store, call, claim)?;
             let protected = store.all("pods").find(|pod| pod.node_name() == instance && is_protected(pod));
             require!(protected.is_none(), "claim {name} was disrupted although its node has a do-not-disrupt pod");
+            self.rolls.judge_disruption(store, call, claim)?;
+            if gangs::is_given_back(claim) {
+                return Ok(());
+            }
+            require!(claim.annotation(annotations::COMMAND).is_some(), "claim {name} was deleted with no command");
             self.chosen.insert(instance.into());
             self.within_budget(store, claim)?;
             self.options.judge_disruption(store, claim)?;
-            self.rolls.judge_disruption(store, call, claim)?;
         }
         Ok(())
     }
@@ -177,7 +185,7 @@ impl Notes {
         let has_node = |instance: &str| store.get(&Address::new("nodes", "", instance)).is_ok();
         let chosen = |claim: &Object| claim.instance_id().is_some_and(|id| self.chosen.contains(id) && has_node(id));
         let leaving = claims_in(store, &pool).filter(|claim| chosen(claim) && !claim.is("InstanceTerminating"));
-        let leaving: Vec<_> = leaving.map(|claim| claim.name()).collect();
+        let leaving: BTreeSet<_> = leaving.map(|claim| gangs::budget_place(store, claim)).collect();
         require!(leaving.len() <= budget, "pool {} has a budget of {budget}, but {leaving:?} are leaving", pool.name());
         Ok(())
     }
@@ -205,7 +213,7 @@ impl Notes {
                 require!(victim.is_none(), "instance {id} was terminated under {victim:?} without a drain");
             }
         }
-        Ok(())
+        self.gangs.judge_instances(store, instances, &dealt, &self.stricken)
     }
 }
 

@@ -149,6 +149,12 @@ impl Wire {
         [frozen, cut_off, flaky, throttled].into_iter().chain(stale.map(|(_, spell)| spell)).any(Spell::is_on)
     }
 
+    /// Whether a fault has kept it from seeing or acting at some time since then.
+    pub fn was_held_up(&self, since: Instant) -> bool {
+        let Faults { frozen, cut_off, stale, .. } = *self.faults();
+        [frozen, cut_off].into_iter().chain(stale.map(|(_, spell)| spell)).any(|spell| spell.reached(since))
+    }
+
     pub fn frozen_until(&self) -> Option<Instant> {
         self.faults().frozen.end()
     }

@@ -14,6 +14,7 @@ use rand::{Rng, RngExt, SeedableRng};
 use tokio::time::{Instant, sleep};
 
 use super::kubernetes::Kubernetes;
+use super::kueue::Kueue;
 use super::manifests::TYPES;
 use super::process::Process;
 use super::rare::{self, Rare};
@@ -53,6 +54,7 @@ pub struct World {
     pub met: BTreeSet<Rare>,
     started: Instant,
     kubernetes: Kubernetes,
+    kueue: Kueue,
     /// Of every process so far. A dead one may still have a request on its way.
     wires: Vec<Arc<Wire>>,
     starts: u32,
@@ -85,6 +87,7 @@ impl World {
             trace: trace.clone(),
             ambush,
             kubernetes: Kubernetes::default(),
+            kueue: Kueue::draw(seed),
             wires: Vec::new(),
             starts: 0,
             met: BTreeSet::new(),
@@ -105,6 +108,8 @@ impl World {
             if self.random.random_ratio(1, 6) {
                 self.have_second_thoughts();
             }
+            let processes = self.seats.iter().filter_map(|seat| seat.process.as_ref());
+            self.kueue.break_something(&processes.map(|process| &*process.wire).collect::<Vec<_>>());
             self.step().await?;
         }
         self.calm();
@@ -123,7 +128,7 @@ impl World {
                 resting_since = Instant::now();
                 continue;
             }
-            let settled = at_rest(&self.server.store(), &self.cloud);
+            let settled = self.kueue.at_rest().and_then(|()| at_rest(&self.server.store(), &self.cloud));
             if let Err(unrest) = settled.and_then(|()| self.leases_are_in_order()) {
                 if calm_at.elapsed() > RECOVERY {
                     return Err(format!("{RECOVERY:?} after the faults stopped, {unrest}"));
@@ -134,10 +139,10 @@ impl World {
         Ok(())
     }
 
-    /// The counts against their bounds, the surprises, and the rare states.
+    /// The counts against their bounds, the surprises, the jobs, and the rare states.
     pub fn summary(&self) -> String {
         let met: String = self.met.iter().map(|state| format!(", met {state:?}")).collect();
-        format!("{}{}{met}", self.referee.notes().bounds, self.script.summary())
+        format!("{}{}{}{met}", self.referee.notes().bounds, self.script.summary(), self.kueue.summary())
     }
 
     /// Once it has lasted for long enough after the last fault to have undone every command.
@@ -187,7 +192,11 @@ impl World {
             let defective = instances.iter().filter(|instance| self.cloud.is_defective(&instance.id));
             notes.stricken.extend(defective.map(|instance| instance.id.to_string()));
             let ruling = notes.judge_instances(&store, &instances).and_then(|()| self.owners().map(drop));
-            let ruling = ruling.and_then(|()| notes.bounds.judge(&store, &instances, self.started.elapsed()));
+            // A gang's launches have bounds of their own.
+            let others: Vec<_> = instances.iter().filter(|it| !notes.gangs.has_bought(it)).cloned().collect();
+            let age = self.started.elapsed();
+            let ruling = ruling.and_then(|()| notes.bounds.judge(&store, &others, age));
+            let ruling = ruling.and_then(|()| self.kueue.step(age.as_secs(), &mut store, &self.cloud, &mut notes));
             notes.rule(ruling);
             notes.verdict.clone().map_or(Ok(()), Err)?;
             self.met.extend(rare::met(&store, &instances));

@@ -258,3 +258,57 @@ async fn a_zone_closes_for_a_class_only_when_all_its_subnets_there_are_full() {
     let launches = launch_into_two_subnets(&["InsufficientFreeAddressesInSubnet"], 2).await;
     assert_eq!(launches, [("subnet-c".into(), vec![]), ("subnet-a".into(), vec![closed])]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_fleet_has_a_minimum_exactly_when_ec2_can_heed_one() {
+    let mut account = Account::new();
+    let fleets = serve!(account, Ec2::create_fleet, |input, _| fleet_answer(input, &["i-1", "i-2", "i-3"], &[]));
+    let cloud = account.connect().await;
+    let none = (None, None, None);
+    // Whether all are needed, how many, in one zone, of one type. Then the minimum and its two flags.
+    let cases = [
+        ((true, 3, true, false), (Some(3), Some(true), None)),
+        ((true, 3, true, true), (Some(3), Some(true), None)),
+        ((true, 3, false, true), (Some(3), None, Some(true))),
+        ((true, 3, false, false), none),
+        ((true, 1, true, true), none),
+        ((false, 3, true, true), none),
+    ];
+    for capacity_type in [CapacityType::OnDemand, CapacityType::Spot] {
+        for (case @ (all_or_nothing, count, one_zone, one_type), expected) in cases {
+            let (id, plain) = (format!("launch-{}", fleets.count()).into(), request(&cloud, class(json!({}))));
+            let mut request = LaunchRequest { id, count, capacity_type, all_or_nothing, ..plain };
+            request.options.retain(|it| !one_zone || it.zone == ZONES[0]);
+            request.options.retain(|it| !one_type || it.instance_type.name == "m5.large");
+            cloud.launch(&request).await.unwrap();
+
+            let fleet = fleets.all().pop().unwrap();
+            let spot = fleet.spot_options();
+            let spot = spot.map(|it| (it.min_target_capacity, it.single_availability_zone, it.single_instance_type));
+            let other = fleet.on_demand_options();
+            let other = other.map(|it| (it.min_target_capacity, it.single_availability_zone, it.single_instance_type));
+            let (own, foreign) = if capacity_type == CapacityType::Spot { (spot, other) } else { (other, spot) };
+            assert_eq!((own, foreign), (Some(expected), None), "{capacity_type:?} {case:?}");
+            assert_eq!(request.is_atomic(), expected != none, "{case:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_minimum_that_cannot_be_met_is_a_lack_of_capacity() {
+    // EC2 may blame each offering, or the request as a whole.
+    for names_offerings in [true, false] {
+        let mut account = Account::new();
+        serve!(account, Ec2::create_fleet, move |input, _| match names_offerings {
+            true => fleet_answer(input, &[], &["UnfulfillableCapacity"; 3]),
+            false =>
+                xml!("CreateFleet", "<errorSet><item><errorCode>UnfulfillableCapacity</errorCode></item></errorSet>"),
+        });
+        let cloud = account.connect().await;
+        let mut request = LaunchRequest { count: 16, all_or_nothing: true, ..request(&cloud, class(json!({}))) };
+        request.options.retain(|option| option.zone == ZONES[0]);
+        let Launched { instances, refusal, failing, .. } = cloud.launch(&request).await.unwrap();
+        assert!(instances.is_empty() && failing.is_empty());
+        assert!(matches!(&refusal, Some(Refusal::NoCapacity(text)) if text.contains("Unfulfillable")), "{refusal:?}");
+    }
+}

@@ -12,4 +12,5 @@ mod notices;
 mod offerings;
 mod prices;
 mod start;
+mod supply;
 mod survey;
