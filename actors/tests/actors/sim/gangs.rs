@@ -99,8 +99,7 @@ impl Watch {
     /// For an initialized claim that Joiner has chosen to delete.
     pub fn judge_removal(&self, store: &Store, call: &Call, claim: &Object) -> Ruling {
         let (name, is_up_to_date) = (claim.name(), is_up_to_date(call));
-        let gangs = GANGS.into_iter().flat_map(|plural| store.all(plural));
-        for gang in gangs.filter(|gang| booked(gang).contains(name)).map(|gang| gang.name()) {
+        for gang in gangs(store).filter(|gang| booked(gang).contains(name)).map(|gang| gang.name()) {
             // Spare room can be booked just as it goes, and is then bought again.
             let is_known = is_up_to_date && self.named[&(gang.into(), name.into())].elapsed() > NOTICED_WITHIN;
             require!(
@@ -168,8 +167,14 @@ pub fn budget_place<'a>(store: &Store, claim: &'a Object) -> &'a str {
 }
 
 /// Whether it goes without a command, because its gang did not come about.
-pub fn is_given_back(claim: &Object) -> bool {
-    gang_of(claim).is_some() && claim.annotation("joiner.sh/deleted-for") == Some("gang_incomplete")
+pub fn is_given_back(store: &Store, claim: &Object) -> bool {
+    let mut own = gangs(store).filter(|gang| Some(gang.name()) == gang_of(claim));
+    (gang_of(claim).is_some() && claim.annotation(annotations::COMMAND).is_none())
+        && own.all(|gang| record(gang, annotations::BOOKING)["provisioned"].is_null())
+}
+
+fn gangs(store: &Store) -> impl Iterator<Item = &Arc<Object>> {
+    GANGS.into_iter().flat_map(|plural| store.all(plural))
 }
 
 fn gang_of(claim: &Object) -> Option<&str> {

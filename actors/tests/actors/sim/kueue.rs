@@ -90,8 +90,9 @@ impl Kueue {
     pub fn draw(seed: u64) -> Self {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(!seed);
         let count = if seed % 5 >= 3 { random.random_range(2..=4) } else { 0 };
-        let rush = random.random_range(0..80);
-        let jobs = (0..count).map(|index| Job::draw(format!("job{index}"), rush, &mut random)).collect();
+        // Either takes a scarce node. The smaller still fits one that an odd seed's surprises have shrunk.
+        let (large, rush) = (if seed.is_multiple_of(2) { 3500 } else { 2500 }, random.random_range(0..80));
+        let jobs = (0..count).map(|index| Job::draw(format!("job{index}"), large, rush, &mut random)).collect();
         let scarcity = (count > 0 && random.random_ratio(3, 4)).then(|| {
             let each = random.random_range(1..=3);
             let zones = ["a", "b", "c"].map(|zone| format!("{SCARCE}:us-east-1{zone}={each}"));
@@ -136,7 +137,7 @@ impl Kueue {
 }
 
 impl Job {
-    fn draw(name: String, rush: u64, random: &mut Xoshiro256PlusPlus) -> Self {
+    fn draw(name: String, large: u32, rush: u64, random: &mut Xoshiro256PlusPlus) -> Self {
         let kind = match random.random_range(0..24) {
             0 | 1 => Kind::Check,
             2..=4 => Kind::Flawed(FLAWS.choose(random).unwrap()),
@@ -144,9 +145,9 @@ impl Job {
             6..=11 => Kind::PodGroup { extra_pods: random.random_range(0..=1) },
             number => Kind::Atomic { is_patient: number % 3 == 0 },
         };
-        let millicores = if kind == Kind::Check { 300 } else { *[3500, 3500, 3500, 1500, 700].choose(random).unwrap() };
+        let millicores = if kind == Kind::Check { 300 } else { *[large, large, large, 1500, 700].choose(random).unwrap() };
         let mut worker = manifests::pod(&name, if kind == Kind::Flawed(FLAWS[2]) { 900_000 } else { millicores });
-        if millicores == 3500 {
+        if millicores == large {
             worker["spec"]["nodeSelector"][labels::INSTANCE_TYPE] = SCARCE.into();
         } else if random.random_ratio(1, 2) {
             worker["spec"]["affinity"] = manifests::one_per_node(&name);

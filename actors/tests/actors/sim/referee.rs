@@ -156,7 +156,7 @@ impl Notes {
             let protected = store.all("pods").find(|pod| pod.node_name() == instance && is_protected(pod));
             require!(protected.is_none(), "claim {name} was disrupted although its node has a do-not-disrupt pod");
             self.rolls.judge_disruption(store, call, claim)?;
-            if gangs::is_given_back(claim) {
+            if gangs::is_given_back(store, claim) {
                 return Ok(());
             }
             require!(claim.annotation(annotations::COMMAND).is_some(), "claim {name} was deleted with no command");
