@@ -13,11 +13,12 @@ use actix::prelude::*;
 use futures::future::join_all;
 use itertools::Itertools;
 use joiner_api::labels::annotations;
-use joiner_cluster::{ApiError, Changes, Kind, Object, Target, Tenure};
+use joiner_cluster::{ApiError, Changes, Kind, Object, Resource, Target, Tenure};
 use joiner_planner::backoff::Backoff;
 use joiner_planner::gang::{self, Review};
 use joiner_planner::model::{Claim, Gang, GangKey};
 use serde_json::json;
+use smol_str::SmolStr;
 use tokio::time::Instant;
 use tracing::error;
 
@@ -78,7 +79,7 @@ impl Actor for Gangs {
 impl StreamHandler<Changes> for Gangs {
     fn handle(&mut self, changes: Changes, ctx: &mut Context<Self>) {
         let cluster = self.worker.tenure.kube().snapshot();
-        let concerns_a_gang = |name: &smol_str::SmolStr| {
+        let concerns_a_gang = |name: &SmolStr| {
             cluster.booker(name).is_some() || cluster.claims().get(name).is_some_and(|claim| claim.gang.is_some())
         };
         if changes.has(Kind::Gangs) || changes.claims.iter().any(concerns_a_gang) {
@@ -135,9 +136,13 @@ impl Worker {
         let reviewed = self.planner.decide(move |inputs| {
             let gang = inputs.cluster.gangs().get(&own)?.clone();
             let work = || Some(gang::review(inputs, &gang, &mut |pool| writes::claim_name(&kube, pool)));
-            Some((alone(&kube, "gangs", Some(&*gang), work)?, gang))
+            let review = alone(&kube, "gangs", Some(&*gang), work)?;
+            Some((gang::unseen_nodes(inputs.cluster, &gang.booking, &review.booking), review, gang))
         });
-        let Some((review, gang)) = reviewed.await else { return Ok(()) };
+        let Some((unseen, review, gang)) = reviewed.await else { return Ok(()) };
+        if self.finds_any(&unseen).await? {
+            return Ok(());
+        }
         if review.booking != gang.booking {
             let committed = self.commit(&gang, &review).await;
             self.give_back(Some(key)).await;
@@ -156,6 +161,13 @@ impl Worker {
         let details: BTreeMap<_, _> = gone.chain(details).collect();
         let patch = json!({ "conditions": status.conditions, "provisioningClassDetails": details });
         Write::Status(gang.target(), patch).send(&self.tenure).await
+    }
+
+    /// The watch of Nodes may be far behind that of claims, and the whole gang would be bought again.
+    async fn finds_any(&self, nodes: &[SmolStr]) -> Result<bool, ApiError> {
+        let reads = nodes.iter().map(|name| self.tenure.kube().refresh(Target::named(Resource::Nodes, name.as_str())));
+        let found = join_all(reads).await.into_iter().filter(|read| !matches!(read, Err(ApiError::NotFound)));
+        Ok(!found.collect::<Result<Vec<_>, _>>()?.is_empty())
     }
 
     /// The record is written only at the version that was reviewed, and until then none of the claims is launched.

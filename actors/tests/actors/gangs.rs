@@ -12,7 +12,9 @@ use joiner_cloud::InstanceState;
 use serde_json::{Value, json};
 
 use crate::rig::seconds;
+use crate::sim::kubernetes::write;
 use crate::sim::manifests;
+use crate::sim::object::Object;
 use crate::sim::store::Address;
 use crate::sim::wire::Trap;
 use crate::stage::{Stage, with_budget};
@@ -106,8 +108,27 @@ fn a_request_whose_node_is_lost_before_it_is_told_waits_for_the_replacement() {
         interrupt(stage, r#"\"Booked\""#, true, true).await;
         stage.rig.delete("nodeclaims", &stage.claim_names()[0]);
         stage.until(120, "it is provisioned", |stage| those(stage, PROVISIONED) == ["train"]).await;
-        let is_ready = |claim: &&Arc<crate::sim::object::Object>| claim.is("Initialized") && !claim.is_deleting();
+        let is_ready = |claim: &&Arc<Object>| claim.is("Initialized") && !claim.is_deleting();
         assert_eq!(stage.list("nodeclaims").iter().filter(is_ready).count(), 2);
+    });
+}
+
+#[test]
+fn nodes_that_a_stalled_watch_hides_are_not_bought_again() {
+    with_budget(0, async |stage| {
+        ask(stage, "train", 2);
+        stage.until(10, "they are launched", |stage| bought(stage) == [2; 3]).await;
+        // As when another replica owns the pool, and sees the Nodes.
+        stage.process.wire.stall_watch("nodes", seconds(90));
+        stage.pass(5).await;
+        for claim in stage.list("nodeclaims") {
+            let mut store = stage.rig.server.store();
+            let done = |kind| json!({"type": kind, "status": "True", "reason": kind, "message": "", "lastTransitionTime": store.stamp(0)});
+            let conditions = ["Launched", "Registered", "Initialized"].map(done);
+            let status = json!({"status": {"nodeName": claim.instance_id(), "conditions": conditions}});
+            write(&mut store, "nodeclaims", &claim, status);
+        }
+        stage.throughout(80, "nothing more is bought", |stage| bought(stage) == [2; 3]).await;
     });
 }
 

@@ -66,6 +66,13 @@ pub fn may_launch(cluster: &Snapshot) -> impl Fn(&Claim) -> bool {
     }
 }
 
+/// The Nodes that a new record takes for lost only because the snapshot lacks them.
+pub fn unseen_nodes(cluster: &Snapshot, old: &Booking, new: &Booking) -> Vec<SmolStr> {
+    let dropped = (&old.hosts() - &new.hosts()).into_iter().filter_map(|host| cluster.claims().get(host));
+    let unseen = dropped.filter(|claim| !claim.is_deleting() && cluster.node_of(claim).is_none());
+    unseen.filter_map(|claim| claim.node_name().map(SmolStr::from)).collect()
+}
+
 pub fn surplus(cluster: &Snapshot, now: Timestamp) -> impl Iterator<Item = &Arc<Claim>> {
     cluster.claims().values().filter(move |claim| is_surplus(cluster, claim, now))
 }

@@ -145,7 +145,8 @@ impl Job {
             6..=11 => Kind::PodGroup { extra_pods: random.random_range(0..=1) },
             number => Kind::Atomic { is_patient: number % 3 == 0 },
         };
-        let millicores = if kind == Kind::Check { 300 } else { *[large, large, large, 1500, 700].choose(random).unwrap() };
+        let millicores =
+            if kind == Kind::Check { 300 } else { *[large, large, large, 1500, 700].choose(random).unwrap() };
         let mut worker = manifests::pod(&name, if kind == Kind::Flawed(FLAWS[2]) { 900_000 } else { millicores });
         if millicores == large {
             worker["spec"]["nodeSelector"][labels::INSTANCE_TYPE] = SCARCE.into();

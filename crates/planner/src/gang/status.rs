@@ -36,9 +36,13 @@ pub fn request_status(gang: &Gang, now: Timestamp) -> Option<ProvisioningRequest
     let yes = |reason: &str, message: &str| ConditionState::new(Status::True, reason, message);
     let obstacle = booking.shortfall.as_ref().map(|it| it.reason);
     let (reason, message) = (obstacle.map_or("Provisioning".into(), Obstacle::name), summary(gang));
-    let provisioned = match (booking.provisioned, request.class) {
-        (None, _) => ConditionState::no(&reason, &message),
-        (_, Some(RequestClass::CheckCapacity)) => yes("CapacityIsFound", "There is room for all of its pods"),
+    // The record is written first, and a node may be lost before the condition follows.
+    let has_room = booking.phase == GangPhase::Booked && !booking.seats.is_empty();
+    let provisioned = match request.class {
+        _ if !has_room && !conditions::is_true(&request.status.conditions, PROVISIONED) => {
+            ConditionState::no(&reason, &message)
+        }
+        Some(RequestClass::CheckCapacity) => yes("CapacityIsFound", "There is room for all of its pods"),
         _ => yes("CapacityIsProvisioned", "There is room for all of its pods"),
     };
     // Kueue tries a request again that has failed, and stops a workload for good whose room is only revoked. A new

@@ -12,7 +12,7 @@ use joiner_api::conditions::{self, ConditionState};
 use joiner_api::labels::{ZONE, annotations};
 use joiner_api::provisioning_request::CONSUMES;
 use joiner_api::resources::NVIDIA_GPU;
-use joiner_planner::model::{Booking, Claim, Gang, GangPhase, Obstacle};
+use joiner_planner::model::{Booking, Claim, Gang, GangPhase, Obstacle, Source};
 use joiner_planner::schedule::Inputs;
 use joiner_planner::{check, gang};
 use serde_json::json;
@@ -77,7 +77,12 @@ impl Shop {
                 claim.metadata.creation_timestamp = gang.metadata.creation_timestamp.clone();
                 cluster.put_claim(Claim::new(claim).expect("valid quantities"));
             }
-            cluster.rebook(&gang, review.booking);
+            let mut gang = Gang { booking: review.booking, ..Gang::clone(&gang) };
+            if let (Some(status), Source::Request(request)) = (gang::request_status(&gang, self.now), &mut gang.source)
+            {
+                request.status = status;
+            }
+            cluster.put_gang(gang);
             gang::surplus(cluster, self.now).cloned().collect_vec().iter().for_each(|claim| self.lose(&claim.name));
         }
         self

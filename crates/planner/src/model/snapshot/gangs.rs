@@ -103,14 +103,20 @@ impl Snapshot {
 
     /// A gang that has booked the node, or runs there. A request may be deleted once its pods are bound, and then the
     /// nodes that were bought for it stay until the last of those ends.
+    ///
+    /// A node whose room another pod has taken stays too, for as long as the gang keeps empty room. kube-scheduler would
+    /// move that pod to the next booked node, which would then be bought again as well.
     pub fn holder<'a>(&'a self, claim: &'a Claim, node: &Node) -> Option<&'a GangKey> {
         let is_gang =
             |key: &&GangKey| self.gangs.all.get(*key).map_or(key.kind == GangKind::Request, |gang| gang.is_served());
         let mut tenants = self.pods_on(&node.name).iter().filter(|pod| pod.is_active());
-        let deleted = || claim.gang.as_deref().filter(|key| !self.gangs.all.contains_key(*key) && self.is_running(key));
+        let is_needed = |key: &&GangKey| match self.gangs.all.get(*key) {
+            Some(gang) => !gang.booking.is_spent && !gang.booking.seats.is_empty(),
+            None => self.is_running(key),
+        };
         self.booker(&claim.name)
             .or_else(|| tenants.find_map(|pod| pod.gang.as_deref().filter(is_gang)))
-            .or_else(deleted)
+            .or_else(|| claim.gang.as_deref().filter(is_needed))
     }
 
     /// The room that is set aside for pods that are not there yet, each with its host.

@@ -91,6 +91,30 @@ fn room_that_is_lost_or_taken_before_the_pods_come_is_bought_again_in_its_zone()
 }
 
 #[test]
+fn a_pod_that_took_booked_room_is_not_moved_while_other_room_is_empty() {
+    let mut shop = asking(2);
+    shop.deliver().cluster.add(worker().named("thief").on("new-1"));
+    let is_held = |shop: &Shop| {
+        let catalog = shop.cluster.catalog();
+        let screen = Screen::new(Inputs { now: shop.now, ..shop.cluster.inputs(&catalog) });
+        matches!(screen.check(&shop.cluster.claim("new-1"), Reason::Underutilized), Err(Blocker::HeldByGang { .. }))
+    };
+    assert!(shop.deliver().cluster.snapshot.booker("new-1").is_none() && is_held(&shop));
+    assert!(!is_held(shop.after(600)));
+}
+
+#[test]
+fn provisioned_is_not_first_shown_while_a_node_is_being_replaced() {
+    let mut shop = asking(2);
+    let untold = shop.gang("train");
+    shop.deliver().lose("new-0");
+    let booking = shop.review().booking();
+    shop.cluster.snapshot.rebook(&untold, booking);
+    assert_eq!(shop.shown(), ["Accepted"]);
+    assert_eq!(shop.deliver().shown(), ["Accepted", "Provisioned"]);
+}
+
+#[test]
 fn a_running_gangs_lost_node_is_replaced_or_reported() {
     let stricken = || {
         let mut shop = asking(3);
@@ -107,7 +131,7 @@ fn a_running_gangs_lost_node_is_replaced_or_reported() {
         assert_ne!(shop.booking().phase, GangPhase::Revoked, "it is sought for a minute");
         shop.sell(0, Stage::Launched).sell(0, Stage::Launched).after(20);
     }
-    assert_eq!(shop.shown(), ["Accepted", "Provisioned", "Failed", "CapacityRevoked", "BookingExpired"]);
+    assert_eq!(shop.shown(), ["Accepted", "Provisioned", "BookingExpired", "Failed", "CapacityRevoked"]);
     assert_eq!(shop.nodes(), ["new-1", "new-2"], "the pods that run keep their nodes");
 }
 
