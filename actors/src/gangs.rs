@@ -16,7 +16,7 @@ use joiner_api::labels::annotations;
 use joiner_cluster::{ApiError, Changes, Kind, Object, Resource, Target, Tenure};
 use joiner_planner::backoff::Backoff;
 use joiner_planner::gang::{self, Review};
-use joiner_planner::model::{Claim, Gang, GangKey};
+use joiner_planner::model::{Claim, Gang, GangKey, Key, Obstacle};
 use serde_json::json;
 use smol_str::SmolStr;
 use tokio::time::Instant;
@@ -40,7 +40,7 @@ pub(crate) struct Gangs {
     worker: Worker,
     gauges: Recipient<Post>,
     state: State,
-    /// Passes take at most half of the time, however many gangs wait.
+    /// A long pass is followed by a rest, so that changes gather.
     not_before: Instant,
     alarm: Alarm,
 }
@@ -140,7 +140,7 @@ impl Worker {
             Some((gang::unseen_nodes(inputs.cluster, &gang.booking, &review.booking), review, gang))
         });
         let Some((unseen, review, gang)) = reviewed.await else { return Ok(()) };
-        if self.finds_any(&unseen).await? {
+        if self.finds_any(&unseen).await? || (review.booking != gang.booking && self.finds_templates(&gang).await) {
             return Ok(());
         }
         if review.booking != gang.booking {
@@ -168,6 +168,23 @@ impl Worker {
         let reads = nodes.iter().map(|name| self.tenure.kube().refresh(Target::named(Resource::Nodes, name.as_str())));
         let found = join_all(reads).await.into_iter().filter(|read| !matches!(read, Err(ApiError::NotFound)));
         Ok(!found.collect::<Result<Vec<_>, _>>()?.is_empty())
+    }
+
+    /// A request fails for good if it lacks one, so that must not rest on a watch.
+    async fn finds_templates(&self, gang: &Gang) -> bool {
+        let kube = self.tenure.kube();
+        let lacks = |gang: &Gang| {
+            let fault = gang.request().and_then(|request| request.terms.as_ref().err());
+            fault.is_some_and(|fault| fault.reason == Obstacle::PodTemplateNotFound)
+        };
+        let Some(request) = gang.request().filter(|_| lacks(gang)) else { return false };
+        // Any text may stand for a name, and must not reach a path.
+        let names = request.spec.pod_sets.iter().map(|set| set.pod_template_ref.name.as_str());
+        let names = names
+            .filter(|name| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c)));
+        let keys = names.map(|name| Key::new(gang.key.key.namespace.clone(), name));
+        join_all(keys.map(|key| kube.refresh(Target { key, ..Target::named(Resource::PodTemplates, "") }))).await;
+        kube.snapshot().gangs().get(&gang.key).is_some_and(|gang| !lacks(gang))
     }
 
     /// The record is written only at the version that was reviewed, and until then none of the claims is launched.

@@ -6,7 +6,7 @@ use itertools::iproduct;
 use joiner_cluster::{ApiError, Event, Kube, Object, Tenure};
 use joiner_planner::Snapshot;
 use joiner_planner::gang;
-use joiner_planner::model::{Booking, Gang, GangKind, GangPhase, Obstacle};
+use joiner_planner::model::{Booking, Gang, GangKind, GangPhase, Obstacle, Shortfall};
 use joiner_planner::schedule::Launch;
 use joiner_telemetry::Series;
 use metrics::{counter, histogram};
@@ -55,7 +55,9 @@ pub(super) fn rebooked(kube: &Kube, old: &Gang, booking: &Booking, launches: &[L
         info!(gang = %gang.key, nodes = booking.hosts().len(), "booked room for gang");
         tell(Event::normal(gang.target(), "Provisioned", &message));
     }
-    let is_news = booking.is_final() || booking.failures > before.failures || before.shortfall.is_none();
+    // A check that finds no room is repeated for days.
+    let is_repeat = |it: &Shortfall| it.reason == Obstacle::CapacityIsNotFound || booking.failures == before.failures;
+    let is_news = booking.is_final() || !before.shortfall.as_ref().is_some_and(is_repeat);
     if let Some(shortfall) = booking.shortfall.as_ref().filter(|_| is_news) {
         count_failures(kind, shortfall.reason, 1);
         error!(gang = %gang.key, reason = shortfall.reason.name(), error = message, "could not find room for gang");

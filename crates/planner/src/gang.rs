@@ -6,6 +6,7 @@
 mod purchase;
 mod review;
 mod search;
+mod seating;
 mod status;
 
 use std::collections::BTreeSet;
@@ -20,7 +21,7 @@ use smol_str::SmolStr;
 pub use self::review::review;
 pub use self::status::{request_status, summary};
 use crate::Snapshot;
-use crate::model::{Booking, Claim, Gang, GangKey};
+use crate::model::{Booking, Claim, Gang, GangKey, GangPhase};
 use crate::schedule::{Launch, Plan};
 
 /// Why a surplus claim is deleted, as metrics and the history say it.
@@ -37,7 +38,12 @@ pub struct Review {
 /// Those that Joiner serves, in the order in which they get their turns.
 pub fn queue(cluster: &Snapshot) -> Vec<Arc<Gang>> {
     let served = cluster.gangs().values().filter(|gang| gang.is_served());
-    served.sorted_by_key(|gang| (gang.booking.provisioned.is_none(), gang.created())).cloned().collect()
+    served
+        .sorted_by_key(|gang| {
+            (gang.booking.phase != GangPhase::Buying, gang.booking.provisioned.is_none(), gang.created())
+        })
+        .cloned()
+        .collect()
 }
 
 /// Its seats are in the gang's record, and not on the claim, where a pool's plan would fill them or hint pods to them.
@@ -81,7 +87,8 @@ pub fn surplus(cluster: &Snapshot, now: Timestamp) -> impl Iterator<Item = &Arc<
 pub fn is_surplus(cluster: &Snapshot, claim: &Claim, now: Timestamp) -> bool {
     let Some(key) = claim.gang.as_deref() else { return false };
     let is_in_use = || {
-        let has_pods = |node| cluster.pods_on(node).iter().any(|pod| pod.is_reschedulable());
+        let has_pods =
+            |node| cluster.pods_on(node).iter().any(|pod| !pod.is_terminal() && !pod.class.is_tied_to_node());
         cluster.nodes_of(claim).any(|node| node.do_not_disrupt || has_pods(&node.name))
     };
     let is_part_of_a_failure = || {

@@ -17,7 +17,7 @@ pub(crate) fn protectors<'a>(
     let pods = cluster.pods_on(&node.name).iter().filter(|pod| pod.is_active());
     let unreadable = |pod: &Pod| Some(Blocker::PodUnreadable { pod: pod.key.clone(), field: pod.unreadable.clone()? });
     let firm = (node.do_not_disrupt && !reason.repairs()).then_some(Blocker::NodeProtected).into_iter();
-    let gang = cluster.holder(claim, node).filter(|_| !reason.repairs());
+    let gang = cluster.holder(claim, node, now).filter(|_| !reason.repairs());
     let firm = firm.chain(gang.map(|gang| Blocker::HeldByGang { gang: gang.clone() }));
     let firm = firm.chain(pods.clone().filter_map(move |pod| unreadable(pod)));
     let unless = |is_overridden: bool| if is_overridden { 0 } else { usize::MAX };

@@ -111,7 +111,7 @@ fn worth(cluster: &Snapshot, local: &LocalVolumes, claim: &Claim, now: Timestamp
         Tier::Unlaunched
     } else if node.is_some_and(|node| local.on(node).is_some()) {
         Tier::HoldsData
-    } else if node.is_some_and(|node| node.do_not_disrupt)
+    } else if node.is_some_and(|node| node.do_not_disrupt || cluster.holder(claim, node, now).is_some())
         || pods.clone().any(|pod| pod.is_protected(now) || pod.is_bare())
     {
         Tier::Protected

@@ -92,8 +92,18 @@ pub(super) fn learn(inputs: Inputs, search: &mut Search, claims: &[&Arc<Claim>])
     }
 }
 
+/// Whether a gang's claims in one of the pools are yet to launch. One whose launches fail holds up no other.
+pub(super) fn is_launching(cluster: &Snapshot, pools: &BTreeSet<SmolStr>) -> bool {
+    pools.iter().flat_map(|pool| cluster.claims_in(pool)).any(|claim| has_its_turn(claim))
+}
+
+fn has_its_turn(claim: &Claim) -> bool {
+    (claim.gang.is_some() && !claim.is_launched() && !claim.is_deleting())
+        && (complaint(claim).is_none() || is_refused(claim))
+}
+
 /// Whether the launches must wait for a purchase that draws on the same pool or types, or for instances that are being
-/// given back. Two gangs could otherwise get half each. One whose launches fail holds up no other.
+/// given back. Two gangs could otherwise get half each.
 pub(super) fn is_contested(cluster: &Snapshot, launches: &[Launch], now: Timestamp) -> bool {
     let pools: BTreeSet<_> = launches.iter().map(|launch| &launch.pool.name).collect();
     let types = std::cell::LazyCell::new(|| {
@@ -105,7 +115,7 @@ pub(super) fn is_contested(cluster: &Snapshot, launches: &[Launch], now: Timesta
             now.duration_since(since) < ENDED_WITHIN
                 && claim.label(labels::INSTANCE_TYPE).is_some_and(|kind| types.contains(kind))
         }
-        None if claim.is_launched() || (complaint(claim).is_some() && !is_refused(claim)) => false,
+        None if !has_its_turn(claim) => false,
         None => {
             let listed = claim.requirements.get(labels::INSTANCE_TYPE).and_then(|wanted| wanted.listed());
             pools.contains(&claim.pool)

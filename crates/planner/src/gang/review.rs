@@ -11,10 +11,11 @@ use smol_str::SmolStr;
 use super::Review;
 use super::purchase::{self, Purchase};
 use super::search::{Footing, Found, Seeker};
+use super::seating::{self, Seating};
 use crate::Snapshot;
 use crate::backoff::Backoff;
 use crate::model::{Booking, Demand, Gang, GangPhase, GangSeats, Obstacle, Pod, Search, Shortfall, seat};
-use crate::schedule::{Inputs, Plan, booked_hosts};
+use crate::schedule::{Inputs, Plan};
 
 /// `kubectl apply` may create a request before its templates, and they come by another watch.
 const TEMPLATES_WITHIN: SignedDuration = SignedDuration::from_secs(3);
@@ -22,10 +23,14 @@ const TEMPLATES_WITHIN: SignedDuration = SignedDuration::from_secs(3);
 const POOLS_WITHIN: SignedDuration = SignedDuration::from_mins(1);
 /// A controller creates a gang's pods in several batches, and they should make one purchase.
 const PODS_WITHIN: SignedDuration = SignedDuration::from_secs(2);
-/// An evicted pod's successor comes once it has ended, and should find the node that was bought for it.
-const SUCCESSORS_WITHIN: SignedDuration = SignedDuration::from_mins(2);
+/// A JobSet that restarts, or a Job between two waves, has no pod for a moment. A Job waits ten seconds after an eviction.
+const SUCCESSORS_WITHIN: SignedDuration = SignedDuration::from_secs(20);
+/// A Job backs off for up to ten minutes after its pods fail, as they all do when one of them is lost.
+const RETRIED_WITHIN: SignedDuration = SignedDuration::from_mins(11);
 /// Revoking makes Kueue stop the pods that still run, so a lost node is sought for this long first.
 const REPLACED_WITHIN: SignedDuration = SignedDuration::from_mins(1);
+/// A check buys nothing, and costs only a plan.
+const RECHECKS: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(30));
 const RETRIES: Backoff = Backoff::new(Duration::from_secs(15), Duration::from_mins(5));
 /// Each try that kube-scheduler leaves unused has cost all of its nodes for as long as a booking lasts.
 const RETRIES_UNUSED: Backoff = Backoff::new(Duration::from_mins(10), Duration::from_hours(8));
@@ -52,16 +57,6 @@ struct Reviewer<'a> {
     next: Booking,
 }
 
-/// The wanted pods, by whether the seats that were booked still hold them.
-#[derive(Default)]
-struct Seating {
-    /// With those of the members that have their nodes.
-    kept: GangSeats,
-    /// The same, without the hosts that have yet to start.
-    ready: GangSeats,
-    missing: Vec<Arc<Pod>>,
-}
-
 impl Reviewer<'_> {
     /// Answers with the room to add.
     fn run(&mut self) -> Option<Found> {
@@ -71,19 +66,18 @@ impl Reviewer<'_> {
             return None;
         }
         let demand = gang.demand(cluster, now);
-        if self.has_ended(&demand) {
-            self.release();
+        let awaits_pods = gang.request().is_some() && !gang.booking.is_spent;
+        if demand.wanted.is_empty() && !awaits_pods && !cluster.is_running(&gang.key, now) {
+            self.idle();
             return None;
         }
+        self.next.idle = None;
         // Nothing is bought for a gang whose record cannot be written.
         if gang.booking.uid != gang.uid() && !demand.wanted.is_empty() {
             self.next.search.since = Some(now);
             return None;
         }
-        // The planning copy: without this gang's booking, and without its claims that will not launch.
-        let mut copy = cluster.clone();
-        copy.rebook(gang, Booking { seats: GangSeats::new(), ..gang.booking.clone() });
-        copy.unhinted = true;
+        let mut copy = seating::outlook(cluster, gang, now);
         let (is_broken, is_overdue) = match Purchase::of(cluster, gang, now) {
             Purchase::Sound => (false, false),
             Purchase::Unsettled => return None,
@@ -93,8 +87,7 @@ impl Reviewer<'_> {
                 (true, is_overdue)
             }
         };
-        let vacancies = demand.vacancies(&copy, &gang.booking.seats);
-        let seating = Seating::new(Inputs { cluster: &copy, ..self.inputs }, &demand, &vacancies);
+        let seating = Seating::new(Inputs { cluster: &copy, ..self.inputs }, &demand, &gang.booking);
         if seating.missing.is_empty() {
             self.hold(&copy, &demand, seating);
             return None;
@@ -103,38 +96,41 @@ impl Reviewer<'_> {
         if is_gathering && !is_broken && (gang.booking.is_spent || gang.request().is_none()) {
             return None;
         }
-        // A seat on a node that is there, which a pod of its kin could not take.
-        let is_unfit = seating.missing.iter().any(|pod| {
-            let count = |seats: &GangSeats| seats.get(&pod.class.kin).map_or(0, |hosts| hosts.values().sum::<u32>());
-            count(&vacancies) + count(&demand.placed) > count(&seating.kept)
-        });
         let is_anchored = !demand.placed.is_empty() || (gang.request().is_some() && gang.booking.provisioned.is_some());
-        let has_died = !is_anchored && !gang.booking.hosts().into_iter().all(|host| cluster.is_staying(host));
-        if gang.booking.phase == GangPhase::Buying && (is_overdue || is_unfit || has_died) {
+        let has_died =
+            !is_anchored && !is_broken && !gang.booking.hosts().into_iter().all(|host| copy.is_staying(host));
+        if gang.booking.phase == GangPhase::Buying && (is_overdue || seating.is_unfit || has_died) {
             self.next.search.losses += 1;
         }
         self.seek(copy, seating, is_anchored, is_overdue)
     }
 
-    /// A request that has its room keeps it, though nothing can be replaced.
+    /// A request that has its room keeps it, until a pod needs more.
     fn do_without_terms(&mut self, fault: &Shortfall) {
-        let (Inputs { cluster, now, .. }, booking) = (self.inputs, &self.gang.booking);
-        let may_come = now.duration_since(self.gang.created()) < TEMPLATES_WITHIN;
-        if booking.provisioned.is_none() && !(may_come && fault.reason == Obstacle::PodTemplateNotFound) {
+        let (Inputs { cluster, now, .. }, gang) = (self.inputs, self.gang);
+        let is_late = |pod: &Arc<Pod>| pod.is_pending() && now.duration_since(pod.created) >= REPLACED_WITHIN;
+        let bound = cluster.members(&gang.key).filter(|pod| pod.is_active() && pod.node.is_some()).count();
+        let has_failed = match gang.booking.provisioned {
+            Some(_) => bound < gang.size() && cluster.members(&gang.key).any(is_late),
+            None => {
+                fault.reason != Obstacle::PodTemplateNotFound || now.duration_since(gang.created()) >= TEMPLATES_WITHIN
+            }
+        };
+        if has_failed {
             self.give_up(fault.clone(), GangSeats::new());
-        } else if (booking.is_spent || booking.has_expired(now)) && !cluster.is_running(&self.gang.key) {
+        } else if (gang.booking.is_spent || gang.booking.has_expired(now)) && !cluster.is_running(&gang.key, now) {
             self.release();
         }
     }
 
-    fn has_ended(&self, demand: &Demand) -> bool {
-        let (Inputs { cluster, now, .. }, booking) = (self.inputs, &self.gang.booking);
-        let is_fresh = |since| now.duration_since(since) < SUCCESSORS_WITHIN;
-        let awaits_pods = match booking.is_spent {
-            true => booking.phase == GangPhase::Buying && booking.search.since.is_some_and(is_fresh),
-            false => self.gang.request().is_some(),
-        };
-        demand.wanted.is_empty() && !awaits_pods && !cluster.is_running(&self.gang.key)
+    /// None of its pods runs or waits. If some have run, more may be about to come.
+    fn idle(&mut self) {
+        let (Inputs { cluster, now, .. }, next) = (self.inputs, &mut self.next);
+        let newest = cluster.members(&self.gang.key).max_by_key(|pod| pod.created);
+        let patience = if newest.is_some_and(|pod| pod.phase == "Failed") { RETRIED_WITHIN } else { SUCCESSORS_WITHIN };
+        if !next.is_spent || next.seats.is_empty() || now.duration_since(*next.idle.get_or_insert(now)) >= patience {
+            self.release();
+        }
     }
 
     fn release(&mut self) {
@@ -149,6 +145,11 @@ impl Reviewer<'_> {
         if gang.request().is_none() && next.seats.is_empty() {
             // Its pods found room by themselves, and protect their own nodes.
             return self.release();
+        }
+        if next.is_spent && demand.placed.values().flat_map(|hosts| hosts.values()).sum::<u32>() as usize >= gang.size()
+        {
+            // A replacement that its pod has passed over is of no more use.
+            next.seats = demand.placed.clone();
         }
         next.seats.values_mut().for_each(|hosts| hosts.retain(|host, _| cluster.is_staying(host)));
         next.seats.retain(|_, hosts| !hosts.is_empty());
@@ -166,7 +167,9 @@ impl Reviewer<'_> {
         }
         let is_long_ago = |since| now.duration_since(since) >= Booking::LASTS;
         let stuck = demand.waiting.iter().find(|pod| pod.node.is_none() && is_long_ago(pod.created));
-        if let Some(pod) = stuck.filter(|_| next.ready.is_some_and(is_long_ago)) {
+        let awaits_room =
+            || self.inputs.cluster.members(&gang.key).any(|it| it.deletion.is_some() && it.is_drained(now));
+        if let Some(pod) = stuck.filter(|_| next.ready.is_some_and(is_long_ago) && !awaits_room()) {
             let message = format!("kube-scheduler has not bound pod {} to the room that was booked for it", pod.key);
             self.give_up(Obstacle::PodsNotBound.because(message), GangSeats::new());
         } else if !next.is_spent && (demand.is_consumed || (next.has_expired(now) && gang.request().is_some())) {
@@ -179,7 +182,7 @@ impl Reviewer<'_> {
     /// Some pods have no seat.
     fn seek(&mut self, mut copy: Snapshot, seating: Seating, is_anchored: bool, is_overdue: bool) -> Option<Found> {
         let (Inputs { cluster, now, .. }, gang) = (self.inputs, self.gang);
-        let Seating { kept, ready, missing } = seating;
+        let Seating { kept, ready, missing, .. } = seating;
         let fallback = if is_anchored { ready.clone() } else { GangSeats::new() };
         let since = *self.next.search.since.get_or_insert(now);
         if !is_anchored {
@@ -187,7 +190,8 @@ impl Reviewer<'_> {
             (self.next.provisioned, self.next.is_spent) = (None, false);
         }
         if self.next.search.losses > LOSSES.0 + gang.booking.hosts().len() / LOSSES.1 {
-            let lost = Obstacle::NodesLost.because("Its new nodes kept failing to start, or to hold its pods");
+            let lost =
+                Obstacle::NodesLost.because("Its new nodes kept failing to start, or other pods took their room");
             let cause = self.next.search.answer.clone().filter(|_| is_overdue).unwrap_or(lost);
             self.give_up(cause, fallback);
             return None;
@@ -196,8 +200,9 @@ impl Reviewer<'_> {
         let is_own = |claim: &&Arc<_>| purchase::is_for(claim, gang);
         let has_leftovers =
             || !is_anchored && (!gang.booking.seats.is_empty() || super::surplus(cluster, now).any(|it| is_own(&it)));
+        let is_queued = || purchase::is_launching(&copy, &self.next.search.queued_for);
         // What a last try holds goes back first, as it would count against the limits.
-        if !is_partial && (has_leftovers() || self.next.retry.is_some_and(|retry| now < retry)) {
+        if !is_partial && (self.next.retry.is_some_and(|retry| now < retry) || is_queued() || has_leftovers()) {
             self.wait(fallback);
             return None;
         }
@@ -217,7 +222,10 @@ impl Reviewer<'_> {
                 (self.next.seats, self.next.search.launching) = (seats, Some(launching));
                 return Some(found);
             }
-            Ok(_) => self.wait(fallback),
+            Ok(found) => {
+                self.next.search.queued_for = found.plan.launches.iter().map(|it| it.pool.name.clone()).collect();
+                self.wait(fallback);
+            }
             Err(_) if (is_partial && !is_anchored) || awaits_pools(self.inputs, since) => self.wait(fallback),
             Err(shortfall) => self.give_up(shortfall, fallback),
         }
@@ -252,8 +260,9 @@ impl Reviewer<'_> {
         let deadline = gang.request().map_or(Timestamp::MAX, |request| {
             let patience = request.terms.as_ref().map_or(SignedDuration::ZERO, |terms| terms.patience);
             let end = match self.next.provisioned {
-                _ if !reason.may_pass() || reason == Obstacle::PodsNotBound => Ok(now),
+                _ if matches!(reason, Obstacle::PodsNotBound | Obstacle::PodTemplateNotFound) => Ok(now),
                 Some(_) => since.checked_add(patience.clamp(REPLACED_WITHIN, Booking::LASTS)),
+                None if !reason.may_pass() => Ok(now),
                 None => gang.created().checked_add(patience),
             };
             // A clock that is behind the API server's must not lend a request patience that it has not.
@@ -265,32 +274,15 @@ impl Reviewer<'_> {
         if now >= deadline {
             next.phase = if next.provisioned.is_some() { GangPhase::Revoked } else { GangPhase::Failed };
             next.seats.clear();
-        } else if reason != Obstacle::CapacityIsNotFound {
-            let retries = if reason == Obstacle::PodsNotBound { RETRIES_UNUSED } else { RETRIES };
+        } else {
+            let retries = match reason {
+                Obstacle::CapacityIsNotFound => RECHECKS,
+                Obstacle::PodsNotBound => RETRIES_UNUSED,
+                _ => RETRIES,
+            };
             next.retry = now.checked_add(retries.doubled(next.failures)).ok().map(|time| time.min(deadline));
             next.failures = next.failures.saturating_add(1);
         }
-    }
-}
-
-impl Seating {
-    fn new(inputs: Inputs, demand: &Demand, vacancies: &GangSeats) -> Self {
-        let own_name = |(index, pod): (usize, &Arc<Pod>)| match pod.is_virtual() {
-            true => Arc::new(pod.numbered(index)),
-            false => pod.clone(),
-        };
-        let pods = demand.wanted.iter().enumerate().map(own_name).collect_vec();
-        let mut seating = Self { kept: demand.placed.clone(), ready: demand.placed.clone(), missing: Vec::new() };
-        for (host, pod) in booked_hosts(inputs, &pods, vacancies).into_iter().zip(pods) {
-            match host {
-                Some((host, is_ready)) => {
-                    seat(&mut seating.kept, pod.class.kin, &host);
-                    is_ready.then(|| seat(&mut seating.ready, pod.class.kin, &host));
-                }
-                None => seating.missing.push(pod),
-            }
-        }
-        seating
     }
 }
 

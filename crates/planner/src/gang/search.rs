@@ -131,7 +131,8 @@ impl Seeker<'_> {
         })
     }
 
-    /// EFA traffic cannot leave a zone. Kueue may have tied a request's pods to the zone that it was told.
+    /// EFA traffic cannot leave a zone. Kueue may tie a request's pods to the zone that it was told, until one shows that
+    /// it does not.
     fn may_span(&self, footing: Footing) -> bool {
         let is_pinned = |pod: &Arc<Pod>| {
             pod.class.node_terms.iter().all(|term| term.get(labels::ZONE).is_some_and(|it| it.single().is_some()))
@@ -139,7 +140,7 @@ impl Seeker<'_> {
         let is_told = matches!(footing, Footing::Anchored(Some(_))) && self.gang.request().is_some();
         !(matches!(self.gang.source, Source::PodGroup { is_confined: true, .. })
             || self.pods.iter().any(|pod| pod.class.requests.get(resources::EFA) > 0)
-            || (is_told && self.inputs.cluster.members(&self.gang.key).any(is_pinned)))
+            || (is_told && self.inputs.cluster.members(&self.gang.key).all(is_pinned)))
     }
 }
 

@@ -67,7 +67,7 @@ impl<'a> Simulator<'a> {
             let is_ill = || cluster.gates.repair && node.model.is_some_and(|node| is_ailing(node));
             // They would keep it when its gang has ended.
             let is_held = |claim: &Claim| {
-                claim.gang.is_some() && node.model.is_some_and(|node| cluster.holder(claim, node).is_some())
+                claim.gang.is_some() && node.model.is_some_and(|node| cluster.holder(claim, node, inputs.now).is_some())
             };
             let is_closed = |claim: &Claim| is_busy(claim) || is_ill() || is_held(claim) || !welcomes(claim);
             if node.claim.is_some_and(|claim| !node.initialized || is_closed(claim)) {

@@ -32,6 +32,8 @@ pub struct Booking {
     pub ready: Option<Timestamp>,
     /// Its pods have come, or their time is up. From then on only pods that exist get room.
     pub is_spent: bool,
+    /// Since when a gang that has run has had no pod.
+    pub idle: Option<Timestamp>,
     pub search: Search,
     /// Searches in a row that came to nothing, and when the next begins.
     pub failures: u32,
@@ -60,6 +62,8 @@ pub struct Search {
     pub since: Option<Timestamp>,
     /// Since when it has had claims that are yet to launch.
     pub launching: Option<Timestamp>,
+    /// The pools that it last had to wait for. It is not planned again while they launch for another gang.
+    pub queued_for: BTreeSet<SmolStr>,
     /// No one zone would do.
     pub spans_zones: bool,
     pub refused: Vec<Refused>,

@@ -42,7 +42,8 @@ impl<'a> Members<'a> {
             let node = pod.node.as_ref().or(pod.nominated_node.as_ref()).and_then(|name| cluster.nodes().get(name));
             let host = node.map(|node| cluster.claim_of(node).map_or(&node.name, |claim| &claim.name));
             match host {
-                _ if pod.is_terminal() => members.finished.push(pod),
+                // Kueue gives a request the name of one that it has deleted, whose pods may still be there.
+                _ if pod.is_terminal() => members.finished.extend((pod.created >= gang.created()).then_some(pod)),
                 Some(host) if cluster.is_staying(host) || (pod.node.is_some() && is_held(cluster, pod, now)) => {
                     members.placed.push((pod, host));
                 }

@@ -82,9 +82,9 @@ impl Snapshot {
         self.gangs.members.get(gang).into_iter().flat_map(OrdMap::values)
     }
 
-    /// Whether some pod of the gang is still on a node.
-    pub fn is_running(&self, gang: &GangKey) -> bool {
-        self.members(gang).any(|pod| pod.node.is_some() && !pod.is_terminal())
+    /// Whether some pod of the gang is still on a node. One that a dead node never lets end does not count.
+    pub fn is_running(&self, gang: &GangKey, now: Timestamp) -> bool {
+        self.members(gang).any(|pod| pod.node.is_some() && pod.is_drained(now))
     }
 
     /// Tells the pods that get their room through their gang, and from no pool's plan.
@@ -106,13 +106,13 @@ impl Snapshot {
     ///
     /// A node whose room another pod has taken stays too, for as long as the gang keeps empty room. kube-scheduler would
     /// move that pod to the next booked node, which would then be bought again as well.
-    pub fn holder<'a>(&'a self, claim: &'a Claim, node: &Node) -> Option<&'a GangKey> {
+    pub fn holder<'a>(&'a self, claim: &'a Claim, node: &Node, now: Timestamp) -> Option<&'a GangKey> {
         let is_gang =
             |key: &&GangKey| self.gangs.all.get(*key).map_or(key.kind == GangKind::Request, |gang| gang.is_served());
         let mut tenants = self.pods_on(&node.name).iter().filter(|pod| pod.is_active());
         let is_needed = |key: &&GangKey| match self.gangs.all.get(*key) {
             Some(gang) => !gang.booking.is_spent && !gang.booking.seats.is_empty(),
-            None => self.is_running(key),
+            None => self.is_running(key, now),
         };
         self.booker(&claim.name)
             .or_else(|| tenants.find_map(|pod| pod.gang.as_deref().filter(is_gang)))

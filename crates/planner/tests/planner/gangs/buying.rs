@@ -187,7 +187,7 @@ fn check_capacity_books_what_exists_once_and_buys_nothing() {
     let phases = |shop: &Shop| ["first", "second"].map(|name| shop.gang(name).booking.phase);
     assert_eq!(phases(&shop), [GangPhase::Booked, GangPhase::Waiting]);
     shop.cluster.add(node("more").of_type("g.8"));
-    assert_eq!((phases(shop.review()), shop.bought.len()), ([GangPhase::Booked; 2], 0));
+    assert_eq!((phases(shop.after(2)), shop.bought.len()), ([GangPhase::Booked; 2], 0));
 }
 
 #[test]
@@ -212,4 +212,20 @@ fn the_record_reads_back_and_a_copy_of_it_is_void() {
     assert!(!booking.search.refused.is_empty());
     assert_eq!(request("train", &[("worker", 2)], patch.clone()).booking, booking);
     assert_eq!(request("copy", &[("worker", 2)], patch).booking, Booking::default());
+}
+
+#[test]
+fn the_finished_pods_of_an_earlier_namesake_do_not_count() {
+    let mut shop = asking(4);
+    shop.cluster.add(consumer().on("gone").phase("Succeeded").replicas(4));
+    assert_eq!((shop.review().bought.len(), shop.shown()), (4, vec!["Accepted".into()]));
+}
+
+#[test]
+fn a_node_that_takes_far_longer_to_start_than_its_like_is_replaced() {
+    let mut shop = asking(2);
+    let zone = shop.review().sell(2, Stage::Launched).booking().zone.unwrap();
+    shop.cluster.add(node("new-0").of_type("g.8").zone(&zone).claim_condition("Initialized", "True", ago(3540)));
+    assert_eq!(shop.after(270).nodes(), ["new-0", "new-1"]);
+    assert_eq!(shop.after(1).nodes(), ["new-0", "new-2"]);
 }

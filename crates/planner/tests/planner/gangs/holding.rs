@@ -57,7 +57,8 @@ fn a_running_gang_keeps_every_node_and_then_they_go_as_one_within_a_budget_of_on
             shop.cluster.add(consumer().named(&format!("on-{name}")).on(&name).phase("Succeeded"));
             shop.review();
         }
-        assert_eq!(leaving(&shop, Reason::Empty), [4]);
+        assert_eq!(leaving(&shop, Reason::Empty).is_empty(), !is_deleted, "another wave of pods may come");
+        assert_eq!(leaving(shop.after(20), Reason::Empty), [4]);
         let (cluster, all) = (&shop.cluster.snapshot, shop.nodes().into_iter().map(Into::into).collect());
         assert!(budget::admits(cluster, &cluster.pools["default"], Reason::Empty, &[].into(), &all, NOW));
         assert_eq!(budget::Usage::of(cluster, "default", &all).unavailable, 1);
@@ -145,4 +146,71 @@ fn a_deleted_request_gives_back_what_is_still_starting() {
     assert_eq!(surplus(&shop), "new-0 new-1");
     shop.cluster.snapshot.remove_pod(&Key::new(NAMESPACE, "web"));
     assert_eq!(surplus(&shop), "new-0 new-1 new-2");
+}
+
+#[test]
+fn a_job_that_backs_off_after_its_pods_failed_finds_its_nodes_again() {
+    let mut shop = asking(2);
+    shop.deliver().run(consumer());
+    for name in shop.nodes() {
+        shop.cluster.add(consumer().named(&format!("on-{name}")).on(&name).phase("Failed"));
+    }
+    assert_eq!(leaving(shop.review().after(600), Reason::Empty), [0; 0]);
+    assert_eq!(leaving(shop.after(60), Reason::Empty), [2]);
+}
+
+#[test]
+fn the_successor_of_a_pod_that_is_still_ending_waits_for_its_room() {
+    let mut shop = asking(2);
+    shop.deliver().run(consumer());
+    shop.cluster.add(consumer().named("on-new-0").on("new-0").terminating());
+    shop.cluster.add(consumer().named("successor"));
+    assert_eq!((shop.review().bought.len(), shop.booking().hosts().len()), (2, 2));
+}
+
+#[test]
+fn a_pod_that_a_dead_node_never_lets_end_holds_no_node() {
+    let mut shop = asking(2);
+    shop.deliver().run(consumer()).cluster.snapshot.remove_pod(&Key::new(NAMESPACE, "on-new-1"));
+    shop.cluster.add(consumer().named("on-new-0").on("new-0").terminating());
+    assert_eq!(leaving(shop.review(), Reason::Empty), [0; 0]);
+    assert_eq!(leaving(shop.after(600).after(20), Reason::Empty), [2]);
+}
+
+#[test]
+fn a_replacement_leaves_the_idle_nodes_of_other_pod_sets_with_the_gang() {
+    let cluster = gpus().with(workload("PodTemplate", "leader", 0, &pod("leader").cpu("16")));
+    let mut shop = Shop::new(cluster.with(request("train", &[("leader", 1), ("worker", 2)], json!({}))));
+    let is_gpu = |shop: &Shop, name: &str| shop.cluster.claim(name).capacity.get(NVIDIA_GPU) > 0;
+    let (workers, leaders): (Vec<_>, Vec<_>) = shop.deliver().nodes().into_iter().partition(|it| is_gpu(&shop, it));
+    workers.iter().for_each(|name| shop.cluster.add(consumer().named(name).on(name)));
+    let leader = pod("leader").cpu("16").annotate(CONSUMES[0], "train").on(&leaders[0]);
+    shop.cluster.add(leader.clone());
+    shop.review().cluster.add(leader.phase("Succeeded"));
+    shop.lose(&workers[0]);
+    shop.cluster.add(consumer().named("successor"));
+    assert_eq!((shop.deliver().bought.len(), leaving(&shop, Reason::Empty)), (4, vec![]));
+}
+
+#[test]
+fn a_node_that_is_not_ready_keeps_its_seat_for_two_minutes_whatever_the_pods_tolerate() {
+    for template in [worker(), worker().toleration(json!({ "operator": "Exists" }))] {
+        let mut shop = asking(2);
+        shop.cluster.add(workload("PodTemplate", "worker", 0, &template));
+        let down = node("new-0").of_type("g.8").zone(&shop.deliver().booking().zone.unwrap());
+        shop.cluster
+            .add(down.node_condition("Ready", "Unknown", NOW).taint("node.kubernetes.io/unreachable:NoSchedule"));
+        assert_eq!(shop.after(119).bought.len(), 2);
+        assert_eq!(shop.after(1).bought.len(), 3);
+    }
+}
+
+#[test]
+fn a_request_whose_template_has_gone_reports_a_pod_that_it_cannot_serve() {
+    let mut shop = asking(2);
+    shop.deliver().run(consumer()).cluster.snapshot.remove_workload("PodTemplate", &Key::new(NAMESPACE, "worker"));
+    assert_eq!(shop.review().booking().hosts().len(), 2);
+    shop.lose("new-0");
+    shop.cluster.add(consumer().named("successor"));
+    assert_eq!(shop.review().shown(), ["Accepted", "Provisioned", "Failed", "CapacityRevoked"]);
 }

@@ -55,3 +55,15 @@ fn a_group_that_the_scheduler_fails_on_for_lack_of_any_node_gets_nodes() {
     let pods = member().patch(json!({ "status": { "conditions": [verdict] } })).replicas(2);
     assert_eq!(Shop::new(gpus().with(pod_group("train", 2)).with(pods)).review().bought.len(), 2);
 }
+
+#[test]
+fn a_group_that_restarts_keeps_its_nodes() {
+    let mut shop = Shop::new(gpus().with(pod_group("train", 2)).with(member().replicas(2)));
+    for pod in [member(), member().terminating()] {
+        for (old, name) in pod.replicas(2).into_iter().zip(shop.deliver().nodes()) {
+            shop.cluster.add(old.on(&name));
+        }
+    }
+    shop.cluster.add(vec![member().named("again-0"), member().named("again-1")]);
+    assert_eq!((shop.review().nodes().len(), shop.bought.len(), shop.booking().hosts().len()), (2, 2, 2));
+}
