@@ -294,11 +294,13 @@ fn common_zone<'a>(cluster: &'a Snapshot, seats: &GangSeats) -> Option<&'a SmolS
     seats.values().flat_map(|hosts| hosts.keys()).map(zone).all_equal_value().ok().flatten()
 }
 
-/// Whether a pool that might take the pods is about to be usable.
+/// Whether a pool that might take the pods is about to be usable. The catalog lags a class that has just resolved.
 fn awaits_pools(Inputs { cluster, catalog, now, .. }: Inputs, since: Timestamp) -> bool {
     let is_recent = |time| now.duration_since(time) < POOLS_WITHIN;
     cluster.pools.values().filter(|pool| !pool.is_deleting() && !pool.is_static()).any(|pool| match pool.is_ready() {
-        true => is_recent(since) && catalog.market(&pool.name).is_none_or(|market| market.types().is_empty()),
+        true => {
+            is_recent(since) && catalog.market(&pool.name).is_none_or(|it| !it.offers().iter().any(|it| it.available))
+        }
         false => pool.object.metadata.creation_timestamp.as_ref().is_some_and(|created| is_recent(created.0)),
     })
 }

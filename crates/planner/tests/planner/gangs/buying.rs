@@ -229,3 +229,12 @@ fn a_node_that_takes_far_longer_to_start_than_its_like_is_replaced() {
     assert_eq!(shop.after(270).nodes(), ["new-0", "new-1"]);
     assert_eq!(shop.after(1).nodes(), ["new-0", "new-2"]);
 }
+
+#[test]
+fn a_request_waits_a_minute_for_a_catalog_that_offers_nothing_yet() {
+    let unresolved = instance_type("g.8", 8, 32, 1.0).resource(NVIDIA_GPU, 1).each_offering(|it| it.available = false);
+    let mut shop = asking(2);
+    shop.cluster.type_table = cluster_selling([unresolved]).type_table;
+    assert_eq!(shop.review().after(59).shown(), ["Accepted"]);
+    shop.after(1).assert_failed(Obstacle::InsufficientCapacity, "unavailable");
+}
