@@ -97,8 +97,9 @@ impl Reviewer<'_> {
             return None;
         }
         let is_anchored = !demand.placed.is_empty() || (gang.request().is_some() && gang.booking.provisioned.is_some());
-        let has_died =
-            !is_anchored && !is_broken && !gang.booking.hosts().into_iter().all(|host| copy.is_staying(host));
+        // That a running gang loses old nodes says nothing about its new ones.
+        let has_served = |host: &str| is_anchored && cluster.claims().get(host).is_some_and(|it| it.is_initialized());
+        let has_died = !is_broken && gang.booking.hosts().iter().any(|it| !copy.is_staying(it) && !has_served(it));
         if gang.booking.phase == GangPhase::Buying && (is_overdue || seating.is_unfit || has_died) {
             self.next.search.losses += 1;
         }

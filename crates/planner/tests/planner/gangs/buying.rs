@@ -238,3 +238,11 @@ fn a_request_waits_a_minute_for_a_catalog_that_offers_nothing_yet() {
     assert_eq!(shop.review().after(59).shown(), ["Accepted"]);
     shop.after(1).assert_failed(Obstacle::InsufficientCapacity, "unavailable");
 }
+
+#[test]
+fn pods_are_not_said_to_fit_nowhere_while_a_pool_is_not_ready() {
+    let mut shop = asking(2);
+    shop.cluster.add(workload("PodTemplate", "worker", 0, &worker().select(joiner_api::labels::NODE_POOL, "late")));
+    shop.cluster.add(pool("late").not_ready());
+    shop.after(120).assert_failed(Obstacle::LaunchFailed, "NodePool late is not ready");
+}

@@ -137,6 +137,21 @@ fn a_running_gangs_lost_node_is_replaced_or_reported() {
 }
 
 #[test]
+fn replacements_that_keep_dying_are_not_bought_for_ever() {
+    let mut shop = asking(2);
+    shop.deliver().run(consumer()).lose("new-0");
+    shop.cluster.add(consumer().named("successor"));
+    for _ in 0..20 {
+        shop.review().sell(1, Stage::Launched);
+        shop.nodes().iter().filter(|name| *name != "new-1").for_each(|name| shop.lose(name));
+        shop.after(10);
+    }
+    let Booking { phase, shortfall, .. } = shop.booking();
+    assert_eq!((phase, shortfall.map(|it| it.reason)), (GangPhase::Revoked, Some(Obstacle::NodesLost)));
+    assert!(shop.bought.len() <= 8, "{:?}", shop.bought);
+}
+
+#[test]
 fn a_deleted_request_gives_back_what_is_still_starting() {
     let mut shop = asking(3);
     shop.review().sell(3, Stage::Registered).cluster.add(pod("web").on("new-2"));
