@@ -16,7 +16,7 @@ use super::object::{Object, items, string};
 use super::referee::{Ruling, record, require};
 use super::server::Call;
 use super::store::{Address, Change, Store};
-use super::surprise::is_agent;
+use super::surprise::{is_agent, is_marred};
 
 const GANGS: [&str; 2] = ["provisioningrequests", "podgroups"];
 /// A replica that no fault holds up has seen a change by then, and a write that it decided earlier has landed.
@@ -35,8 +35,8 @@ pub struct Watch {
     launches: BTreeMap<String, String>,
     /// By claim: its Node, and when that was last seen initialized and staying.
     hosts: BTreeMap<String, (Arc<Object>, Instant)>,
-    /// Claims on whose Node some pod has run that is not of their gang.
-    shared: BTreeSet<String>,
+    /// Claims whose room a surprise has taken from their gang, or a pod that is not of it.
+    spoilt: BTreeSet<String>,
 }
 
 impl Watch {
@@ -59,6 +59,9 @@ impl Watch {
             let is_named = self.named.contains_key(&(gang.into(), name.into()));
             require!(is_named, "claim {name} is being launched, though no record of {gang} has named it");
             self.launches.insert(id.into(), gang.into());
+        }
+        if change.plural == "nodeclaims" {
+            self.observe_claim(store, after);
         }
         if after.is(PROVISIONED) && !change.before.as_ref().is_some_and(|before| before.is(PROVISIONED)) {
             self.observe(store);
@@ -138,7 +141,7 @@ impl Watch {
         };
         let held = store.all("nodeclaims").filter(|claim| {
             is_staying(store, claim)
-                && !self.shared.contains(claim.name())
+                && !self.spoilt.contains(claim.name())
                 && dealt.get(&claim.name().to_owned()).is_some_and(is_live)
         });
         let held = held.filter_map(|claim| Some((gang_of(claim)?, claim.name()))).into_group_map();
@@ -150,13 +153,17 @@ impl Watch {
     }
 
     fn observe(&mut self, store: &Store) {
-        for claim in store.all("nodeclaims") {
-            if let Some(node) = node_of(store, claim).filter(|_| claim.is("Initialized") && is_staying(store, claim)) {
-                self.hosts.insert(claim.name().into(), (node, Instant::now()));
-            }
-            if gang_of(claim).is_some() && tenants(store, claim).any(|pod| pod.label("gang") != gang_of(claim)) {
-                self.shared.insert(claim.name().into());
-            }
+        store.all("nodeclaims").for_each(|claim| self.observe_claim(store, claim));
+    }
+
+    fn observe_claim(&mut self, store: &Store, claim: &Object) {
+        if let Some(node) = node_of(store, claim).filter(|_| claim.is("Initialized") && is_staying(store, claim)) {
+            self.hosts.insert(claim.name().into(), (node, Instant::now()));
+        }
+        let Some((gang, node)) = gang_of(claim).zip(node_of(store, claim)) else { return };
+        let is_foreign = |pod: &Arc<Object>| pod.node_name() == node.name() && pod.label("gang") != Some(gang);
+        if is_marred(&node) || store.all("pods").any(is_foreign) {
+            self.spoilt.insert(claim.name().into());
         }
     }
 }

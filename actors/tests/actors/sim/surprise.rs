@@ -166,6 +166,12 @@ pub fn is_agent(pod: &Object) -> bool {
     pod.label("app") == Some(AGENT)
 }
 
+/// Whether it has a taint that no plan knew of, or is smaller than its type.
+pub fn is_marred(node: &Object) -> bool {
+    let reserved = amount(&node["status"]["capacity"], "cpu") - amount(&node["status"]["allocatable"], "cpu");
+    node.taints().any(|key| key == QUARANTINE) || reserved >= i64::from(BITE_MILLICORES)
+}
+
 fn agent() -> Value {
     let mut pod = manifests::pod(AGENT, BITE_MILLICORES);
     pod["spec"]["tolerations"] = json!([{"operator": "Exists"}]);

@@ -34,6 +34,28 @@ pub(super) struct Seeker<'a> {
 
 impl Seeker<'_> {
     pub fn find(&self, search: &mut Search, footing: Footing) -> Result<Found, Shortfall> {
+        self.look(search, footing).map_err(|shortfall| match shortfall.reason {
+            Obstacle::PodsFitNowhere => self.passing_cause(footing, &shortfall.message).unwrap_or(shortfall),
+            _ => shortfall,
+        })
+    }
+
+    /// That pods fit nowhere is final, but a plan sees only the pools that are ready and the types that are on offer.
+    fn passing_cause(&self, footing: Footing, why: &str) -> Option<Shortfall> {
+        let mut catalog = self.inputs.catalog.clone();
+        catalog.shortages = Default::default();
+        let in_plenty = Seeker { inputs: Inputs { catalog: &catalog, ..self.inputs }, ..*self };
+        if in_plenty.look(&mut Search::default(), footing).err().is_none_or(|it| it.reason.may_pass()) {
+            return Some(
+                Obstacle::InsufficientCapacity.because(format!("The types that would do are sold out. {why}")),
+            );
+        }
+        let mut pools = self.inputs.cluster.pools.values();
+        let unready = pools.find(|pool| !pool.is_deleting() && !pool.is_static() && !pool.is_ready())?;
+        Some(Obstacle::LaunchFailed.because(format!("NodePool {} is not ready. {why}", unready.name)))
+    }
+
+    fn look(&self, search: &mut Search, footing: Footing) -> Result<Found, Shortfall> {
         if self.gang.request().is_some_and(|request| request.class == Some(RequestClass::CheckCapacity)) {
             return self.plan(search, None, false).map_err(|Unplaced { pods, .. }| {
                 let (left, all) = (pods.len(), self.gang.size());

@@ -1,3 +1,4 @@
+use joiner_api::Shortage;
 use joiner_api::labels::{CAPACITY_TYPE, HOSTNAME, RESERVATION_ID};
 use joiner_api::provisioning_request::CHECK_CAPACITY;
 use joiner_api::resources::EFA;
@@ -245,4 +246,11 @@ fn pods_are_not_said_to_fit_nowhere_while_a_pool_is_not_ready() {
     shop.cluster.add(workload("PodTemplate", "worker", 0, &worker().select(joiner_api::labels::NODE_POOL, "late")));
     shop.cluster.add(pool("late").not_ready());
     shop.after(120).assert_failed(Obstacle::LaunchFailed, "NodePool late is not ready");
+}
+
+#[test]
+fn pods_are_not_said_to_fit_nowhere_while_their_types_are_sold_out() {
+    let mut shop = asking(2);
+    shop.cluster.add(Shortage { instance_type: Some("g.8".into()), capacity_type: None, zone: None, node_class: None });
+    shop.review().assert_failed(Obstacle::InsufficientCapacity, "sold out");
 }
