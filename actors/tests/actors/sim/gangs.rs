@@ -8,6 +8,7 @@ use itertools::Itertools;
 use joiner_api::labels::annotations;
 use joiner_api::provisioning_request::{CONSUMES, PROVISIONED};
 use joiner_cloud::{Instance, InstanceState};
+use joiner_planner::model::Pauses;
 use tokio::time::Instant;
 
 use super::bounds::tries_within;
@@ -35,8 +36,8 @@ pub struct Watch {
     launches: BTreeMap<String, String>,
     /// By claim: its Node, and when that was last seen initialized and staying.
     hosts: BTreeMap<String, (Arc<Object>, Instant)>,
-    /// Claims whose room a surprise has taken from their gang, or a pod that is not of it.
-    spoilt: BTreeSet<String>,
+    /// Claims that may stay beside their successors, such as those whose room a surprise or another pod has taken.
+    excused: BTreeSet<String>,
 }
 
 impl Watch {
@@ -141,7 +142,7 @@ impl Watch {
         };
         let held = store.all("nodeclaims").filter(|claim| {
             is_staying(store, claim)
-                && !self.spoilt.contains(claim.name())
+                && !self.excused.contains(claim.name())
                 && dealt.get(&claim.name().to_owned()).is_some_and(is_live)
         });
         let held = held.filter_map(|claim| Some((gang_of(claim)?, claim.name()))).into_group_map();
@@ -162,8 +163,10 @@ impl Watch {
         }
         let Some((gang, node)) = gang_of(claim).zip(node_of(store, claim)) else { return };
         let is_foreign = |pod: &Arc<Object>| pod.node_name() == node.name() && pod.label("gang") != Some(gang);
-        if is_marred(&node) || store.all("pods").any(is_foreign) {
-            self.spoilt.insert(claim.name().into());
+        // A pause keeps the nodes of a part that would have gone back.
+        let is_paused = store.get(&Address::new("leases", "kube-system", Pauses::LEASE)).is_ok();
+        if is_paused || is_marred(&node) || store.all("pods").any(is_foreign) {
+            self.excused.insert(claim.name().into());
         }
     }
 }
