@@ -234,6 +234,7 @@ impl Connection {
         let needed: Vec<_> = Resource::ALL.into_iter().filter(is_needed).collect();
         let lists = join_all(needed.iter().map(|&resource| self.list_raw(resource))).await;
         let (mut reading, mut versions) = (Reading { controller, ..Reading::default() }, Vec::new());
+        let mut unlisted = Vec::new();
         for (resource, list) in needed.into_iter().zip(lists) {
             let (kind, version) = (resource.kind(), resource.api_version());
             match list {
@@ -247,14 +248,29 @@ impl Connection {
                     )));
                 }
                 Err(ReadError::NotServed) => {}
-                Err(ReadError::Forbidden(_)) if !ESSENTIAL.contains(&resource) => {
-                    reading.warnings.push(Remark::about(kind, UNLISTED));
-                }
+                Err(ReadError::Forbidden(_)) if !ESSENTIAL.contains(&resource) => unlisted.push(resource),
                 Err(error) => return Err(Failure::cluster(anyhow!("cannot list {kind} objects: {error}"))),
             }
         }
+        unlisted.retain(|&resource| is_missed(&reading.snapshot, resource));
+        reading.warnings.extend(unlisted.iter().map(|resource| Remark::about(resource.kind(), UNLISTED)));
         reading.leases = Leases::read(self, reading.controller.as_ref()).await.ok();
         Ok((reading, versions))
+    }
+}
+
+/// A list is refused even where the resource is not served, and most clusters have no gang.
+fn is_missed(cluster: &Snapshot, resource: Resource) -> bool {
+    match resource.gang_kind() {
+        Some(kind) => {
+            let of_pods = cluster.pods().values().map(|pod| pod.gang.as_deref());
+            let of_claims = cluster.claims().values().map(|claim| claim.gang.as_deref());
+            of_pods.chain(of_claims).flatten().any(|gang| gang.kind == kind)
+        }
+        None if resource == Resource::PodTemplates => {
+            !cluster.buffers().is_empty() || cluster.gangs().values().any(|gang| gang.request().is_some())
+        }
+        None => true,
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod advice;
 mod class;
+mod gang;
 mod gone;
 mod node;
 mod pod;
@@ -10,11 +11,13 @@ mod stuck;
 
 use anyhow::anyhow;
 use clap::{Args, ValueEnum};
+use joiner_cluster::Resource;
 use joiner_planner::history;
-use joiner_planner::model::Key;
+use joiner_planner::model::{GangKey, GangKind, Key};
 use serde::Serialize;
 
 pub use self::advice::{class_remedy, for_closure as closure_remedy, remedies};
+pub use self::gang::SURPLUS;
 pub use self::gone::departure;
 pub use self::node::surge_wait;
 pub use self::pod::inherited_daemon;
@@ -32,6 +35,7 @@ Examples:
   joiner explain node ip-10-0-3-7.ec2.internal  Why it is still here, or why it went
   joiner explain nodepool/default               What it can buy, and what holds it back
   joiner explain ec2nodeclass default           What it selects, and which nodes lack that
+  joiner explain provreq train -n ml            How far a gang has come, or why it gets no room
 
 Exit codes: 0 explained, 2 bad flags, 3 the cluster cannot be read, 4 there is no such object.";
 
@@ -41,7 +45,7 @@ pub struct ExplainArgs {
     /// What to explain. KIND/NAME works too
     #[arg(ignore_case = true)]
     kind: Kind,
-    /// Its name. A pod's may be NAMESPACE/NAME
+    /// Its name. That of a pod or a gang may be NAMESPACE/NAME
     name: String,
     #[command(flatten)]
     output: OutputArgs,
@@ -64,6 +68,20 @@ pub enum Kind {
     NodePool,
     #[value(aliases = ["ec2nodeclasses", "ec2nodeclass.karpenter.k8s.aws", "ec2nc", "nodeclass", "class"])]
     Ec2NodeClass,
+    #[value(aliases = ["provisioningrequests", "provisioningrequest.autoscaling.x-k8s.io", "provreq", "provreqs"])]
+    ProvisioningRequest,
+    #[value(aliases = ["podgroups", "podgroup.scheduling.k8s.io"])]
+    PodGroup,
+}
+
+impl Kind {
+    fn of_gang(self) -> Option<GangKind> {
+        match self {
+            Self::ProvisioningRequest => Some(GangKind::Request),
+            Self::PodGroup => Some(GangKind::PodGroup),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Default, Serialize)]
@@ -90,6 +108,10 @@ pub struct Entry {
 pub async fn run(args: ExplainArgs) -> Result<Exit, Failure> {
     let connection = args.connection.connect().await?;
     let mut reading = connection.read().await?;
+    // A reading does without gangs that cannot be listed, which must not pass for there being none.
+    if let Some(kind) = args.kind.of_gang().filter(|&kind| reading.snapshot.gangs().keys().all(|it| it.kind != kind)) {
+        connection.read_only(Resource::of_gang(kind)).await?;
+    }
     let is_there = reading.snapshot.nodes().contains_key(args.name.as_str())
         || reading.snapshot.claims().contains_key(args.name.as_str());
     // The rest of the answer does without the history, which not everyone may read.
@@ -120,10 +142,15 @@ fn explain(
     if name.is_empty() {
         return Err(Failure::input(anyhow!("the name is empty")));
     }
+    let key = name.split_once('/').map_or_else(|| Key::new(namespace, name), |(space, name)| Key::new(space, name));
+    let of_gang = |kind| {
+        let key = GangKey { kind, key: key.clone() };
+        cluster.gangs().get(&key).map(|it| gang::explain(view, it)).ok_or_else(|| gang::missing(view, &key))
+    };
     match kind {
+        Kind::ProvisioningRequest => of_gang(GangKind::Request),
+        Kind::PodGroup => of_gang(GangKind::PodGroup),
         Kind::Pod => {
-            let key =
-                name.split_once('/').map_or_else(|| Key::new(namespace, name), |(space, name)| Key::new(space, name));
             let found = cluster.pods().get(&key).map(|pod| pod::explain(view, history, pod));
             found.or_else(|| gone::pod(view, history, &key)).ok_or_else(|| pod::missing(view, &key))
         }

@@ -6,6 +6,7 @@ mod cluster;
 mod cost;
 mod doctor;
 mod explain;
+mod gangs;
 mod history;
 mod input;
 pub mod logs;

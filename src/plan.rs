@@ -2,6 +2,7 @@
 
 mod changes;
 mod cost;
+mod gangs;
 mod html;
 mod report;
 mod text;

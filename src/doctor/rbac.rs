@@ -49,6 +49,12 @@ const BUFFERS: [Rule; 4] = [
     ("", "podtemplates", "list watch"),
     ("apps", "deployments replicasets statefulsets", "list watch"),
 ];
+const REQUESTS: [Rule; 3] = [
+    ("autoscaling.x-k8s.io", "provisioningrequests", "get list watch patch"),
+    ("autoscaling.x-k8s.io", "provisioningrequests/status", "patch"),
+    ("", "podtemplates", "list watch"),
+];
+const POD_GROUPS: [Rule; 1] = [("scheduling.k8s.io", "podgroups", "get list watch patch")];
 const DEVICES: [Rule; 1] = [("resource.k8s.io", "deviceclasses resourceclaims resourceslices", "list watch")];
 const SURGE: [Rule; 3] =
     [("", "pods", "create patch"), ("", "persistentvolumeclaims", "get"), ("apps", "deployments replicasets", "get")];
@@ -87,7 +93,13 @@ pub async fn check(connection: &Connection, controller: Option<&Controller>, nam
         .unwrap_or(&connection.namespace);
     let pools = connection.list::<NodePool>(&Resource::Pools.path(""), &ListParams::default()).await;
     let surges = pools.is_ok_and(|(pools, _)| pools.iter().any(|pool| Tuning::of(pool).evict_surge));
-    let wanted = rules(controller, surges).into_iter().flat_map(|(group, resources, verbs)| {
+    let mut rules = rules(controller, surges);
+    for (resource, more) in [(Resource::Requests, &REQUESTS[..]), (Resource::PodGroups, &POD_GROUPS)] {
+        if is_served(connection, resource).await {
+            rules.extend(more);
+        }
+    }
+    let wanted = rules.into_iter().unique().flat_map(|(group, resources, verbs)| {
         resources.split(' ').cartesian_product(verbs.split(' ')).map(move |(resource, verb)| (group, resource, verb))
     });
     let review = async |(group, resource, verb): Rule| {
@@ -142,6 +154,12 @@ fn rules(controller: Option<&Controller>, surges: bool) -> Vec<Rule> {
         (!settings.planning.ignore_dra_requests, &DEVICES),
     ];
     parts.into_iter().filter(|(is_needed, _)| *is_needed).flat_map(|(_, rules)| rules).copied().collect()
+}
+
+/// By discovery, which anyone may read: a list is refused before it is looked for.
+async fn is_served(connection: &Connection, resource: Resource) -> bool {
+    let group = connection.ask(connection.client.list_api_group_resources(resource.api_version())).await;
+    group.is_ok_and(|group| group.resources.iter().any(|it| it.kind == resource.kind()))
 }
 
 /// Without an account, asks about the caller.

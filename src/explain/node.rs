@@ -7,7 +7,7 @@ use joiner_planner::disruption::{self, Leaving, Motive, Prospect, Strategy};
 use joiner_planner::lifecycle::{self, Facts, Holdup, Policy, surge};
 use joiner_planner::model::{Claim, Node, ailments, due, holds, reboot};
 
-use super::{Explanation, pool, remedies};
+use super::{Explanation, gang, pool, remedies};
 use crate::output::units::{age, count, hourly, percent};
 use crate::view::{View, offering_of};
 
@@ -18,6 +18,7 @@ pub fn unclaimed(view: &View, node: &Node) -> Explanation {
         draining(view, node, &mut it);
     } else {
         it.conclude("Unmanaged", "has no NodeClaim, so Joiner counts its room but never removes it");
+        view.cluster.booker(&node.name).into_iter().for_each(|gang| it.fact("Held for", gang));
     }
     it
 }
@@ -206,6 +207,7 @@ fn facts(view: &View, claim: &Claim, as_node: bool, it: &mut Explanation) {
         None => {}
     }
     it.fact("NodePool", &claim.pool);
+    gang::of_node(view, claim, it);
     if claim.is_launched() {
         it.fact("Instance", offering_of(&claim.labels).join(", "));
     }

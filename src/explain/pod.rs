@@ -10,7 +10,7 @@ use joiner_planner::history::Entry;
 use joiner_planner::model::{Key, Pod, Protection};
 use joiner_planner::schedule::{self, Launch};
 
-use super::{Explanation, Stuck, node};
+use super::{Explanation, Stuck, gang, node};
 use crate::input::Remark;
 use crate::output::Failure;
 use crate::output::units::{age, count, few, hourly, suggestion};
@@ -42,6 +42,11 @@ pub fn explain(view: &View, history: &[Entry], pod: &Arc<Pod>) -> Explanation {
         let why = format!("{DO_NOT_DISRUPT} protects nothing: its value must be \"true\" or a duration such as 2h");
         it.warnings.push(Remark::about(&it.object, why));
     }
+    let its_gang = pod.gang.as_deref().and_then(|key| view.cluster.gangs().get(key));
+    if let Some(key) = &pod.gang {
+        let note = if its_gang.is_none() { ", which is not seen as a gang, so the pod is planned alone" } else { "" };
+        it.fact("Gang", format!("{key}{note}"));
+    }
     match (&pod.node, &pod.nominated_node) {
         _ if pod.is_terminal() => it.conclude("Ended", format!("has ended ({}), and needs no node", pod.phase)),
         _ if pod.deletion.is_some() => it.conclude("Ended", "is being deleted, and needs no node"),
@@ -57,7 +62,10 @@ pub fn explain(view: &View, history: &[Entry], pod: &Arc<Pod>) -> Explanation {
         (None, Some(node)) => {
             it.conclude("Waiting", format!("is nominated for node {node}, and waits for kube-scheduler"))
         }
-        (None, None) => pending(view, pod, &mut it),
+        (None, None) => match its_gang.filter(|its| its.keeps_its_pods(&view.cluster, view.now)) {
+            Some(its) => gang::kept(view, its, pod, &mut it),
+            None => pending(view, pod, &mut it),
+        },
     }
     it
 }

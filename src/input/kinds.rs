@@ -97,7 +97,9 @@ pub fn role_of(manifest: &Manifest) -> Result<Option<Role>, Remark> {
     let renamed = RENAMED.iter().find(|(old, _)| is_karpenters && *old == kind).map(|(_, new)| *new);
     // Other projects have a NodePool or a Job of their own, always in a group with a domain.
     let is_ours = |wanted: &str| {
-        is_karpenters || !group(version).contains('.') || closest(group(version), [group(wanted)]).is_some()
+        // Several schedulers have a PodGroup, in groups that look like a slip of Kubernetes' own.
+        let is_near = kind != Resource::PodGroups.kind() && closest(group(version), [group(wanted)]).is_some();
+        is_karpenters || !group(version).contains('.') || group(version) == group(wanted) || is_near
     };
     if let Some((wanted, new, _)) = known().find(|known| known.1 == renamed.unwrap_or(kind) && is_ours(known.0)) {
         let is_old = version.contains("alpha") || version.contains("beta");

@@ -22,6 +22,10 @@ pub fn faults(manifest: &Manifest) -> Faults {
     if manifest.value["spec"]["replicas"].as_i64().is_some_and(i64::is_negative) {
         check.fault("spec.replicas".into(), "must not be negative");
     }
+    let minimum = Field::from("spec.schedulingPolicy.gang.minCount");
+    if manifest.get(&minimum).as_i64().is_some_and(|pods| pods < 1) {
+        check.fault(minimum, "must be at least 1");
+    }
     match manifest.role {
         Role::Watched(Resource::Pools) => check.as_controller(validation::validate_pool),
         Role::Watched(Resource::Overlays) => check.as_controller(validation::validate_overlay),

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use joiner_api::{crd, quantity};
 use jsonschema::PatternOptions;
 use jsonschema::error::ValidationErrorKind;
-use k8s_openapi::api::{apps, autoscaling, batch, core, policy, resource, storage};
+use k8s_openapi::api::{apps, autoscaling, batch, core, policy, resource, scheduling, storage};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube_cel::CompiledSchema;
 use schemars::JsonSchema;
@@ -185,6 +185,7 @@ fn built_in(api_version: &str, kind: &str) -> Option<schemars::Schema> {
         "CronJob" => of::<batch::v1::CronJob>(),
         "PodDisruptionBudget" => of::<policy::v1::PodDisruptionBudget>(),
         "ResourceClaimTemplate" => of::<resource::v1::ResourceClaimTemplate>(),
+        "PodGroup" => of::<scheduling::v1beta1::PodGroup>(),
         "StorageClass" => of::<storage::v1::StorageClass>(),
         "HorizontalPodAutoscaler" if api_version.ends_with("v1") => of::<autoscaling::v1::HorizontalPodAutoscaler>(),
         "HorizontalPodAutoscaler" => of::<autoscaling::v2::HorizontalPodAutoscaler>(),
@@ -194,7 +195,8 @@ fn built_in(api_version: &str, kind: &str) -> Option<schemars::Schema> {
 
 /// Of a kind that has no CRD here, only the metadata is checked.
 fn custom(kind: &str) -> schemars::Schema {
-    let definition = crd::all().into_iter().find(|definition| definition.spec.names.kind == kind);
+    let mut definitions = crd::all().into_iter().chain([crd::provisioning_request()]);
+    let definition = definitions.find(|definition| definition.spec.names.kind == kind);
     let schema = definition.and_then(|it| it.spec.versions.into_iter().next()?.schema?.open_api_v3_schema);
     let mut schema = schema.map_or_else(|| json!({"additionalProperties": {}}), |schema| json!(schema));
     schema["properties"]["metadata"] = of::<ObjectMeta>().to_value();

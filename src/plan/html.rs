@@ -5,6 +5,7 @@ use maud::{Markup, html};
 
 use super::changes::Changes;
 use super::report::{Group, Report};
+use crate::gangs::GangRow;
 use crate::output::page::{self, document, list, table};
 use crate::output::units::{count, hourly, hourly_if_known, monthly, percent};
 
@@ -19,6 +20,7 @@ pub fn page(report: &Report) -> String {
         (cards(report))
         @if let Some(changes) = &report.cluster { (cluster(changes)) }
         @if !groups.is_empty() { (purchases(&groups)) }
+        @if !report.gangs.is_empty() { (gangs(&report.gangs)) }
         @if !report.unplaced.is_empty() { h2 { "Pods that do not fit" } }
         @for stuck in &report.unplaced {
             h3 { (stuck.workload) ": " (count(stuck.pods, "pod")) }
@@ -97,6 +99,15 @@ fn cluster(changes: &Changes) -> Markup {
             }))
         }
     }
+}
+
+fn gangs(gangs: &[GangRow]) -> Markup {
+    let rows = html! {
+        @for [gang, phase, pods, nodes, zone, why] in gangs.iter().map(GangRow::cells) {
+            tr { td { (gang) } td { (phase) } td.number { (pods) } td.number { (nodes) } td { (zone) } td.prose { (why) } }
+        }
+    };
+    table("Gangs", &["Gang", "Phase", ">Pods", ">Nodes", "Zone", "Why"], rows)
 }
 
 fn purchases(groups: &[Group]) -> Markup {

@@ -10,8 +10,10 @@ use serde::Serialize;
 
 use super::changes::Changes;
 use super::cost::Cost;
+use super::gangs::Gangs;
 use super::warnings;
 use crate::explain::Stuck;
+use crate::gangs::GangRow;
 use crate::input::{Input, Remark};
 use crate::output::units::{rounded, total};
 use crate::view::{PriceSource, View, offering_of};
@@ -23,6 +25,8 @@ pub struct Report {
     pub prices: PriceSource,
     /// The nodes to buy.
     pub nodes: Vec<NewNode>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gangs: Vec<GangRow>,
     pub unplaced: Vec<Stuck>,
     pub cluster: Option<Changes>,
     pub assumptions: Vec<String>,
@@ -38,7 +42,7 @@ pub struct Summary {
     pub unplaced_pods: usize,
     #[serde(flatten)]
     pub cost: Cost,
-    /// On the whole bill of the nodes that waiting pods need. `None` if they need none.
+    /// On the whole bill of the nodes that waiting pods need. `None` if they need none, or if a gang does.
     pub lower_bound: Option<f64>,
     pub above_lower_bound_percent: Option<f64>,
     /// What commitments already pay of the nodes for waiting pods.
@@ -87,13 +91,15 @@ impl Report {
                 .then(dearest_first)
                 .then_with(|| (&a.instance_type, &a.zones).cmp(&(&b.instance_type, &b.zones)))
         });
-        let unplaced = Stuck::all(&after, &forecast.unplaced);
+        let gangs = Gangs::new(view, &after, input);
+        let left_by_gangs: usize = gangs.unplaced.iter().map(|stuck| stuck.pods).sum();
+        let unplaced = Stuck::all(&after, &forecast.unplaced).into_iter().chain(gangs.unplaced).collect_vec();
         let lower_bound = Some(rounded(forecast.lower_bound)).filter(|bound| *bound > 0.0);
         let above = |bound: f64| (1000.0 * (forecast.first_price / bound - 1.0).max(0.0)).round() / 10.0;
         Self {
             summary: Summary {
                 nodes: nodes.len(),
-                pods: forecast.waiting,
+                pods: forecast.waiting + left_by_gangs,
                 unplaced_pods: unplaced.iter().map(|stuck| stuck.pods).sum(),
                 cost: Cost::of(&after, claims.map(|(claim, _)| claim.as_ref())),
                 lower_bound,
@@ -101,8 +107,15 @@ impl Report {
                 hourly_covered: rounded(forecast.covered),
             },
             prices: view.prices.clone(),
-            warnings: view.warnings.iter().cloned().chain(warnings::all(view, input, forecast)).collect(),
+            warnings: view
+                .warnings
+                .iter()
+                .cloned()
+                .chain(warnings::all(view, input, forecast))
+                .chain(gangs.warnings)
+                .collect(),
             assumptions: view.assumptions.iter().cloned().chain(warnings::gates_assumed(view)).collect(),
+            gangs: gangs.rows,
             nodes,
             unplaced,
             cluster,

@@ -5,6 +5,7 @@ use joiner_api::CapacityType;
 
 use super::changes::{Changes, Drifted, Move};
 use super::report::{Group, Report};
+use crate::gangs::{self, GangRow};
 use crate::output::units::{change, count, few, hourly, hourly_if_known, monthly, percent, total};
 use crate::output::{Answer, Text, Tone};
 
@@ -23,6 +24,10 @@ impl Answer for Report {
             _ => text.gap(),
         }
         self.write_nodes(text);
+        if !self.gangs.is_empty() {
+            text.heading("Gangs");
+            text.table(gangs::HEADERS, self.gangs.iter().map(GangRow::cells));
+        }
         if !self.unplaced.is_empty() {
             text.heading("Pods that do not fit");
             text.each(&self.unplaced, |text, stuck| stuck.write(text));

@@ -112,7 +112,7 @@ fn buckets() -> Vec<(&'static str, Vec<f64>)> {
     let mut buckets = vec![
         ("aws_sdk_go_request_duration", growing(0.01, 1.5, 20)),
         ("client_go_request_duration", growing(0.001, 1.5, 20)),
-        ("joiner_gang_provisioning", growing(1.0, 2.0, 12)),
+        ("joiner_gang_provisioning_duration_seconds", growing(1.0, 2.0, 12)),
         ("karpenter_cloudprovider_batcher_batch_size", batch_sizes),
         ("karpenter_cloudprovider_duration", short),
         ("karpenter_consolidation_score", vec![0.1, 0.25, 0.33, 0.5, 1.0, 2.0, 5.0, 10.0]),

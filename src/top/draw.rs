@@ -11,9 +11,11 @@ use ratatui_widgets::table::{Row, Table};
 
 use super::overview::{NodeRow, Overview};
 use super::tables::{DISRUPTIONS, NODES, PENDING, POOLS};
+use crate::gangs;
 use crate::output::printable;
 
-const PANES: usize = 4;
+/// The last is there only while there are gangs.
+const PANES: usize = 5;
 const ORDERS: [&str; 4] = ["pool", "price", "least used", "newest"];
 const BAR: usize = 8;
 /// The columns that a narrow screen gives up, first to last.
@@ -29,6 +31,8 @@ pub struct Screen {
     coloured: bool,
     caption: Option<String>,
     focus: usize,
+    /// How many panes the last frame had.
+    shown: usize,
     order: usize,
     /// The first row shown, of each pane.
     offsets: [usize; PANES],
@@ -42,11 +46,11 @@ struct Pane {
 
 impl Screen {
     pub fn new(coloured: bool, caption: Option<String>) -> Self {
-        Self { coloured, caption, focus: 1, order: 0, offsets: [0; PANES] }
+        Self { coloured, caption, focus: 1, shown: PANES - 1, order: 0, offsets: [0; PANES] }
     }
 
     pub fn next_pane(&mut self) {
-        self.focus = (self.focus + 1) % PANES;
+        self.focus = (self.focus + 1) % self.shown;
     }
 
     pub fn next_order(&mut self) {
@@ -77,10 +81,12 @@ impl Screen {
             frame.render_widget(Line::styled(printable(&text), style), area);
         }
 
-        let panes = self.panes(overview);
+        self.shown = PANES - usize::from(overview.gangs.is_empty());
+        self.focus %= self.shown;
+        let panes = self.panes(overview).into_iter().take(self.shown).collect_vec();
         let height = |pane: &Pane| match pane.rows.len() {
             0 => 1,
-            rows => (rows + 2).min(usize::from(middle.height / 4).max(3)) as u16,
+            rows => (rows + 2).min(usize::from(middle.height / panes.len() as u16).max(3)) as u16,
         };
         let heights = panes
             .iter()
@@ -111,6 +117,7 @@ impl Screen {
         let pools = overview.pools.iter().map(|pool| ((!pool.ready).then_some(Color::Red), pool.cells().into()));
         let pending = overview.pending.iter().map(|row| (row.stuck.then_some(Color::Red), row.cells().into()));
         let disruptions = overview.disruptions.iter().map(|row| (Some(Color::Yellow), row.cells().into()));
+        let gangs = overview.gangs.iter().map(|row| (row.reason.map(|_| Color::Red), row.cells().into()));
         [
             Pane { title: "Pools".into(), headers: &POOLS, rows: pools.collect() },
             Pane {
@@ -120,6 +127,7 @@ impl Screen {
             },
             Pane { title: "Pending pods".into(), headers: &PENDING, rows: pending.collect() },
             Pane { title: "Disruptions under way".into(), headers: &DISRUPTIONS, rows: disruptions.collect() },
+            Pane { title: "Gangs".into(), headers: &gangs::HEADERS, rows: gangs.collect() },
         ]
     }
 

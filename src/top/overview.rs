@@ -12,6 +12,7 @@ use joiner_planner::schedule;
 use serde::Serialize;
 
 use crate::explain::{surge_wait, unreadiness};
+use crate::gangs::{GangRow, Standing};
 use crate::input::Remark;
 use crate::output::units::rounded;
 use crate::plan::{Bill, Cost, Usage};
@@ -19,7 +20,7 @@ use crate::view::{PriceSource, View, offering_of};
 
 pub struct Filter<'a> {
     pub pool: Option<&'a str>,
-    /// Of pending pods.
+    /// Of pending pods and gangs.
     pub namespace: Option<&'a str>,
 }
 
@@ -35,6 +36,8 @@ pub struct Overview {
     pub unmanaged_nodes: usize,
     pub pending: Vec<PendingRow>,
     pub disruptions: Vec<DisruptionRow>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gangs: Vec<GangRow>,
     pub prices: PriceSource,
     pub warnings: Vec<Remark>,
 }
@@ -110,6 +113,8 @@ impl Overview {
     pub fn new(view: &View, filter: &Filter) -> Self {
         let is_shown = |pool: &str| filter.pool.is_none_or(|only| only == pool);
         let claims = view.cluster.claims().values().filter(|claim| is_shown(&claim.pool)).collect_vec();
+        let mut gangs = Standing::all(view);
+        gangs.retain(|it| filter.namespace.is_none_or(|only| it.gang.key.key.namespace == only));
         Self {
             controller: view.leader().map(|leader| leader.product()),
             total: Totals::of(view, &claims),
@@ -126,7 +131,8 @@ impl Overview {
                 .sorted_by(|a, b| (&a.pool, &a.name).cmp(&(&b.pool, &b.name)))
                 .collect(),
             unmanaged_nodes: view.cluster.nodes().values().filter(|node| view.cluster.claim_of(node).is_none()).count(),
-            pending: pending(view, filter),
+            pending: pending(view, filter, &gangs),
+            gangs: gangs.iter().map(Standing::row).collect(),
             disruptions: claims.iter().filter_map(|claim| DisruptionRow::new(view, claim)).collect(),
             prices: view.prices.clone(),
             warnings: view.warnings.clone(),
@@ -250,7 +256,7 @@ impl DisruptionRow {
 /// Whether a pod is stuck, and why it waits.
 type Fate = (bool, String);
 
-fn pending(view: &View, filter: &Filter) -> Vec<PendingRow> {
+fn pending(view: &View, filter: &Filter, gangs: &[Standing]) -> Vec<PendingRow> {
     if !view.cluster.unbound_pods().any(|pod| pod.is_active()) {
         return Vec::new();
     }
@@ -273,6 +279,12 @@ fn pending(view: &View, filter: &Filter) -> Vec<PendingRow> {
             &placement.pod.key,
             (false, if is_coming { "a node is on its way" } else { "a node has room" }.into()),
         );
+    }
+    for gang in gangs {
+        for (wait, pods) in gang.kept().into_group_map_by(|pod| gang.wait_of(pod)) {
+            let fate = (wait.is_stuck(), format!("it {}", gang.describe(wait)));
+            fates.extend(pods.into_iter().map(|pod| (&pod.key, fate.clone())));
+        }
     }
     let fate = |pod: &Pod| match fates.get(&pod.key) {
         Some(fate) => fate.clone(),

@@ -3,6 +3,7 @@
 use jiff::SignedDuration;
 
 use super::overview::{DisruptionRow, NodeRow, Overview, PendingRow, PoolRow};
+use crate::gangs::{self, GangRow};
 use crate::output::units::{age, count, hourly, hourly_if_known, monthly, percent};
 use crate::output::{Answer, Text, Tone};
 use crate::plan::Usage;
@@ -45,6 +46,10 @@ impl Answer for Overview {
         if !self.disruptions.is_empty() {
             text.heading("Disruptions under way");
             text.table(DISRUPTIONS, self.disruptions.iter().map(DisruptionRow::cells));
+        }
+        if !self.gangs.is_empty() {
+            text.heading("Gangs");
+            text.table(gangs::HEADERS, self.gangs.iter().map(GangRow::cells));
         }
         text.list("Warnings", &self.warnings);
         text.gap();

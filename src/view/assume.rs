@@ -2,9 +2,10 @@
 
 use joiner_api::labels;
 use joiner_cluster::{Resource, survey};
+use joiner_planner::model::PodClass;
 use serde_json::{Value, json};
 
-use super::{View, Workload, edits};
+use super::{View, edits};
 use crate::input::{self, Input};
 use crate::output::Failure;
 
@@ -22,6 +23,7 @@ const DEVICE_CLASSES: [(&str, &str); 2] = [
 
 pub fn what_is_missing(view: &mut View, input: &Input) -> Result<(), Failure> {
     let has_own_demand = !view.workloads.is_empty()
+        || !view.cluster.gangs().is_empty()
         || view.cluster.pools.values().any(|pool| pool.is_static())
         || input.manifests.iter().any(|manifest| manifest.kind() == "CapacityBuffer");
     if view.cluster.pools.is_empty() {
@@ -76,12 +78,13 @@ fn pools(view: &mut View) -> Result<(), Failure> {
     };
     pool(view, "default", 3, None)?;
     let mut note = "No NodePool was given. \"default\" buys on-demand c, m and r types from generation 5.".to_owned();
-    let is_choosy = |Workload { class, .. }: &Workload| {
+    let is_choosy = |class: &PodClass| {
         class.node_terms.iter().any(|term| !term.is_empty())
             || class.uses_device_claims
             || class.requests.iter().any(|(it, _)| it.contains('/'))
     };
-    if view.workloads.iter().any(is_choosy) {
+    let requested = view.cluster.gangs().values().flat_map(|gang| gang.pod_sets()).map(|set| &set.pod.class);
+    if view.workloads.iter().map(|workload| &workload.class).chain(requested).any(|class| is_choosy(class)) {
         pool(view, "other", 2, Some("on-demand"))?;
         pool(view, "spot", 1, Some("spot"))?;
         note += " \"other\" and \"spot\" buy any type, for the pods that it cannot serve.";

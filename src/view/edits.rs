@@ -4,7 +4,7 @@ use joiner_api::EC2NodeClass;
 use joiner_api::ec2_node_class::{Ami, GPU_SHARING};
 use joiner_cluster::{Resource, survey};
 use joiner_planner::Snapshot;
-use joiner_planner::model::Key;
+use joiner_planner::model::{Gang, GangKey, Key};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -45,6 +45,9 @@ pub fn apply(view: &mut View, input: &Input) -> Result<Vec<Edit>, Failure> {
 
 fn put(view: &mut View, resource: Resource, manifest: &Manifest) -> Result<&'static str, Box<Remark>> {
     let key = Key::new(manifest.namespace(), manifest.name());
+    if let Some(kind) = resource.gang_kind() {
+        return put_gang(view, &GangKey { kind, key }, manifest);
+    }
     let existed = survey::keys(&view.cluster, resource).contains(&key);
     let (before, mut object) = (live(&view.cluster, resource, &key), manifest.value.clone());
     let has_replicas = |object: &Value| object["spec"].get("replicas").is_some();
@@ -81,6 +84,25 @@ fn put(view: &mut View, resource: Resource, manifest: &Manifest) -> Result<&'sta
         ])
     };
     Ok(if settings(&before) == settings(&after) { "unchanged" } else { "changed" })
+}
+
+/// A new one is as old as the view, since its patience counts from then. One that exists keeps its booking.
+fn put_gang(view: &mut View, key: &GangKey, manifest: &Manifest) -> Result<&'static str, Box<Remark>> {
+    let (old, mut object) = (view.cluster.gangs().get(key).cloned(), manifest.value.clone());
+    object["metadata"]["creationTimestamp"] = json!(view.now);
+    survey::put(&mut view.cluster, Resource::of_gang(key.kind), &object.to_string())
+        .map_err(|why| manifest.remark(&Field::default(), why))?;
+    let Some(old) = old else { return Ok("created") };
+    let Some(new) = view.cluster.gangs().get(key).cloned() else { return Ok("changed") };
+    let source = match old.request().zip(new.request()) {
+        Some((old, new)) if old.spec != new.spec => {
+            return Err(manifest.remark(&"spec".into(), "cannot be changed, and the cluster has another").into());
+        }
+        Some(_) => &old.source,
+        None => &new.source,
+    };
+    view.cluster.put_gang(Gang { source: source.clone(), ..Gang::clone(&old) });
+    Ok(if *source == old.source { "unchanged" } else { "changed" })
 }
 
 fn live(cluster: &Snapshot, resource: Resource, key: &Key) -> Option<Value> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use joiner_cluster::{Resource, survey};
 use joiner_planner::Snapshot;
-use joiner_planner::model::{Key, Pod, PodClass};
+use joiner_planner::model::{GangKey, GangKind, Key, Pod, PodClass};
 use serde_json::{Value, json};
 use smol_str::format_smolstr;
 
@@ -49,6 +49,12 @@ pub fn apply(view: &mut View, manifests: &[Manifest]) -> Result<Vec<Edit>, Box<R
         }
         let change = template.roll_out(view, old, wanted).map_err(fail)?;
         edits.push(Edit { object, change });
+    }
+    for request in manifests.iter().filter(|it| it.role == Role::Watched(Resource::Requests)) {
+        let key = GangKey { kind: GangKind::Request, key: Key::new(request.namespace(), request.name()) };
+        for set in view.cluster.gangs().get(&key).map(|gang| gang.pod_sets().to_vec()).unwrap_or_default() {
+            assume_volumes(view, &set.pod).map_err(|why| request.remark(&Field::default(), why))?;
+        }
     }
     Ok(edits)
 }

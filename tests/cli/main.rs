@@ -2,6 +2,7 @@ mod catalog;
 mod clusters;
 mod files;
 mod fixes;
+mod gangs;
 mod logs;
 mod node_classes;
 mod plan;

@@ -140,6 +140,11 @@ fn reply(objects: &[Value], path: &str, body: &str) -> (StatusCode, Value) {
         let kind = object["kind"].as_str().unwrap().to_lowercase();
         format!("{kind}{}", if kind.ends_with('s') { "es" } else { "s" })
     };
+    let is_forbidden = |it: &Value| it["kind"] == "Forbidden" && path.rsplit('/').next() == it["resource"].as_str();
+    if objects.iter().any(is_forbidden) {
+        let status = json!({"kind": "Status", "status": "Failure", "code": 403, "message": "forbidden"});
+        return (StatusCode::FORBIDDEN, status);
+    }
     let found = match path.rsplit('/').take(2).collect::<Vec<_>>()[..] {
         ["version", _] => {
             let blank =
@@ -150,8 +155,18 @@ fn reply(objects: &[Value], path: &str, body: &str) -> (StatusCode, Value) {
         ["subjectaccessreviews", _] => {
             let what = &serde_json::from_str::<Value>(body).unwrap()["spec"]["resourceAttributes"];
             let writes = what["verb"] == "create" || what["verb"] == "patch";
-            let is_denied = what["resource"] == "pods" && what["subresource"] != "eviction" && writes;
+            let is_denied = (what["resource"] == "pods" && what["subresource"] != "eviction" && writes)
+                || what["resource"] == "provisioningrequests"
+                || what["resource"] == "podgroups";
             Some(json!({"status": {"allowed": !is_denied}}))
+        }
+        // Discovery knows the kinds that have objects.
+        [version, group] if path == format!("/apis/{group}/{version}") => {
+            let own = objects.iter().filter(|it| it["apiVersion"] == format!("{group}/{version}"));
+            let resource = |it: &Value| json!({"name": plural(it), "kind": it["kind"], "singularName": "", "namespaced": true, "verbs": []});
+            Some(
+                json!({"groupVersion": format!("{group}/{version}"), "resources": own.map(resource).collect::<Vec<_>>()}),
+            )
         }
         ["shadow", "proxy"] => objects.iter().find(|it| it["kind"] == "Report").cloned(),
         [name, "customresourcedefinitions"] => objects.iter().find(|it| it["metadata"]["name"] == name).cloned(),

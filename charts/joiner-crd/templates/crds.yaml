@@ -1,4 +1,5 @@
-{{- range $path, $_ := .Files.Glob "definitions/*.yaml" }}
+{{- $folders := (.Values.provisioningRequests).enabled | default false | ternary "{definitions,optional}" "definitions" }}
+{{- range $path, $_ := .Files.Glob (printf "%s/*.yaml" $folders) }}
 {{- $crd := $.Files.Get $path | fromYaml }}
 {{- /* Deleting a CRD deletes its objects, and deleting a NodeClaim ends its instance. */}}
 {{- $kept := dict "helm.sh/resource-policy" "keep" }}

@@ -18,6 +18,10 @@ spec:
         apiVersions: ["*"]
         resources: [nodepools, ec2nodeclasses]
         operations: [UPDATE]
+      - apiGroups: [autoscaling.x-k8s.io, scheduling.k8s.io]
+        apiVersions: ["*"]
+        resources: [provisioningrequests, podgroups]
+        operations: [UPDATE]
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [pods, pods/status, nodes/status]
@@ -44,7 +48,9 @@ spec:
         variables.name.startsWith('joiner-member-') || variables.name.startsWith('joiner-pool-')
     - message: Joiner may not change a spec
       reason: Forbidden
-      expression: "!(variables.target in ['nodepools', 'ec2nodeclasses', 'pods']) || object.spec == oldObject.spec"
+      expression: >-
+        !(variables.target in ['nodepools', 'ec2nodeclasses', 'pods', 'provisioningrequests', 'podgroups']) ||
+        object.spec == oldObject.spec
     - message: Joiner may only nominate a node for a pod
       reason: Forbidden
       expression: >-

@@ -23,7 +23,7 @@
   resources: [targetgroupbindings]
   verbs: [list, watch]
 # These two features can also be turned on from controller.env or envFrom, so their rights do not follow a value.
-# CapacityBuffers, and what gives their pods a shape.
+# CapacityBuffers, and what gives their pods a shape. ProvisioningRequests need PodTemplates too.
 - apiGroups: [autoscaling.x-k8s.io]
   resources: [capacitybuffers]
   verbs: [get, list, watch]
@@ -40,6 +40,18 @@
 - apiGroups: [resource.k8s.io]
   resources: [deviceclasses, resourceclaims, resourceslices]
   verbs: [list, watch]
+{{- if not (include "joiner.isShadow" .) }}
+# Gangs, which are served as soon as the cluster has the resource. Each carries its booking in an annotation.
+- apiGroups: [autoscaling.x-k8s.io]
+  resources: [provisioningrequests]
+  verbs: [get, list, watch, patch]
+- apiGroups: [autoscaling.x-k8s.io]
+  resources: [provisioningrequests/status]
+  verbs: [patch]
+- apiGroups: [scheduling.k8s.io]
+  resources: [podgroups]
+  verbs: [get, list, watch, patch]
+{{- end }}
 # Pools and classes are the user's. Joiner writes their hashes, finalizers and status.
 - apiGroups: [karpenter.sh]
   resources: [nodepools]

@@ -13,7 +13,7 @@ use crate::disruption::Reason;
 use crate::disruption::replicas::Scaling;
 use crate::gang::{self, Review};
 use crate::lifecycle::Choice;
-use crate::model::{Action, Claim, GangKey, Node, Pod, Pool, ailments};
+use crate::model::{Action, Claim, GangKey, GangPhase, Node, Pod, Pool, ailments};
 use crate::relocate::Proposal;
 use crate::schedule::{self, Launch, Placement, Plan, Unplaced};
 use crate::{Catalog, Snapshot};
@@ -35,7 +35,8 @@ pub struct Forecast<'a> {
     /// The pods that waited at the start.
     pub waiting: usize,
     pub unplaced: Vec<Unplaced>,
-    /// The price of the first plan's launches, and what no fleet could beat for their pods.
+    /// The price of the first plan's launches, and what no fleet could beat for their pods. There is no bound, which
+    /// is 0, once nodes are bought for gangs too.
     pub first_price: f64,
     pub lower_bound: f64,
     /// The part of that price that commitments already pay.
@@ -100,7 +101,7 @@ impl<'a> Forecast<'a> {
             }
             forecast.apply(decision);
         }
-        gang::queue(cluster).iter().for_each(|gang| forecast.book(&gang.key));
+        forecast.book_gangs();
         forecast
     }
 
@@ -147,8 +148,8 @@ impl<'a> Forecast<'a> {
             // No launch fails here, so a pool has no cause to grow slowly.
             Decision::Scale(pools) => pools.into_iter().for_each(|(pool, resize)| self.scale(&pool, resize.scaling)),
             Decision::Provision(plan) => {
-                // Every plan places these anew.
-                self.bought.values_mut().for_each(|purchase| purchase.stand_ins.clear());
+                // Every plan places a buffer's pods anew.
+                self.bought.values_mut().for_each(|purchase| purchase.stand_ins.retain(|pod| pod.buffer().is_none()));
                 self.place(self.catalog, &plan.launches, &plan.placements);
                 self.unplaced = plan.unplaced;
             }
@@ -156,17 +157,38 @@ impl<'a> Forecast<'a> {
         }
     }
 
-    /// Reviews a gang until its record rests. Time stands still, so only what is never waited for happens.
+    fn book_gangs(&mut self) {
+        let queue = gang::queue(&self.cluster);
+        if queue.is_empty() {
+            return;
+        }
+        let waiting = |this: &Self| schedule::waiting_pods(&this.cluster, this.now).len();
+        let (purchases, before) = (self.purchases, waiting(self));
+        queue.iter().for_each(|gang| self.book(&gang.key));
+        // Past its minimum, a group's pods are planned like any others.
+        let released = waiting(self).saturating_sub(before);
+        if released > 0 {
+            self.waiting += released;
+            self.take(Stage::Provision);
+        }
+        if self.purchases > purchases {
+            self.lower_bound = 0.0;
+        }
+    }
+
+    /// Reviews a gang until its record rests. Time stands still, so a search is taken to have waited long enough.
     fn book(&mut self, key: &GangKey) {
         for _ in 0..REVIEWS {
             let Some(gang) = self.cluster.gangs().get(key).cloned() else { return };
             let (inputs, mut number) = (self.settings.inputs(&self.cluster, self.catalog, self.now), self.purchases);
-            let Review { booking, plan, .. } = gang::review(inputs, &gang, &mut |_| {
+            let Review { mut booking, plan, .. } = gang::review(inputs, &gang, &mut |_| {
                 number += 1;
                 new_name(number)
             });
+            if booking.phase == GangPhase::Waiting && booking.shortfall.is_none() {
+                booking.search.since = booking.search.since.and(Some(Timestamp::UNIX_EPOCH));
+            }
             self.cluster.rebook(&gang, booking);
-            self.first_price += plan.launches.iter().map(|launch| launch.price).sum::<f64>();
             self.waiting += plan.order.len();
             self.place(self.catalog, &[], &plan.placements);
             for launch in &plan.launches {

@@ -174,6 +174,8 @@ async fn a_shadow_with_karpenters_values_shares_no_name_and_may_only_read() -> R
         assert!(verbs.all(|verb| ["get", "list", "watch"].contains(&verb)), "{object}");
     }
     assert!(items(&chart.get("ClusterRole")?["rules"]).any(|rule| rule["resources"] == json!(["pods"])));
+    let rules = chart.get("ClusterRole")?["rules"].to_string();
+    assert!(!rules.contains("provisioningrequests") && !rules.contains("podgroups"), "{rules}");
     assert_eq!(chart.pod()?["serviceAccountName"], chart.get("ServiceAccount")?["metadata"]["name"]);
     let deployment = &chart.get("Deployment")?["spec"];
     assert_eq!(deployment["replicas"], 1);
@@ -267,6 +269,27 @@ async fn monitoring_objects_hold_the_projects_rules_and_dashboard() -> Result<()
 
     let without_operator = Rendered::of("karpenter charts/joiner -f e2e/install/values.yaml", values).await?;
     assert!(without_operator.get("ServiceMonitor").is_err() && without_operator.get("PrometheusRule").is_err());
+    Ok(())
+}
+
+#[tokio::test]
+async fn gangs_have_their_rights_by_default_and_their_crd_on_request() -> Result<()> {
+    let chart = Rendered::with("").await?;
+    for (resource, verbs) in [
+        ("provisioningrequests", json!(["get", "list", "watch", "patch"])),
+        ("provisioningrequests/status", json!(["patch"])),
+        ("podgroups", json!(["get", "list", "watch", "patch"])),
+        ("podtemplates", json!(["get", "list", "watch"])),
+    ] {
+        let rule = items(&chart.get("ClusterRole")?["rules"]).find(|rule| rule["resources"] == json!([resource]));
+        assert_eq!(rule.map(|rule| &rule["verbs"]), Some(&verbs), "{resource}");
+    }
+    let always = fs::read_dir(project_path("config/crd"))?.count();
+    for (values, more) in [("", 0), ("provisioningRequests: null", 0), ("provisioningRequests: {enabled: true}", 1)] {
+        let Rendered(crds) = Rendered::of("charts/joiner-crd", values).await?;
+        let requests = crds.iter().filter(|crd| crd["spec"]["names"]["kind"] == "ProvisioningRequest");
+        assert_eq!((crds.len(), requests.count()), (always + more, more), "{values}");
+    }
     Ok(())
 }
 

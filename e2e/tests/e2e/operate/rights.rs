@@ -1,7 +1,7 @@
 //! What the installed chart lets Joiner's service account write, on a real API server.
 
 use anyhow::Result;
-use joiner_e2e::{Scene, until};
+use joiner_e2e::{Scene, project_path, until};
 use serde_json::json;
 
 use super::helm::{Rendered, helm};
@@ -16,6 +16,9 @@ const OTHERS: &str = "
 {apiVersion: v1, kind: Pod, metadata: {name: web}, spec: {containers: [{name: app, image: pause}]}}
 ";
 
+const REQUEST: &str = "{apiVersion: autoscaling.x-k8s.io/v1, kind: ProvisioningRequest, metadata: {name: train}, \
+    spec: {provisioningClassName: any, podSets: [{count: 1, podTemplateRef: {name: worker}}]}}";
+
 #[tokio::test]
 async fn joiner_writes_its_own_leases_and_fields_and_is_refused_the_rest() -> Result<()> {
     let scene = Scene::disposable().await?;
@@ -26,6 +29,8 @@ async fn joiner_writes_its_own_leases_and_fields_and_is_refused_the_rest() -> Re
     let refusal = helm(shadow, values, Some(&scene.kubeconfig())).await.expect_err("it would replace the controller");
     assert!(refusal.to_string().contains("a release of its own"), "{refusal}");
     scene.apply(OTHERS).await?;
+    scene.kubectl(&format!("apply -f {}", project_path("config/crd-optional").display())).await?;
+    until("requests are served", async || Ok(scene.apply(REQUEST).await.is_ok())).await?;
     let joiner =
         async |what: &str| scene.kubectl(&format!("--as system:serviceaccount:kube-system:karpenter {what}")).await;
     let is_refused = async |what: &str| joiner(what).await.is_err_and(|it| it.to_string().contains("Joiner may"));
@@ -56,6 +61,8 @@ async fn joiner_writes_its_own_leases_and_fields_and_is_refused_the_rest() -> Re
     joiner(&status("pod web", r#"{"status":{"nominatedNodeName":"serving"}}"#)).await?;
     joiner(&format!("patch ec2nodeclass default {note}")).await?;
     joiner(&format!("patch pod web {note}")).await?;
+    joiner(&format!("patch provreq train {note}")).await?;
+    joiner("auth can-i patch provisioningrequests --subresource status").await?;
 
     for what in [
         steal.as_str(),

@@ -138,8 +138,9 @@ async fn swap_from_a_registry_and_return(helm: &'static str, adopt_flags: &str) 
     }
 
     // CRDs that kubectl or another chart's crds/ folder made.
-    swap.helm(&format!("install joiner-crd oci://{charts}/joiner-crd --version 9.9.9 --plain-http {adopt_flags}"))
-        .await?;
+    let install = format!("install joiner-crd oci://{charts}/joiner-crd --version 9.9.9 --plain-http {adopt_flags}");
+    swap.helm(&format!("{install} --set provisioningRequests.enabled=true")).await?;
+    swap.scene.kubectl("get crd provisioningrequests.autoscaling.x-k8s.io").await?;
 
     // A later upgrade pushes Karpenter's revision out of the history, so that no rollback could reach it.
     swap.helm(&format!("{upgrade} --history-max 2 --set replicas=2")).await?;
