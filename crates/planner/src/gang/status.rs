@@ -23,7 +23,7 @@ pub fn summary(gang: &Gang) -> String {
         _ if !gang.is_served() => "Its class is another controller's to serve".into(),
         (_, Some(shortfall)) => shortfall.message.clone(),
         (GangPhase::Waiting, _) if booking.search.since.is_some() => "It waits for its turn to buy nodes".into(),
-        (GangPhase::Buying, _) => format!("Its room is on {nodes}, which are not all ready yet"),
+        (GangPhase::Buying, _) => format!("Its room is on {nodes}, and is not all ready yet"),
         (GangPhase::Booked, _) if !booking.seats.is_empty() => format!("Its room is on {nodes}"),
         _ => "No room is held for it".into(),
     }
