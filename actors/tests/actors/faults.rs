@@ -27,7 +27,7 @@ fn no_fault_breaks_a_rule() {
 
 /// A change in what the actors do, or when, gives a seed another story. The `simulate` example then finds a new one.
 const PINNED: [(u64, Rare); 3] =
-    [(40006, Rare::HintToFullNode), (543, Rare::InheritedVoidTicket), (40141, Rare::ClaimWithoutNode)];
+    [(101365, Rare::HintToFullNode), (101365, Rare::InheritedVoidTicket), (101206, Rare::ClaimWithoutNode)];
 
 #[test]
 fn rare_states_break_no_rule() {

@@ -112,8 +112,7 @@ impl Watch {
             );
         }
         for pod in tenants(store, claim) {
-            // Only its group tells that a pod is in a gang, and the watch of groups may have stalled.
-            let is_member = pod.annotation(CONSUMES[0]).is_some() || (group_of(store, pod).is_some() && is_up_to_date);
+            let is_member = pod.annotation(CONSUMES[0]).is_some() || group_of(store, pod).is_some();
             require!(!is_member, "claim {name} was removed from under {}, which is in a running gang", pod.name());
         }
         Ok(())

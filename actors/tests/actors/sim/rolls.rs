@@ -58,6 +58,8 @@ impl Watch {
         let is_closing =
             change.plural == "nodes" && is_closed(after) && !change.before.as_deref().is_some_and(is_closed);
         let claim = store.all("nodeclaims").find(|claim| is_closing && claim.instance_id() == Some(after.name()));
+        // An unfit node gets the same taint just before it is deleted, whatever command it has.
+        let claim = claim.filter(|claim| claim.annotation(annotations::UNFIT).is_none());
         let Some(claim) = claim.filter(|claim| !claim.is_deleting() && !stricken.contains(after.name())) else {
             return Ok(());
         };

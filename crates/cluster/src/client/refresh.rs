@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use itertools::Itertools;
-use joiner_planner::model::Pauses;
+use joiner_planner::model::{GangKind, Pauses};
 use serde::de::DeserializeOwned;
 use smol_str::SmolStr;
 
@@ -54,10 +54,20 @@ impl Kube {
     }
 
     /// Reads the pods that are bound to a Node into the snapshot. A watch can stall without failing, so only this
-    /// shows that the Node has no other pod.
+    /// shows that the Node has no other pod. Only their PodGroups tell which of them are in a gang, so those are read too.
     pub async fn refresh_pods(&self, node: &str) -> Result<(), ApiError> {
         let _turn = self.api().turn_to_list(Resource::Pods).await?;
-        self.fold_list(Resource::Pods, &format!("?fieldSelector=spec.nodeName%3D{node}")).await.map(drop)
+        self.fold_list(Resource::Pods, &format!("?fieldSelector=spec.nodeName%3D{node}")).await?;
+        let cluster = self.snapshot();
+        let groups = cluster.pods_on(node).iter().filter(|pod| pod.is_active()).filter_map(|pod| pod.gang.as_deref());
+        let unknown = groups.filter(|key| key.kind == GangKind::PodGroup && !cluster.gangs().contains_key(*key));
+        for target in unknown.unique().map(Target::of_gang).collect_vec() {
+            match self.refresh(target).await {
+                Ok(_) | Err(ApiError::NotFound | ApiError::Refused { code: 403, .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
     /// The Nodes come second, so that none is older than its claim: an initialized claim without one has no room for pods.

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use joiner_api::conditions;
 use smol_str::SmolStr;
 
-use super::{Blocker, Reason, Strategy, budget, is_empty};
+use super::{Blocker, Reason, Strategy, budget};
 use crate::Snapshot;
 use crate::model::{Claim, GangKey};
 use crate::schedule::Inputs;
@@ -16,9 +16,12 @@ use crate::schedule::Inputs;
 /// A command must taint all of its nodes within its time, and starts again if one of them gets a pod.
 const MOST_IN_A_COMMAND: usize = 100;
 
-/// The gang that an empty node was bought for.
+/// The gang that a node was bought for, if it has no pod and no command has had to move any.
 pub(super) fn gang_of<'c>(cluster: &Snapshot, claim: &'c Claim) -> Option<&'c GangKey> {
-    claim.gang.as_deref().filter(|_| cluster.node_of(claim).is_some_and(|node| is_empty(cluster, node)))
+    let gang = claim.gang.as_deref()?;
+    let mut pods = cluster.pods_on(&cluster.node_of(claim)?.name).iter();
+    let is_idle = pods.all(|pod| pod.is_terminal() || pod.class.is_tied_to_node());
+    (is_idle && claim.leaving_by().is_none_or(|command| command.reason.strategy() == Strategy::Delete)).then_some(gang)
 }
 
 /// How many places of a budget the claims take.
@@ -32,7 +35,8 @@ pub(super) fn places(cluster: &Snapshot, claims: &BTreeSet<SmolStr>) -> usize {
 
 /// The candidates of one command each, in order. A limit of nodes per hour still counts every node.
 pub(super) fn groups(Inputs { cluster, now, .. }: Inputs, candidates: Vec<Arc<Claim>>) -> Vec<Vec<Arc<Claim>>> {
-    let (ganged, single): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|claim| claim.gang.is_some());
+    let (ganged, single): (Vec<_>, Vec<_>) =
+        candidates.into_iter().partition(|claim| gang_of(cluster, claim).is_some());
     let by_gang = ganged.into_iter().into_group_map_by(|claim| (claim.pool.clone(), claim.gang.clone()));
     let groups = by_gang.into_iter().sorted_by(|a, b| a.0.cmp(&b.0)).flat_map(|((pool, _), claims)| {
         let left = budget::left_this_hour(cluster, &cluster.pools[&pool], &BTreeSet::new(), now);

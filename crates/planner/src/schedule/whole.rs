@@ -37,7 +37,10 @@ pub(crate) fn plan_whole(inputs: Inputs, pods: &[Arc<Pod>], scope: Scope) -> Res
         let is_elsewhere = scope.zone.is_some_and(|(zone, _)| node.label(labels::ZONE) != Some(zone));
         // A gang's node may be given back until it has started.
         let may_start = scope.may_buy && node.claim.is_some_and(|claim| claim.gang.is_none() && !node.initialized);
-        if is_elsewhere || !(is_ready(node) || may_start) {
+        // A record names a pool's node by its claim, which may come by a slower watch.
+        let pool = node.model.filter(|_| node.claim.is_none()).and_then(|node| node.pool());
+        let lacks_claim = pool.is_some_and(|pool| inputs.cluster.pools.contains_key(pool));
+        if is_elsewhere || lacks_claim || !(is_ready(node) || may_start) {
             state.open.remove(index);
         }
     }

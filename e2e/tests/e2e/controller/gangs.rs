@@ -49,6 +49,17 @@ async fn a_job_gets_all_of_its_nodes_or_none_and_they_go_together() -> Result<()
     assert!(!conditions::is_true(&status.conditions, PROVISIONED));
     scene.fleet_when("nothing is left", |fleet| fleet.claims.is_empty() && fleet.nodes.is_empty()).await?;
 
+    let consuming =
+        |name| training().set("spec.template.metadata.annotations", &format!("{{{}: {name}}}", CONSUMES[0]));
+    scene.apply(consuming("train-1")).await?;
+    until("its pods are told why they wait", async || {
+        Ok(scene.kubectl("get events --field-selector reason=FailedScheduling").await?.contains("train-1 has no room"))
+    })
+    .await?;
+    let waiting = scene.fleet().await?;
+    assert_eq!((waiting.running, waiting.claims.len()), (0, 0), "no pod starts, or buys a node of its own");
+    scene.kubectl("delete job train --cascade=foreground").await?;
+
     // With exactly enough, a single instance left over from the first request would make the second fail.
     scene.apply(cloud_orders("{supply: 'g5.*=16'}")).await?;
     scene.kubectl("delete provreq train-1").await?;
@@ -57,7 +68,7 @@ async fn a_job_gets_all_of_its_nodes_or_none_and_they_go_together() -> Result<()
     assert!(booked.is_settled() && booked.types() == ["g5.xlarge"; PODS as usize], "{:?}", booked.nodes);
     assert!(booked.nodes.iter().all(|node| node.zone == status.provisioning_class_details["zone"]));
 
-    scene.apply(training().set("spec.template.metadata.annotations", &format!("{{{}: train-2}}", CONSUMES[0]))).await?;
+    scene.apply(consuming("train-2")).await?;
     let running = scene.fleet_when("all pods run", |fleet| fleet.running == PODS as usize).await?;
     assert_eq!((node_names(&running), running.claims.len()), (node_names(&booked), PODS as usize));
 

@@ -254,3 +254,11 @@ fn pods_are_not_said_to_fit_nowhere_while_their_types_are_sold_out() {
     shop.cluster.add(Shortage { instance_type: Some("g.8".into()), capacity_type: None, zone: None, node_class: None });
     shop.review().assert_failed(Obstacle::InsufficientCapacity, "sold out");
 }
+
+#[test]
+fn a_pools_node_is_not_booked_before_its_claim_is_known_and_an_unmanaged_one_is() {
+    let mut shop = asking(2);
+    shop.cluster.add(vec![node("early").of_type("g.8"), node("fixed").of_type("g.8").unmanaged()]);
+    shop.cluster.snapshot.remove_claim("early");
+    assert_eq!(shop.review().booking().hosts().into_iter().join(" "), "new-0 node-fixed");
+}

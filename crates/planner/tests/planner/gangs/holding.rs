@@ -229,3 +229,11 @@ fn a_request_whose_template_has_gone_reports_a_pod_that_it_cannot_serve() {
     shop.cluster.add(consumer().named("successor"));
     assert_eq!(shop.review().shown(), ["Accepted", "Provisioned", "Failed", "CapacityRevoked"]);
 }
+
+#[test]
+fn nodes_of_a_gang_that_still_have_pods_take_a_place_each() {
+    let mut shop = asking(2);
+    let weightless = pod("filler").annotate(annotations::POD_DELETION_COST, "-2147483647");
+    let all = shop.deliver().run(weightless).nodes().into_iter().map(Into::into).collect();
+    assert_eq!(budget::Usage::of(&shop.cluster.snapshot, "default", &all).unavailable, 2);
+}
