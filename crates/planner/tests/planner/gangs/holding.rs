@@ -189,7 +189,7 @@ fn a_pod_that_a_dead_node_never_lets_end_holds_no_node() {
     shop.deliver().run(consumer()).cluster.snapshot.remove_pod(&Key::new(NAMESPACE, "on-new-1"));
     shop.cluster.add(consumer().named("on-new-0").on("new-0").terminating());
     assert_eq!(leaving(shop.review(), Reason::Empty), [0; 0]);
-    assert_eq!(leaving(shop.after(600).after(20), Reason::Empty), [2]);
+    assert_eq!(leaving(shop.after(600).after(20), Reason::Empty), [1, 1]);
 }
 
 #[test]
